@@ -1,0 +1,45 @@
+//! Finding and reading the preset file.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::fault::Fault;
+
+const NAME: &str = "models-preset.ini";
+const LARGEST: u64 = 4 << 20;
+
+pub fn find_preset() -> Result<PathBuf, Fault> {
+    let config =
+        std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));
+    let folders = [
+        Some(PathBuf::from(".")),
+        config.map(|dir| dir.join("warmbunk")),
+        Some("/etc/warmbunk".into()),
+    ];
+    let places: Vec<PathBuf> =
+        folders.into_iter().flatten().map(|folder| folder.join(NAME)).collect();
+    places.iter().find(|place| place.exists()).cloned().ok_or_else(|| {
+        let tried: Vec<String> = places.iter().map(|place| place.display().to_string()).collect();
+        Fault::lasting(
+            format!("no preset file at {}", tried.join(", ")),
+            "pass --models-preset FILE, or create one with the lines `[my-model]` and `model = FILE.gguf`",
+        )
+    })
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>, Fault> {
+    let shown = path.display();
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes));
+    let cause = match read {
+        Err(error) => format!("cannot read {shown}: {error}"),
+        Ok(_) if bytes.starts_with(b"GGUF") => format!("{shown} is a model, not a preset"),
+        Ok(length) if length as u64 > LARGEST => {
+            format!("{shown} is over 4 MiB, too large for a preset")
+        }
+        Ok(_) => return Ok(bytes),
+    };
+    Err(Fault::lasting(cause, "point --models-preset at an ini file that you can read"))
+}

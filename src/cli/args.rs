@@ -1,0 +1,136 @@
+//! The command line: warmbunk's own flags, and llama-server's among them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use crate::units::parse_duration;
+
+const PASSED_ON: &str = "Any other llama-server flag, such as `-ngl 99`, applies to every section.";
+
+#[derive(Parser)]
+#[command(version, about, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve the preset's models, loading each on demand (the default)
+    #[command(after_help = PASSED_ON)]
+    Serve(ServeArgs),
+    /// Report the problems in a preset file
+    #[command(after_help = PASSED_ON)]
+    Check(CheckArgs),
+}
+
+#[derive(Args)]
+pub struct SourceArgs {
+    /// [default: models-preset.ini here, in ~/.config/warmbunk or in /etc/warmbunk]
+    #[arg(long, value_name = "FILE", env = "LLAMA_ARG_MODELS_PRESET")]
+    pub models_preset: Option<PathBuf>,
+    /// The llama-server to run
+    #[arg(long, value_name = "PATH", default_value = "llama-server")]
+    pub engine: PathBuf,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    #[command(flatten)]
+    pub source: SourceArgs,
+    /// Print the models and the problems as one JSON value
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct ServeArgs {
+    #[command(flatten)]
+    pub source: SourceArgs,
+    /// The address to listen on
+    #[arg(long, env = "LLAMA_ARG_HOST", default_value = "127.0.0.1")]
+    pub host: String,
+    /// The port to listen on
+    #[arg(long, env = "LLAMA_ARG_PORT", default_value_t = 8080)]
+    pub port: u16,
+    /// The most models to keep loaded; 0 leaves it to their memory
+    #[arg(long, value_name = "N", env = "LLAMA_ARG_MODELS_MAX", default_value_t = 0)]
+    pub models_max: usize,
+    /// Load a model only when /models/load asks [env: LLAMA_ARG_MODELS_AUTOLOAD=0]
+    #[arg(long, overrides_with = "models_autoload")]
+    no_models_autoload: bool,
+    #[arg(long, hide = true)]
+    models_autoload: bool,
+    /// Keys that clients must send
+    #[arg(
+        long,
+        value_name = "KEY,...",
+        env = "LLAMA_API_KEY",
+        hide_env_values = true,
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
+    pub api_key: Vec<String>,
+    /// A file of such keys, one a line
+    #[arg(long, value_name = "FILE", env = "LLAMA_ARG_API_KEY_FILE")]
+    pub api_key_file: Option<PathBuf>,
+    /// Web pages that may use the gateway besides local ones, or `*`
+    #[arg(long, value_name = "ORIGIN,...", env = "LLAMA_ARG_CORS_ORIGINS", value_delimiter = ',')]
+    pub cors_origins: Vec<String>,
+    /// How long open answers may go on after SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    pub drain_timeout: Duration,
+}
+
+impl ServeArgs {
+    pub fn autoload(&self) -> bool {
+        let variable = std::env::var("LLAMA_ARG_MODELS_AUTOLOAD").ok();
+        let off_by_variable = variable
+            .is_some_and(|text| crate::preset::is_true(&text) == Some(false))
+            || std::env::var_os("LLAMA_ARG_NO_MODELS_AUTOLOAD").is_some();
+        self.models_autoload || !(self.no_models_autoload || off_by_variable)
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    parse_duration(text).ok_or("write a time such as 90s or 10m")
+}
+
+/// Also returns the words that are not warmbunk's. Exits on wrong usage.
+pub fn parse() -> (Command, Vec<String>) {
+    let mut words: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let first = words.first().map(|word| word.to_string_lossy());
+    let is_top_level =
+        |word: &str| !word.starts_with('-') || matches!(word, "-h" | "--help" | "-V" | "--version");
+    if !first.is_some_and(|word| is_top_level(&word)) {
+        words.insert(0, "serve".into());
+    }
+    let (own, others) = match Cli::command().find_subcommand(&words[0]) {
+        Some(command) => separate(command, words),
+        None => (words, Vec::new()),
+    };
+    let cli = Cli::parse_from([OsString::from("warmbunk")].into_iter().chain(own));
+    (cli.command, others)
+}
+
+/// clap cannot pass unknown flags through when they stand between known ones.
+fn separate(command: &clap::Command, words: Vec<OsString>) -> (Vec<OsString>, Vec<String>) {
+    let mut words = words.into_iter();
+    let (mut own, mut others): (Vec<OsString>, _) =
+        (words.next().into_iter().collect(), Vec::new());
+    while let Some(word) = words.next() {
+        let text = word.to_string_lossy().into_owned();
+        let name = text.split('=').next().and_then(|name| name.strip_prefix("--"));
+        match command.get_arguments().find(|arg| name.is_some() && arg.get_long() == name) {
+            Some(arg) if arg.get_action().takes_values() && !text.contains('=') => {
+                own.extend([word].into_iter().chain(words.next()));
+            }
+            None if !matches!(text.as_str(), "-h" | "--help") => others.push(text),
+            _ => own.push(word),
+        }
+    }
+    (own, others)
+}

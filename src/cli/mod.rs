@@ -1,0 +1,86 @@
+//! Arguments and printing.
+
+mod args;
+mod check;
+mod listener;
+mod serve;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::catalog::{self, Catalog};
+use crate::engine::Engine;
+use crate::fault::Fault;
+use crate::preset;
+use args::{Command, SourceArgs};
+
+/// Why a command stopped.
+enum Failure {
+    Problem(Fault),
+    Usage(Fault),
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Problem(fault)
+    }
+}
+
+/// Runs the `warmbunk` program with this process's arguments.
+pub fn run() -> ExitCode {
+    let (command, engine_args) = args::parse();
+    start_logging();
+    // One thread is ample for a proxy, and leaves the cores to the engine.
+    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(dispatch(command, &engine_args));
+            // A read from a dead mount must not keep the process.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => {
+            Err(Fault::passing(format!("cannot start: {error}"), "check `ulimit -n`").into())
+        }
+    };
+    outcome.unwrap_or_else(|failure| {
+        let (fault, code) = match failure {
+            Failure::Problem(fault) => (fault, 1),
+            Failure::Usage(fault) => (fault, 2),
+        };
+        let _ = writeln!(std::io::stderr(), "error: {}\nhint: {}", fault.cause, fault.next_step);
+        ExitCode::from(code)
+    })
+}
+
+async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, Failure> {
+    match command {
+        Command::Serve(args) => serve::serve(args, engine_args).await,
+        Command::Check(args) => {
+            Ok(check::check(&open_catalog(&args.source, engine_args).await?, args.json))
+        }
+    }
+}
+
+async fn open_catalog(source: &SourceArgs, engine_args: &[String]) -> Result<Catalog, Failure> {
+    let engine = Engine::open(&source.engine).await?;
+    let command_line = preset::read_command_line(engine_args, &engine.flags)
+        .map_err(|problem| Failure::Usage(Fault::lasting(problem.message, problem.hint)))?;
+    let path = source.models_preset.clone().map_or_else(catalog::find_preset, Ok)?;
+    Ok(Catalog::open(&path, engine, &command_line)?)
+}
+
+fn start_logging() {
+    let chosen = std::env::var("WARMBUNK_LOG").ok().filter(|filter| !filter.is_empty());
+    let filter = chosen.and_then(|filter| format!("info,{filter}").parse().ok());
+    let filter = filter.unwrap_or_else(|| Targets::new().with_default(Level::INFO));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        // Reporting that stderr is closed would itself panic.
+        .log_internal_errors(false);
+    let _ = tracing_subscriber::registry().with(lines.with_filter(filter)).try_init();
+}

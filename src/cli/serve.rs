@@ -1,0 +1,132 @@
+//! `warmbunk serve`: start-up, signals and shutdown.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
+use tracing::{error, info, warn};
+
+use super::args::ServeArgs;
+use super::{Failure, listener, open_catalog};
+use crate::catalog::Catalog;
+use crate::devices::{Card, Device};
+use crate::fault::Fault;
+use crate::gateway::{Gateway, Handle};
+use crate::http::{self, Access, App};
+use crate::probe::Probe;
+
+/// For the last bytes to reach their clients, once the engines have gone.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
+    listener::refuse_unsupported_variables().map_err(Failure::Usage)?;
+    let keys = listener::api_keys(&args)?;
+    let (catalog, (probe, cards)) =
+        tokio::join!(open_catalog(&args.source, engine_args), Probe::start());
+    let catalog = catalog?;
+    let devices = catalog.engine.devices(&cards).await;
+    let socket = listener::bind(&args).await?;
+    let unusable = |error| Fault::passing(format!("cannot start: {error}"), "check `ulimit -n`");
+    let address = socket.local_addr().map_err(unusable)?;
+    let stop_signals = StopSignals::listen().map_err(unusable)?;
+
+    report_preset(&catalog);
+    report_devices(&devices, &cards);
+    let is_loopback = address.ip().is_loopback();
+    if !is_loopback && keys.is_empty() {
+        warn!("anyone who can reach {address} can use and swap your models; set --api-key");
+    }
+
+    let models_max = Some(args.models_max).filter(|most| *most > 0);
+    let gateway = Gateway::new(catalog, probe, devices, models_max)?;
+    let handle = gateway.handle();
+    for section in handle.catalog.sections.iter().filter(|s| s.policy.load_on_startup) {
+        handle.preload(&section.id);
+    }
+    let origins =
+        args.cors_origins.iter().map(|origin| origin.trim().trim_end_matches('/').to_owned());
+    let router = http::router(App {
+        gateway: handle.clone(),
+        access: Access {
+            keys,
+            origins: origins.filter(|origin| !origin.is_empty()).collect(),
+            is_loopback,
+        },
+        autoload: args.autoload(),
+        models_max,
+    });
+
+    let (close, closing) = oneshot::channel();
+    tokio::spawn(shut_down_on(stop_signals, handle, args.drain_timeout, close));
+    // A token must not wait for the one before it to be acknowledged.
+    let socket = socket.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let server = axum::serve(socket, router).with_graceful_shutdown(async { drop(closing.await) });
+    let server = tokio::spawn(server.into_future());
+    info!("listening on http://{address}");
+
+    gateway.run().await;
+    let _ = tokio::time::timeout(FLUSH_TIMEOUT, server).await;
+    Ok(ExitCode::SUCCESS)
+}
+
+struct StopSignals(Signal, Signal);
+
+impl StopSignals {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+        }
+    }
+}
+
+async fn shut_down_on(
+    mut signals: StopSignals,
+    gateway: Handle,
+    grace: Duration,
+    close: oneshot::Sender<()>,
+) {
+    signals.next().await;
+    let shown = humantime::format_duration(grace);
+    info!("shutting down: open answers get {shown}, and a second signal cuts them");
+    gateway.shut_down(grace);
+    let _ = close.send(());
+    signals.next().await;
+    gateway.shut_down(Duration::ZERO);
+}
+
+fn report_preset(catalog: &Catalog) {
+    for problem in &catalog.diagnostics {
+        let text = format!("{}; {}", catalog.locate(problem), problem.hint);
+        if problem.is_error() { error!("{text}") } else { warn!("{text}") }
+    }
+    let usable = catalog.sections.iter().filter(|section| section.error.is_none()).count();
+    let (path, engine) = (catalog.path.display(), catalog.engine.path.display());
+    info!("{usable} of {} models from {path}, run by {engine}", catalog.sections.len());
+}
+
+fn report_devices(devices: &[Device], cards: &[Card]) {
+    for device in devices {
+        let (name, description) = (&device.name, &device.description);
+        match device.card {
+            Some(_) => info!("{name}: {description}, {}, watched through NVML", device.capacity),
+            None => info!(
+                "{name}: {description}; its free memory is unknown, so it takes one model at a time"
+            ),
+        }
+    }
+    match (devices, cards) {
+        ([], []) => info!("the engine lists no GPU, so models run on the CPU"),
+        ([], [card, ..]) => warn!(
+            "the engine does not list the {}, so models run on the CPU; use a CUDA or Vulkan build",
+            card.name
+        ),
+        _ => {}
+    }
+}

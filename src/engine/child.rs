@@ -1,0 +1,197 @@
+//! The one task that owns a child: health, deadline, signal, reaping, and the cause of its end.
+
+use std::io;
+use std::process::ExitStatus;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::debug;
+
+use super::log::Log;
+use super::process::{self, ProcessGroup};
+use super::upstream::{Address, Upstream};
+use crate::fault::Fault;
+use crate::units::ModelId;
+
+const HEALTH_INTERVAL: Duration = Duration::from_millis(10);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+const LONGEST_LINE: u64 = 8192;
+
+#[derive(Debug)]
+pub enum Report {
+    /// With the fields that the model adds to its entry in `/models`.
+    Ready(Map<String, Value>),
+    Exited(Exit),
+}
+
+#[derive(Debug)]
+pub struct Exit {
+    pub code: i32,
+    /// `None` if it was told to stop.
+    pub fault: Option<Fault>,
+}
+
+pub struct Supervisor {
+    pub model: ModelId,
+    pub load_timeout: Option<Duration>,
+    pub upstream: Upstream,
+    pub ended: watch::Sender<Option<Fault>>,
+    pub report: Box<dyn Fn(Report) + Send + Sync>,
+}
+
+enum Ending {
+    ByItself,
+    Ordered,
+    Stalled(Duration),
+}
+
+#[derive(Clone, Default)]
+struct SharedLog(Arc<Mutex<Log>>);
+
+impl SharedLog {
+    fn lock(&self) -> MutexGuard<'_, Log> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Supervisor {
+    pub async fn run(
+        self,
+        mut process: ProcessGroup,
+        output: pipe::Receiver,
+        stop: oneshot::Receiver<Duration>,
+    ) {
+        let log = SharedLog::default();
+        let reader = tokio::spawn(read_output(output, self.model.clone(), log.clone()));
+        let (pid, mut was_ready) = (process.id(), false);
+        let load = async {
+            tokio::select! {
+                () = self.wait_until_healthy() => {}
+                quiet = self.wait_until_stalled(pid, &log) => return quiet,
+            }
+            let info = self.describe().await;
+            was_ready = true;
+            log.lock().clear();
+            (self.report)(Report::Ready(info));
+            std::future::pending().await
+        };
+        let (ending, status) = tokio::select! {
+            status = process.wait() => (Ending::ByItself, status),
+            grace = stop => (Ending::Ordered, process.stop(grace.unwrap_or_default()).await),
+            quiet = load => (Ending::Stalled(quiet), process.stop(Duration::ZERO).await),
+        };
+        drop(process);
+        if let Address::Socket(path) = &self.upstream.address {
+            let _ = std::fs::remove_file(path);
+        }
+        // Its last words may still be in the pipe.
+        let _ = timeout(Duration::from_millis(500), reader).await;
+
+        let fault = match ending {
+            Ending::Ordered => None,
+            Ending::Stalled(quiet) => Some(self.stalled(quiet, &log.lock())),
+            Ending::ByItself => Some(self.died(&status, was_ready, &log.lock())),
+        };
+        let told = fault.clone().unwrap_or_else(|| {
+            let cause = format!("model '{}' was stopped before it had answered", self.model);
+            Fault::passing(cause, "send the request again once warmbunk is back")
+        });
+        // In this order, so that a request that is sent again finds the exit already known.
+        let code = status.map_or(1, process::exit_code);
+        (self.report)(Report::Exited(Exit { code, fault }));
+        self.ended.send_replace(Some(told));
+    }
+
+    async fn wait_until_healthy(&self) {
+        while self.upstream.get("/health").await.is_none() {
+            sleep(HEALTH_INTERVAL).await;
+        }
+    }
+
+    /// Returns `gateway.load-timeout` once that long has passed without output or work.
+    async fn wait_until_stalled(&self, pid: u32, log: &SharedLog) -> Duration {
+        let Some(limit) = self.load_timeout else {
+            return std::future::pending().await;
+        };
+        let (mut seen, mut since) = ((0, 0), Instant::now());
+        while since.elapsed() < limit {
+            sleep(PROGRESS_INTERVAL).await;
+            let progress = (process::work_done(pid), log.lock().lines_seen());
+            if progress != seen {
+                (seen, since) = (progress, Instant::now());
+            }
+        }
+        limit
+    }
+
+    async fn describe(&self) -> Map<String, Value> {
+        let (models, props) =
+            tokio::join!(self.upstream.get("/v1/models"), self.upstream.get("/props"));
+        let mut info = Map::new();
+        if let Some(meta) = models.as_ref().and_then(|models| models.pointer("/data/0/meta")) {
+            info.insert("meta".to_owned(), meta.clone());
+        }
+        if let Some(modalities) = props.as_ref().and_then(|props| props.get("modalities")) {
+            let extra = [("vision", "image"), ("audio", "audio")].into_iter();
+            let extra = extra.filter(|(key, _)| modalities[key] == true).map(|(_, name)| name);
+            let input: Vec<&str> = ["text"].into_iter().chain(extra).collect();
+            let architecture = json!({"input_modalities": input, "output_modalities": ["text"]});
+            info.insert("architecture".to_owned(), architecture);
+        }
+        info
+    }
+
+    fn stalled(&self, quiet: Duration, log: &Log) -> Fault {
+        let quiet = humantime::format_duration(quiet);
+        let last = log.last_line().map(|line| format!(", after: {line}")).unwrap_or_default();
+        Fault::passing(
+            format!("model '{}' failed to load: no progress for {quiet}{last}", self.model),
+            "check the disk and the GPU driver, or raise gateway.load-timeout",
+        )
+    }
+
+    fn died(&self, status: &io::Result<ExitStatus>, was_ready: bool, log: &Log) -> Fault {
+        let was_killed = status.as_ref().is_ok_and(|status| process::was_killed(*status));
+        let how = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
+        let (what, words) = match was_ready {
+            true => ("crashed", log.last_errors()),
+            false => ("failed to load", log.complaint()),
+        };
+        let words = words.filter(|_| !was_killed).map(|words| format!(": {words}"));
+        let cause = format!("model '{}' {what} ({how}){}", self.model, words.unwrap_or_default());
+        if was_killed {
+            Fault::passing(
+                cause,
+                "try again; if nobody killed it, the machine ran out of RAM (see dmesg)",
+            )
+        } else if log.is_out_of_memory() {
+            Fault::passing(
+                cause,
+                "free some memory, or lower ctx-size or n-gpu-layers, or raise n-cpu-moe",
+            )
+        } else if was_ready {
+            Fault::passing(cause, "the next request starts it again")
+        } else {
+            Fault::lasting(
+                cause,
+                "check its section and files, and that this llama-server is new enough for the model",
+            )
+        }
+    }
+}
+
+async fn read_output(output: pipe::Receiver, model: ModelId, log: SharedLog) {
+    let mut output = BufReader::new(output);
+    let mut bytes = Vec::new();
+    while let Ok(1..) = (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut bytes).await {
+        let line = String::from_utf8_lossy(&bytes);
+        debug!(target: "engine", "[{model}] {}", line.trim_end());
+        log.lock().push(&line);
+        bytes.clear();
+    }
+}

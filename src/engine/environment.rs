@@ -1,0 +1,61 @@
+//! Which of the gateway's variables a child gets.
+
+use std::env;
+
+use tokio::process::Command;
+
+use crate::flags::FlagTable;
+use crate::preset::{LISTENER_OPTIONS, Options, ROUTER_OPTIONS, Value, is_true};
+
+const PREFIX: &str = "LLAMA_ARG_";
+
+/// The gateway's own variables whose names do not follow from an option's.
+const IRREGULAR: [&str; 4] = [
+    "LLAMA_API_KEY",
+    "LLAMA_ARG_STATIC_PATH",
+    "LLAMA_ARG_NO_MODELS_AUTOLOAD",
+    "LLAMA_SERVER_ROUTER_PORT",
+];
+
+pub fn prepare(command: &mut Command, options: &mut Options) {
+    for option in LISTENER_OPTIONS.iter().chain(ROUTER_OPTIONS) {
+        command.env_remove(format!("{PREFIX}{}", option.to_uppercase().replace('-', "_")));
+    }
+    for name in IRREGULAR {
+        command.env_remove(name);
+    }
+    // Any user can read a command line.
+    if let Some(token) = options.remove("hf-token") {
+        command.env("HF_TOKEN", token.value.text().unwrap_or_default());
+    }
+    // A dying engine would otherwise hold its memory while a debugger attaches.
+    if env::var_os("GGML_NO_BACKTRACE").is_none() {
+        command.env("GGML_NO_BACKTRACE", "1");
+    }
+}
+
+/// One malformed variable would keep the engine from answering at all.
+pub fn withhold_all_options(command: &mut Command) {
+    for (name, _) in env::vars_os() {
+        if name.to_string_lossy().starts_with("LLAMA_") {
+            command.env_remove(name);
+        }
+    }
+}
+
+pub fn inherited_options(flags: &FlagTable) -> Options {
+    let mut options = Options::default();
+    for (name, text) in env::vars_os() {
+        let name = name.to_str().filter(|name| name.starts_with(PREFIX));
+        let Some(spelling) = name.and_then(|name| flags.find(name)) else {
+            continue;
+        };
+        let text = text.to_string_lossy().into_owned();
+        let value = match spelling.flag.value_count() {
+            0 => Value::Switch(!spelling.negative && is_true(&text) == Some(true)),
+            _ => Value::Text(text),
+        };
+        options.set(&spelling.flag, value, None);
+    }
+    options
+}

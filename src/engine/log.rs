@@ -1,0 +1,137 @@
+//! What an engine printed, kept to explain its failure in its own words.
+
+use std::collections::VecDeque;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+const KEPT_LINES: usize = 20;
+const LONGEST_QUOTE: usize = 400;
+
+/// Colour codes, and `0.01.515.392 E ` before the text.
+static DECORATION: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m|\d+\.\d\d\.\d{3}\.\d{3}").ok());
+
+#[derive(Debug)]
+struct Line {
+    text: String,
+    is_error: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Log {
+    /// The first error names the cause; later ones only report that it was passed on.
+    first_error: Option<String>,
+    is_out_of_memory: bool,
+    recent: VecDeque<Line>,
+    lines_seen: u64,
+}
+
+impl Log {
+    pub fn push(&mut self, raw: &str) {
+        self.lines_seen += 1;
+        let plain = DECORATION.as_ref().map_or(raw.into(), |pattern| pattern.replace_all(raw, ""));
+        let (level, text) = match plain.trim().split_once(' ') {
+            Some((level @ ("D" | "I" | "W" | "E"), text)) => (level, text.trim()),
+            _ => ("", plain.trim()),
+        };
+        if text.is_empty() {
+            return;
+        }
+        let text: String = text.chars().take(LONGEST_QUOTE).collect();
+        let lower = text.to_lowercase();
+        let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
+        // Aborts, argument errors and older builds print no level.
+        let is_error =
+            level == "E" || (level.is_empty() && says(&["error", "failed", "assert", "what():"]));
+        if is_error {
+            let lacks_memory =
+                says(&["out of memory", "outofdevicememory", "failed to allocate", "bad_alloc"]);
+            // An engine survives some errors, but not this one.
+            if self.first_error.is_none() || (lacks_memory && !self.is_out_of_memory) {
+                self.first_error = Some(text.clone());
+            }
+            self.is_out_of_memory |= lacks_memory;
+        }
+        if self.recent.len() == KEPT_LINES {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(Line { text, is_error });
+    }
+
+    /// What went before says nothing of a later crash.
+    pub fn clear(&mut self) {
+        *self = Self::default();
+    }
+
+    pub fn lines_seen(&self) -> u64 {
+        self.lines_seen
+    }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        self.is_out_of_memory
+    }
+
+    /// Why it did not start: its first error and its last, or else its last line.
+    pub fn complaint(&self) -> Option<String> {
+        let Some(first) = &self.first_error else {
+            return self.last_line();
+        };
+        // llama.cpp sums up every failed load in such a line, which may be the clearer one.
+        let mut errors = self.recent.iter().filter(|line| line.is_error).map(|line| &line.text);
+        match errors.rfind(|text| text.contains("error loading model:")) {
+            Some(summary) if summary != first => Some(format!("{first} | {summary}")),
+            _ => Some(first.clone()),
+        }
+    }
+
+    pub fn last_line(&self) -> Option<String> {
+        self.recent.back().map(|line| line.text.clone())
+    }
+
+    /// The errors just before a crash. Never other lines, which may quote someone's prompt.
+    pub fn last_errors(&self) -> Option<String> {
+        let last_lines = self.recent.iter().skip(self.recent.len().saturating_sub(6));
+        let errors: Vec<&str> =
+            last_lines.filter(|l| l.is_error).map(|l| l.text.as_str()).collect();
+        (!errors.is_empty()).then(|| errors.join(" | "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn log(text: &str) -> Log {
+        let mut log = Log::default();
+        text.lines().for_each(|line| log.push(line));
+        log
+    }
+
+    #[test]
+    fn the_first_error_is_the_complaint() {
+        let noise = "0.00.503.001 I all is well, no error\n".repeat(50);
+        let found = log(&format!(
+            "{noise}\x1b[34m0.00.500.002\x1b[0m \x1b[31mE cannot open x\n{noise}0.00.500.003 E giving up"
+        ));
+        assert_eq!(found.complaint().unwrap(), "cannot open x");
+        assert!(!found.is_out_of_memory());
+    }
+
+    #[test]
+    fn lack_of_memory_outranks_an_earlier_error() {
+        let found =
+            log("E cannot fit\nE cudaMalloc failed: out of memory\nE failed to allocate it");
+        assert_eq!(found.complaint().unwrap(), "cudaMalloc failed: out of memory");
+        assert!(found.is_out_of_memory());
+    }
+
+    #[test]
+    fn without_an_error_the_last_line_stands_in_but_not_for_a_crash() {
+        let found = log("I one\nI prompt: two\n\n");
+        assert_eq!(found.complaint().unwrap(), "prompt: two");
+        assert_eq!(found.last_errors(), None);
+        let aborted = log("I prompt: two\nggml.c:9: GGML_ASSERT(x) failed");
+        assert_eq!(aborted.last_errors().unwrap(), "ggml.c:9: GGML_ASSERT(x) failed");
+    }
+}

@@ -1,0 +1,185 @@
+//! HTTP to one child.
+//!
+//! Each request has a connection of its own. The engine closes a connection after a stream
+//! without saying so, and closing ours is how it learns that a client has left.
+
+use std::error::Error as _;
+use std::io;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::header::{HOST, HeaderValue};
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use crate::fault::Fault;
+
+#[derive(Clone, Debug)]
+pub enum Address {
+    Socket(PathBuf),
+    /// For an engine that cannot listen on a Unix socket.
+    Loopback(u16),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("it takes no connections: {0}")]
+    Connect(io::Error),
+    #[error("it closed the connection without an answer")]
+    Exchange(#[from] hyper::Error),
+}
+
+impl SendError {
+    /// Whether the engine provably did not read the request, so that sending it again is safe.
+    /// A socket that is closed with unread data resets its peer.
+    pub fn is_unread(&self) -> bool {
+        let Self::Exchange(error) = self else {
+            return true;
+        };
+        let kind = error
+            .source()
+            .and_then(|source| source.downcast_ref::<io::Error>())
+            .map(io::Error::kind);
+        matches!(kind, Some(io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe))
+    }
+
+    /// Whether nothing listens at the child's address any more.
+    pub fn is_deaf(&self) -> bool {
+        let gone = [io::ErrorKind::NotFound, io::ErrorKind::ConnectionRefused];
+        matches!(self, Self::Connect(error) if gone.contains(&error.kind()))
+    }
+}
+
+/// A little over the second for which the engine must be left alone. See [`Upstream::look`].
+const QUIET_TIME: Duration = Duration::from_millis(1200);
+
+#[derive(Clone, Debug)]
+pub struct Upstream {
+    pub(super) address: Address,
+    /// Set once the process has ended, to what its open requests should be told.
+    ending: watch::Receiver<Option<Fault>>,
+    quiet_until: watch::Sender<Instant>,
+}
+
+/// Starts a quiet time if it is dropped while it still holds the upstream.
+struct Abandonment<'a>(Option<&'a Upstream>);
+
+impl Drop for Abandonment<'_> {
+    fn drop(&mut self) {
+        if let Some(upstream) = self.0 {
+            upstream.quiet_until.send_replace(Instant::now() + QUIET_TIME);
+        }
+    }
+}
+
+impl Upstream {
+    pub(super) fn new(address: Address, ending: watch::Receiver<Option<Fault>>) -> Self {
+        Self { address, ending, quiet_until: watch::Sender::new(Instant::now()) }
+    }
+
+    /// For a request that makes the engine work. Dropping the future calls the work off.
+    pub async fn ask(&self, request: Request<Bytes>) -> Result<Response<Answer>, SendError> {
+        let mut abandonment = Abandonment(Some(self));
+        let response = self.send(request).await;
+        abandonment.0 = None;
+        response
+    }
+
+    /// For a status request. Before its first token, or without streaming, b9222 notices that a
+    /// client has left only after a second in which it answered nobody else. So whoever polls
+    /// `/slots` would keep an abandoned generation going, and has to wait that second out.
+    pub async fn look(&self, request: Request<Bytes>) -> Result<Response<Answer>, SendError> {
+        let quiet_until = *self.quiet_until.borrow();
+        tokio::time::sleep_until(quiet_until).await;
+        self.send(request).await
+    }
+
+    async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Answer>, SendError> {
+        request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
+        match &self.address {
+            Address::Socket(path) => {
+                let stream = UnixStream::connect(path).await;
+                exchange(stream.map_err(SendError::Connect)?, request).await
+            }
+            Address::Loopback(port) => {
+                let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).await;
+                exchange(stream.map_err(SendError::Connect)?, request).await
+            }
+        }
+    }
+
+    /// The JSON of a 200 reply; `None` for any other outcome.
+    pub(super) async fn get(&self, path: &'static str) -> Option<serde_json::Value> {
+        let exchange = async {
+            let response = self.send(Request::get(path).body(Bytes::new()).ok()?).await.ok()?;
+            let body = response.status().is_success().then(|| response.into_body())?;
+            let bytes = Limited::new(body, 4 << 20).collect().await.ok()?.to_bytes();
+            Some(serde_json::from_slice(&bytes).unwrap_or_default())
+        };
+        tokio::time::timeout(Duration::from_secs(2), exchange).await.ok()?
+    }
+
+    /// Why the process ended, or `None` if it lives on. A dying process closes its connections
+    /// a moment before its exit is seen.
+    pub async fn ending(&self) -> Option<Fault> {
+        let mut ending = self.ending.clone();
+        let wait = tokio::time::timeout(Duration::from_secs(3), ending.wait_for(Option::is_some));
+        wait.await.ok()?.ok()?.clone()
+    }
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Request<Bytes>,
+) -> Result<Response<Answer>, SendError> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let _connection = Connection(tokio::spawn(connection).abort_handle());
+    let response = sender.send_request(request.map(Full::new)).await?;
+    Ok(response.map(|body| Answer { body, _connection }))
+}
+
+struct Connection(AbortHandle);
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A response's body. Dropping it closes the connection.
+pub struct Answer {
+    body: Incoming,
+    _connection: Connection,
+}
+
+impl Body for Answer {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,114 @@
+//! How the rest of the program talks to the gateway's task.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{broadcast, mpsc, oneshot};
+
+use super::status::{Change, Status, View};
+use super::{Message, wording};
+use crate::catalog::Catalog;
+use crate::engine::Upstream;
+use crate::fault::Fault;
+use crate::schedule::{Demand, Event};
+use crate::units::{InstanceId, ModelId, RequestId};
+
+type Outbox = mpsc::UnboundedSender<Message>;
+
+static REQUESTS: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Clone)]
+pub struct Handle {
+    pub catalog: Arc<Catalog>,
+    outbox: Outbox,
+    view: View,
+}
+
+impl Handle {
+    pub(super) fn new(catalog: Arc<Catalog>, outbox: Outbox, view: View) -> Self {
+        Self { catalog, outbox, view }
+    }
+
+    /// Waits until the model serves. Dropping the future gives up its place in the queue.
+    pub async fn lease(&self, model: &ModelId, may_load: bool) -> Result<Lease, Fault> {
+        let demand = if may_load { Demand::Use } else { Demand::UseIfLoaded };
+        let (request, granted) = self.ask(model, demand);
+        let ticket = Ticket { request, answered: false, outbox: self.outbox.clone() };
+        let (instance, upstream) = granted.await?.ok_or_else(wording::shutting_down)?;
+        Ok(Lease { upstream, instance, ticket })
+    }
+
+    /// Returns once the load has passed its checks, not when it is done.
+    pub async fn load(&self, model: &ModelId) -> Result<(), Fault> {
+        self.ask(model, Demand::Load).1.await.map(drop)
+    }
+
+    /// Loads the model if it fits beside what is there. The log tells how it went.
+    pub fn preload(&self, model: &ModelId) {
+        drop(self.ask(model, Demand::Preload));
+    }
+
+    pub fn unload(&self, model: &ModelId) {
+        let _ = self.outbox.send(Message::Event(Event::Unload(model.clone())));
+    }
+
+    pub fn shut_down(&self, grace: Duration) {
+        let _ = self.outbox.send(Message::Event(Event::Shutdown { grace }));
+    }
+
+    /// To be shown. It may be out of date at once, so it never decides a start or a stop.
+    pub fn status(&self, model: &ModelId) -> Status {
+        self.view.status(model)
+    }
+
+    /// Ends when the gateway does.
+    pub fn changes(&self) -> Option<broadcast::Receiver<Change>> {
+        self.view.changes()
+    }
+
+    fn ask(
+        &self,
+        model: &ModelId,
+        demand: Demand,
+    ) -> (RequestId, impl Future<Output = Result<Option<(InstanceId, Upstream)>, Fault>> + use<>)
+    {
+        let request = RequestId(REQUESTS.fetch_add(1, Ordering::Relaxed));
+        let (reply, outcome) = oneshot::channel();
+        let model = model.clone();
+        let _ = self.outbox.send(Message::Request { request, model, demand, reply });
+        (request, async { outcome.await.unwrap_or_else(|_| Err(wording::shutting_down())) })
+    }
+}
+
+/// Made before the wait, so that a request is accounted for however and whenever it ends.
+struct Ticket {
+    request: RequestId,
+    answered: bool,
+    outbox: Outbox,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let (request, answered) = (self.request, self.answered);
+        let _ = self.outbox.send(Message::Event(Event::Left { request, answered }));
+    }
+}
+
+/// While this lives, the instance is not stopped. It belongs in the response's body.
+pub struct Lease {
+    pub upstream: Upstream,
+    instance: InstanceId,
+    ticket: Ticket,
+}
+
+impl Lease {
+    /// A whole answer has come, so the model is not in a crash loop.
+    pub fn mark_answered(&mut self) {
+        self.ticket.answered = true;
+    }
+
+    pub fn report_unreachable(self) {
+        let _ = self.ticket.outbox.send(Message::Event(Event::Unreachable(self.instance)));
+    }
+}

@@ -1,0 +1,118 @@
+//! What each model is doing, published for those who only look.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use tokio::sync::{broadcast, watch};
+
+use crate::engine::Upstream;
+use crate::fault::Fault;
+use crate::schedule::Phase;
+use crate::units::{InstanceId, ModelId};
+
+#[derive(Clone, Debug)]
+pub enum Status {
+    /// With its last failure, unless it has been started since.
+    Unloaded(Option<Failure>),
+    Loading,
+    Loaded(Arc<Loaded>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub exit_code: i32,
+    pub message: String,
+}
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub upstream: Upstream,
+    pub info: Map<String, Value>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub model: ModelId,
+    pub status: Status,
+}
+
+type Statuses = BTreeMap<ModelId, Status>;
+
+pub struct Board {
+    phases: BTreeMap<ModelId, Phase>,
+    loaded: BTreeMap<InstanceId, Arc<Loaded>>,
+    failures: BTreeMap<ModelId, Failure>,
+    statuses: watch::Sender<Statuses>,
+    changes: broadcast::Sender<Change>,
+}
+
+impl Board {
+    pub fn new() -> Self {
+        Self {
+            phases: BTreeMap::new(),
+            loaded: BTreeMap::new(),
+            failures: BTreeMap::new(),
+            statuses: watch::Sender::default(),
+            changes: broadcast::Sender::new(256),
+        }
+    }
+
+    pub fn view(&self) -> View {
+        View { statuses: self.statuses.subscribe(), changes: self.changes.downgrade() }
+    }
+
+    pub fn loaded(&mut self, instance: InstanceId, upstream: Upstream, info: Map<String, Value>) {
+        self.loaded.insert(instance, Arc::new(Loaded { upstream, info }));
+    }
+
+    pub fn exited(&mut self, instance: InstanceId) {
+        self.loaded.remove(&instance);
+    }
+
+    /// Returns whether this is news.
+    pub fn failed(&mut self, model: &ModelId, exit_code: i32, fault: &Fault) -> bool {
+        let message = fault.to_string();
+        let is_news = self.failures.get(model).is_none_or(|known| known.message != message);
+        if is_news {
+            self.failures.insert(model.clone(), Failure { exit_code, message });
+        }
+        is_news
+    }
+
+    pub fn forget_failure(&mut self, model: &ModelId) {
+        self.failures.remove(model);
+    }
+
+    pub fn publish(&mut self, phases: BTreeMap<ModelId, Phase>) {
+        let models: BTreeSet<&ModelId> = self.phases.keys().chain(phases.keys()).collect();
+        for model in models.into_iter().filter(|m| self.phases.get(*m) != phases.get(*m)) {
+            let status = match phases.get(model) {
+                Some(Phase::Loaded(id)) => {
+                    self.loaded.get(id).cloned().map_or(Status::Loading, Status::Loaded)
+                }
+                Some(Phase::Loading) => Status::Loading,
+                None => Status::Unloaded(self.failures.get(model).cloned()),
+            };
+            self.statuses.send_modify(|all| drop(all.insert(model.clone(), status.clone())));
+            let _ = self.changes.send(Change { model: model.clone(), status });
+        }
+        self.phases = phases;
+    }
+}
+
+#[derive(Clone)]
+pub struct View {
+    statuses: watch::Receiver<Statuses>,
+    changes: broadcast::WeakSender<Change>,
+}
+
+impl View {
+    pub fn status(&self, model: &ModelId) -> Status {
+        self.statuses.borrow().get(model).cloned().unwrap_or(Status::Unloaded(None))
+    }
+
+    pub fn changes(&self) -> Option<broadcast::Receiver<Change>> {
+        self.changes.upgrade().map(|changes| changes.subscribe())
+    }
+}

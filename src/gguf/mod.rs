@@ -1,0 +1,104 @@
+//! What a GGUF file says of its model, read without touching the tensor data.
+
+mod reader;
+mod types;
+
+use std::collections::HashMap;
+
+pub use reader::{GgufError, read};
+pub use types::bytes_per_element;
+
+use crate::units::Size;
+
+/// The kinds of metadata that sizing needs. The reader skips the rest, the vocabulary above all.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Meta {
+    Number(u64),
+    Numbers(Vec<u64>),
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub name: String,
+    pub size: Size,
+    /// The second dimension, which for `token_embd.weight` is the size of the vocabulary.
+    pub rows: u64,
+}
+
+impl Tensor {
+    /// The `N` of `blk.N.…`.
+    pub fn block(&self) -> Option<u64> {
+        let (block, _) = self.name.strip_prefix("blk.")?.split_once('.')?;
+        block.parse().ok()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Header {
+    pub metadata: HashMap<String, Meta>,
+    pub tensors: Vec<Tensor>,
+}
+
+impl Header {
+    pub fn architecture(&self) -> &str {
+        match self.metadata.get("general.architecture") {
+            Some(Meta::Text(name)) => name,
+            _ => "",
+        }
+    }
+
+    /// A key under the architecture's prefix, such as `block_count`.
+    pub fn parameter(&self, key: &str) -> Option<&Meta> {
+        self.metadata.get(&format!("{}.{key}", self.architecture()))
+    }
+
+    pub fn number(&self, key: &str) -> Option<u64> {
+        match self.parameter(key)? {
+            Meta::Number(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    /// A parameter that is either one number or one for each block.
+    pub fn number_at(&self, key: &str, block: u64) -> Option<u64> {
+        match self.parameter(key)? {
+            Meta::Number(number) => Some(*number),
+            Meta::Numbers(numbers) => numbers.get(usize::try_from(block).ok()?).copied(),
+            Meta::Text(_) => None,
+        }
+    }
+
+    /// Bounded, so that a corrupt count cannot make a loop over the blocks run for ever.
+    pub fn blocks(&self) -> u64 {
+        self.number("block_count").unwrap_or(0).min(4096)
+    }
+
+    /// Without the blocks at the end that only predict further tokens (MTP).
+    pub fn main_blocks(&self) -> u64 {
+        self.blocks().saturating_sub(self.number("nextn_predict_layers").unwrap_or(0))
+    }
+
+    /// An embedding or reranking model that reads its input at once, and so keeps no cache.
+    pub fn is_encoder(&self) -> bool {
+        self.number("attention.causal") == Some(0)
+    }
+
+    pub fn shards(&self) -> u64 {
+        match self.metadata.get("split.count") {
+            Some(Meta::Number(count)) => (*count).max(1),
+            _ => 1,
+        }
+    }
+
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.tensors.iter().find(|tensor| tensor.name == name)
+    }
+
+    pub fn weights(&self) -> Size {
+        self.tensors.iter().map(|tensor| tensor.size).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,87 @@
+//! A fault, in the form that each family of clients understands.
+
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::Response;
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use crate::fault::{Fault, FaultKind};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    /// Chat completions, and llama-server's own routes.
+    OpenAi,
+    Responses,
+    Anthropic,
+}
+
+impl Dialect {
+    pub fn of(path: &str) -> Self {
+        let route = path.strip_prefix("/v1").unwrap_or(path);
+        if route.starts_with("/messages") {
+            Self::Anthropic
+        } else if route.starts_with("/responses") {
+            Self::Responses
+        } else {
+            Self::OpenAi
+        }
+    }
+
+    pub fn response(self, fault: &Fault) -> Response {
+        let mut response = super::models::json(&self.body(fault));
+        *response.status_mut() = classify(fault.kind).0;
+        let headers = response.headers_mut();
+        match fault.kind {
+            FaultKind::Passing(wait) => {
+                headers.insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into())
+            }
+            FaultKind::Unauthorized => {
+                headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
+            _ => None,
+        };
+        response
+    }
+
+    /// For a stream that has begun. Anthropic's SDK ignores an error that has no `event:` line.
+    pub fn event(self, fault: &Fault) -> Bytes {
+        let mut body = self.body(fault);
+        if self == Self::Responses {
+            // The API's own error event is flat, but OpenAI's SDK raises only on `error`.
+            body["type"] = json!("error");
+            body["code"] = json!("server_error");
+            body["message"] = json!(fault.to_string());
+            body["param"] = Value::Null;
+        }
+        let name = if self == Self::OpenAi { "" } else { "event: error\n" };
+        format!("{name}data: {body}\n\n").into()
+    }
+
+    fn body(self, fault: &Fault) -> Value {
+        let (status, openai_type, anthropic_type) = classify(fault.kind);
+        let error =
+            |kind| json!({"code": status.as_u16(), "message": fault.to_string(), "type": kind});
+        match self {
+            Self::Anthropic => json!({"type": "error", "error": error(anthropic_type)}),
+            Self::OpenAi | Self::Responses => json!({"error": error(openai_type)}),
+        }
+    }
+}
+
+/// The status, and the error's type as llama-server and as Anthropic name it.
+fn classify(kind: FaultKind) -> (StatusCode, &'static str, &'static str) {
+    let same = |status, name| (status, name, name);
+    match kind {
+        FaultKind::Lasting => same(StatusCode::BAD_REQUEST, "invalid_request_error"),
+        FaultKind::Unauthorized => same(StatusCode::UNAUTHORIZED, "authentication_error"),
+        FaultKind::Forbidden => same(StatusCode::FORBIDDEN, "permission_error"),
+        FaultKind::NotFound => same(StatusCode::NOT_FOUND, "not_found_error"),
+        FaultKind::TooLarge => {
+            (StatusCode::PAYLOAD_TOO_LARGE, "invalid_request_error", "request_too_large")
+        }
+        FaultKind::Passing(_) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "unavailable_error", "api_error")
+        }
+    }
+}

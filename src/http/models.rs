@@ -1,0 +1,136 @@
+//! The router's own routes, in the router's shapes.
+
+use std::convert::Infallible;
+use std::time::SystemTime;
+
+use axum::extract::Request;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::sse::{Event, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, stream};
+use serde_json::{Value, json};
+
+use super::App;
+use super::request::{missing_model, model_of, read_body};
+use crate::fault::{Fault, FaultKind};
+use crate::gateway::{Change, Status};
+use crate::preset::{self, Section};
+
+pub fn json(body: &Value) -> Response {
+    ([(CONTENT_TYPE, "application/json; charset=utf-8")], body.to_string()).into_response()
+}
+
+pub fn list(app: &App) -> Response {
+    let mut sections: Vec<&Section> = app.gateway.catalog.sections.iter().map(|s| &**s).collect();
+    sections.sort_by_key(|section| &section.id);
+    let entries: Vec<Value> = sections.into_iter().map(|section| entry(app, section)).collect();
+    json(&json!({"object": "list", "data": entries}))
+}
+
+fn entry(app: &App, section: &Section) -> Value {
+    let catalog = &app.gateway.catalog;
+    let status = app.gateway.status(&section.id);
+    let mut options = section.options.clone();
+    options.remove("hf-token");
+    let own = [&catalog.engine.path.to_string_lossy(), "--alias", &section.id].map(str::to_owned);
+    let has_projector = options.text("mmproj").is_some_and(|path| !path.is_empty());
+    let input: &[&str] = if has_projector { &["text", "image"] } else { &["text"] };
+    let mut entry = json!({
+        "id": section.id,
+        "aliases": section.aliases,
+        "tags": section.tags(),
+        "object": "model",
+        "owned_by": "llamacpp",
+        "created": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+        "status": {"value": name_of(&status), "args": ([own.to_vec(), options.args()].concat()), "preset": as_ini(&section.id, &options)},
+        "architecture": {"input_modalities": input, "output_modalities": ["text"]},
+    });
+    match status {
+        Status::Loaded(loaded) => {
+            loaded.info.iter().for_each(|(key, value)| entry[key] = value.clone())
+        }
+        Status::Unloaded(Some(failure)) => {
+            entry["status"]["failed"] = json!(true);
+            entry["status"]["exit_code"] = json!(failure.exit_code);
+            entry["status"]["error"] = json!(failure.message);
+        }
+        Status::Unloaded(None) | Status::Loading => {}
+    }
+    entry
+}
+
+fn name_of(status: &Status) -> &'static str {
+    match status {
+        Status::Unloaded(_) => "unloaded",
+        Status::Loading => "loading",
+        Status::Loaded(_) => "loaded",
+    }
+}
+
+fn as_ini(name: &str, options: &preset::Options) -> String {
+    let lines = options.iter().map(|setting| match &setting.value {
+        preset::Value::Switch(on) => format!("{} = {on}\n", setting.flag.key()),
+        preset::Value::Text(text) => format!("{} = {text}\n", setting.flag.key()),
+    });
+    format!("[{name}]\n{}\n", lines.collect::<String>())
+}
+
+pub fn props(app: &App) -> Response {
+    json(&json!({
+        "role": "router",
+        "max_instances": app.models_max.unwrap_or(0),
+        "models_autoload": app.autoload,
+        "model_alias": "llama-server",
+        "model_path": "none",
+        "default_generation_settings": {"params": null, "n_ctx": 0},
+        "ui_settings": {},
+        "webui_settings": {},
+        "build_info": concat!("warmbunk-", env!("CARGO_PKG_VERSION")),
+        "cors_proxy_enabled": false,
+    }))
+}
+
+pub async fn load(app: &App, request: Request) -> Result<Response, Fault> {
+    let found = app.gateway.catalog.find(&model_named_in(request).await?);
+    let section = found.map_err(|fault| Fault { kind: FaultKind::NotFound, ..fault })?;
+    app.gateway.load(&section.id).await?;
+    Ok(json(&json!({"success": true})))
+}
+
+pub async fn unload(app: &App, request: Request) -> Result<Response, Fault> {
+    let section = app.gateway.catalog.find(&model_named_in(request).await?)?;
+    app.gateway.unload(&section.id);
+    match app.gateway.status(&section.id) {
+        Status::Unloaded(_) => {
+            Err(Fault::lasting("model is not running", "GET /models shows which are"))
+        }
+        _ => Ok(json(&json!({"success": true}))),
+    }
+}
+
+async fn model_named_in(request: Request) -> Result<String, Fault> {
+    let (parts, body) = request.into_parts();
+    model_of(&parts.headers, &read_body(body).await?).await?.ok_or_else(missing_model)
+}
+
+/// A listener that has missed events is dropped, so that it reconnects and reads `/models` anew.
+pub fn events(app: &App) -> Sse<impl Stream<Item = Result<Event, Infallible>> + use<>> {
+    Sse::new(stream::unfold(app.gateway.changes(), |changes| async {
+        let mut changes = changes?;
+        let change = changes.recv().await.ok()?;
+        Some((Ok(Event::default().data(frame(&change).to_string())), Some(changes)))
+    }))
+}
+
+/// The router announces a load as `model_status`, and every later state as `status_change`.
+fn frame(Change { model, status }: &Change) -> Value {
+    let mut data = json!({"status": name_of(status)});
+    match status {
+        Status::Loaded(loaded) => data["info"] = json!(loaded.info),
+        Status::Unloaded(failure) => {
+            data["exit_code"] = json!(failure.as_ref().map_or(0, |f| f.exit_code))
+        }
+        Status::Loading => return json!({"model": model, "event": "model_status", "data": data}),
+    }
+    json!({"model": model, "event": "status_change", "data": data})
+}

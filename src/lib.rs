@@ -1,0 +1,22 @@
+//! warmbunk lets llama-server models take turns on one small GPU.
+//!
+//! The product is the `warmbunk` program and its HTTP API; the library only backs the binary.
+//! `docs/architecture.md` maps the modules.
+
+mod catalog;
+mod cli;
+mod devices;
+mod diagnostic;
+mod engine;
+mod estimate;
+mod fault;
+mod flags;
+mod gateway;
+mod gguf;
+mod http;
+mod preset;
+mod probe;
+mod schedule;
+mod units;
+
+pub use cli::run;

@@ -1,0 +1,99 @@
+//! A set of engine options, however each was spelt.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::flags::Flag;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    Switch(bool),
+    Text(String),
+}
+
+impl Value {
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Switch(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub flag: Arc<Flag>,
+    pub value: Value,
+    /// `None` for a setting from the command line or the environment.
+    pub line: Option<usize>,
+}
+
+impl Setting {
+    fn args(&self) -> Vec<&str> {
+        let flag = &self.flag;
+        match &self.value {
+            Value::Switch(true) => vec![flag.positive()],
+            Value::Switch(false) => flag.negative().into_iter().collect(),
+            Value::Text(text) if flag.value_count() == 1 => vec![flag.positive(), text],
+            Value::Text(text) => {
+                [flag.positive()].into_iter().chain(text.split_whitespace()).collect()
+            }
+        }
+    }
+}
+
+/// Kept in the router's order, because the engine reads some options differently in another.
+#[derive(Clone, Debug, Default)]
+pub struct Options(BTreeMap<String, Setting>);
+
+impl Options {
+    pub fn set(&mut self, flag: &Arc<Flag>, value: Value, line: Option<usize>) {
+        let flag = flag.clone();
+        let place = flag.first_name().to_owned();
+        self.0.insert(place, Setting { flag, value, line });
+    }
+
+    pub fn overlay(&mut self, stronger: &Self) {
+        self.0.extend(stronger.0.clone());
+    }
+
+    /// Finds an option by any of its positive names.
+    pub fn get(&self, key: &str) -> Option<&Setting> {
+        self.iter().find(|setting| setting.flag.is(key))
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Setting> {
+        let place = self.get(key)?.flag.first_name().to_owned();
+        self.0.remove(&place)
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.get(key)?.value.text()
+    }
+
+    /// The number that the value starts with, which is all that the engine reads of it.
+    pub fn integer(&self, key: &str) -> Option<i64> {
+        let first_word = self.text(key)?.split([' ', '\t', '.']).next()?;
+        first_word.parse().ok()
+    }
+
+    pub fn switch(&self, key: &str) -> Option<bool> {
+        match &self.get(key)?.value {
+            Value::Switch(on) => Some(*on),
+            Value::Text(text) => super::is_true(text),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Setting> {
+        self.0.values()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Setting> {
+        self.0.values_mut()
+    }
+
+    pub fn args(&self) -> Vec<String> {
+        let words = self.iter().flat_map(Setting::args);
+        words.map(str::to_owned).collect()
+    }
+}

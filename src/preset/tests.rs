@@ -1,0 +1,194 @@
+use std::time::Duration;
+
+use super::*;
+use crate::flags::tests::table;
+use crate::units::Size;
+
+fn preset(text: &str) -> Preset {
+    read(text.as_bytes(), &table(), &Options::default())
+}
+
+/// The options of a section that holds `lines`.
+pub fn options(lines: &str) -> Options {
+    let section = preset(&format!("[a]\nm = x\n{lines}")).sections.remove(0);
+    assert_eq!(section.error, None);
+    section.options
+}
+
+fn words(line: &str) -> Vec<String> {
+    line.split(' ').map(str::to_owned).collect()
+}
+
+#[test]
+fn lines_become_the_routers_arguments() {
+    for (lines, args) in [
+        ("c = 8", "--ctx-size|8"),
+        ("LLAMA_ARG_CTX_SIZE=8", "--ctx-size|8"),
+        ("c = 8 ; note\n  # more", "--ctx-size|8"),
+        ("c = 8#note", "--ctx-size|8"),
+        ("c = 1\nc = 2", "--ctx-size|2"),
+        ("ctx-size = 1\nc = 2", "--ctx-size|1"),
+        ("C = 0xF\nc = 2", "--cpu-mask|0xF|--ctx-size|2"),
+        ("c = 2\njinja = on\ntemp = 1", "--jinja|--temperature|1|--ctx-size|2"),
+        ("mmap = false", "--no-mmap"),
+        ("no-mmap = true", "--no-mmap"),
+        ("no-mmap = false", "--mmap"),
+        ("mlock = 0", ""),
+        ("fa = true\nfit = 0", "--flash-attn|true|--fit|0"),
+        ("ngl = all", "--n-gpu-layers|all"),
+        ("ot = a.*=CPU", "--override-tensor|a.*=CPU"),
+        ("log-file = C:\\logs\\\nc = 2", "--log-file|C:\\logs\\|--ctx-size|2"),
+        ("chat-template-kwargs = {\"a\": 1}", "--chat-template-kwargs|{\"a\": 1}"),
+        ("control-vector-layer-range = 1 9", "--control-vector-layer-range|1|9"),
+        ("version = 1\nstop-timeout = 3\nalias = z", ""),
+    ] {
+        let mut found = options(lines);
+        found.remove("model");
+        assert_eq!(found.args().join("|"), args, "{lines}");
+    }
+}
+
+#[test]
+fn what_the_router_misreads_is_read_as_meant_with_a_warning() {
+    for (line, args) in [
+        ("jinja = no", "--no-jinja"),
+        ("jinja = False", "--no-jinja"),
+        ("no-mmap = True", "--no-mmap"),
+        ("log-file = \"a#1; b\" ; note", "--log-file|a#1; b"),
+        ("samplers = top_k;top_p ; note", "--samplers|top_k;top_p"),
+        ("temp = 0,7", "--temperature|0.7"),
+        ("port = 9", ""),
+        ("api-prefix = /x", ""),
+        ("models-max = 1", ""),
+    ] {
+        let mut found = preset(&format!("[a]\nm = x\n{line}"));
+        let mut section = found.sections.remove(0);
+        section.options.remove("model");
+        assert_eq!(section.options.args().join("|"), args, "{line}");
+        assert_eq!(section.error, None, "{line}");
+        assert_eq!(found.diagnostics[0].line, Some(3), "{line}");
+    }
+}
+
+#[test]
+fn an_error_disables_its_own_section_only() {
+    for (line, says) in [
+        ("n-cpu-meo = 3", "`n-cpu-moe`"),
+        ("gateway.tll = 3", "`gateway.ttl`"),
+        ("c = 32k", "32768"),
+        ("c = 32,768", "needs a number"),
+        ("c = 32 768", "needs a number"),
+        ("gateway.ttl = soon", "`10m`"),
+        ("gateway.vram = 6000", "`6GiB`"),
+        ("long/name.gguf", "one line"),
+        ("= 3", "one line"),
+        ("alias = b", "already a name of [b]"),
+        ("control-vector-layer-range = 1", "START END"),
+    ] {
+        let found = preset(&format!("[a]\nm = x\n{line}\n[b]\nm = y"));
+        let error = found.sections[0].error.clone().unwrap();
+        assert_eq!(error.line, Some(3), "{line}");
+        assert!(format!("{error:?}").contains(says), "{error:?}");
+        assert_eq!(found.sections[1].error, None, "{line}");
+    }
+}
+
+#[test]
+fn a_broken_header_keeps_its_keys_from_the_section_above() {
+    let found = preset("[a]\nm = x\n[b\nm = y");
+    assert_eq!(found.sections[0].options.text("model"), Some("x"));
+    assert_eq!(found.sections[1].error.as_ref().unwrap().line, Some(3));
+}
+
+#[test]
+fn command_line_beats_section_beats_global() {
+    let text = "[a]\nm = x\nngl = 1\nc = 1\n[*]\nn-gpu-layers = 2\nctx-size = 2\nt = 2";
+    let given = read_command_line(&words("--ctx_size=3 --no-mmap"), &table()).unwrap();
+    let section = read(text.as_bytes(), &table(), &given).sections.remove(0);
+    assert_eq!(
+        section.options.args(),
+        words("--no-mmap --ctx-size 3 --model x --n-gpu-layers 1 --threads 2")
+    );
+}
+
+#[test]
+fn an_error_in_the_global_section_disables_all_and_is_reported_once() {
+    let found = preset("[*]\nnope = 1\n[a]\nm = x\n[b]\nm = y");
+    assert!(found.sections.iter().all(|s| s.error.is_some()));
+    assert_eq!(found.diagnostics.len(), 1);
+}
+
+#[test]
+fn any_line_end_and_a_byte_order_mark() {
+    for end in ["\n", "\r\n", "\r"] {
+        let found = preset(&"\u{feff}; hi\n[a:Q4 x] ; hi\n m = x\nnope = 1".replace('\n', end));
+        assert_eq!(&*found.sections[0].id, "a:Q4 x");
+        assert_eq!(found.sections[0].options.args(), words("--model x"));
+        assert_eq!(found.diagnostics[0].line, Some(4));
+    }
+}
+
+#[test]
+fn keys_above_the_first_header_are_a_model_only_if_they_name_one() {
+    let ids = |text| -> Vec<ModelId> { preset(text).sections.into_iter().map(|s| s.id).collect() };
+    assert_eq!(ids("version = 1\n[*]\nm = x\n[a]"), ["a".into()]);
+    assert_eq!(ids("m = x\n[a]\nm = y"), ["default".into(), "a".into()]);
+    assert_eq!(preset("c = 1\n[a]\nm = x").diagnostics[0].line, Some(1));
+    assert_eq!(preset("version = 1\n[a]\nm = x").diagnostics, []);
+}
+
+#[test]
+fn a_repeated_header_replaces_the_first() {
+    let found = preset("[a]\nm = x\nc = 1\n[a]\nm = y");
+    assert_eq!(found.sections.len(), 1);
+    assert_eq!(found.sections[0].options.args(), words("--model y"));
+    assert_eq!(found.diagnostics[0].line, Some(1));
+}
+
+#[test]
+fn a_section_without_weights_is_disabled() {
+    assert!(preset("[a]\nc = 1").sections[0].error.is_some());
+}
+
+#[test]
+fn policy_is_inherited_and_overridden() {
+    let found = preset(
+        "[*]\nm = x\ngateway.ttl = 5m\nstop-timeout = 3\n\
+         [a]\nalias = z, y\nload-on-startup = 1\ngateway.vram = 1GiB\n\
+         [b]\ngateway.ttl = never\ngateway.pin = on",
+    );
+    let (a, b) = (&found.sections[0], &found.sections[1]);
+    assert_eq!(a.aliases, ["y", "z"]);
+    assert_eq!(a.policy.ttl, Some(Duration::from_secs(300)));
+    assert_eq!(a.policy.vram, Some(Size::mib(1024)));
+    assert!(a.policy.load_on_startup && !a.policy.pin);
+    assert_eq!((b.policy.ttl, b.policy.pin), (None, true));
+    assert_eq!(b.policy.stop_timeout, Duration::from_secs(3));
+}
+
+#[test]
+fn the_command_line_refuses_what_cannot_be_shared() {
+    for (line, says) in [
+        ("--ctx-sise 3", "`ctx-size`"),
+        ("-c", "needs a value"),
+        ("-c 32k", "32768"),
+        ("-m x.gguf", "one model"),
+        ("--api-prefix /x", "reverse proxy"),
+        ("--jinja on", "unexpected word"),
+    ] {
+        let problem = read_command_line(&words(line), &table()).unwrap_err();
+        assert!(format!("{problem:?}").contains(says), "{problem:?}");
+    }
+}
+
+proptest::proptest! {
+    #[test]
+    fn any_text_is_read_and_problems_stay_inside_it(
+        text in r#"(\[|\]|=|:|;|#|"|'|\\|\*| |\n|\r|,|é|0|k|c|m|alias|samplers|temp|\PC){0,60}"#
+    ) {
+        let lines = text.split(['\n', '\r']).count();
+        for problem in preset(&text).diagnostics {
+            proptest::prop_assert!(problem.line.is_none_or(|line| line <= lines));
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! One engine process, from its spawn until its memory is back.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Profile, Reason};
+use crate::units::{InstanceId, ModelId, PoolId, Size};
+
+pub type Instances = BTreeMap<InstanceId, Instance>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    Starting,
+    Serving,
+    /// Gets no new leases. One that drains to make room serves again if the waiter leaves.
+    Draining(Reason),
+    Stopping {
+        was_ready: bool,
+    },
+    /// The process is gone, but the driver may not show its memory back yet.
+    Releasing {
+        until: Duration,
+    },
+}
+
+/// An instance's memory in one pool.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Held {
+    pub now: Size,
+    /// An engine that sleeps gives memory back, and takes it again without asking.
+    pub peak: Size,
+}
+
+#[derive(Debug)]
+pub struct Instance {
+    pub model: ModelId,
+    pub profile: Profile,
+    pub state: State,
+    pub leases: usize,
+    pub last_used: Duration,
+    pub held: BTreeMap<PoolId, Held>,
+}
+
+impl Instance {
+    pub fn starting(model: ModelId, profile: Profile, now: Duration) -> Self {
+        Self {
+            model,
+            profile,
+            state: State::Starting,
+            leases: 0,
+            last_used: now,
+            held: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !matches!(self.state, State::Releasing { .. })
+    }
+
+    /// Loaded, and not yet told to stop: its memory is neither coming nor going.
+    pub fn is_ready(&self) -> bool {
+        matches!(self.state, State::Serving | State::Draining(_))
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(self.state, State::Draining(_))
+    }
+
+    /// Whether it would still be there if nobody needed its room.
+    pub fn stays(&self) -> bool {
+        matches!(self.state, State::Starting | State::Serving | State::Draining(Reason::RoomFor(_)))
+    }
+
+    pub fn drains_for(&self) -> Option<&ModelId> {
+        match &self.state {
+            State::Draining(Reason::RoomFor(waiter)) => Some(waiter),
+            _ => None,
+        }
+    }
+
+    pub fn uses(&self, pool: &PoolId) -> bool {
+        self.profile.claim.contains_key(pool)
+    }
+
+    /// What evicting it would gain. Until it has been measured, only the certain part counts.
+    pub fn footprint(&self, pool: &PoolId) -> Size {
+        let claimed = self.profile.claim.get(pool).map(|need| need.least);
+        (self.held.get(pool).map(|held| held.peak).or(claimed)).unwrap_or_default()
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        match self.state {
+            State::Serving if self.leases == 0 && !self.profile.pin => {
+                self.profile.ttl.map(|ttl| self.last_used + ttl)
+            }
+            State::Releasing { until } => Some(until),
+            _ => None,
+        }
+    }
+}

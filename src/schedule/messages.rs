@@ -1,0 +1,157 @@
+//! What goes into the scheduler, and what comes out.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::devices::Claim;
+use crate::fault::Fault;
+use crate::units::{InstanceId, ModelId, PoolId, RequestId, Size};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Request {
+        request: RequestId,
+        model: ModelId,
+        demand: Demand,
+    },
+    /// The request has ended, whether it still waited or held a lease.
+    Left {
+        request: RequestId,
+        answered: bool,
+    },
+    Inspected {
+        model: ModelId,
+        outcome: Result<Profile, Fault>,
+    },
+    Sampled(Sample),
+    Ready(InstanceId),
+    /// `fault` is `None` for a process that ended because it was told to.
+    Exited {
+        instance: InstanceId,
+        fault: Option<Fault>,
+    },
+    /// The process lives, but takes no connections.
+    Unreachable(InstanceId),
+    Unload(ModelId),
+    Shutdown {
+        grace: Duration,
+    },
+    Tick,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Demand {
+    /// A lease, after a load if need be.
+    Use,
+    /// A lease, or a refusal at once.
+    UseIfLoaded,
+    /// A load, and no lease.
+    Load,
+    /// A load, but only if nothing has to make room for it.
+    Preload,
+}
+
+impl Demand {
+    pub fn wants_lease(self) -> bool {
+        matches!(self, Self::Use | Self::UseIfLoaded)
+    }
+}
+
+/// All that the scheduler knows of a model.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub claim: Claim,
+    pub pin: bool,
+    pub ttl: Option<Duration>,
+    /// Changes with the files and options, so that a repaired model gets a fresh start.
+    pub revision: u64,
+}
+
+/// A pool that is missing from a sample has unknown memory.
+pub type Sample = BTreeMap<PoolId, Reading>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    pub capacity: Size,
+    pub free: Size,
+    /// Where the driver tells: it does not in containers or under WSL.
+    pub held: BTreeMap<InstanceId, Size>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Check the model's files and flags and size it. Answered by [`Event::Inspected`].
+    Inspect(ModelId),
+    /// Read the cards. Answered by [`Event::Sampled`].
+    Sample,
+    /// Answered by [`Event::Ready`], and in the end by [`Event::Exited`].
+    Spawn {
+        instance: InstanceId,
+        model: ModelId,
+        claim: Claim,
+    },
+    /// Only to be reported: the instance gets no new requests, and still has some.
+    Drain {
+        instance: InstanceId,
+        waiter: ModelId,
+    },
+    Stop {
+        instance: InstanceId,
+        reason: Reason,
+    },
+    Grant {
+        request: RequestId,
+        instance: InstanceId,
+    },
+    /// A load that was asked for will be tried. If it fails, a refusal follows.
+    Accept(RequestId),
+    Refuse {
+        request: RequestId,
+        model: ModelId,
+        refusal: Refusal,
+    },
+}
+
+/// Why an instance leaves.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    RoomFor(ModelId),
+    Idle,
+    Unloaded,
+    Unreachable,
+    Shutdown,
+    /// The shutdown's deadline has passed. The only reason that cuts an answer.
+    OutOfTime,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    Failed(Fault),
+    /// It failed lately, with `fault`, and is not started again for `wait`.
+    BackingOff {
+        fault: Fault,
+        wait: Duration,
+    },
+    /// Other programs and the `pinned` models leave only `available` of the pool.
+    MemoryHeld {
+        pool: PoolId,
+        need: Size,
+        available: Size,
+        pinned: Vec<ModelId>,
+    },
+    /// Pinned models fill `--models-max`, or hold a GPU whose memory is unknown.
+    Pinned(Vec<ModelId>),
+    /// A preload would have had to evict.
+    NoRoom,
+    NotLoaded,
+    Loading,
+    AlreadyRunning,
+    Unloaded,
+    ShuttingDown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Loading,
+    Loaded(InstanceId),
+}

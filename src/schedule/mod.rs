@@ -1,0 +1,236 @@
+//! Who runs when: a state machine with no clock, no I/O and one owner.
+//!
+//! [`Scheduler::handle`] applies one event and then reconsiders every waiter. Time is the
+//! duration since any fixed start.
+
+mod admission;
+mod backoff;
+mod instance;
+mod ledger;
+mod messages;
+mod pass;
+mod queue;
+mod sampling;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use messages::{Action, Demand, Event, Phase, Profile, Reading, Reason, Refusal, Sample};
+
+use crate::fault::Fault;
+use crate::units::{InstanceId, ModelId, RequestId};
+use backoff::Backoff;
+use instance::{Instance, Instances, State};
+use ledger::Ledger;
+use queue::{Queue, Waiter};
+use sampling::Sampling;
+
+/// How long memory may stay in use after an exit before it counts as another program's.
+const RELEASE_DEADLINE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Default)]
+pub struct Scheduler {
+    models_max: Option<usize>,
+    instances: Instances,
+    instances_started: u64,
+    queue: Queue,
+    leases: BTreeMap<RequestId, InstanceId>,
+    ledger: Ledger,
+    sampling: Sampling,
+    backoff: Backoff,
+    /// Once shutting down: when the answers still open are cut.
+    closing: Option<Duration>,
+    actions: Vec<Action>,
+}
+
+impl Scheduler {
+    pub fn new(models_max: Option<usize>) -> Self {
+        Self { models_max, ..Self::default() }
+    }
+
+    pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Action> {
+        let mut has_fresh_sample = false;
+        match event {
+            Event::Request { request, model, demand } => self.request(request, model, demand),
+            Event::Left { request, answered } => self.left(now, request, answered),
+            Event::Inspected { model, outcome } => self.inspected(&model, outcome),
+            Event::Sampled(sample) => has_fresh_sample = self.sampled(now, &sample),
+            Event::Ready(instance) => self.ready(now, instance),
+            Event::Exited { instance, fault } => self.exited(now, instance, fault),
+            Event::Unreachable(instance) => self.retire(instance, Reason::Unreachable),
+            Event::Unload(model) => self.unload(&model),
+            Event::Shutdown { grace } => self.shut_down(now + grace),
+            Event::Tick => {}
+        }
+        self.pass(now, has_fresh_sample);
+        std::mem::take(&mut self.actions)
+    }
+
+    /// When to send [`Event::Tick`], unless another event comes first.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let own = self.instances.values().filter_map(Instance::deadline);
+        let cut = self.closing.filter(|_| self.instances.values().any(Instance::is_draining));
+        own.chain(cut).chain(self.next_sample()).min()
+    }
+
+    /// Whether a shutdown has ended every process.
+    pub fn is_finished(&self) -> bool {
+        self.closing.is_some() && !self.instances.values().any(Instance::is_alive)
+    }
+
+    /// Every model that is loaded or on its way.
+    pub fn phases(&self) -> BTreeMap<ModelId, Phase> {
+        let waiting = self.queue.models().map(|model| (model, Phase::Loading));
+        let running = self.instances.iter().filter_map(|(id, instance)| {
+            let phase = match instance.state {
+                State::Releasing { .. } => return None,
+                State::Starting | State::Stopping { was_ready: false } => Phase::Loading,
+                _ => Phase::Loaded(*id),
+            };
+            Some((instance.model.clone(), phase))
+        });
+        waiting.chain(running).collect()
+    }
+
+    fn alive(&self, model: &ModelId) -> Option<(InstanceId, &Instance)> {
+        let mut all = self.instances.iter().map(|(id, instance)| (*id, instance));
+        all.find(|(_, instance)| instance.model == *model && instance.is_alive())
+    }
+
+    fn request(&mut self, request: RequestId, model: ModelId, demand: Demand) {
+        let state = self.alive(&model).map(|(_, instance)| &instance.state);
+        let is_running = matches!(
+            state,
+            Some(State::Starting | State::Serving | State::Draining(Reason::RoomFor(_)))
+        );
+        let is_coming = state == Some(&State::Starting) || self.queue.has(&model);
+        let refusal = match demand {
+            _ if self.closing.is_some() => Some(Refusal::ShuttingDown),
+            Demand::Load if is_running => Some(Refusal::AlreadyRunning),
+            Demand::UseIfLoaded if state == Some(&State::Serving) => None,
+            Demand::UseIfLoaded if is_coming => Some(Refusal::Loading),
+            Demand::UseIfLoaded => Some(Refusal::NotLoaded),
+            _ => None,
+        };
+        match refusal {
+            Some(refusal) => self.actions.push(Action::Refuse { request, model, refusal }),
+            None => self.queue.push(model, Waiter::new(request, demand)),
+        }
+    }
+
+    fn left(&mut self, now: Duration, request: RequestId, answered: bool) {
+        let Some(id) = self.leases.remove(&request) else {
+            return self.queue.cancel(request);
+        };
+        if let Some(instance) = self.instances.get_mut(&id) {
+            instance.leases -= 1;
+            instance.last_used = now;
+            if answered && instance.is_alive() {
+                self.backoff.forget(&instance.model);
+            }
+        }
+    }
+
+    fn inspected(&mut self, model: &ModelId, outcome: Result<Profile, Fault>) {
+        if !self.queue.awaits_inspection(model) {
+            return;
+        }
+        match outcome {
+            Ok(profile) => self.queue.set_profile(model, profile),
+            Err(fault) => self.refuse_all(model, &Refusal::Failed(fault)),
+        }
+    }
+
+    fn sampled(&mut self, now: Duration, sample: &Sample) -> bool {
+        let is_fresh = self.sampling.arrived(now);
+        if is_fresh {
+            self.ledger.record(sample, &mut self.instances);
+        }
+        is_fresh
+    }
+
+    fn ready(&mut self, now: Duration, id: InstanceId) {
+        let starting = self.instances.get_mut(&id).filter(|i| i.state == State::Starting);
+        if let Some(instance) = starting {
+            instance.state = State::Serving;
+            instance.last_used = now;
+            if !instance.profile.claim.is_empty() {
+                self.sampling.memory_changed();
+            }
+        }
+    }
+
+    fn exited(&mut self, now: Duration, id: InstanceId, fault: Option<Fault>) {
+        let Some(instance) = self.instances.get_mut(&id) else {
+            return;
+        };
+        let until = now + RELEASE_DEADLINE;
+        let state = std::mem::replace(&mut instance.state, State::Releasing { until });
+        let (model, revision) = (instance.model.clone(), instance.profile.revision);
+        if instance.profile.claim.is_empty() {
+            self.instances.remove(&id);
+        } else {
+            self.sampling.memory_changed();
+        }
+        match (state, fault) {
+            (State::Stopping { .. }, _) | (_, None) => {}
+            (State::Starting, Some(fault)) => {
+                self.refuse_all(&model, &Refusal::Failed(fault.clone()));
+                self.backoff.load_failed(now, model, revision, fault);
+            }
+            (_, Some(fault)) => self.backoff.crashed(now, model, revision, fault),
+        }
+    }
+
+    fn unload(&mut self, model: &ModelId) {
+        let alive = self.alive(model).map(|(id, i)| (id, i.state == State::Starting));
+        // Those who wait for a load that is called off would only start it again.
+        if alive.is_none_or(|(_, is_starting)| is_starting) {
+            self.refuse_all(model, &Refusal::Unloaded);
+        }
+        if let Some((id, _)) = alive {
+            self.retire(id, Reason::Unloaded);
+        }
+    }
+
+    fn shut_down(&mut self, deadline: Duration) {
+        self.closing = Some(self.closing.map_or(deadline, |earlier| earlier.min(deadline)));
+        for model in self.queue.models().collect::<Vec<_>>() {
+            self.refuse_all(&model, &Refusal::ShuttingDown);
+        }
+        for id in self.instances.keys().copied().collect::<Vec<_>>() {
+            self.retire(id, Reason::Shutdown);
+        }
+    }
+
+    /// Takes an instance out of service for good. The pass stops it once its answers have ended.
+    fn retire(&mut self, id: InstanceId, reason: Reason) {
+        match self.instances.get_mut(&id) {
+            Some(instance) if instance.state == State::Starting => self.stop(id, reason),
+            Some(instance) if instance.is_ready() => instance.state = State::Draining(reason),
+            _ => {}
+        }
+    }
+
+    fn stop(&mut self, id: InstanceId, reason: Reason) {
+        if let Some(instance) = self.instances.get_mut(&id) {
+            let was_ready = instance.is_ready();
+            instance.state = State::Stopping { was_ready };
+            self.actions.push(Action::Stop { instance: id, reason });
+        }
+    }
+
+    fn refuse_all(&mut self, model: &ModelId, refusal: &Refusal) {
+        let refusals = self.queue.take(model).into_iter().map(|waiter| Action::Refuse {
+            request: waiter.request,
+            model: model.clone(),
+            refusal: refusal.clone(),
+        });
+        self.actions.extend(refusals);
+    }
+}
+
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;

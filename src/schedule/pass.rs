@@ -1,0 +1,197 @@
+//! The pass that follows every event: deadlines, grants, then room for those who still wait.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::admission::{Verdict, decide};
+use super::instance::{Instance, State};
+use super::queue::Inspection;
+use super::{Action, Demand, Profile, Reason, Refusal, Scheduler};
+use crate::devices::Claim;
+use crate::units::{InstanceId, ModelId, PoolId};
+
+/// What earlier waiters are after. A later one may not take it, or they could wait for ever.
+#[derive(Default)]
+struct Reserved {
+    everything: bool,
+    pools: BTreeSet<PoolId>,
+}
+
+impl Reserved {
+    fn overlaps(&self, claim: &Claim) -> bool {
+        self.everything || claim.keys().any(|pool| self.pools.contains(pool))
+    }
+}
+
+impl Scheduler {
+    pub(super) fn pass(&mut self, now: Duration, has_fresh_sample: bool) {
+        self.grant_leases();
+        self.apply_deadlines(now);
+        let mut reserved = Reserved::default();
+        for model in self.queue.models().collect::<Vec<_>>() {
+            self.advance(now, &model, has_fresh_sample, &mut reserved);
+        }
+        self.grant_leases();
+        if self.next_sample().is_some_and(|due| due <= now) {
+            self.sampling.want();
+        }
+        if self.sampling.ask() {
+            self.actions.push(Action::Sample);
+        }
+    }
+
+    /// With nothing loaded and nobody waiting, the cards are left to sleep.
+    pub(super) fn next_sample(&self) -> Option<Duration> {
+        let is_watched =
+            |i: &&Instance| i.profile.claim.keys().any(|p| self.ledger.pool(p).is_some());
+        let is_releasing = self.instances.values().any(|instance| !instance.is_alive());
+        let interval = match (is_releasing, self.queue.is_empty()) {
+            _ if self.closing.is_some() => return None,
+            (true, false) => Duration::from_millis(10),
+            (true, true) => Duration::from_millis(250),
+            (false, false) => Duration::from_secs(1),
+            (false, true) => Duration::from_secs(5),
+        };
+        self.instances.values().find(is_watched)?;
+        self.sampling.next(interval)
+    }
+
+    fn grant_leases(&mut self) {
+        for (id, instance) in &mut self.instances {
+            if instance.drains_for().is_some_and(|waiter| !self.queue.has(waiter)) {
+                instance.state = State::Serving;
+            }
+            if instance.state != State::Serving {
+                continue;
+            }
+            for waiter in self.queue.take(&instance.model) {
+                let request = waiter.request;
+                if waiter.demand.wants_lease() {
+                    instance.leases += 1;
+                    self.leases.insert(request, *id);
+                    self.actions.push(Action::Grant { request, instance: *id });
+                } else if !waiter.is_accepted {
+                    self.actions.push(Action::Accept(request));
+                }
+            }
+        }
+    }
+
+    fn apply_deadlines(&mut self, now: Duration) {
+        let is_due = |deadline: Option<Duration>| deadline.is_some_and(|deadline| deadline <= now);
+        self.instances.retain(|_, i| i.is_alive() || !is_due(i.deadline()));
+        let stops = self.instances.iter().filter_map(|(id, instance)| {
+            let reason = match &instance.state {
+                State::Serving if is_due(instance.deadline()) => Reason::Idle,
+                State::Draining(Reason::RoomFor(_)) => return None,
+                State::Draining(reason) if instance.leases == 0 => reason.clone(),
+                State::Draining(_) if is_due(self.closing) => Reason::OutOfTime,
+                _ => return None,
+            };
+            Some((*id, reason))
+        });
+        for (id, reason) in stops.collect::<Vec<_>>() {
+            self.stop(id, reason);
+        }
+    }
+
+    /// Takes one model's waiters a step towards its load.
+    fn advance(
+        &mut self,
+        now: Duration,
+        model: &ModelId,
+        has_fresh_sample: bool,
+        reserved: &mut Reserved,
+    ) {
+        if self.alive(model).is_some() {
+            return self.accept_loads(model);
+        }
+        let Some((profile, may_evict)) = self.profile_of(model) else {
+            reserved.everything = true;
+            return;
+        };
+        if has_fresh_sample || profile.claim.is_empty() {
+            let verdict =
+                match decide(&profile.claim, &self.instances, &self.ledger, self.models_max) {
+                    Verdict::Start | Verdict::Wait(_) if reserved.overlaps(&profile.claim) => {
+                        Verdict::Wait(Vec::new())
+                    }
+                    verdict => verdict,
+                };
+            let would_evict = matches!(&verdict, Verdict::Wait(victims) if !victims.is_empty());
+            let objection = (self.backoff.refusal(now, model, profile.revision, would_evict))
+                .or((would_evict && !may_evict).then_some(Refusal::NoRoom));
+            match objection.map_or(verdict, Verdict::Refuse) {
+                Verdict::Refuse(refusal) => return self.refuse_all(model, &refusal),
+                Verdict::Start => return self.spawn(now, model, profile),
+                Verdict::Wait(victims) => self.make_room(model, &victims),
+            }
+            self.accept_loads(model);
+        } else {
+            self.sampling.want();
+        }
+        reserved.everything |= self.models_max.is_some();
+        reserved.pools.extend(profile.claim.into_keys());
+    }
+
+    /// Asks for an inspection if there has been none. Also says whether any waiter may evict.
+    fn profile_of(&mut self, model: &ModelId) -> Option<(Profile, bool)> {
+        let group = self.queue.group(model)?;
+        match &group.inspection {
+            Inspection::Passed(profile) => {
+                let may_evict = group.waiters.iter().any(|w| w.demand != Demand::Preload);
+                return Some((profile.clone(), may_evict));
+            }
+            Inspection::NotAsked => self.actions.push(Action::Inspect(model.clone())),
+            Inspection::Asked => {}
+        }
+        group.inspection = Inspection::Asked;
+        None
+    }
+
+    fn accept_loads(&mut self, model: &ModelId) {
+        for waiter in self.queue.group(model).into_iter().flat_map(|group| &mut group.waiters) {
+            if !waiter.demand.wants_lease() && !std::mem::replace(&mut waiter.is_accepted, true) {
+                self.actions.push(Action::Accept(waiter.request));
+            }
+        }
+    }
+
+    fn spawn(&mut self, now: Duration, model: &ModelId, profile: Profile) {
+        self.make_room(model, &[]);
+        self.accept_loads(model);
+        self.instances_started += 1;
+        let instance = InstanceId(self.instances_started);
+        self.actions.push(Action::Spawn {
+            instance,
+            model: model.clone(),
+            claim: profile.claim.clone(),
+        });
+        self.instances.insert(instance, Instance::starting(model.clone(), profile, now));
+    }
+
+    /// Drains exactly `victims` for `waiter`, and stops none until all are idle: if the waiter
+    /// leaves before then, nothing has been lost.
+    fn make_room(&mut self, waiter: &ModelId, victims: &[InstanceId]) {
+        let reason = Reason::RoomFor(waiter.clone());
+        let mut all_idle = true;
+        for (id, instance) in &mut self.instances {
+            if !victims.contains(id) {
+                if instance.drains_for() == Some(waiter) {
+                    instance.state = State::Serving;
+                }
+                continue;
+            }
+            all_idle &= instance.leases == 0;
+            if instance.state == State::Serving {
+                instance.state = State::Draining(reason.clone());
+                if instance.leases > 0 {
+                    self.actions.push(Action::Drain { instance: *id, waiter: waiter.clone() });
+                }
+            }
+        }
+        for id in victims.iter().filter(|_| all_idle) {
+            self.stop(*id, reason.clone());
+        }
+    }
+}

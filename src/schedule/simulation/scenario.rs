@@ -1,0 +1,72 @@
+//! The machine and the models that a seed stands for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::devices::Need;
+use crate::schedule::Profile;
+use crate::units::{ModelId, PoolId, Size};
+
+pub const CAPACITY: Size = Size::mib(16_000);
+
+pub struct Model {
+    /// `None` if it fails its inspection.
+    pub profile: Option<Profile>,
+    /// What it really takes of each pool.
+    pub takes: BTreeMap<PoolId, Size>,
+    /// Of a hundred loads.
+    pub failing_loads: u8,
+}
+
+pub struct Scenario {
+    pub rng: Rng,
+    pub models_max: Option<usize>,
+    pub models: BTreeMap<ModelId, Model>,
+    /// The pools that the driver can read.
+    pub watched: Vec<PoolId>,
+    pub reports_processes: bool,
+    pub other_programs_change: bool,
+    pub longest_release: Duration,
+}
+
+impl Scenario {
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let pools: Vec<PoolId> = (0..rng.u8(1..=2)).map(|n| format!("card{n}").into()).collect();
+        let models = (0..rng.u8(2..=7)).map(|n| (format!("m{n}").into(), model(&mut rng, &pools)));
+        Self {
+            models: models.collect(),
+            models_max: (rng.u8(0..3) == 0).then(|| rng.usize(1..=3)),
+            watched: pools.iter().filter(|_| rng.u8(0..8) > 0).cloned().collect(),
+            reports_processes: rng.bool(),
+            other_programs_change: rng.u8(0..3) == 0,
+            longest_release: Duration::from_millis(rng.u64(0..8_000)),
+            rng,
+        }
+    }
+}
+
+fn model(rng: &mut Rng, pools: &[PoolId]) -> Model {
+    let mut profile = Profile {
+        pin: rng.u8(0..10) == 0,
+        ttl: (rng.u8(0..4) == 0).then(|| Duration::from_secs(rng.u64(1..30))),
+        ..Profile::default()
+    };
+    let mut takes = BTreeMap::new();
+    for pool in pools {
+        if rng.u8(0..5) == 0 {
+            continue;
+        }
+        let least = rng.u64(500..15_000);
+        let full = least + rng.u64(0..3_000);
+        takes.insert(pool.clone(), Size::mib(rng.u64(least..=full)));
+        profile.claim.insert(pool.clone(), Need { least: Size::mib(least), full: Size::mib(full) });
+    }
+    Model {
+        profile: (rng.u8(0..15) > 0).then_some(profile),
+        takes,
+        failing_loads: [0, 0, 10, 100][rng.usize(0..4)],
+    }
+}

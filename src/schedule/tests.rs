@@ -1,0 +1,382 @@
+//! Stories, one decision at a time. The simulation covers their combinations.
+
+use super::*;
+use crate::devices::Need;
+use crate::units::Size;
+
+fn gib(count: u64) -> Size {
+    Size::mib(count * 1024)
+}
+
+/// A 16 GiB card on which inspections and samples answer at once, and all else when told to.
+struct Bench {
+    scheduler: Scheduler,
+    now: Duration,
+    profiles: BTreeMap<ModelId, Profile>,
+    instances: BTreeMap<ModelId, InstanceId>,
+    held: BTreeMap<InstanceId, Size>,
+    foreign: Size,
+    driver: Driver,
+    requests: u64,
+}
+
+#[derive(PartialEq)]
+enum Driver {
+    Whole,
+    NoProcesses,
+    Failing,
+}
+
+impl Bench {
+    /// Each model with its certain and its full need, in GiB. It really takes the former.
+    fn new(models_max: Option<usize>, models: &[(&str, u64, u64)]) -> Self {
+        let profile = |&(name, least, full): &(&str, u64, u64)| {
+            let claim = [("card".into(), Need { least: gib(least), full: gib(full) })].into();
+            (name.into(), Profile { claim, ..Profile::default() })
+        };
+        Self {
+            scheduler: Scheduler::new(models_max),
+            now: Duration::ZERO,
+            profiles: models.iter().map(profile).collect(),
+            instances: BTreeMap::new(),
+            held: BTreeMap::new(),
+            foreign: Size::ZERO,
+            driver: Driver::Whole,
+            requests: 0,
+        }
+    }
+
+    fn profile(&mut self, model: &str) -> &mut Profile {
+        self.profiles.get_mut(model).unwrap()
+    }
+
+    fn name(&self, instance: InstanceId) -> &str {
+        self.instances.iter().find(|(_, id)| **id == instance).unwrap().0
+    }
+
+    fn sample(&self) -> Sample {
+        let free = gib(16) - self.foreign - self.held.values().copied().sum();
+        let held = self.held.clone().into_iter().filter(|_| self.driver == Driver::Whole).collect();
+        let reading = ("card".into(), Reading { capacity: gib(16), free, held });
+        [reading].into_iter().filter(|_| self.driver != Driver::Failing).collect()
+    }
+
+    /// What the scheduler does about `event`, in words.
+    fn send(&mut self, event: Event) -> String {
+        self.now += Duration::from_micros(1);
+        let (mut told, mut answers) = (Vec::new(), Vec::new());
+        for action in self.scheduler.handle(self.now, event) {
+            match action {
+                Action::Inspect(model) => {
+                    let outcome = self.profiles.get(&model).cloned();
+                    let outcome = outcome.ok_or(Fault::lasting("no file", ""));
+                    answers.push(Event::Inspected { model, outcome });
+                }
+                Action::Sample => answers.push(Event::Sampled(self.sample())),
+                Action::Spawn { instance, model, claim } => {
+                    told.push(format!("spawn {model}"));
+                    self.held.insert(instance, claim["card"].least);
+                    self.instances.insert(model, instance);
+                }
+                Action::Drain { instance, .. } => {
+                    told.push(format!("drain {}", self.name(instance)))
+                }
+                Action::Stop { instance, .. } => told.push(format!("stop {}", self.name(instance))),
+                Action::Grant { request, .. } => told.push(format!("grant {}", request.0)),
+                Action::Accept(request) => told.push(format!("accept {}", request.0)),
+                Action::Refuse { request, refusal, .. } => {
+                    let kind: String =
+                        format!("{refusal:?}").chars().take_while(|c| c.is_alphabetic()).collect();
+                    told.push(format!("refuse {} {kind}", request.0));
+                }
+            }
+        }
+        told.extend(answers.into_iter().map(|answer| self.send(answer)));
+        told.retain(|words| !words.is_empty());
+        told.join(", ")
+    }
+
+    fn demand(&mut self, model: &str, demand: Demand) -> String {
+        self.requests += 1;
+        self.send(Event::Request { request: RequestId(self.requests), model: model.into(), demand })
+    }
+
+    fn ask(&mut self, model: &str) -> String {
+        self.demand(model, Demand::Use)
+    }
+
+    fn leave(&mut self, request: u64) -> String {
+        self.send(Event::Left { request: RequestId(request), answered: true })
+    }
+
+    fn ready(&mut self, model: &str) -> String {
+        self.send(Event::Ready(self.instances[model]))
+    }
+
+    fn exit_keeping_memory(&mut self, model: &str, fault: Option<Fault>) -> String {
+        self.send(Event::Exited { instance: self.instances[model], fault })
+    }
+
+    fn release(&mut self, model: &str) {
+        self.held.remove(&self.instances[model]);
+    }
+
+    fn exit(&mut self, model: &str) -> String {
+        self.release(model);
+        self.exit_keeping_memory(model, None)
+    }
+
+    fn crash(&mut self, model: &str) -> String {
+        self.release(model);
+        self.exit_keeping_memory(model, Some(Fault::passing("crash", "")))
+    }
+
+    fn wait(&mut self, seconds: u64) -> String {
+        self.now += Duration::from_secs(seconds);
+        self.send(Event::Tick)
+    }
+
+    /// Loads a model beside what runs, and leaves its request open.
+    fn busy(&mut self, model: &str) -> u64 {
+        assert_eq!(self.ask(model), format!("spawn {model}"));
+        assert_eq!(self.ready(model), format!("grant {}", self.requests));
+        self.requests
+    }
+
+    fn idle(&mut self, model: &str) {
+        let request = self.busy(model);
+        self.leave(request);
+    }
+}
+
+fn two_large() -> Bench {
+    Bench::new(None, &[("a", 10, 11), ("b", 10, 11)])
+}
+
+#[test]
+fn requests_for_one_model_share_a_load_that_outlives_its_first_caller() {
+    let mut bench = two_large();
+    assert_eq!(bench.ask("a"), "spawn a");
+    assert_eq!(bench.ask("b") + &bench.ask("a") + &bench.ask("a") + &bench.leave(1), "");
+    assert_eq!(bench.ready("a"), "grant 3, grant 4, drain a");
+}
+
+#[test]
+fn a_busy_model_drains_and_later_requests_for_it_wait_their_turn() {
+    let mut bench = two_large();
+    bench.busy("a");
+    assert_eq!(bench.ask("b"), "drain a");
+    assert_eq!(bench.ask("a"), "");
+    assert_eq!(bench.leave(1), "stop a");
+    assert_eq!(bench.exit("a"), "spawn b");
+    assert_eq!(bench.ready("b"), "grant 2, drain b");
+}
+
+#[test]
+fn a_waiter_that_leaves_costs_nothing() {
+    let mut bench = Bench::new(None, &[("a", 6, 6), ("b", 6, 6), ("big", 14, 14)]);
+    bench.idle("a");
+    bench.busy("b");
+    assert_eq!(bench.ask("big"), "drain b");
+    assert_eq!(bench.ask("a"), "");
+    assert_eq!(bench.leave(3), "grant 4");
+    assert_eq!(bench.leave(2) + &bench.leave(4) + &bench.wait(60), "");
+}
+
+#[test]
+fn a_load_waits_for_the_memory_and_no_longer() {
+    for driver in [Driver::Whole, Driver::NoProcesses] {
+        let mut bench = Bench { driver, foreign: gib(1), ..two_large() };
+        bench.idle("a");
+        assert_eq!(bench.ask("b"), "stop a");
+        assert_eq!(bench.exit_keeping_memory("a", None) + &bench.wait(2), "");
+        bench.release("a");
+        assert!(bench.scheduler.next_deadline().unwrap() <= bench.now + Duration::from_millis(10));
+        assert_eq!(bench.wait(1), "spawn b");
+    }
+}
+
+#[test]
+fn memory_that_never_comes_back_ends_in_a_refusal() {
+    let mut bench = two_large();
+    bench.idle("a");
+    bench.ask("b");
+    bench.exit_keeping_memory("a", None);
+    assert_eq!(bench.wait(RELEASE_DEADLINE.as_secs()), "refuse 2 MemoryHeld");
+}
+
+#[test]
+fn a_sample_from_before_an_exit_is_not_believed() {
+    let mut bench = two_large();
+    bench.idle("a");
+    bench.ask("b");
+    bench.now += Duration::from_secs(2);
+    assert_eq!(bench.scheduler.handle(bench.now, Event::Tick), [Action::Sample]);
+    assert_eq!(bench.exit_keeping_memory("a", None), "");
+    let empty = Reading { capacity: gib(16), free: gib(16), ..Reading::default() };
+    assert_eq!(bench.send(Event::Sampled([("card".into(), empty)].into())), "");
+}
+
+#[test]
+fn as_few_go_as_will_do_the_idle_and_least_recently_used_first() {
+    let models = [("s", 2, 2), ("t", 2, 2), ("m", 5, 5), ("n", 5, 5), ("x", 6, 6), ("y", 3, 3)];
+    let loaded = || {
+        let mut bench = Bench::new(None, &models);
+        ["s", "t", "m", "n"].into_iter().for_each(|model| bench.idle(model));
+        bench
+    };
+    assert_eq!(loaded().ask("y"), "stop s");
+    assert_eq!(loaded().ask("x"), "stop m");
+    let mut bench = loaded();
+    assert_eq!(bench.ask("m") + &bench.ask("n"), "grant 5grant 6");
+    assert_eq!(bench.ask("x"), "stop s, stop t");
+}
+
+#[test]
+fn nothing_is_evicted_for_a_model_that_cannot_load() {
+    let mut bench = Bench::new(Some(1), &[("a", 4, 5), ("b", 12, 13)]);
+    bench.idle("a");
+    assert_eq!(bench.ask("missing"), "refuse 2 Failed");
+    bench.foreign = gib(6);
+    assert_eq!(bench.ask("b"), "refuse 3 MemoryHeld");
+    bench.foreign = Size::ZERO;
+    assert_eq!(bench.ask("b"), "stop a");
+}
+
+#[test]
+fn a_model_whose_estimate_alone_overshoots_is_tried_alone() {
+    let mut bench = Bench::new(None, &[("a", 1, 1), ("b", 15, 17)]);
+    bench.idle("a");
+    assert_eq!(bench.ask("b"), "stop a");
+    assert_eq!(bench.exit_keeping_memory("a", None), "");
+    bench.release("a");
+    assert_eq!(bench.wait(1), "spawn b");
+}
+
+#[test]
+fn a_card_of_unknown_memory_takes_one_model_but_any_that_skip_the_check() {
+    let mut bench = Bench::new(None, &[("a", 1, 1), ("b", 1, 1), ("unchecked", 0, 0)]);
+    bench.driver = Driver::Failing;
+    bench.idle("a");
+    bench.idle("unchecked");
+    assert_eq!(bench.ask("b"), "stop a");
+    assert_eq!(bench.exit("a"), "spawn b");
+}
+
+#[test]
+fn a_sleeping_engine_keeps_its_room() {
+    let mut bench = two_large();
+    bench.idle("a");
+    bench.held.insert(bench.instances["a"], gib(1));
+    assert_eq!(bench.ask("b"), "stop a");
+}
+
+#[test]
+fn a_pinned_model_yields_only_to_an_unload() {
+    for (models_max, refusal) in [(None, "MemoryHeld"), (Some(1), "Pinned")] {
+        let mut bench = Bench { scheduler: Scheduler::new(models_max), ..two_large() };
+        bench.profile("a").pin = true;
+        bench.profile("a").ttl = Some(Duration::from_secs(1));
+        bench.idle("a");
+        assert_eq!(bench.ask("b") + &bench.wait(9), format!("refuse 2 {refusal}"));
+        assert_eq!(bench.send(Event::Unload("a".into())), "stop a");
+        assert_eq!(bench.ask("b") + &bench.exit("a"), "spawn b");
+    }
+}
+
+#[test]
+fn the_ttl_counts_from_the_end_of_the_last_answer() {
+    let mut bench = two_large();
+    bench.profile("a").ttl = Some(Duration::from_secs(60));
+    bench.busy("a");
+    assert_eq!(bench.wait(100) + &bench.leave(1) + &bench.wait(59), "");
+    assert_eq!(bench.wait(1), "stop a");
+    assert_eq!(bench.ask("a") + &bench.exit("a"), "spawn a");
+}
+
+#[test]
+fn with_nothing_loaded_nothing_is_polled() {
+    let mut bench = two_large();
+    bench.idle("a");
+    bench.crash("a");
+    assert_eq!(bench.scheduler.next_deadline(), None);
+}
+
+#[test]
+fn failed_loads_back_off_until_the_model_changes() {
+    let mut bench = two_large();
+    for request in 1..=2 {
+        assert_eq!(bench.ask("a"), "spawn a");
+        assert_eq!(bench.crash("a"), format!("refuse {request} Failed"));
+    }
+    assert_eq!(bench.ask("a"), "refuse 3 BackingOff");
+    assert_eq!(bench.wait(2) + &bench.ask("a"), "spawn a");
+    bench.crash("a");
+    assert_eq!(bench.wait(2) + &bench.ask("a"), "refuse 5 BackingOff");
+    bench.profile("a").revision += 1;
+    assert_eq!(bench.ask("a"), "spawn a");
+}
+
+#[test]
+fn crashes_back_off_unless_answers_come_between_them() {
+    let mut bench = two_large();
+    for _ in 0..10 {
+        bench.idle("a");
+        bench.crash("a");
+    }
+    for _ in 0..3 {
+        bench.busy("a");
+        bench.crash("a");
+    }
+    assert_eq!(bench.ask("a"), "refuse 14 BackingOff");
+}
+
+#[test]
+fn a_model_that_just_failed_to_load_does_not_evict_again() {
+    let mut bench = two_large();
+    bench.ask("b");
+    bench.crash("b");
+    bench.idle("a");
+    assert_eq!(bench.ask("b"), "refuse 3 BackingOff");
+    assert_eq!(bench.wait(30) + &bench.ask("b"), "stop a");
+}
+
+#[test]
+fn preloads_fill_the_card_in_order_and_evict_nothing() {
+    let mut bench = Bench::new(None, &[("a", 10, 11), ("b", 10, 11), ("c", 2, 3)]);
+    let asked = ["a", "b", "c"].map(|model| bench.demand(model, Demand::Preload));
+    assert_eq!(asked, ["accept 1, spawn a", "accept 2", "accept 3"]);
+    assert_eq!(bench.ready("a"), "refuse 2 NoRoom, spawn c");
+}
+
+#[test]
+fn without_autoload_a_request_is_told_the_state() {
+    let mut bench = two_large();
+    assert_eq!(bench.demand("a", Demand::UseIfLoaded), "refuse 1 NotLoaded");
+    assert_eq!(bench.demand("a", Demand::Load), "accept 2, spawn a");
+    assert_eq!(bench.demand("a", Demand::UseIfLoaded), "refuse 3 Loading");
+    assert_eq!(bench.demand("a", Demand::Load), "refuse 4 AlreadyRunning");
+    assert_eq!(bench.ready("a") + &bench.demand("a", Demand::UseIfLoaded), "grant 5");
+}
+
+#[test]
+fn unloading_calls_off_a_load() {
+    let mut bench = two_large();
+    bench.ask("a");
+    assert_eq!(bench.send(Event::Unload("a".into())), "refuse 1 Unloaded, stop a");
+    assert_eq!(bench.ready("a") + &bench.exit("a"), "");
+}
+
+#[test]
+fn shutdown_refuses_waiters_and_cuts_answers_only_at_its_deadline() {
+    let mut bench = two_large();
+    bench.busy("a");
+    bench.ask("b");
+    let grace = Duration::from_secs(60);
+    assert_eq!(bench.send(Event::Shutdown { grace }), "refuse 2 ShuttingDown");
+    assert_eq!(bench.ask("a") + &bench.wait(59), "refuse 3 ShuttingDown");
+    assert_eq!(bench.wait(1), "stop a");
+    assert!(!bench.scheduler.is_finished());
+    bench.exit("a");
+    assert!(bench.scheduler.is_finished());
+}

@@ -1,0 +1,162 @@
+//! A llama-server that computes nothing and fails on demand. `help.txt` lists its options.
+//!
+//! It notes what happens to it in the test's `journal`, and waits at a *gate* until the test
+//! creates a file of that name, so that no test depends on how long something takes.
+//!
+//! A request's body steers its answer: `stream`, `gate`, `half_event`, `status` and `die`. A
+//! plain answer echoes the request.
+#![allow(clippy::print_stdout, clippy::print_stderr)]
+
+mod card;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+
+use card::Card;
+
+static IS_READY: AtomicBool = AtomicBool::new(false);
+
+fn has(flag: &str) -> bool {
+    std::env::args().any(|word| word == flag)
+}
+
+fn value(flag: &str) -> Option<String> {
+    std::env::args().skip_while(|word| word != flag).nth(1)
+}
+
+fn note(what: &str, mut entry: Value) {
+    entry["what"] = json!(what);
+    entry["model"] = json!(value("--alias"));
+    entry["pid"] = json!(std::process::id());
+    let journal =
+        std::fs::File::options().create(true).append(true).open(card::folder().join("journal"));
+    let _ = journal.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes()));
+}
+
+fn fail(message: &str) -> ! {
+    let _ = std::io::stderr().write_all(b"0.00.000.001 I noise that is not UTF-8: \xff\n");
+    eprintln!("0.00.000.002 E {message}\n0.00.000.003 E giving up");
+    std::process::exit(1)
+}
+
+async fn pass(gate: Option<&str>) {
+    while gate.is_some_and(|gate| !card::folder().join(gate).exists()) {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> std::io::Result<()> {
+    if let Some(message) = value("--reject") {
+        fail(&message);
+    } else if has("--help") {
+        let is_old = std::env::var_os("STAND_IN_WITHOUT_SOCKETS").is_some();
+        print!("{}", include_str!("help.txt").replace(".sock", if is_old { "" } else { ".sock" }));
+    } else if has("--list-devices") {
+        if let Some(card) = Card::read() {
+            println!(
+                "  CUDA0: {} ({} MiB, {} MiB free)",
+                card::NAME,
+                card.total_mib,
+                card.usage().0
+            );
+        }
+    } else if !has("--version") {
+        serve().await?;
+    }
+    Ok(())
+}
+
+async fn serve() -> std::io::Result<()> {
+    let _ignored = has("--ignore-sigterm").then(|| signal(SignalKind::terminate()));
+    let wanted = value("--vram-mib").and_then(|mib| mib.parse().ok()).unwrap_or(0);
+    let fits = Card::read().is_none_or(|card| wanted <= card.usage().0);
+    let (args, variables): (Vec<_>, BTreeMap<_, _>) =
+        (std::env::args().collect(), std::env::vars().collect());
+    note("start", json!({"fits": fits, "args": args, "variables": variables}));
+    if !fits {
+        fail("cudaMalloc failed: out of memory");
+    }
+    let _memory = Card::read().map(|_| Card::take(wanted)).transpose()?;
+
+    let routes = Router::new().route("/health", get(health)).fallback(answer);
+    let routes = routes.layer(axum::extract::DefaultBodyLimit::disable());
+    tokio::spawn(async {
+        pass(value("--load-gate").as_deref()).await;
+        value("--fail-load").inspect(|message| fail(message));
+        IS_READY.store(true, Ordering::Relaxed);
+    });
+    let host = value("--host").unwrap_or_default();
+    match value("--port") {
+        Some(port) => {
+            axum::serve(tokio::net::TcpListener::bind(format!("{host}:{port}")).await?, routes)
+                .await
+        }
+        None => axum::serve(tokio::net::UnixListener::bind(host)?, routes).await,
+    }
+}
+
+async fn health() -> StatusCode {
+    if IS_READY.load(Ordering::Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+}
+
+/// Notes whether an answer was finished or its connection closed first.
+struct Progress(&'static str);
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        note(self.0, json!({}));
+    }
+}
+
+async fn wait_at_gate(request: Value) {
+    if let Some(gate) = request["gate"].as_str() {
+        note("gate", json!({}));
+        let mut progress = Progress("hangup");
+        pass(Some(gate)).await;
+        progress.0 = "finish";
+        drop(progress);
+    }
+}
+
+async fn answer(uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+    let request: Value = serde_json::from_slice(&body).unwrap_or_default();
+    if request["die"] == true {
+        fail("the stand-in was told to die");
+    }
+    if request["stream"] == true {
+        let first = if request["half_event"] == true {
+            "data: first\n\ndata: {\"ha"
+        } else {
+            "data: first\n\n"
+        };
+        let rest = stream::once(wait_at_gate(request)).map(|()| "data: [DONE]\n\n");
+        let events = stream::iter([first]).chain(rest).map(Ok::<_, Infallible>);
+        return ([("content-type", "text/event-stream")], Body::from_stream(events))
+            .into_response();
+    }
+    let status = request["status"].as_u64().and_then(|code| StatusCode::from_u16(code as u16).ok());
+    wait_at_gate(request).await;
+    let headers: BTreeMap<_, _> =
+        headers.iter().map(|(name, text)| (name.as_str(), text.to_str().ok())).collect();
+    let echo = json!({
+        "model": value("--alias"),
+        "uri": uri.to_string(),
+        "headers": headers,
+        "body": String::from_utf8_lossy(&body),
+    });
+    (status.unwrap_or_default(), [("access-control-allow-origin", "engine")], Json(echo))
+        .into_response()
+}
