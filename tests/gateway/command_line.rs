@@ -1,0 +1,74 @@
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn a_start_that_cannot_work_says_what_to_do() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port_in_use = format!("--port {}", taken.local_addr().unwrap().port());
+    let cases: [(&str, i32, &[&str]); 10] = [
+        (&port_in_use, 1, &["already in use", "another --port"]),
+        ("--engine llama-server", 1, &["not on PATH", "conda-forge"]),
+        ("--engine ./small.gguf", 1, &["not an executable file", "--engine"]),
+        ("--engine /bin/true", 1, &["lists no llama-server options"]),
+        ("--models-preset absent.ini", 1, &["cannot read absent.ini"]),
+        ("--models-preset large.gguf", 1, &["is a model, not a preset"]),
+        ("--api-key-file /dev/null", 1, &["holds no key"]),
+        ("--api-prefix /x", 2, &["does not support `--api-prefix`", "reverse proxy"]),
+        ("--ctx-sise 8", 2, &["did you mean `ctx-size`"]),
+        ("--port many", 2, &["--port"]),
+    ];
+    let home = Home::new(TWO_MODELS);
+    for (args, status, phrases) in cases {
+        let (code, output) = home.run(args);
+        assert_eq!(code, status, "{args}: {output}");
+        assert_says(&output, phrases);
+    }
+    std::fs::remove_file(home.path("models-preset.ini")).unwrap();
+    assert_says(&home.run("serve").1, &["no preset file at", "/etc/warmbunk", "--models-preset"]);
+    let (code, output) = home.with_variable("LLAMA_ARG_SSL_KEY_FILE", "key").run("serve");
+    assert_eq!(code, 2, "{output}");
+}
+
+#[test]
+fn other_flags_apply_to_every_section() {
+    let gateway = Home::new(&format!("{TWO_MODELS}c = 1\ntemp = 1"))
+        .serve("-c 2 --models-max=1 --no-mmap -np -1");
+    gateway.ask("b").ok();
+    let args = gateway.last_start()["args"].as_array().unwrap().clone();
+    let expected =
+        "--no-mmap --temperature 1 --ctx-size 2 --model small.gguf --parallel -1 --alias b --host";
+    assert_eq!(args[1..args.len() - 1], expected.split(' ').collect::<Vec<_>>());
+}
+
+#[test]
+fn paths_are_found_beside_the_preset_and_in_the_home_folder() {
+    let home = Home::new("");
+    std::fs::create_dir_all(home.path(".config/warmbunk")).unwrap();
+    std::fs::remove_file(home.path("models-preset.ini")).unwrap();
+    home.write(".config/warmbunk/models-preset.ini", "[a]\nm = near.gguf\n[b]\nm = ~/small.gguf");
+    write_model(&home.path(".config/warmbunk/near.gguf"), 0..10, 1);
+    let gateway = home.serve("");
+    gateway.ask("a").ok();
+    gateway.ask("b").ok();
+}
+
+#[test]
+fn check_reports_every_problem_and_each_models_arguments() {
+    let home = Home::new(&format!("{TWO_MODELS}model = absent.gguf\nc = 32k\nport = 1"));
+    let (code, output) = home.run("check --json");
+    let report: Value = serde_json::from_str(&output).unwrap();
+    assert_eq!(code, 1);
+    let usable =
+        json!({"id": "a", "aliases": ["first"], "usable": true, "args": ["--model", "small.gguf"]});
+    assert_eq!((&report["models"][0], &report["models"][1]["usable"]), (&usable, &json!(false)));
+    let problems = report["diagnostics"].as_array().unwrap().iter();
+    let places: Vec<Value> =
+        problems.map(|p| json!([p["line"], p["section"], p["severity"]])).collect();
+    assert_eq!(json!(places), json!([[6, "b", "error"], [7, "b", "error"], [8, "b", "warning"]]));
+    assert_says(
+        &home.run("check").1,
+        &["error: ./models-preset.ini:7: ", "32768", "1 of 2 models usable"],
+    );
+    assert_eq!(Home::new(TWO_MODELS).run("check"), (0, "2 of 2 models usable\n".to_owned()));
+}

@@ -1,0 +1,86 @@
+//! Engines that fail to load, crash or go deaf.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn a_crash_ends_each_stream_with_an_error_event_in_its_dialect() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    let dialects = [
+        (CHAT, "data: ", Value::Null),
+        ("/v1/messages", "event: error\ndata: ", json!("error")),
+        ("/v1/responses", "event: error\ndata: ", json!("error")),
+    ];
+    let request = json!({"model": "a", "stream": true, "gate": "never", "half_event": true});
+    let mut streams =
+        dialects.clone().map(|(path, ..)| gateway.events(path, Some(request.clone())));
+    streams.iter_mut().for_each(|stream| assert_eq!(stream.next(), "data: first\n\n"));
+    signal(gateway.last_pid(), Signal::KILL);
+    for (stream, (_, prefix, kind)) in streams.into_iter().zip(dialects) {
+        let event: Value =
+            serde_json::from_str(stream.rest().strip_prefix(prefix).unwrap()).unwrap();
+        assert_eq!(event["type"], kind);
+        assert_says(event["error"]["message"].as_str().unwrap(), &["'a' crashed", "SIGKILL"]);
+    }
+    assert_eq!(gateway.entry("a")["status"]["exit_code"], 137);
+    gateway.ask("a").ok();
+    assert_eq!(gateway.starts(), "a a");
+}
+
+#[test]
+fn a_death_between_requests_costs_the_next_one_only_a_load() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    for _ in 0..10 {
+        gateway.ask("a").ok();
+        signal(gateway.last_pid(), Signal::KILL);
+    }
+}
+
+#[test]
+fn a_request_that_crashes_the_engine_is_not_repeated_and_a_loop_backs_off() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    let crash = || gateway.post(CHAT, json!({"model": "a", "die": true}));
+    crash().assert_error(503, &["'a' crashed", "told to die"]);
+    assert_eq!(gateway.starts(), "a");
+    eventually("a pause", || crash().text.contains("not started again"));
+    gateway.ask("b").ok();
+    eventually("the pause ends", || gateway.ask("a").status == 200);
+}
+
+#[test]
+fn a_failed_load_gives_the_engines_own_reason_to_all_who_waited() {
+    let preset = format!("{TWO_MODELS}fail-load = unknown model architecture\nload-gate = go");
+    let gateway = Home::new(&preset).serve("");
+    let waiters = [gateway.ask_in_background("b"), gateway.ask_in_background("b")];
+    gateway.await_journal("start", 1);
+    gateway.open_gate("go");
+    for waiter in waiters {
+        waiter.join().unwrap().assert_error(
+            400,
+            &["'b' failed to load (exit status: 1): unknown model architecture;"],
+        );
+    }
+    let status = &gateway.entry("b")["status"];
+    assert_eq!((&status["failed"], &status["exit_code"]), (&json!(true), &json!(1)));
+}
+
+#[test]
+fn a_load_that_shows_no_progress_is_given_up() {
+    let gateway =
+        Home::new(&format!("{TWO_MODELS}load-gate = never\ngateway.load-timeout = 1s")).serve("");
+    gateway.ask("b").assert_error(503, &["no progress for 1s", "gateway.load-timeout"]);
+    assert!(!is_alive(gateway.pid_of("b")));
+}
+
+#[test]
+fn an_engine_whose_socket_is_deleted_is_replaced() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    gateway.ask("a").ok();
+    let start = gateway.last_start();
+    std::fs::remove_file(start["args"].as_array().unwrap().last().unwrap().as_str().unwrap())
+        .unwrap();
+    gateway.ask("a").ok();
+    assert_eq!(gateway.starts(), "a a");
+}

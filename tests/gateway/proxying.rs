@@ -1,0 +1,75 @@
+use std::io::Read;
+
+use reqwest::Method;
+use reqwest::blocking::multipart::{Form, Part};
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn any_post_reaches_its_model_untouched() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    let body = "{ \"tools\": [{\"model\": \"b\"}], \"x\": 1.50, \"model\": \"f\\u0069rst\" }\n";
+    for path in [CHAT, "/v1/messages?beta=true", "/infill", "/v1/rerank", "/a/later/route"] {
+        let request = gateway.request(Method::POST, path).header("anthropic-version", "1");
+        let echo = Reply::to(request.body(body)).ok();
+        assert_eq!(
+            (&echo["model"], &echo["uri"], &echo["body"]),
+            (&json!("a"), &json!(path), &json!(body))
+        );
+        assert_eq!(echo["headers"]["anthropic-version"], "1");
+    }
+    assert_eq!(gateway.starts(), "a");
+}
+
+#[test]
+fn a_form_or_the_query_can_name_the_model() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    let form = Form::new()
+        .part("file", Part::bytes(&b"RIFF name=\"model\""[..]).file_name("x.wav"))
+        .text("model", "b");
+    let echo =
+        Reply::to(gateway.request(Method::POST, "/v1/audio/transcriptions").multipart(form)).ok();
+    assert_eq!(echo["model"], "b");
+    assert_says(echo["body"].as_str().unwrap(), &["x.wav", "RIFF"]);
+    assert_eq!(gateway.post("/lora-adapters?model=a", json!([{"id": 0}])).ok()["model"], "a");
+}
+
+#[test]
+fn a_stream_arrives_before_it_has_ended() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    let stream = gateway.open_stream("a");
+    gateway.open_gate("finish");
+    assert_eq!(stream.rest(), "data: [DONE]\n\n");
+}
+
+#[test]
+fn a_large_request_that_expects_continue_keeps_the_engines_status() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    let body = json!({"padding": "x".repeat(3 << 20), "status": 422, "model": "a"}).to_string();
+    let headers =
+        format!("Expect: 100-continue\r\nConnection: close\r\nContent-Length: {}", body.len());
+    let mut reply = String::new();
+    gateway.send_raw(&headers, &body).read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 422"), "{}", &reply[..80]);
+    assert!(reply.len() > body.len() && !reply.contains("\"expect\""));
+}
+
+#[test]
+fn a_client_that_leaves_closes_its_connection_to_the_engine() {
+    let gateway = Home::new(TWO_MODELS).serve("--models-max 1");
+    for (count, stream) in [(1, false), (2, true)] {
+        let client = gateway.ask_and_hold(json!({"model": "a", "stream": stream, "gate": "never"}));
+        gateway.await_journal("gate", count);
+        drop(client);
+        gateway.await_journal("hangup", count);
+    }
+    gateway.ask("b").ok();
+}
+
+#[test]
+fn an_engine_without_unix_sockets_gets_a_loopback_port() {
+    let gateway = Home::new(TWO_MODELS).with_variable("STAND_IN_WITHOUT_SOCKETS", "1").serve("");
+    gateway.ask("a").ok();
+    assert_says(&gateway.last_start()["args"].to_string(), &["\"127.0.0.1\",\"--port\""]);
+}

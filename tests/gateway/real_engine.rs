@@ -1,0 +1,152 @@
+//! llama-server itself, with SmolLM2.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use reqwest::Method;
+use reqwest::blocking::multipart::{Form, Part};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Engines that run side by side starve each other of cores.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn home(preset: &str) -> Home {
+    let home = Home::new(preset).with_engine(real_engine());
+    std::os::unix::fs::symlink(real_model(), home.path("smollm2-135m-instruct.gguf")).unwrap();
+    home
+}
+
+/// Models `a` and `b`; `lines` go into `b`.
+fn serve(lines: &str) -> Gateway {
+    let shared = "model = smollm2-135m-instruct.gguf\nthreads = 1\nctx-size = 2048\ntemp = 0";
+    home(&format!("[*]\n{shared}\n[a]\nalias = first\n[b]\n{lines}")).serve("--models-max 1")
+}
+
+fn question(model: &str) -> Value {
+    let messages = json!([{"role": "user", "content": "What is the capital of France?"}]);
+    json!({"model": model, "messages": messages, "max_tokens": 12})
+}
+
+fn with(mut request: Value, more: Value) -> Value {
+    request.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    request
+}
+
+fn story(tokens: u32) -> Option<Value> {
+    Some(with(question("a"), json!({"stream": true, "ignore_eos": true, "max_tokens": tokens})))
+}
+
+#[test]
+fn the_starter_preset_answers_in_every_dialect() {
+    let _turn = take_turn();
+    let gateway = home(include_str!("../../presets/starter.ini")).serve("--temp 0 --threads 1");
+    let responses =
+        json!({"model": "smol", "input": question("")["messages"], "max_output_tokens": 12});
+    let completion =
+        json!({"model": "smol", "prompt": "The capital of France is", "max_tokens": 4});
+    for (path, request, last_event) in [
+        (CHAT, question("smol"), "[DONE]"),
+        ("/v1/messages", question("smol-long"), "message_stop"),
+        ("/v1/responses", responses, "response.completed"),
+        ("/v1/completions", completion, "[DONE]"),
+    ] {
+        assert_says(&gateway.post(path, request.clone()).ok().to_string(), &["Paris"]);
+        let stream = gateway.events(path, Some(with(request, json!({"stream": true}))));
+        assert_says(&stream.rest(), &["Paris", last_event]);
+    }
+    assert_eq!(gateway.entry("smol-long")["meta"]["n_ctx"], 8192);
+}
+
+#[test]
+fn the_other_routes_reach_the_engine() {
+    let _turn = take_turn();
+    let gateway = serve("embeddings = true\npooling = mean");
+    let tokens =
+        gateway.post("/tokenize", json!({"model": "first", "content": "Hello there"})).ok();
+    let text = gateway.post("/detokenize", with(tokens, json!({"model": "a"}))).ok();
+    assert_eq!(text["content"], "Hello there");
+    assert_eq!(gateway.get("/props?model=a").ok()["default_generation_settings"]["n_ctx"], 2048);
+
+    // This model can do none of these, and the engine itself says so.
+    let infill = json!({"model": "a", "input_prefix": "", "input_suffix": ""});
+    gateway.post("/infill", infill).assert_error(501, &["Infill"]);
+    gateway
+        .post("/v1/rerank", json!({"model": "a", "query": "", "documents": [""]}))
+        .assert_error(501, &["reranking"]);
+    let form =
+        Form::new().part("file", Part::bytes(&b"RIFF"[..]).file_name("x.wav")).text("model", "a");
+    let audio = gateway.request(Method::POST, "/v1/audio/transcriptions").multipart(form);
+    Reply::to(audio).assert_error(501, &["audio"]);
+
+    let embedded = gateway.post("/v1/embeddings", json!({"model": "b", "input": "Hello"})).ok();
+    assert_eq!(embedded["data"][0]["embedding"].as_array().unwrap().len(), 576);
+}
+
+#[test]
+fn a_context_overflow_arrives_as_the_engines_400() {
+    let _turn = take_turn();
+    let messages = json!([{"role": "user", "content": "word ".repeat(3000)}]);
+    let reply = serve("").post(CHAT, json!({"model": "a", "messages": messages, "stream": true}));
+    reply.assert_error(400, &["exceeds the available context size"]);
+    assert_eq!(reply.json()["error"]["type"], "exceed_context_size_error");
+}
+
+#[test]
+fn a_swap_and_a_shutdown_each_let_the_stream_finish() {
+    let _turn = take_turn();
+    let mut gateway = serve("");
+    let mut stream = gateway.events(CHAT, story(60));
+    stream.next();
+    assert_says(&gateway.post(CHAT, question("b")).ok().to_string(), &["Paris"]);
+    assert_says(&stream.rest(), &["\"finish_reason\":\"length\"", "[DONE]"]);
+
+    let mut stream = gateway.events(CHAT, story(60));
+    stream.next();
+    gateway.signal(Signal::TERM);
+    assert_says(&stream.rest(), &["\"finish_reason\":\"length\"", "[DONE]"]);
+    assert_eq!(gateway.exit_code(), Some(0));
+}
+
+#[test]
+fn a_client_that_leaves_stops_the_generation() {
+    let _turn = take_turn();
+    let gateway = serve("");
+    gateway.post(CHAT, question("a")).ok();
+    let slots = || gateway.get("/slots?model=a").ok().as_array().unwrap().clone();
+    let is_generating = || slots().iter().any(|slot| slot["is_processing"] == true);
+    for stream in [true, false] {
+        let client = gateway.ask_and_hold(with(story(1900).unwrap(), json!({"stream": stream})));
+        eventually("it generates", is_generating);
+        drop(client);
+        eventually("it stops", || !is_generating());
+        let decoded =
+            slots().into_iter().filter_map(|slot| slot["next_token"][0]["n_decoded"].as_u64());
+        assert!(decoded.max().unwrap() < 1900);
+    }
+}
+
+#[test]
+fn a_crash_is_an_error_event_and_the_next_request_loads_again() {
+    let _turn = take_turn();
+    let gateway = serve("");
+    let mut stream = gateway.events(CHAT, story(1900));
+    stream.next();
+    signal(gateway.pid_of("a"), Signal::KILL);
+    assert_says(&stream.rest(), &["data: {\"error\"", "'a' crashed"]);
+    gateway.post(CHAT, question("a")).ok();
+}
+
+#[test]
+fn a_rejected_flag_evicts_nothing_and_a_failed_load_is_quoted() {
+    let _turn = take_turn();
+    let gateway = serve("cache-type-k = q7_0\n[c]\nmodel = small.gguf");
+    gateway.post(CHAT, question("a")).ok();
+    gateway.ask("b").assert_error(400, &["Unsupported cache type: q7_0"]);
+    assert_eq!(gateway.state("a"), "loaded");
+    gateway.ask("c").assert_error(400, &["unknown model architecture: 'toy'"]);
+}

@@ -1,0 +1,71 @@
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::{Pid, Signal, getpgid};
+
+use crate::support::*;
+
+#[test]
+fn sigterm_finishes_answers_refuses_waiters_and_leaves_nothing() {
+    let mut gateway = Home::new(TWO_MODELS).serve("--models-max 1");
+    let (listener, stream) = (gateway.events("/models/sse", None), gateway.open_stream("a"));
+    let waiter = gateway.ask_in_background("b");
+    gateway.await_log("b waits for a");
+    gateway.signal(Signal::TERM);
+    waiter.join().unwrap().assert_error(503, &["shutting down"]);
+    gateway.open_gate("finish");
+    assert_eq!(stream.rest(), "data: [DONE]\n\n");
+    assert_eq!(gateway.exit_code(), Some(0));
+    assert_says(&listener.rest(), &["unloaded"]);
+    assert!(!is_alive(gateway.last_pid()));
+    assert!(gateway.socket_folders().is_empty());
+}
+
+#[test]
+fn the_deadline_or_a_second_signal_ends_an_answer_with_an_error() {
+    for (args, is_impatient) in [("--drain-timeout 200ms", false), ("--drain-timeout 1h", true)] {
+        let mut gateway = Home::new(TWO_MODELS).serve(args);
+        let stream = gateway.open_stream("a");
+        gateway.signal(Signal::INT);
+        gateway.await_log("shutting down");
+        if is_impatient {
+            gateway.signal(Signal::INT);
+        }
+        assert_says(&stream.rest(), &["\"error\"", "stopped before it had answered"]);
+        assert_eq!(gateway.exit_code(), Some(0));
+    }
+}
+
+#[test]
+fn sigterm_calls_off_a_load() {
+    let mut gateway =
+        Home::new(&format!("{TWO_MODELS}load-gate = never\nload-on-startup = 1")).serve("");
+    gateway.await_journal("start", 1);
+    gateway.signal(Signal::TERM);
+    assert_eq!(gateway.exit_code(), Some(0));
+    assert!(!is_alive(gateway.last_pid()));
+}
+
+#[test]
+fn sigkill_takes_the_children_along_even_behind_a_wrapper_script() {
+    for home in [Home::new(TWO_MODELS), Home::new(TWO_MODELS).with_wrapper_script()] {
+        let gateway = home.serve("");
+        gateway.ask("a").ok();
+        let group = getpgid(Pid::from_raw(gateway.last_pid() as i32)).unwrap();
+        assert_eq!(group.as_raw_pid() as u32, gateway.pid_of("a"));
+        gateway.signal(Signal::KILL);
+        eventually("the engine dies", || !is_alive(gateway.last_pid()));
+    }
+}
+
+#[test]
+fn the_socket_folder_is_private_and_a_killed_gateways_is_cleared_away() {
+    let mut gateway = Home::new(TWO_MODELS).serve("");
+    gateway.ask("a").ok();
+    let stale = gateway.socket_folders().remove(0);
+    assert_eq!(stale.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    gateway.signal(Signal::KILL);
+    assert_eq!(gateway.exit_code(), None);
+    gateway.start_again();
+    assert!(!stale.exists());
+    gateway.ask("a").ok();
+}

@@ -1,0 +1,139 @@
+//! Talking to a gateway.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::thread::JoinHandle;
+
+use reqwest::Method;
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::header::HeaderMap;
+use serde_json::{Value, json};
+
+use super::{Gateway, PATIENCE, assert_says, eventually};
+
+pub const CHAT: &str = "/v1/chat/completions";
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+}
+
+impl Reply {
+    pub fn to(request: RequestBuilder) -> Self {
+        let response = request.send().unwrap();
+        Self {
+            status: response.status().as_u16(),
+            headers: response.headers().clone(),
+            text: response.text().unwrap(),
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap()
+    }
+
+    #[track_caller]
+    pub fn ok(&self) -> Value {
+        assert_eq!(self.status, 200, "{}", self.text);
+        self.json()
+    }
+
+    #[track_caller]
+    pub fn assert_error(&self, status: u16, phrases: &[&str]) {
+        assert_eq!(self.status, status, "{}", self.text);
+        assert_eq!(self.headers.contains_key("retry-after"), status == 503);
+        assert_says(self.json()["error"]["message"].as_str().unwrap(), phrases);
+    }
+}
+
+pub struct Events(BufReader<Response>);
+
+impl Events {
+    pub fn next(&mut self) -> String {
+        let mut event = String::new();
+        while !event.ends_with("\n\n") {
+            assert!(self.0.read_line(&mut event).unwrap() > 0, "the stream ended after {event:?}");
+        }
+        event
+    }
+
+    pub fn rest(mut self) -> String {
+        let mut rest = String::new();
+        self.0.read_to_string(&mut rest).unwrap();
+        rest
+    }
+}
+
+impl Gateway {
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
+        client.request(method, format!("http://{}{path}", self.address))
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        Reply::to(self.request(Method::GET, path))
+    }
+
+    pub fn post(&self, path: &str, body: Value) -> Reply {
+        Reply::to(self.request(Method::POST, path).json(&body))
+    }
+
+    pub fn ask(&self, model: &str) -> Reply {
+        self.post(CHAT, json!({"model": model}))
+    }
+
+    pub fn ask_in_background(&self, model: &str) -> JoinHandle<Reply> {
+        let request = self.request(Method::POST, CHAT).json(&json!({"model": model}));
+        std::thread::spawn(|| Reply::to(request))
+    }
+
+    /// A GET without a body, else a POST.
+    pub fn events(&self, path: &str, body: Option<Value>) -> Events {
+        let request = match body {
+            Some(body) => self.request(Method::POST, path).json(&body),
+            None => self.request(Method::GET, path),
+        };
+        let response = request.send().unwrap();
+        assert_eq!(response.status(), 200);
+        Events(BufReader::new(response))
+    }
+
+    /// A stand-in's stream that has sent its first event, and waits at the gate `finish`.
+    pub fn open_stream(&self, model: &str) -> Events {
+        let mut events =
+            self.events(CHAT, Some(json!({"model": model, "stream": true, "gate": "finish"})));
+        assert_eq!(events.next(), "data: first\n\n");
+        events
+    }
+
+    /// For what a well-behaved client library would not do.
+    pub fn send_raw(&self, headers: &str, body: &str) -> TcpStream {
+        let mut connection = TcpStream::connect(&self.address).unwrap();
+        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        write!(connection, "POST {CHAT} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n{body}")
+            .unwrap();
+        connection
+    }
+
+    /// A request whose client leaves when the connection is dropped.
+    pub fn ask_and_hold(&self, body: Value) -> TcpStream {
+        let body = body.to_string();
+        self.send_raw(&format!("Content-Length: {}", body.len()), &body)
+    }
+
+    pub fn entry(&self, model: &str) -> Value {
+        let list = self.get("/models").ok();
+        list["data"].as_array().unwrap().iter().find(|entry| entry["id"] == model).unwrap().clone()
+    }
+
+    pub fn state(&self, model: &str) -> Value {
+        self.entry(model)["status"]["value"].clone()
+    }
+
+    #[track_caller]
+    pub fn await_state(&self, model: &str, state: &str) {
+        eventually(&format!("{model} is {state}"), || self.state(model) == state);
+    }
+}

@@ -1,0 +1,96 @@
+//! A running `warmbunk serve`.
+
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::process::Child;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Home, eventually};
+
+pub struct Gateway {
+    home: Home,
+    process: Child,
+    pub address: String,
+}
+
+impl Deref for Gateway {
+    type Target = Home;
+    fn deref(&self) -> &Home {
+        &self.home
+    }
+}
+
+impl Gateway {
+    pub(super) fn start(home: Home, args: &str) -> Self {
+        let process = spawn(&home, args);
+        let mut gateway = Self { home, process, address: String::new() };
+        gateway.await_address();
+        gateway
+    }
+
+    pub fn start_again(&mut self) {
+        self.process = spawn(&self.home, "");
+        self.await_address();
+    }
+
+    fn await_address(&mut self) {
+        eventually("the gateway listens", || {
+            assert!(self.process.try_wait().unwrap().is_none(), "it exited");
+            let log = self.log();
+            let rest =
+                log.split_once("listening on http://").and_then(|(_, rest)| rest.split_once('\n'));
+            rest.map(|(address, _)| self.address = address.to_owned()).is_some()
+        });
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, phrase: &str) {
+        eventually(phrase, || self.log().contains(phrase));
+    }
+
+    /// The process of the model's latest load.
+    pub fn pid_of(&self, model: &str) -> u32 {
+        let log = self.log();
+        let (_, rest) = log.rsplit_once(&format!("loading {model} (pid ")).unwrap();
+        rest.split(')').next().unwrap().parse().unwrap()
+    }
+
+    pub fn signal(&self, kind: Signal) {
+        signal(self.process.id(), kind);
+    }
+
+    /// `None` if a signal ended it.
+    pub fn exit_code(&mut self) -> Option<i32> {
+        eventually("the gateway exits", || self.process.try_wait().unwrap().is_some());
+        self.process.wait().unwrap().code()
+    }
+}
+
+fn spawn(home: &Home, args: &str) -> Child {
+    let log = File::create(home.path("log")).unwrap();
+    home.command(&format!("serve --port 0 {args}")).stderr(log).spawn().unwrap()
+}
+
+impl Drop for Gateway {
+    #[allow(clippy::print_stderr)]
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+        if std::thread::panicking() {
+            eprintln!("the gateway's log:\n{}", self.log());
+        }
+    }
+}
+
+pub fn signal(pid: u32, kind: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), kind).unwrap();
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}

@@ -1,0 +1,144 @@
+//! One test's folder: its preset, models, card, gates and journal.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::programs::{stand_in_engine, stand_in_nvml};
+use super::{Card, Gateway, eventually, write_model};
+
+/// Lines added to it land in `b`.
+pub const TWO_MODELS: &str = "[*]\nmodel = small.gguf\n[a]\nalias = first\n[b]\n";
+
+pub struct Home {
+    folder: TempDir,
+    engine: PathBuf,
+    variables: Vec<(&'static str, OsString)>,
+}
+
+impl Home {
+    /// With `small.gguf` and the 10,000 MiB `large.gguf`, the stand-in engine, and no card.
+    pub fn new(preset: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Self { folder, engine: stand_in_engine().to_owned(), variables: Vec::new() };
+        home.write("models-preset.ini", preset);
+        write_model(&home.path("small.gguf"), 0..10, 1);
+        write_model(&home.path("large.gguf"), 0..10, 1000);
+        symlink(stand_in_nvml(), home.path("libnvidia-ml.so.1")).unwrap();
+        home
+    }
+
+    pub fn with_engine(self, engine: &Path) -> Self {
+        Self { engine: engine.to_owned(), ..self }
+    }
+
+    /// Runs the stand-in engine from a shell script that stays its parent.
+    pub fn with_wrapper_script(self) -> Self {
+        let script = self.path("wrapper");
+        self.write(
+            "wrapper.txt",
+            &format!("#!/bin/sh\n'{}' \"$@\"\nexit $?\n", stand_in_engine().display()),
+        );
+        // Copied by another process: a file that this one has open for writing when another test
+        // forks cannot be run.
+        assert!(
+            Command::new("cp")
+                .arg(self.path("wrapper.txt"))
+                .arg(&script)
+                .status()
+                .unwrap()
+                .success()
+        );
+        fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+        self.with_engine(&script)
+    }
+
+    pub fn with_variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.variables.push((name, value.into()));
+        self
+    }
+
+    pub fn with_card(self, card: Card) -> Self {
+        self.set_card(card);
+        self
+    }
+
+    pub fn set_card(&self, card: Card) {
+        card.write(self.folder.path()).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn open_gate(&self, gate: &str) {
+        self.write(gate, "");
+    }
+
+    /// What the stand-in engines have noted under `what`, in order.
+    pub fn journal(&self, what: &str) -> Vec<Value> {
+        let journal = fs::read_to_string(self.path("journal")).unwrap_or_default();
+        let entries = journal.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        entries.filter(|entry| entry["what"] == what).collect()
+    }
+
+    pub fn await_journal(&self, what: &str, count: usize) {
+        eventually(what, || self.journal(what).len() >= count);
+    }
+
+    /// The models started so far, in order, with spaces between.
+    pub fn starts(&self) -> String {
+        let starts = self.journal("start");
+        starts.iter().map(|entry| entry["model"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn last_start(&self) -> Value {
+        self.journal("start").pop().unwrap()
+    }
+
+    pub fn last_pid(&self) -> u32 {
+        self.last_start()["pid"].as_u64().unwrap() as u32
+    }
+
+    pub fn socket_folders(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.folder.path()).unwrap().map(|entry| entry.unwrap());
+        let ours =
+            entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("warmbunk-"));
+        ours.map(|entry| entry.path()).collect()
+    }
+
+    pub fn command(&self, args: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_warmbunk"));
+        command.args(args.split_whitespace()).current_dir(&self.folder).env_clear();
+        if !args.contains("--engine") {
+            command.arg("--engine").arg(&self.engine);
+        }
+        for name in ["HOME", "TMPDIR", "LD_LIBRARY_PATH", "STAND_IN_DIR"] {
+            command.env(name, self.folder.path());
+        }
+        command.envs(self.variables.clone());
+        command
+    }
+
+    /// For a command that ends by itself: its exit status, and all that it printed.
+    pub fn run(&self, args: &str) -> (i32, String) {
+        let output = self.command(args).output().unwrap();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
+    }
+
+    pub fn serve(self, args: &str) -> Gateway {
+        Gateway::start(self, args)
+    }
+}

@@ -1,0 +1,35 @@
+//! Model files with a real header, and a hole in place of the weights.
+
+use std::fs::File;
+use std::io::Seek;
+use std::ops::Range;
+use std::path::Path;
+
+use gguf_rs_lib::format::{GGUFHeader, Metadata, MetadataValue, TensorInfo};
+
+/// Holds `blocks` of a ten-block model. Each has `experts_mib` of experts, and caches 1 MiB for
+/// 256 tokens. A file with fewer than ten is one of two shards.
+pub fn write_model(path: &Path, blocks: Range<u64>, experts_mib: u64) {
+    let mut metadata = Metadata::new();
+    metadata.insert("general.architecture".into(), MetadataValue::String("toy".into()));
+    metadata
+        .insert("split.count".into(), MetadataValue::U16(if blocks == (0..10) { 1 } else { 2 }));
+    for (key, number) in [
+        ("block_count", 10),
+        ("context_length", 4096),
+        ("embedding_length", 1024),
+        ("attention.head_count", 8),
+    ] {
+        metadata.insert(format!("toy.{key}"), MetadataValue::U32(number));
+    }
+    let (count, size) = (blocks.end - blocks.start, experts_mib << 20);
+    let mut file = File::create(path).unwrap();
+    GGUFHeader::new(count, metadata.len() as u64).write_to(&mut file).unwrap();
+    metadata.write_to(&mut file).unwrap();
+    for (place, block) in (0..).zip(blocks) {
+        let name = format!("blk.{block}.ffn_up_exps.weight");
+        TensorInfo::new(name, vec![size / 4], 0, place * size).write_to(&mut file).unwrap();
+    }
+    let data_start = file.stream_position().unwrap().next_multiple_of(32);
+    file.set_len(data_start + count * size).unwrap();
+}

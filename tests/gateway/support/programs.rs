@@ -1,0 +1,55 @@
+//! The programs and files that the tests run on, built or fetched at first use.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn stdout_of(command: &mut Command) -> String {
+    // Cargo sets these for a test, and they would make a nested build start afresh.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        command.env_remove(name);
+    }
+    let output = command.current_dir(ROOT).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "{command:?} failed");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// `cargo test` builds the stand-ins, but not when it is given a filter or a target.
+static STAND_INS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let build =
+        "build --quiet --message-format=json --example stand-in-engine --example stand_in_nvml";
+    let messages = stdout_of(Command::new(env!("CARGO")).args(build.split(' ')));
+    let messages =
+        messages.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    messages.filter_map(|message| message["filenames"][0].as_str().map(PathBuf::from)).collect()
+});
+
+fn stand_in(file: &str) -> &'static Path {
+    STAND_INS.iter().find(|path| path.ends_with(file)).unwrap()
+}
+
+pub fn stand_in_engine() -> &'static Path {
+    stand_in("stand-in-engine")
+}
+
+pub fn stand_in_nvml() -> &'static Path {
+    stand_in("libstand_in_nvml.so")
+}
+
+fn fetch(script: &str) -> PathBuf {
+    stdout_of(&mut Command::new(Path::new(ROOT).join("scripts").join(script))).into()
+}
+
+pub fn real_engine() -> &'static Path {
+    static ENGINE: LazyLock<PathBuf> = LazyLock::new(|| fetch("get-engine"));
+    &ENGINE
+}
+
+pub fn real_model() -> &'static Path {
+    static MODEL: LazyLock<PathBuf> = LazyLock::new(|| fetch("get-model"));
+    &MODEL
+}

@@ -1,0 +1,93 @@
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn a_swap_waits_for_the_open_answer() {
+    let gateway = Home::new(TWO_MODELS).serve("--models-max 1");
+    let stream = gateway.open_stream("a");
+    let (first, waiter) = (gateway.last_pid(), gateway.ask_in_background("b"));
+    gateway.await_log("b waits for a");
+    assert_eq!(gateway.starts(), "a");
+    gateway.open_gate("finish");
+    assert_eq!(stream.rest(), "data: [DONE]\n\n");
+    assert_eq!(waiter.join().unwrap().ok()["model"], "b");
+    assert!(!is_alive(first));
+}
+
+#[test]
+fn requests_share_one_load() {
+    let gateway = Home::new(&format!("{TWO_MODELS}load-gate = loaded")).serve("--models-max 1");
+    let waiters: Vec<_> = (0..10).map(|_| gateway.ask_in_background("b")).collect();
+    gateway.await_journal("start", 1);
+    gateway.open_gate("loaded");
+    waiters.into_iter().for_each(|waiter| drop(waiter.join().unwrap().ok()));
+    assert_eq!(gateway.starts(), "b");
+}
+
+#[test]
+fn a_client_that_leaves_the_queue_causes_no_load() {
+    let gateway = Home::new(TWO_MODELS).serve("--models-max 1");
+    let stream = gateway.open_stream("a");
+    let client = gateway.ask_and_hold(json!({"model": "b"}));
+    gateway.await_log("b waits for a");
+    drop(client);
+    gateway.await_state("b", "unloaded");
+    gateway.open_gate("finish");
+    stream.rest();
+    gateway.ask("a").ok();
+    assert_eq!(gateway.starts(), "a");
+}
+
+#[test]
+fn without_a_limit_or_a_gpu_models_run_side_by_side() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    for model in ["a", "b", "a", "b"] {
+        assert_eq!(gateway.ask(model).ok()["model"], model);
+    }
+    assert_eq!(gateway.starts(), "a b");
+}
+
+#[test]
+fn an_idle_model_goes_after_its_ttl_however_often_it_is_looked_at() {
+    let gateway = Home::new(&format!("{TWO_MODELS}gateway.ttl = 1s")).serve("");
+    gateway.ask("a").ok();
+    gateway.ask("b").ok();
+    eventually("b unloads", || gateway.get("/props?model=b").status == 400);
+    eventually("b's process ends", || !is_alive(gateway.last_pid()));
+    assert_eq!(gateway.state("a"), "loaded");
+}
+
+#[test]
+fn requests_that_race_the_ttl_are_all_answered() {
+    let gateway = Home::new(&format!("{TWO_MODELS}gateway.ttl = 2ms")).serve("");
+    for pause in (0..100).map(|round| round % 10) {
+        gateway.ask("b").ok();
+        std::thread::sleep(std::time::Duration::from_millis(pause));
+    }
+    assert!(gateway.journal("start").len() > 1);
+}
+
+#[test]
+fn a_pinned_model_stays() {
+    let preset = format!("{TWO_MODELS}gateway.pin = on\nload-on-startup = true\n[c]");
+    let gateway = Home::new(&preset).serve("--models-max 2");
+    gateway.await_state("b", "loaded");
+    for model in ["a", "c", "a", "b"] {
+        gateway.ask(model).ok();
+    }
+    assert_eq!(gateway.starts(), "b a c a");
+
+    let full = Home::new(&preset).serve("--models-max 1");
+    full.ask("a").assert_error(503, &["the pinned model 'b'"]);
+}
+
+#[test]
+fn an_engine_that_ignores_sigterm_is_killed_after_its_stop_timeout() {
+    let gateway = Home::new(&format!("{TWO_MODELS}ignore-sigterm = on\nstop-timeout = 0.2"))
+        .serve("--models-max 1");
+    gateway.ask("b").ok();
+    let stubborn = gateway.last_pid();
+    gateway.ask("a").ok();
+    assert!(!is_alive(stubborn));
+}
