@@ -32,8 +32,13 @@ pub fn decide(
     let checked = room.check_count(models_max).and_then(|()| {
         (claim.iter()).try_for_each(|(pool, need)| room.check_pool(pool, *need, ledger))
     });
-    // What a load under way will take is unknown until it ends.
-    let is_loading = |i: &Instance| i.state == State::Starting && claim.keys().any(|p| i.uses(p));
+    // One load at a time on a card: what it takes is unknown until it has been measured.
+    let is_loading = |instance: &Instance| {
+        claim.keys().filter(|pool| instance.uses(pool)).any(|pool| {
+            let awaits_measuring = ledger.pool(pool).is_some() && !instance.is_measured(pool);
+            instance.state == State::Starting || (instance.is_ready() && awaits_measuring)
+        })
+    };
     match checked {
         Err(refusal) => Verdict::Refuse(refusal),
         Ok(()) if instances.values().any(is_loading) => Verdict::Wait(Vec::new()),
@@ -102,6 +107,7 @@ impl<'a> Room<'a> {
         if need.full > available {
             // Only the estimate overshoots, so the model gets all there is and its chance.
             self.clear_out(takes_room);
+            self.is_free_now &= need.least <= memory.headroom;
         } else {
             let kept: Size = self.staying().map(|(_, i)| i.footprint(pool)).sum();
             self.memory_short.insert(pool, need.full + kept - memory.attainable);

@@ -82,6 +82,15 @@ impl Instance {
         self.profile.claim.contains_key(pool)
     }
 
+    pub fn is_measured(&self, pool: &PoolId) -> bool {
+        self.held.contains_key(pool)
+    }
+
+    pub fn record_held(&mut self, pool: &PoolId, size: Size) {
+        let held = self.held.entry(pool.clone()).or_default();
+        *held = Held { now: size, peak: held.peak.max(size) };
+    }
+
     /// What evicting it would gain. Until it has been measured, only the certain part counts.
     pub fn footprint(&self, pool: &PoolId) -> Size {
         let claimed = self.profile.claim.get(pool).map(|need| need.least);

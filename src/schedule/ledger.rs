@@ -17,7 +17,7 @@ pub struct Pool {
     pub attainable: Size,
     /// What other programs hold.
     foreign: Size,
-    /// What starting, stopping and exited instances hold.
+    /// What instances hold that are starting, not yet measured, stopping or gone.
     in_transit: Size,
 }
 
@@ -25,6 +25,10 @@ pub struct Pool {
 pub struct Ledger(BTreeMap<PoolId, Pool>);
 
 impl Ledger {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// `None` if the pool's memory is unknown.
     pub fn pool(&self, pool: &PoolId) -> Option<&Pool> {
         self.0.get(pool)
@@ -45,26 +49,29 @@ impl Ledger {
     }
 }
 
-/// Takes the driver's figure for each process, or else what went missing during its load.
+/// Takes the driver's figure for each process. Without one, an instance holds what went missing
+/// since its spawn, which can be told only while no other's memory is coming or going.
 fn measure(pool: &PoolId, reading: &Reading, foreign: Size, instances: &mut Instances) {
-    let measured = instances.values().filter_map(|instance| instance.held.get(pool));
-    let unexplained =
-        reading.capacity - reading.free - foreign - measured.map(|held| held.now).sum();
-    for (id, instance) in instances.iter_mut().filter(|(_, i)| i.is_ready() && i.uses(pool)) {
-        let size = match (reading.held.get(id), instance.held.get(pool)) {
-            (Some(size), _) => *size,
-            (None, Some(held)) => held.now,
-            (None, None) => unexplained.max(instance.footprint(pool)),
-        };
-        let held = instance.held.entry(pool.clone()).or_default();
-        held.now = size;
-        held.peak = held.peak.max(size);
+    for (id, size) in &reading.held {
+        if let Some(instance) = instances.get_mut(id).filter(|i| i.is_ready() && i.uses(pool)) {
+            instance.record_held(pool, *size);
+        }
+    }
+    let here = || instances.values().filter(|instance| instance.uses(pool));
+    if !here().all(Instance::is_ready) {
+        return;
+    }
+    let explained = here().map(|i| i.held.get(pool).map_or(i.footprint(pool), |held| held.now));
+    let mut unexplained = reading.capacity - reading.free - foreign - explained.sum();
+    for instance in instances.values_mut().filter(|i| i.uses(pool) && !i.is_measured(pool)) {
+        instance.record_held(pool, instance.footprint(pool) + std::mem::take(&mut unexplained));
     }
 }
 
 fn account(pool: &PoolId, reading: &Reading, foreign: Option<Size>, instances: &Instances) -> Pool {
+    let here = instances.values().filter(|instance| instance.uses(pool));
     let (settled, moving): (Vec<&Instance>, Vec<&Instance>) =
-        instances.values().filter(|i| i.uses(pool)).partition(|i| i.is_ready());
+        here.partition(|instance| instance.is_ready() && instance.is_measured(pool));
     let held = || settled.iter().filter_map(|instance| instance.held.get(pool));
     let others = reading.capacity - reading.free - held().map(|held| held.now).sum();
     // While memory is moving, more use is taken to be ours until it settles.

@@ -42,17 +42,17 @@ impl Scheduler {
 
     /// With nothing loaded and nobody waiting, the cards are left to sleep.
     pub(super) fn next_sample(&self) -> Option<Duration> {
-        let is_watched =
-            |i: &&Instance| i.profile.claim.keys().any(|p| self.ledger.pool(p).is_some());
         let is_releasing = self.instances.values().any(|instance| !instance.is_alive());
         let interval = match (is_releasing, self.queue.is_empty()) {
-            _ if self.closing.is_some() => return None,
+            _ if self.closing.is_some() || self.ledger.is_empty() => return None,
             (true, false) => Duration::from_millis(10),
             (true, true) => Duration::from_millis(250),
             (false, false) => Duration::from_secs(1),
+            (false, true) if self.instances.values().all(|i| i.profile.claim.is_empty()) => {
+                return None;
+            }
             (false, true) => Duration::from_secs(5),
         };
-        self.instances.values().find(is_watched)?;
         self.sampling.next(interval)
     }
 
