@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Add;
 
+use regex_lite::Regex;
+
 use crate::units::{PoolId, Size};
 
 /// An NVIDIA card, as NVML reports it.
@@ -28,6 +30,13 @@ pub struct Device {
 impl Device {
     pub fn pool(&self) -> PoolId {
         self.card.clone().unwrap_or_else(|| self.name.as_str().into())
+    }
+
+    /// By its name, because the listing does not say. A miss only makes the check more lenient.
+    pub fn looks_integrated(&self) -> bool {
+        let intel = r"HD Graphics|Iris|Intel\(R\) (Arc\(tm\) )?Graphics";
+        let amd = r"Radeon \d{3}M|RAVEN|RENOIR|REMBRANDT|RAPHAEL|PHOENIX";
+        Regex::new(&format!("{intel}|{amd}")).is_ok_and(|names| names.is_match(&self.description))
     }
 
     fn backend(&self) -> &str {

@@ -1,42 +1,57 @@
 //! What is wrong with a preset file, where, and what to do about it.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// Disables the section.
     Error,
     Warning,
+    Note,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// A piece of one line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Span {
+    /// Counted from 1.
+    pub line: usize,
+    /// Bytes into the decoded line.
+    pub start: usize,
+    pub end: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Diagnostic {
     pub severity: Severity,
-    /// Counted from 1. `None` for an option from the command line.
-    pub line: Option<usize>,
+    /// `None` for what is not written in the file.
+    #[serde(rename = "line", serialize_with = "line_of")]
+    pub span: Option<Span>,
     pub section: Option<String>,
     pub message: String,
     pub hint: String,
 }
 
+fn line_of<S: Serializer>(span: &Option<Span>, serializer: S) -> Result<S::Ok, S::Error> {
+    span.map(|span| span.line).serialize(serializer)
+}
+
 impl Diagnostic {
     pub fn error(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self {
-            severity: Severity::Error,
-            line: None,
-            section: None,
-            message: message.into(),
-            hint: hint.into(),
-        }
+        let (message, hint) = (message.into(), hint.into());
+        Self { severity: Severity::Error, span: None, section: None, message, hint }
     }
 
     pub fn warning(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::error(message, hint) }
     }
 
-    pub fn at(self, line: impl Into<Option<usize>>) -> Self {
-        Self { line: line.into(), ..self }
+    pub fn note(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { severity: Severity::Note, ..Self::error(message, hint) }
+    }
+
+    pub fn at(self, span: impl Into<Option<Span>>) -> Self {
+        Self { span: span.into(), ..self }
     }
 
     pub fn within(self, section: &str) -> Self {
@@ -47,9 +62,13 @@ impl Diagnostic {
         self.severity == Severity::Error
     }
 
+    pub fn line(&self) -> Option<usize> {
+        self.span.map(|span| span.line)
+    }
+
     /// `file:line: message`, or the message alone where it has no line.
     pub fn located(&self, file: &str) -> String {
-        match self.line {
+        match self.line() {
             Some(line) => format!("{file}:{line}: {}", self.message),
             None => self.message.clone(),
         }
@@ -62,7 +81,8 @@ pub fn by_likeness<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec
     let mut ranked: Vec<(f64, &str)> = names
         .map(|name| {
             let lower = name.to_lowercase();
-            let spelling = strsim::normalized_damerau_levenshtein(&typed, &lower);
+            let longest = typed.len().max(lower.len()).max(1);
+            let spelling = 1.0 - strsim::osa_distance(&typed, &lower) as f64 / longest as f64;
             let is_part = typed.len() > 2 && lower.contains(&typed);
             (if is_part { 0.5 + spelling / 2.0 } else { spelling }, name)
         })

@@ -52,7 +52,22 @@ impl Flag {
 
     pub fn takes_path(&self) -> bool {
         let placeholder = self.placeholder.as_str();
-        matches!(placeholder, "FNAME" | "PATH" | "DIR") || placeholder.ends_with("FILE")
+        let is_local = !self.is("hf-file");
+        is_local
+            && (matches!(placeholder, "FNAME" | "PATH" | "DIR")
+                || placeholder.ends_with("FILE")
+                || placeholder.starts_with("FNAME:"))
+    }
+
+    /// Whether the value is `on`, `off` or the like, which looks optional and is not.
+    pub fn takes_on_or_off(&self) -> bool {
+        self.placeholder.starts_with("[on|off")
+    }
+
+    /// For an option that is listed only to say that it is gone: what to use instead.
+    pub fn replacement(&self) -> Option<&str> {
+        let (_, advice) = self.description.split_once("argument has been removed")?;
+        Some(advice.trim_start_matches(['.', ' ']))
     }
 
     fn from_head(line: &str) -> Self {
@@ -163,6 +178,12 @@ pub mod tests {
 
     pub fn table() -> FlagTable {
         FlagTable::from_help(include_str!("../tests/stand_ins/help.txt"))
+    }
+
+    /// A later build, in which `load-mode` has replaced the switches.
+    pub fn newer_table() -> FlagTable {
+        let help = include_str!("../tests/stand_ins/help.txt").replace("--mlock ", "--gone ");
+        FlagTable::from_help(&help.replace("--mmap, --no-mmap ", "-lm,   --load-mode MODE "))
     }
 
     #[test]

@@ -17,6 +17,7 @@ mod http;
 mod preset;
 mod probe;
 mod schedule;
+mod store;
 mod units;
 
 pub use cli::run;

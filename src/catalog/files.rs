@@ -1,53 +1,132 @@
-//! A section's GGUF files: whether they are whole, and whether they have changed.
+//! A section's files: whether they are there and whole, and whether they have changed.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::hash::{Hash, Hasher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::hub::Hub;
 use super::paths;
 use crate::diagnostic::Diagnostic;
+use crate::engine::Invocation;
 use crate::estimate::Model;
 use crate::gguf::{self, GgufError, Header};
 use crate::preset::{Options, Setting};
-use crate::units::Size;
+use crate::store::Stamp;
 
-/// Each option that names GGUF files, with the options that make the engine download them.
-const WEIGHTS: (&str, &[&str]) = ("model", &["hf-repo", "model-url", "docker-repo"]);
-const COMPANIONS: [(&str, &[&str]); 4] = [
-    ("mmproj", &["mmproj-url"]),
-    ("model-draft", &["hf-repo-draft"]),
-    ("lora", &[]),
-    ("control-vector", &[]),
-];
-
-/// `None` for a model that the engine fetches itself.
-pub fn open(options: &Options) -> Result<Option<Model>, Diagnostic> {
-    let headers = |(key, downloads): (&str, &[&str])| -> Result<Vec<Header>, Diagnostic> {
-        let is_local = downloads.iter().all(|key| options.get(key).is_none());
-        let Some(setting) = options.get(key).filter(|_| is_local) else {
-            return Ok(Vec::new());
-        };
-        // An empty value switches off a companion that `[*]` sets.
-        let paths =
-            paths::of(setting).into_iter().filter(|path| key == "model" || !path.is_empty());
-        paths
-            .map(|path| read_shards(path, setting).map_err(|problem| problem.at(setting.line)))
-            .collect()
-    };
-    let header = headers(WEIGHTS)?.pop();
-    let mut companions = Size::ZERO;
-    for companion in COMPANIONS {
-        companions += headers(companion)?.iter().map(Header::weights).sum();
-    }
-    Ok(header.map(|header| Model { header, companions }))
+/// What was found of a section's files.
+#[derive(Debug, Default)]
+pub struct Files {
+    /// `None` if its weights are not on this machine, or not readable.
+    pub model: Option<Model>,
+    /// Whether the engine would have to download something.
+    pub awaits_download: bool,
+    pub problems: Vec<Diagnostic>,
 }
 
-fn read_shards(path: &str, setting: &Setting) -> Result<Header, Diagnostic> {
-    let mut header = read(path)?;
-    if header.architecture() == "clip" && !setting.flag.is("mmproj") {
-        let hint = "give it as `mmproj`, beside the model that it belongs to";
-        return Err(Diagnostic::error(format!("{path} is a projector, not a model"), hint));
+/// Reads each file once, however many sections name it.
+#[derive(Default)]
+pub struct Headers(HashMap<String, Result<Arc<Header>, Diagnostic>>);
+
+/// A GGUF file, and the option that leads to it.
+struct Wanted<'a> {
+    path: String,
+    setting: &'a Setting,
+}
+
+/// The main weights, the other GGUF files, and whether any is still to be downloaded.
+fn wanted<'a>(options: &'a Options, hub: &Hub) -> (Option<Wanted<'a>>, Vec<Wanted<'a>>, bool) {
+    let given = |key| options.get(key).filter(|setting| setting.value.text() != Some(""));
+    let local = |key| {
+        given(key).into_iter().flat_map(|setting| {
+            paths::of(setting)
+                .into_iter()
+                .map(move |path| Wanted { path: path.to_owned(), setting })
+        })
+    };
+    let cached = |setting: &'a Setting, path: Option<PathBuf>| {
+        let path = path?.into_os_string().into_string().ok()?;
+        later_shards(&path)
+            .iter()
+            .all(|shard| Path::new(shard).exists())
+            .then_some(Wanted { path, setting })
+    };
+    let repo_of = |setting: &'a Setting| setting.value.text().unwrap_or_default();
+
+    let adapters = ["lora", "lora-scaled", "control-vector", "control-vector-scaled"];
+    let mut others: Vec<Wanted> = adapters.into_iter().flat_map(local).collect();
+    others.extend(local("mmproj").filter(|_| given("mmproj-url").is_none()));
+    let weights = match given("hf-repo") {
+        Some(repo) => {
+            let takes_projector =
+                options.get("mmproj").is_none() && options.switch("mmproj-auto") != Some(false);
+            others.extend(cached(repo, hub.projector(repo_of(repo))).filter(|_| takes_projector));
+            cached(repo, hub.weights(repo_of(repo), options.text("hf-file")))
+        }
+        None => local("model").next().filter(|_| !options.names_download()),
+    };
+    let draft = given("hf-repo-draft").map(|repo| cached(repo, hub.weights(repo_of(repo), None)));
+    let awaits_download =
+        (weights.is_none() && options.names_download()) || matches!(draft, Some(None));
+    others.extend(draft.unwrap_or_else(|| local("model-draft").next()));
+    (weights, others, awaits_download)
+}
+
+fn hub_of(invocation: &Invocation) -> Hub {
+    Hub::locate(|name| invocation.variable(name))
+}
+
+/// The folder that grows while the engine downloads this section's weights.
+pub fn download_folder(invocation: &Invocation) -> Option<PathBuf> {
+    hub_of(invocation).folder(invocation.options.text("hf-repo")?)
+}
+
+impl Headers {
+    pub fn open(&mut self, invocation: &Invocation) -> Files {
+        let options = invocation.effective_options();
+        let (weights, others, awaits_download) = wanted(&options, &hub_of(invocation));
+        let mut problems: Vec<Diagnostic> = options.iter().filter_map(missing_input).collect();
+        let mut read = |Wanted { path, setting }| {
+            let header = self
+                .0
+                .entry(path.clone())
+                .or_insert_with(|| read_shards(&path).map(Arc::new))
+                .clone();
+            let header = header.and_then(|header| match header.architecture() {
+                "clip" if setting.flag.is_any(&["model", "model-draft"]) => Err(Diagnostic::error(
+                    format!("{path} is a projector, not a model"),
+                    "give it as `mmproj`, beside the model that it belongs to",
+                )),
+                _ => Ok(header),
+            });
+            header.map_err(|problem| problems.push(problem.at(setting.span))).ok()
+        };
+        let header = weights.and_then(&mut read);
+        let companions = others.into_iter().filter_map(read).map(|header| header.weights()).sum();
+        Files {
+            model: header.map(|header| Model { header, companions }),
+            awaits_download,
+            problems,
+        }
     }
+}
+
+/// A template, a grammar or a folder that the engine needs in order to start.
+fn missing_input(setting: &Setting) -> Option<Diagnostic> {
+    let (flag, path) = (&setting.flag, paths::of(setting).pop()?);
+    let is_input = (flag.key().ends_with("-file") && !flag.is("log-file"))
+        || flag.is_any(&["slot-save-path", "media-path"]);
+    let error = fs::metadata(path).err().filter(|_| is_input)?;
+    let problem = Diagnostic::error(
+        format!("{path} cannot be read: {error}"),
+        "check the path and its permissions",
+    );
+    Some(problem.at(setting.span))
+}
+
+fn read_shards(path: &str) -> Result<Header, Diagnostic> {
+    let mut header = read(path)?;
     if header.shards() > 1 {
         let later = later_shards(path);
         if later.len() as u64 + 1 != header.shards() {
@@ -92,26 +171,19 @@ fn later_shards(first: &str) -> Vec<String> {
     numbers.map(|number| format!("{stem}-{number:05}-of-{count}.gguf")).collect()
 }
 
-/// Changes when the engine, an option, or a file that the engine reads changes.
-pub fn revision(engine: &Path, options: &Options) -> u64 {
+/// Changes when the engine, an option, a variable or a file that the engine reads changes.
+pub fn revision(invocation: &Invocation) -> u64 {
+    let options = invocation.effective_options();
     let mut hasher = std::hash::DefaultHasher::new();
-    options.args().hash(&mut hasher);
-    let mut stamp = |path: &Path| {
-        let about = fs::metadata(path).ok();
-        // A folder's time moves with what the engine writes into it.
-        about
-            .map(|about| {
-                about
-                    .is_file()
-                    .then(|| (about.len(), about.modified().ok(), File::open(path).is_ok()))
-            })
-            .hash(&mut hasher);
-    };
-    stamp(engine);
-    let inputs = options.iter().filter(|setting| !setting.flag.is("log-file"));
-    for path in inputs.flat_map(paths::of) {
-        stamp(Path::new(path));
-        later_shards(path).iter().for_each(|shard| stamp(Path::new(shard)));
+    (options.args(), &invocation.variables, Stamp::of(&invocation.engine.path)).hash(&mut hasher);
+    let (weights, others, _) = wanted(&options, &hub_of(invocation));
+    let models = weights
+        .into_iter()
+        .chain(others)
+        .flat_map(|Wanted { path, .. }| [later_shards(&path), vec![path]].concat());
+    let inputs = options.iter().filter(|setting| !setting.flag.is("log-file")).flat_map(paths::of);
+    for path in models.chain(inputs.map(str::to_owned)).map(PathBuf::from) {
+        (path.exists(), Stamp::of(&path)).hash(&mut hasher);
     }
     hasher.finish()
 }

@@ -2,123 +2,105 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use tracing::debug;
-
-use super::{Catalog, files};
-use crate::devices::{Claim, Device, Need};
-use crate::diagnostic::Diagnostic;
-use crate::estimate::{self, Model, Settings, Spread};
+use super::Entry;
+use super::files::{self, Files, Headers};
+use super::loader::off_thread;
+use super::sizing::{Available, Machine};
+use crate::engine::Launch;
 use crate::fault::Fault;
-use crate::preset::{Options, Section};
 use crate::schedule::Profile;
-use crate::units::{ModelId, Size};
+use crate::units::ModelId;
 
-/// Later loads wait their turn behind this one, so a dead network mount must not hold it for ever.
-const DISK_TIMEOUT: Duration = Duration::from_secs(60);
+/// What the scheduler needs to admit a model, and the launcher to start it.
+#[derive(Debug)]
+pub struct Plan {
+    pub profile: Profile,
+    pub launch: Launch,
+}
+
+/// Spares a swap the headers and the dry run while nothing has changed.
+#[derive(Clone, Debug)]
+struct Passed {
+    revision: u64,
+    files: Arc<Files>,
+    /// A download has run, and its files are not where they were expected.
+    is_downloaded: bool,
+}
 
 #[derive(Debug)]
 pub struct Inspector {
-    catalog: Arc<Catalog>,
-    devices: Vec<Device>,
-    /// Spares a swap the dry run while nothing has changed.
-    passed: Mutex<HashMap<ModelId, Profile>>,
+    pub machine: Machine,
+    passed: Mutex<HashMap<ModelId, Passed>>,
 }
 
 impl Inspector {
-    pub fn new(catalog: Arc<Catalog>, devices: Vec<Device>) -> Self {
-        Self { catalog, devices, passed: Mutex::default() }
+    pub fn new(machine: Machine) -> Self {
+        Self { machine, passed: Mutex::default() }
     }
 
-    pub async fn inspect(self: Arc<Self>, model: &ModelId) -> Result<Profile, Fault> {
-        let section = self.catalog.find(model)?.clone();
-        let (inspector, subject) = (self.clone(), section.clone());
-        let reading = tokio::task::spawn_blocking(move || inspector.read_files(&subject));
-        let outcome = match tokio::time::timeout(DISK_TIMEOUT, reading).await {
-            Ok(Ok(Ok(profile))) => self.try_options(&section, profile).await,
-            Ok(Ok(Err(fault))) => Err(fault),
-            _ => Err(Fault::passing(
-                "its files do not answer",
-                "check the disk or mount that holds them",
-            )),
-        };
-        outcome.map_err(|fault| Fault {
-            cause: format!("model '{model}' cannot load: {}", fault.cause),
+    pub async fn inspect(&self, entry: &Arc<Entry>, available: &Available) -> Result<Plan, Fault> {
+        self.plan(entry, available).await.map_err(|fault| Fault {
+            cause: format!("model '{}' cannot load: {}", entry.section.id, fault.cause),
             ..fault
         })
     }
 
-    fn passed(&self) -> MutexGuard<'_, HashMap<ModelId, Profile>> {
+    pub fn note_download(&self, model: &ModelId) {
+        self.passed().entry(model.clone()).and_modify(|passed| passed.is_downloaded = true);
+    }
+
+    fn passed(&self) -> MutexGuard<'_, HashMap<ModelId, Passed>> {
         self.passed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn known(&self, section: &Section, revision: u64) -> Option<Profile> {
-        self.passed().get(&section.id).filter(|known| known.revision == revision).cloned()
-    }
-
-    fn read_files(&self, section: &Section) -> Result<Profile, Fault> {
-        let as_fault =
-            |problem: &Diagnostic| Fault::lasting(self.catalog.locate(problem), &problem.hint);
-        if let Some(problem) = &section.error {
-            return Err(as_fault(problem));
+    async fn plan(&self, entry: &Arc<Entry>, available: &Available) -> Result<Plan, Fault> {
+        let (model, policy) = (&entry.section.id, &entry.section.policy);
+        if let Some(problem) = &entry.section.error {
+            return Err(entry.fault(problem));
         }
-        let engine = &self.catalog.engine;
-        let options = engine.with_inherited(&section.options);
-        let revision = files::revision(&engine.path, &options);
-        if let Some(profile) = self.known(section, revision) {
-            return Ok(profile);
-        }
-        let model = files::open(&options).map_err(|problem| as_fault(&problem))?;
-        Ok(Profile {
-            claim: self.claim(model.as_ref(), &options, section.policy.vram)?,
-            pin: section.policy.pin,
-            ttl: section.policy.ttl,
-            revision,
-        })
-    }
-
-    async fn try_options(&self, section: &Section, profile: Profile) -> Result<Profile, Fault> {
-        if self.known(section, profile.revision).is_none() {
-            self.catalog.engine.dry_run(&section.options).await?;
-            self.passed().insert(section.id.clone(), profile.clone());
-        }
-        Ok(profile)
-    }
-
-    fn claim(
-        &self,
-        model: Option<&Model>,
-        options: &Options,
-        declared: Option<Size>,
-    ) -> Result<Claim, Fault> {
-        let spread = Spread::new(options, &self.devices);
-        let unified_memory = std::env::var_os("GGML_CUDA_ENABLE_UNIFIED_MEMORY").is_some();
-        let settings = Settings::new(options, unified_memory);
-        let need = match (declared, model) {
-            (Some(size), _) => Need::exact(size),
-            (None, Some(model)) => {
-                spread.with_reserve(estimate::need(model, &settings), settings.spare_for_fit())
+        let (subject, known) = (entry.clone(), self.passed().get(model).cloned());
+        let (mut invocation, passed, is_new) = off_thread(move || {
+            let invocation = subject.invocation();
+            let revision = files::revision(&invocation);
+            if let Some(passed) = known.filter(|passed| passed.revision == revision) {
+                return Ok((invocation, passed, false));
             }
-            // Nothing is known of a download, so it gets the card to itself.
-            (None, None) => Need::estimated(Size::MAX),
-        };
-        debug!("VRAM in bytes: at least {}, about {}", need.least.0, need.full.0);
-        let Some(capacity) = spread.capacity().filter(|capacity| need.least > *capacity) else {
-            return Ok(spread.claim(need));
-        };
-        let has = format!("{} has {capacity}", spread.describe());
-        let Some(model) = model.filter(|_| declared.is_none()) else {
-            let cause = format!("gateway.vram declares {}, and {has}", need.least);
-            return Err(Fault::lasting(cause, "lower gateway.vram, or remove it"));
-        };
-        let next_step = match estimate::settings_that_fit(model, &settings, &spread).as_slice() {
-            [] => "lower both ctx-size and n-gpu-layers, or use a smaller quantisation".to_owned(),
-            changes => format!("it should fit with `{}`", changes.join("` or `")),
-        };
-        Err(Fault::lasting(
-            format!("its weights and context need {} of VRAM, and {has}", need.least),
-            format!("{next_step} (`gateway.vram = 0` skips this check)"),
-        ))
+            let files = Arc::new(Headers::default().open(&invocation));
+            match files.problems.first() {
+                Some(problem) => Err(subject.fault(problem)),
+                None => Ok((invocation, Passed { revision, files, is_downloaded: false }, true)),
+            }
+        })
+        .await?;
+
+        let weights = passed.files.model.as_ref();
+        self.machine.resolve_auto(&mut invocation, weights, available).await;
+        let mut claim = self.machine.sizing(&invocation).await.claim(weights, policy.vram)?;
+        if is_new {
+            invocation.dry_run().await?;
+            self.passed().insert(model.clone(), passed.clone());
+        }
+        let only_downloads = passed.files.awaits_download && !passed.is_downloaded;
+        let download_folder = files::download_folder(&invocation);
+        if only_downloads {
+            claim.clear();
+            invocation = invocation.for_download();
+        }
+        Ok(Plan {
+            profile: Profile {
+                claim,
+                pin: policy.pin,
+                ttl: policy.ttl,
+                revision: passed.revision,
+                only_downloads,
+            },
+            launch: Launch {
+                model: model.clone(),
+                invocation,
+                load_timeout: policy.load_timeout,
+                download_folder,
+            },
+        })
     }
 }

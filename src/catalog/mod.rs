@@ -1,79 +1,125 @@
-//! The preset file's sections, joined with their engine and their files.
+//! The preset file's sections, joined with their engines and their files.
 
 mod files;
+mod folder;
+mod hub;
 mod inspect;
+mod loader;
 mod paths;
+mod review;
+mod sizing;
 mod source;
+mod starter;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use inspect::Inspector;
-pub use source::find_preset;
+pub use inspect::{Inspector, Plan};
+pub use loader::{Loader, Sources};
+pub use review::Reviewer;
+pub use sizing::Machine;
+pub use source::{PRESET_NAME, read as read_preset};
+pub use starter::first_preset;
 
 use crate::diagnostic::{Diagnostic, by_likeness, shorten};
-use crate::engine::Engine;
+use crate::engine::{Engine, Invocation};
 use crate::fault::Fault;
-use crate::preset::{self, Options, Section};
+use crate::preset::{Document, Section};
+use crate::store::Stamp;
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub section: Section,
+    pub engine: Arc<Engine>,
+    pub preset: Arc<PathBuf>,
+    /// Why the file's newer version of the section is not in use.
+    pub stale: Option<Fault>,
+}
+
+impl Entry {
+    /// Paths are resolved again, for a file that has appeared beside the preset since.
+    pub fn invocation(&self) -> Invocation {
+        let (mut options, variables) =
+            (self.section.options.clone(), self.section.policy.variables.clone());
+        paths::resolve(&mut options, &self.preset);
+        Invocation { engine: self.engine.clone(), options, variables }
+    }
+
+    /// Whether a process started for `other` would do for this too.
+    pub fn runs_like(&self, other: &Self) -> bool {
+        let process = |entry: &Self| {
+            let mut options = entry.section.options.clone();
+            options.remove("tags");
+            let is_usable = entry.section.error.is_none();
+            (
+                entry.engine.path.clone(),
+                options.args(),
+                entry.section.policy.variables.clone(),
+                is_usable,
+            )
+        };
+        process(self) == process(other)
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.runs_like(other) && self.section.policy == other.section.policy
+    }
+
+    pub fn fault(&self, problem: &Diagnostic) -> Fault {
+        Fault::lasting(problem.located(&self.preset.display().to_string()), &problem.hint)
+    }
+}
 
 #[derive(Debug)]
 pub struct Catalog {
-    pub path: PathBuf,
-    pub engine: Engine,
-    /// In the order of the file.
-    pub sections: Vec<Arc<Section>>,
+    /// Where the preset is, or would be.
+    pub path: Arc<PathBuf>,
+    pub document: Document,
+    pub engine: Arc<Engine>,
     pub diagnostics: Vec<Diagnostic>,
-    by_name: HashMap<String, Arc<Section>>,
+    /// The preset and the engines, as they were when they were read.
+    pub watched: Vec<(PathBuf, Option<Stamp>)>,
+    entries: Vec<Arc<Entry>>,
+    by_name: HashMap<String, Arc<Entry>>,
 }
 
 impl Catalog {
-    pub fn open(path: &Path, engine: Engine, command_line: &Options) -> Result<Self, Fault> {
-        let mut preset = preset::read(&source::read(path)?, &engine.flags, command_line);
-        for section in &mut preset.sections {
-            paths::resolve(&mut section.options, path);
-        }
-        let sections: Vec<Arc<Section>> = preset.sections.into_iter().map(Arc::new).collect();
-        let by_name = sections.iter().flat_map(|section| {
-            let names = section.aliases.iter().cloned().chain([section.id.to_string()]);
-            names.map(|name| (name, section.clone()))
-        });
-        Ok(Self {
-            path: path.to_owned(),
-            engine,
-            by_name: by_name.collect(),
-            sections,
-            diagnostics: preset.diagnostics,
-        })
+    /// In the order of the file, and then those that were only discovered.
+    pub fn entries(&self) -> &[Arc<Entry>] {
+        &self.entries
     }
 
-    /// Finds a section by its name or an alias.
-    pub fn find(&self, name: &str) -> Result<&Arc<Section>, Fault> {
-        self.by_name.get(name).ok_or_else(|| {
-            let ranked = by_likeness(name, self.by_name.keys().map(String::as_str));
-            let nearest: Vec<String> =
-                ranked.iter().take(3).map(|(_, name)| format!("'{name}'")).collect();
-            let next_step = match nearest.is_empty() {
-                true => format!("add a section for it to {}", self.path.display()),
-                false => format!(
-                    "the nearest names are {}, and GET /v1/models lists all",
-                    nearest.join(", ")
-                ),
-            };
-            Fault::lasting(format!("model '{}' not found", shorten(name)), next_step)
-        })
+    pub fn set_entries(&mut self, entries: Vec<Arc<Entry>>) {
+        let aliases = entries
+            .iter()
+            .flat_map(|e| e.section.aliases.iter().map(|alias| (alias.clone(), e.clone())));
+        let ids = entries.iter().map(|entry| (entry.section.id.to_string(), entry.clone()));
+        self.by_name = aliases.chain(ids).collect();
+        self.entries = entries;
     }
 
-    /// What is wrong with each section's files at this moment.
-    pub fn file_problems(&self) -> Vec<Diagnostic> {
-        let problems = self.sections.iter().filter_map(|section| {
-            let problem = files::open(&section.options).err()?;
-            Some(problem.within(&section.id))
-        });
-        problems.collect()
+    /// By the section's own name only.
+    pub fn get(&self, id: &str) -> Option<&Arc<Entry>> {
+        self.by_name.get(id).filter(|entry| *entry.section.id == *id)
     }
 
-    pub fn locate(&self, problem: &Diagnostic) -> String {
-        problem.located(&self.path.display().to_string())
+    /// By the section's name or an alias.
+    pub fn find(&self, name: &str) -> Result<&Arc<Entry>, Fault> {
+        self.by_name.get(name).ok_or_else(|| self.not_found(name))
+    }
+
+    pub fn not_found(&self, name: &str) -> Fault {
+        let ranked = by_likeness(name, self.by_name.keys().map(String::as_str));
+        let nearest: Vec<String> =
+            ranked.iter().take(3).map(|(_, name)| format!("'{name}'")).collect();
+        let next_step = match nearest.is_empty() {
+            true => format!("add a section for it to {}", self.path.display()),
+            false => format!(
+                "the nearest names are {}, and GET /v1/models lists all",
+                nearest.join(", ")
+            ),
+        };
+        Fault::lasting(format!("model '{}' not found", shorten(name)), next_step)
     }
 }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use crate::fault::Fault;
 
-const NAME: &str = "models-preset.ini";
+pub const PRESET_NAME: &str = "models-preset.ini";
 const LARGEST: u64 = 4 << 20;
 
-pub fn find_preset() -> Result<PathBuf, Fault> {
+fn places() -> impl Iterator<Item = PathBuf> {
     let config =
         std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
     let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));
@@ -18,15 +18,19 @@ pub fn find_preset() -> Result<PathBuf, Fault> {
         config.map(|dir| dir.join("warmbunk")),
         Some("/etc/warmbunk".into()),
     ];
-    let places: Vec<PathBuf> =
-        folders.into_iter().flatten().map(|folder| folder.join(NAME)).collect();
-    places.iter().find(|place| place.exists()).cloned().ok_or_else(|| {
-        let tried: Vec<String> = places.iter().map(|place| place.display().to_string()).collect();
-        Fault::lasting(
-            format!("no preset file at {}", tried.join(", ")),
-            "pass --models-preset FILE, or create one with the lines `[my-model]` and `model = FILE.gguf`",
-        )
-    })
+    folders.into_iter().flatten().map(|folder| folder.join(PRESET_NAME))
+}
+
+pub fn find() -> Option<PathBuf> {
+    places().find(|place| place.exists())
+}
+
+pub fn not_found() -> Fault {
+    let tried: Vec<String> = places().map(|place| place.display().to_string()).collect();
+    Fault::lasting(
+        format!("no preset file at {}", tried.join(", ")),
+        "pass --models-preset FILE, or let `warmbunk init DIR` write one for the models in a folder",
+    )
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>, Fault> {

@@ -24,7 +24,14 @@ pub enum Command {
     Serve(ServeArgs),
     /// Report the problems in a preset file
     #[command(after_help = PASSED_ON)]
-    Check(CheckArgs),
+    Check(ReportArgs),
+    /// Print the preset as plain llama-server accepts it
+    #[command(after_help = PASSED_ON)]
+    Export(ReportArgs),
+    /// Write a first preset for the models in a folder, sized for this machine
+    Init(InitArgs),
+    /// Change one value in the preset, and nothing else in it
+    Set(SetArgs),
 }
 
 #[derive(Args)]
@@ -32,18 +39,49 @@ pub struct SourceArgs {
     /// [default: models-preset.ini here, in ~/.config/warmbunk or in /etc/warmbunk]
     #[arg(long, value_name = "FILE", env = "LLAMA_ARG_MODELS_PRESET")]
     pub models_preset: Option<PathBuf>,
+    /// A folder whose GGUF files and subfolders are models too
+    #[arg(long, value_name = "DIR", env = "LLAMA_ARG_MODELS_DIR")]
+    pub models_dir: Option<PathBuf>,
+    /// Where to keep state [default: ~/.local/state/warmbunk]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
     /// The llama-server to run
     #[arg(long, value_name = "PATH", default_value = "llama-server")]
     pub engine: PathBuf,
 }
 
 #[derive(Args)]
-pub struct CheckArgs {
+pub struct ReportArgs {
     #[command(flatten)]
     pub source: SourceArgs,
-    /// Print the models and the problems as one JSON value
+    /// Print one JSON value
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// The folder of models [default: --models-dir, or this folder]
+    #[arg(value_name = "DIR")]
+    pub folder: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: SourceArgs,
+    /// Print one JSON value
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct SetArgs {
+    /// A section's name or alias, or `*`
+    pub model: String,
+    /// An option in any of its spellings, without dashes
+    pub key: String,
+    /// Its new value
+    #[arg(allow_negative_numbers = true)]
+    pub value: String,
+    #[command(flatten)]
+    pub source: SourceArgs,
 }
 
 #[derive(Args)]
@@ -109,8 +147,9 @@ pub fn parse() -> (Command, Vec<String>) {
         words.insert(0, "serve".into());
     }
     let (own, others) = match Cli::command().find_subcommand(&words[0]) {
-        Some(command) => separate(command, words),
-        None => (words, Vec::new()),
+        // Those with an after-help say in it that they take the engine's flags.
+        Some(command) if command.get_after_help().is_some() => separate(command, words),
+        _ => (words, Vec::new()),
     };
     let cli = Cli::parse_from([OsString::from("warmbunk")].into_iter().chain(own));
     (cli.command, others)

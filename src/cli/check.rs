@@ -1,37 +1,60 @@
 //! `warmbunk check`.
 
 use std::collections::HashSet;
-use std::io::Write;
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use serde_json::json;
 
-use crate::catalog::Catalog;
-use crate::diagnostic::Diagnostic;
+use super::print;
+use crate::catalog::{Catalog, Reviewer};
+use crate::diagnostic::{Diagnostic, Severity};
 
 pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
-    let file_problems = catalog.file_problems();
-    let lacks_files: HashSet<&str> =
-        file_problems.iter().filter_map(|p| p.section.as_deref()).collect();
-    let mut problems: Vec<&Diagnostic> = catalog.diagnostics.iter().chain(&file_problems).collect();
-    problems.sort_by_key(|problem| problem.line);
-    let usable: Vec<bool> = (catalog.sections.iter())
-        .map(|section| section.error.is_none() && !lacks_files.contains(&*section.id))
-        .collect();
-
-    let report = if as_json {
-        let models = catalog.sections.iter().zip(&usable).map(|(section, usable)| {
-            json!({"id": section.id, "aliases": section.aliases, "usable": usable, "args": section.options.args()})
-        });
-        json!({"models": models.collect::<Vec<_>>(), "diagnostics": problems}).to_string()
+    let (mut problems, mut reviewer) = (catalog.diagnostics.clone(), Reviewer::default());
+    let mut models = Vec::new();
+    for entry in catalog.entries() {
+        let (section, found) = (&entry.section, reviewer.review(entry));
+        let usable = section.error.is_none() && !found.iter().any(Diagnostic::is_error);
+        models.push(json!({"id": section.id, "aliases": section.aliases, "usable": usable, "args": section.options.args()}));
+        problems.extend(found);
+    }
+    problems.sort_by_key(|problem| problem.span);
+    if as_json {
+        print(&format!("{}\n", json!({"models": models, "diagnostics": problems})));
     } else {
-        let lines = problems.iter().map(|problem| {
-            let severity = if problem.is_error() { "error" } else { "warning" };
-            format!("{severity}: {}\n  hint: {}\n", catalog.locate(problem), problem.hint)
+        // What `[*]` does wrong for many sections is shown once.
+        let mut shown = HashSet::new();
+        problems.retain(|problem| {
+            problem.span.is_none() || shown.insert((problem.span, problem.message.clone()))
         });
-        let count = usable.iter().filter(|usable| **usable).count();
-        format!("{}{count} of {} models usable", lines.collect::<String>(), usable.len())
+        let reports: String =
+            problems.iter().map(|problem| render(problem, catalog) + "\n\n").collect();
+        let usable = models.iter().filter(|model| model["usable"] == true).count();
+        print(&format!("{reports}{usable} of {} models usable\n", models.len()));
+    }
+    ExitCode::from(u8::from(problems.iter().any(Diagnostic::is_error)))
+}
+
+fn render(problem: &Diagnostic, catalog: &Catalog) -> String {
+    let level = match problem.severity {
+        Severity::Error => Level::ERROR,
+        Severity::Warning => Level::WARNING,
+        Severity::Note => Level::NOTE,
     };
-    let _ = writeln!(std::io::stdout(), "{report}");
-    ExitCode::from(u8::from(problems.iter().any(|problem| problem.is_error())))
+    let path = catalog.path.display().to_string();
+    let section = problem.section.as_ref().map(|name| format!("in [{name}]"));
+    let group = Group::with_title(level.primary_title(&problem.message));
+    let group = match problem.span {
+        Some(span) => {
+            let underline = AnnotationKind::Primary.span(span.start..span.end).label(section);
+            let line = Snippet::source(catalog.document.line(span.line)).line_start(span.line);
+            group.element(line.path(&path).annotation(underline))
+        }
+        None => group.element(Origin::path(section.unwrap_or(path.clone()))),
+    };
+    let is_coloured = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let renderer = if is_coloured { Renderer::styled() } else { Renderer::plain() };
+    renderer.render(&[group.element(Level::HELP.with_name("hint").message(&problem.hint))])
 }

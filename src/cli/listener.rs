@@ -2,18 +2,20 @@
 
 use std::io::{self, ErrorKind};
 
-use tokio::net::TcpListener;
+use std::time::Duration;
+
+use rustix::net::sockopt;
+use tokio::net::{TcpListener, TcpStream};
 
 use super::args::ServeArgs;
 use crate::fault::Fault;
 
 /// Ignoring one of these would serve something other than what was asked for.
-const UNSUPPORTED_VARIABLES: [&str; 5] = [
+const UNSUPPORTED_VARIABLES: [&str; 4] = [
     "LLAMA_ARG_SSL_KEY_FILE",
     "LLAMA_ARG_SSL_CERT_FILE",
     "LLAMA_ARG_API_PREFIX",
     "LLAMA_ARG_STATIC_PATH",
-    "LLAMA_ARG_MODELS_DIR",
 ];
 
 pub fn refuse_unsupported_variables() -> Result<(), Fault> {
@@ -43,6 +45,16 @@ pub async fn bind(args: &ServeArgs) -> Result<TcpListener, Fault> {
         Fault::lasting(format!("cannot listen on {host} port {port}: {error}"), next_step)
     };
     TcpListener::bind((host, port)).await.map_err(explain)
+}
+
+pub fn tune(connection: &TcpStream) -> io::Result<()> {
+    const LONGEST_STALL: Duration = Duration::from_secs(60);
+    // A token must not wait for the one before it to be acknowledged.
+    connection.set_nodelay(true)?;
+    // A client that stops reading, or whose laptop sleeps, would hold its model for ever.
+    sockopt::set_tcp_user_timeout(connection, LONGEST_STALL.as_millis() as u32)?;
+    sockopt::set_tcp_keepidle(connection, LONGEST_STALL)?;
+    Ok(sockopt::set_socket_keepalive(connection, true)?)
 }
 
 pub fn api_keys(args: &ServeArgs) -> Result<Vec<String>, Fault> {

@@ -2,8 +2,10 @@
 
 mod args;
 mod check;
+mod export;
 mod listener;
 mod serve;
+mod write;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -12,10 +14,11 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::catalog::{self, Catalog};
-use crate::engine::Engine;
+use crate::catalog::{Catalog, Loader, Machine, Sources};
 use crate::fault::Fault;
-use crate::preset;
+use crate::preset::CommandLine;
+use crate::probe::Probe;
+use crate::store::Store;
 use args::{Command, SourceArgs};
 
 /// Why a command stopped.
@@ -51,7 +54,7 @@ pub fn run() -> ExitCode {
             Failure::Problem(fault) => (fault, 1),
             Failure::Usage(fault) => (fault, 2),
         };
-        let _ = writeln!(std::io::stderr(), "error: {}\nhint: {}", fault.cause, fault.next_step);
+        remark(&format!("error: {}\nhint: {}", fault.cause, fault.next_step));
         ExitCode::from(code)
     })
 }
@@ -60,17 +63,50 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
     match command {
         Command::Serve(args) => serve::serve(args, engine_args).await,
         Command::Check(args) => {
-            Ok(check::check(&open_catalog(&args.source, engine_args).await?, args.json))
+            Ok(check::check(&open_catalog(&args.source, engine_args).await?.1, args.json))
         }
+        Command::Export(args) => {
+            let (_, catalog) = open_catalog(&args.source, engine_args).await?;
+            Ok(export::export(&catalog, &machine().await.1, args.json).await)
+        }
+        Command::Init(args) => Ok(write::init(args).await.map(|()| ExitCode::SUCCESS)?),
+        Command::Set(args) => Ok(write::set(args).await.map(|()| ExitCode::SUCCESS)?),
     }
 }
 
-async fn open_catalog(source: &SourceArgs, engine_args: &[String]) -> Result<Catalog, Failure> {
-    let engine = Engine::open(&source.engine).await?;
-    let command_line = preset::read_command_line(engine_args, &engine.flags)
+fn loader(source: &SourceArgs) -> Loader {
+    Loader::new(Sources {
+        preset: source.models_preset.clone(),
+        models_dir: source.models_dir.clone(),
+        engine: source.engine.clone(),
+        store: Store::at(source.state_dir.clone()),
+    })
+}
+
+async fn open_catalog(
+    source: &SourceArgs,
+    engine_args: &[String],
+) -> Result<(Loader, Catalog), Failure> {
+    let mut loader = loader(source);
+    let engine = loader.default_engine().await?;
+    loader.command_line = CommandLine::read(engine_args, &engine.flags)
         .map_err(|problem| Failure::Usage(Fault::lasting(problem.message, problem.hint)))?;
-    let path = source.models_preset.clone().map_or_else(catalog::find_preset, Ok)?;
-    Ok(Catalog::open(&path, engine, &command_line)?)
+    let catalog = loader.load(engine).await?;
+    Ok((loader, catalog))
+}
+
+async fn machine() -> (Probe, Machine) {
+    let (probe, readings) = Probe::start().await;
+    (probe, Machine::new(readings))
+}
+
+/// Unlike `print!`, these two do not panic when the reader has gone.
+fn print(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
+
+fn remark(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
 }
 
 fn start_logging() {

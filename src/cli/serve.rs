@@ -6,44 +6,49 @@ use std::time::Duration;
 use axum::serve::ListenerExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use super::args::ServeArgs;
-use super::{Failure, listener, open_catalog};
+use super::{Failure, listener, machine, open_catalog};
 use crate::catalog::Catalog;
 use crate::devices::{Card, Device};
+use crate::engine::Invocation;
 use crate::fault::Fault;
 use crate::gateway::{Gateway, Handle};
 use crate::http::{self, Access, App};
-use crate::probe::Probe;
 
 /// For the last bytes to reach their clients, once the engines have gone.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// For the engines to go, once the time to drain is up.
+const LAST_CALL: Duration = Duration::from_secs(3);
+
 pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     listener::refuse_unsupported_variables().map_err(Failure::Usage)?;
     let keys = listener::api_keys(&args)?;
-    let (catalog, (probe, cards)) =
-        tokio::join!(open_catalog(&args.source, engine_args), Probe::start());
-    let catalog = catalog?;
-    let devices = catalog.engine.devices(&cards).await;
+    let (opened, (probe, machine)) =
+        tokio::join!(open_catalog(&args.source, engine_args), machine());
+    let (loader, catalog) = opened?;
+    // Now, while nothing is loaded and the cards have room for it.
+    let devices = machine.devices(&Invocation::bare(catalog.engine.clone())).await;
     let socket = listener::bind(&args).await?;
     let unusable = |error| Fault::passing(format!("cannot start: {error}"), "check `ulimit -n`");
     let address = socket.local_addr().map_err(unusable)?;
     let stop_signals = StopSignals::listen().map_err(unusable)?;
+    let hangups = signal(SignalKind::hangup()).map_err(unusable)?;
 
     report_preset(&catalog);
-    report_devices(&devices, &cards);
+    report_devices(&devices, &machine.cards);
     let is_loopback = address.ip().is_loopback();
     if !is_loopback && keys.is_empty() {
         warn!("anyone who can reach {address} can use and swap your models; set --api-key");
     }
 
     let models_max = Some(args.models_max).filter(|most| *most > 0);
-    let gateway = Gateway::new(catalog, probe, devices, models_max)?;
+    let gateway = Gateway::new(loader, catalog, probe, machine, models_max)?;
     let handle = gateway.handle();
-    for section in handle.catalog.sections.iter().filter(|s| s.policy.load_on_startup) {
-        handle.preload(&section.id);
+    for entry in handle.catalog().entries().iter().filter(|e| e.section.policy.load_on_startup) {
+        handle.preload(&entry.section.id);
     }
     let origins =
         args.cors_origins.iter().map(|origin| origin.trim().trim_end_matches('/').to_owned());
@@ -58,15 +63,18 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
         models_max,
     });
 
+    tokio::spawn(reload_on(hangups, handle.clone()));
     let (close, closing) = oneshot::channel();
-    tokio::spawn(shut_down_on(stop_signals, handle, args.drain_timeout, close));
-    // A token must not wait for the one before it to be acknowledged.
-    let socket = socket.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let out_of_time = tokio::spawn(shut_down_on(stop_signals, handle, args.drain_timeout, close));
+    let socket = socket.tap_io(|connection| drop(listener::tune(connection)));
     let server = axum::serve(socket, router).with_graceful_shutdown(async { drop(closing.await) });
     let server = tokio::spawn(server.into_future());
     info!("listening on http://{address}");
 
-    gateway.run().await;
+    tokio::select! {
+    () = gateway.run() => {}
+    _ = out_of_time => warn!("killing the engines that have not stopped"),
+    }
     let _ = tokio::time::timeout(FLUSH_TIMEOUT, server).await;
     Ok(ExitCode::SUCCESS)
 }
@@ -86,6 +94,7 @@ impl StopSignals {
     }
 }
 
+/// Returns when the time for a shutdown is over.
 async fn shut_down_on(
     mut signals: StopSignals,
     gateway: Handle,
@@ -97,18 +106,22 @@ async fn shut_down_on(
     info!("shutting down: open answers get {shown}, and a second signal cuts them");
     gateway.shut_down(grace);
     let _ = close.send(());
-    signals.next().await;
+    let _ = tokio::time::timeout(grace, signals.next()).await;
     gateway.shut_down(Duration::ZERO);
+    tokio::time::sleep(LAST_CALL).await;
+}
+
+async fn reload_on(mut hangups: Signal, gateway: Handle) {
+    while hangups.recv().await.is_some() {
+        // The log has the outcome.
+        let _ = gateway.reload().await;
+    }
 }
 
 fn report_preset(catalog: &Catalog) {
-    for problem in &catalog.diagnostics {
-        let text = format!("{}; {}", catalog.locate(problem), problem.hint);
-        if problem.is_error() { error!("{text}") } else { warn!("{text}") }
-    }
-    let usable = catalog.sections.iter().filter(|section| section.error.is_none()).count();
+    let usable = catalog.entries().iter().filter(|entry| entry.section.error.is_none()).count();
     let (path, engine) = (catalog.path.display(), catalog.engine.path.display());
-    info!("{usable} of {} models from {path}, run by {engine}", catalog.sections.len());
+    info!("{usable} of {} models from {path}, run by {engine}", catalog.entries().len());
 }
 
 fn report_devices(devices: &[Device], cards: &[Card]) {

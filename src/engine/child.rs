@@ -1,16 +1,19 @@
 //! The one task that owns a child: health, deadline, signal, reaping, and the cause of its end.
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::sync::{oneshot, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::debug;
+use walkdir::WalkDir;
 
 use super::log::Log;
 use super::process::{self, ProcessGroup};
@@ -39,6 +42,7 @@ pub struct Exit {
 pub struct Supervisor {
     pub model: ModelId,
     pub load_timeout: Option<Duration>,
+    pub download_folder: Option<PathBuf>,
     pub upstream: Upstream,
     pub ended: watch::Sender<Option<Fault>>,
     pub report: Box<dyn Fn(Report) + Send + Sync>,
@@ -67,7 +71,8 @@ impl Supervisor {
         stop: oneshot::Receiver<Duration>,
     ) {
         let log = SharedLog::default();
-        let reader = tokio::spawn(read_output(output, self.model.clone(), log.clone()));
+        let output_ends =
+            tokio::spawn(read_output(output, self.model.clone(), log.clone())).map(drop).shared();
         let (pid, mut was_ready) = (process.id(), false);
         let load = async {
             tokio::select! {
@@ -82,7 +87,14 @@ impl Supervisor {
         };
         let (ending, status) = tokio::select! {
             status = process.wait() => (Ending::ByItself, status),
-            grace = stop => (Ending::Ordered, process.stop(grace.unwrap_or_default()).await),
+            grace = stop => {
+                let grace = grace.unwrap_or_default();
+                let deadline = Instant::now() + grace;
+                let status = process.stop(grace).await;
+                // A wrapper script goes first; the engine behind it still holds the pipe.
+                let _ = timeout_at(deadline, output_ends.clone()).await;
+                (Ending::Ordered, status)
+            }
             quiet = load => (Ending::Stalled(quiet), process.stop(Duration::ZERO).await),
         };
         drop(process);
@@ -90,7 +102,7 @@ impl Supervisor {
             let _ = std::fs::remove_file(path);
         }
         // Its last words may still be in the pipe.
-        let _ = timeout(Duration::from_millis(500), reader).await;
+        let _ = timeout(Duration::from_millis(500), output_ends).await;
 
         let fault = match ending {
             Ending::Ordered => None,
@@ -118,15 +130,30 @@ impl Supervisor {
         let Some(limit) = self.load_timeout else {
             return std::future::pending().await;
         };
-        let (mut seen, mut since) = ((0, 0), Instant::now());
+        let (mut seen, mut since) = ((0, 0, 0), Instant::now());
         while since.elapsed() < limit {
             sleep(PROGRESS_INTERVAL).await;
-            let progress = (process::work_done(pid), log.lock().lines_seen());
+            let downloaded = self.bytes_downloaded().await;
+            let progress = (process::work_done(pid), downloaded, log.lock().lines_seen());
             if progress != seen {
                 (seen, since) = (progress, Instant::now());
             }
         }
         limit
+    }
+
+    async fn bytes_downloaded(&self) -> u64 {
+        let Some(folder) = self.download_folder.clone() else {
+            return 0;
+        };
+        let sizes = || {
+            WalkDir::new(folder)
+                .into_iter()
+                .filter_map(|entry| entry.ok()?.metadata().ok())
+                .map(|about| about.len())
+                .sum()
+        };
+        tokio::task::spawn_blocking(sizes).await.unwrap_or(0)
     }
 
     async fn describe(&self) -> Map<String, Value> {

@@ -5,7 +5,7 @@ use std::env;
 use tokio::process::Command;
 
 use crate::flags::FlagTable;
-use crate::preset::{LISTENER_OPTIONS, Options, ROUTER_OPTIONS, Value, is_true};
+use crate::preset::{LISTENER_OPTIONS, Options, ROUTER_OPTIONS, Value, Variables, is_true};
 
 const PREFIX: &str = "LLAMA_ARG_";
 
@@ -17,7 +17,9 @@ const IRREGULAR: [&str; 4] = [
     "LLAMA_SERVER_ROUTER_PORT",
 ];
 
-pub fn prepare(command: &mut Command, options: &mut Options) {
+pub fn prepare(command: &mut Command, variables: &Variables, options: &mut Options) {
+    // A dying engine would otherwise hold its memory while a debugger attaches.
+    command.env("GGML_NO_BACKTRACE", "1").envs(variables);
     for option in LISTENER_OPTIONS.iter().chain(ROUTER_OPTIONS) {
         command.env_remove(format!("{PREFIX}{}", option.to_uppercase().replace('-', "_")));
     }
@@ -27,10 +29,6 @@ pub fn prepare(command: &mut Command, options: &mut Options) {
     // Any user can read a command line.
     if let Some(token) = options.remove("hf-token") {
         command.env("HF_TOKEN", token.value.text().unwrap_or_default());
-    }
-    // A dying engine would otherwise hold its memory while a debugger attaches.
-    if env::var_os("GGML_NO_BACKTRACE").is_none() {
-        command.env("GGML_NO_BACKTRACE", "1");
     }
 }
 
@@ -43,9 +41,10 @@ pub fn withhold_all_options(command: &mut Command) {
     }
 }
 
-pub fn inherited_options(flags: &FlagTable) -> Options {
+pub fn inherited_options(flags: &FlagTable, variables: &Variables) -> Options {
     let mut options = Options::default();
-    for (name, text) in env::vars_os() {
+    let own = variables.iter().map(|(name, text)| (name.into(), text.into()));
+    for (name, text) in env::vars_os().chain(own) {
         let name = name.to_str().filter(|name| name.starts_with(PREFIX));
         let Some(spelling) = name.and_then(|name| flags.find(name)) else {
             continue;

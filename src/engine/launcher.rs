@@ -3,6 +3,7 @@
 use std::io;
 use std::marker::PhantomData;
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::{oneshot, watch};
@@ -10,12 +11,21 @@ use tracing::debug;
 
 use super::child::{Report, Supervisor};
 use super::process::ProcessGroup;
+use super::query::cannot_run;
 use super::sockets::SocketFolder;
 use super::upstream::{Address, Upstream};
-use super::{Engine, cannot_run};
+use super::{Engine, Invocation};
 use crate::fault::Fault;
-use crate::preset::Section;
-use crate::units::InstanceId;
+use crate::units::{InstanceId, ModelId};
+
+#[derive(Debug)]
+pub struct Launch {
+    pub model: ModelId,
+    pub invocation: Invocation,
+    pub load_timeout: Option<Duration>,
+    /// While this grows, the load is making progress.
+    pub download_folder: Option<PathBuf>,
+}
 
 /// Not `Send`, and so never on a pool's thread: a child dies with the thread that spawned it.
 pub struct Launcher {
@@ -50,16 +60,17 @@ impl Launcher {
     }
 
     pub fn launch(
-        &self,
+        &mut self,
         instance: InstanceId,
-        engine: &Engine,
-        section: &Section,
+        launch: Launch,
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Result<Child, Fault> {
+        let Launch { model, invocation, load_timeout, download_folder } = launch;
+        let engine = &invocation.engine;
         let failed = |error| cannot_run(&engine.path.display().to_string(), &error);
         let address = self.address(instance, engine).map_err(failed)?;
-        let mut command = engine.command(&section.options);
-        command.arg("--alias").arg(&*section.id).arg("--host");
+        let mut command = invocation.command();
+        command.arg("--alias").arg(&*model).arg("--host");
         match &address {
             Address::Socket(path) => command.arg(path),
             Address::Loopback(port) => command.args(["127.0.0.1", "--port", &port.to_string()]),
@@ -72,8 +83,9 @@ impl Launcher {
         let upstream = Upstream::new(address, ending);
         let child = Child { pid: process.id(), upstream: upstream.clone(), stop: Some(stop) };
         let supervisor = Supervisor {
-            model: section.id.clone(),
-            load_timeout: section.policy.load_timeout,
+            model,
+            load_timeout,
+            download_folder,
             upstream,
             ended,
             report: Box::new(report),
@@ -82,10 +94,10 @@ impl Launcher {
         Ok(child)
     }
 
-    fn address(&self, instance: InstanceId, engine: &Engine) -> io::Result<Address> {
+    fn address(&mut self, instance: InstanceId, engine: &Engine) -> io::Result<Address> {
         let host = engine.flags.find("host");
         if host.is_some_and(|host| host.flag.description.contains(".sock")) {
-            return Ok(Address::Socket(self.sockets.path_for(instance)));
+            return self.sockets.path_for(instance).map(Address::Socket);
         }
         let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         Ok(Address::Loopback(free.local_addr()?.port()))

@@ -44,8 +44,12 @@ impl SocketFolder {
         Ok(Self { folder, _lock: lock })
     }
 
-    pub fn path_for(&self, instance: InstanceId) -> PathBuf {
-        self.folder.path().join(format!("{}.sock", instance.0))
+    /// A cleaner of temporary files, or a logout, may have removed the folder.
+    pub fn path_for(&mut self, instance: InstanceId) -> io::Result<PathBuf> {
+        if !self.folder.path().join(MARKER).exists() {
+            *self = Self::create()?;
+        }
+        Ok(self.folder.path().join(format!("{}.sock", instance.0)))
     }
 }
 

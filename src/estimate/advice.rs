@@ -1,32 +1,55 @@
-//! What to change in a section that is too large for its card.
+//! The settings with which a section fits into a given room.
 
 use super::settings::Context;
-use super::{Model, Settings, Spread, need, weights};
+use super::{Model, Settings, Spread, need};
+use crate::units::Size;
 
-/// Single changes that would each make the section fit, such as `n-cpu-moe = 20`.
-pub fn settings_that_fit(model: &Model, settings: &Settings, spread: &Spread) -> Vec<String> {
-    let fits_with = |change: &dyn Fn(&mut Settings)| {
-        let mut changed = settings.clone();
+pub struct Fitting<'a> {
+    pub model: &'a Model,
+    pub settings: &'a Settings,
+    pub spread: &'a Spread,
+    pub room: Size,
+}
+
+impl Fitting<'_> {
+    fn fits_with(&self, change: impl Fn(&mut Settings)) -> bool {
+        let mut changed = self.settings.clone();
         change(&mut changed);
-        let need = spread.with_reserve(need(model, &changed), changed.spare_for_fit());
-        Some(need.full) <= spread.capacity()
-    };
-    let header = &model.header;
-    let has_experts = header.tensors.iter().any(weights::is_experts);
-    let cpu_moe = (1..=header.blocks())
-        .filter(|_| has_experts)
-        .find(|count| fits_with(&|s| s.cpu_moe = *count))
-        .map(|count| format!("n-cpu-moe = {count}"));
-    let context = (12..=18)
-        .rev()
-        .map(|power| 1 << power)
-        .find(|tokens| fits_with(&|s| s.context = Context::Tokens(*tokens)))
-        .map(|tokens| format!("ctx-size = {tokens}"));
-    // Moving whole layers costs far more speed than moving their experts.
-    let layers = (0..=header.blocks())
-        .rev()
-        .filter(|_| cpu_moe.is_none())
-        .find(|count| fits_with(&|s| s.gpu_layers = Some(*count)))
-        .map(|count| format!("n-gpu-layers = {count}"));
-    [cpu_moe, context, layers].into_iter().flatten().collect()
+        self.spread.with_reserve(need(self.model, &changed), changed.spare_for_fit()).full
+            <= self.room
+    }
+
+    pub fn fits(&self) -> bool {
+        self.fits_with(|_| {})
+    }
+
+    pub fn lowest_cpu_moe(&self) -> Option<u64> {
+        let header = &self.model.header;
+        let mut counts = (0..=header.blocks()).take_while(|_| header.has_experts());
+        counts.find(|count| self.fits_with(|settings| settings.cpu_moe = *count))
+    }
+
+    /// A power of two, from 4,096 to 262,144.
+    pub fn largest_context(&self) -> Option<u64> {
+        let mut sizes = (12..=18).rev().map(|power| 1 << power);
+        sizes.find(|tokens| self.fits_with(|settings| settings.context = Context::Tokens(*tokens)))
+    }
+
+    pub fn most_gpu_layers(&self) -> Option<u64> {
+        let mut counts = (0..=self.model.header.blocks()).rev();
+        counts.find(|count| self.fits_with(|settings| settings.gpu_layers = Some(*count)))
+    }
+
+    /// Changes that would each be enough, such as `n-cpu-moe = 20`.
+    pub fn single_changes(&self) -> Vec<String> {
+        let cpu_moe = self.lowest_cpu_moe();
+        // Moving whole layers costs far more speed than moving their experts.
+        let layers = self.most_gpu_layers().filter(|_| cpu_moe.is_none());
+        let changes = [
+            ("n-cpu-moe", cpu_moe),
+            ("ctx-size", self.largest_context()),
+            ("n-gpu-layers", layers),
+        ];
+        changes.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}", value?))).collect()
+    }
 }

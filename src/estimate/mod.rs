@@ -9,9 +9,11 @@ mod settings;
 mod spread;
 mod weights;
 
-pub use advice::settings_that_fit;
-pub use settings::Settings;
+pub use advice::Fitting;
+pub use settings::{Context, Settings};
 pub use spread::Spread;
+
+use std::sync::Arc;
 
 use crate::devices::Need;
 use crate::gguf::Header;
@@ -23,7 +25,7 @@ const RESERVE: Size = Size::mib(768);
 /// A section's files.
 #[derive(Debug)]
 pub struct Model {
-    pub header: Header,
+    pub header: Arc<Header>,
     /// The weights of the projector, the draft model and the adapters.
     pub companions: Size,
 }

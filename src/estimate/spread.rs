@@ -1,9 +1,11 @@
 //! Which GPUs a section uses, and what it asks of each.
 
+use std::collections::{BTreeMap, HashSet};
+
 use super::RESERVE;
 use crate::devices::{Claim, Device, Need};
 use crate::preset::Options;
-use crate::units::Size;
+use crate::units::{PoolId, Size};
 
 /// The GPUs that a section uses, each with its share of the model.
 #[derive(Debug)]
@@ -16,10 +18,12 @@ impl Spread {
                 let named = |name: &str| listed.iter().find(|d| d.name.eq_ignore_ascii_case(name));
                 names.split(',').filter_map(named).cloned().collect()
             }
-            None => listed.to_vec(),
+            // The engine uses an integrated GPU only where there is no other.
+            None if listed.iter().all(Device::looks_integrated) => listed.to_vec(),
+            None => listed.iter().filter(|device| !device.looks_integrated()).cloned().collect(),
         };
         // A build with two backends lists one card twice, and uses the first entry.
-        let mut pools = std::collections::HashSet::new();
+        let mut pools = HashSet::new();
         devices.retain(|device| pools.insert(device.pool()));
 
         let main = options.integer("main-gpu").unwrap_or(0);
@@ -46,6 +50,15 @@ impl Spread {
     pub fn capacity(&self) -> Option<Size> {
         let known = |(device, _): &(Device, f64)| device.card.is_some().then_some(device.capacity);
         self.0.iter().map(known).sum::<Option<Size>>().filter(|_| !self.0.is_empty())
+    }
+
+    /// What can be had of these GPUs together; `None` without any. One that is not in `available`
+    /// is taken to carry a desktop.
+    pub fn room(&self, available: &BTreeMap<PoolId, Size>) -> Option<Size> {
+        let of = |(device, _): &(Device, f64)| {
+            available.get(&device.pool()).copied().unwrap_or(device.capacity - Size::mib(1024))
+        };
+        (!self.0.is_empty()).then(|| self.0.iter().map(of).sum())
     }
 
     pub fn describe(&self) -> String {

@@ -26,7 +26,7 @@ fn toy(parameters: &[(&str, Meta)]) -> Model {
         add(format!("blk.{block}.attn_output.weight"), 10);
         add(format!("blk.{block}.ffn_up_exps.weight"), 100);
     }
-    Model { header, companions: Size::ZERO }
+    Model { header: header.into(), companions: Size::ZERO }
 }
 
 fn settings(lines: &str) -> Settings {
@@ -63,7 +63,7 @@ fn weights_follow_the_placement_options() {
 #[test]
 fn tied_embeddings_are_copied_to_the_output() {
     let mut model = toy(&[]);
-    model.header.tensors.retain(|t| t.name != "output.weight");
+    Arc::make_mut(&mut model.header).tensors.retain(|t| t.name != "output.weight");
     assert_eq!(in_mib(weights::on_gpu(&model.header, &settings("ngl = 1"))), (7, 7));
 }
 
@@ -105,7 +105,7 @@ fn latent_recurrent_and_encoder_models_cache_less() {
 
     let mut hybrid =
         toy(&[("ssm.inner_size", Meta::Number(2048)), ("ssm.state_size", Meta::Number(128))]);
-    hybrid.header.tensors[2].name = "blk.0.ssm_out.weight".into();
+    Arc::make_mut(&mut hybrid.header).tensors[2].name = "blk.0.ssm_out.weight".into();
     assert_eq!(context_of(&hybrid, "c = 4096, np = 2"), (50, 50));
 }
 
@@ -152,10 +152,26 @@ fn a_need_is_spread_over_the_cards_in_use() {
 }
 
 #[test]
+fn an_integrated_gpu_counts_only_if_it_is_alone_or_named() {
+    let mut listed = cards(&[16_000, 8000]);
+    (listed[0].description, listed[0].card) = ("Intel(R) Iris(R) Xe Graphics".into(), None);
+    let pools = |lines, listed| {
+        Spread::new(&options(lines), listed)
+            .claim(Need::default())
+            .into_keys()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(pools("", &listed), "GPU-1");
+    assert_eq!([pools("", &listed[..1]), pools("dev = CUDA0", &listed)], ["CUDA0", "CUDA0"]);
+}
+
+#[test]
 fn advice_names_the_smallest_change() {
     let advise = |lines, mib| {
         let spread = Spread::new(&options(""), &cards(&[mib]));
-        settings_that_fit(&toy(&[]), &settings(lines), &spread)
+        let (model, room) = (&toy(&[]), Size::mib(mib));
+        Fitting { model, settings: &settings(lines), spread: &spread, room }.single_changes()
     };
     assert_eq!(advise("ngl = 99, c = 4096", 1110), ["n-cpu-moe = 2"]);
     assert_eq!(advise("ngl = 99, c = 262144", 1600), ["ctx-size = 16384", "n-gpu-layers = 1"]);

@@ -36,9 +36,8 @@ fn is_lookup_table(tensor: &Tensor) -> bool {
 }
 
 fn goes_to_gpu(tensor: &Tensor, block: u64, header: &Header, settings: &Settings) -> bool {
-    let part = tensor.name.split('.').nth(2).unwrap_or_default();
-    let is_dense_ffn = matches!(part, "ffn_up" | "ffn_down" | "ffn_gate");
-    if (is_experts(tensor) && block < settings.cpu_moe)
+    let is_dense_ffn = matches!(tensor.part(), "ffn_up" | "ffn_down" | "ffn_gate");
+    if (tensor.is_experts() && block < settings.cpu_moe)
         || (is_dense_ffn && block < settings.cpu_ffn)
     {
         return false;
@@ -47,10 +46,4 @@ fn goes_to_gpu(tensor: &Tensor, block: u64, header: &Header, settings: &Settings
         (candidate.pattern.as_ref()).is_some_and(|pattern| pattern.is_match(&tensor.name))
     });
     chosen.map_or(settings.block_is_on_gpu(block, header), |o| !o.to_host)
-}
-
-pub fn is_experts(tensor: &Tensor) -> bool {
-    let part = tensor.name.split('.').nth(2).unwrap_or_default();
-    let matrix = part.strip_suffix("_exps").or(part.strip_suffix("_chexps"));
-    matches!(matrix, Some("ffn_up" | "ffn_down" | "ffn_gate" | "ffn_gate_up"))
 }

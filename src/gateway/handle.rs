@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{broadcast, mpsc, oneshot};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use super::status::{Change, Status, View};
-use super::{Message, wording};
+use super::{Message, reload, wording};
 use crate::catalog::Catalog;
 use crate::engine::Upstream;
 use crate::fault::Fault;
@@ -20,14 +20,40 @@ static REQUESTS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone)]
 pub struct Handle {
-    pub catalog: Arc<Catalog>,
-    outbox: Outbox,
-    view: View,
+    pub(super) catalog: watch::Receiver<Arc<Catalog>>,
+    pub(super) rejection: watch::Sender<Option<Fault>>,
+    pub(super) reloads: mpsc::UnboundedSender<reload::Order>,
+    pub(super) outbox: Outbox,
+    pub(super) view: View,
 }
 
 impl Handle {
-    pub(super) fn new(catalog: Arc<Catalog>, outbox: Outbox, view: View) -> Self {
-        Self { catalog, outbox, view }
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.borrow().clone()
+    }
+
+    /// Reads the preset and the folders of models again. Fails if the file as a whole is unusable.
+    pub async fn reload(&self) -> Result<(), Fault> {
+        let (order, outcome) = oneshot::channel();
+        let _ = self.reloads.send(order);
+        outcome.await.unwrap_or_else(|_| Err(wording::shutting_down()))
+    }
+
+    /// Why the file as it is now is not in use.
+    pub fn rejection(&self) -> Option<Fault> {
+        self.rejection.borrow().clone()
+    }
+
+    pub(super) fn note_rejection(&self, fault: Option<Fault>) {
+        self.rejection.send_replace(fault);
+    }
+
+    /// Returns once the gateway has switched to it.
+    pub(super) async fn replace_catalog(&self, catalog: Catalog) {
+        let mut switch = self.catalog.clone();
+        switch.mark_unchanged();
+        let _ = self.outbox.send(Message::Catalog(Arc::new(catalog)));
+        let _ = switch.changed().await;
     }
 
     /// Waits until the model serves. Dropping the future gives up its place in the queue.

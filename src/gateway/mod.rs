@@ -2,6 +2,7 @@
 
 mod handle;
 mod memory;
+mod reload;
 mod status;
 mod wording;
 
@@ -9,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, info, warn};
 
@@ -17,14 +18,15 @@ pub use handle::{Handle, Lease};
 pub use status::{Change, Status};
 pub use wording::{loading, not_loaded};
 
-use crate::catalog::{Catalog, Inspector};
-use crate::devices::{Claim, Device};
+use crate::catalog::{Catalog, Entry, Inspector, Loader, Machine, Plan};
 use crate::engine::{Child, Exit, Launcher, Report, Upstream};
 use crate::fault::Fault;
+use crate::preset::Policy;
 use crate::probe::{CardReading, Probe};
 use crate::schedule::{Action, Demand, Event, Reason, Refusal, Scheduler};
-use crate::units::{InstanceId, ModelId, RequestId};
+use crate::units::{InstanceId, ModelId, PoolId, RequestId, Size};
 use memory::Readings;
+use reload::Reloader;
 use status::Board;
 
 /// The instance granted, if a lease was asked for.
@@ -32,22 +34,32 @@ type Reply = oneshot::Sender<Result<Option<(InstanceId, Upstream)>, Fault>>;
 
 enum Message {
     Event(Event),
-    Request { request: RequestId, model: ModelId, demand: Demand, reply: Reply },
+    Request {
+        request: RequestId,
+        model: ModelId,
+        demand: Demand,
+        reply: Reply,
+    },
     Child(InstanceId, Report),
     Cards(Vec<CardReading>),
+    /// With the version of the section that was inspected.
+    Inspected(Arc<Entry>, Result<Box<Plan>, Fault>),
+    Catalog(Arc<Catalog>),
 }
 
 struct Running {
     model: ModelId,
     child: Child,
     started: Instant,
-    stop_timeout: Duration,
 }
 
 pub struct Gateway {
     scheduler: Scheduler,
     epoch: Instant,
-    catalog: Arc<Catalog>,
+    catalog: watch::Sender<Arc<Catalog>>,
+    handle: Handle,
+    /// From each model's latest inspection.
+    plans: HashMap<ModelId, Box<Plan>>,
     inspector: Arc<Inspector>,
     launcher: Launcher,
     probe: Probe,
@@ -61,31 +73,47 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(
+        loader: Loader,
         catalog: Catalog,
         probe: Probe,
-        devices: Vec<Device>,
+        machine: Machine,
         models_max: Option<usize>,
     ) -> Result<Self, Fault> {
-        let catalog = Arc::new(catalog);
-        let (outbox, inbox) = mpsc::unbounded_channel();
+        reload::log_problems(&catalog, None);
+        let ((outbox, inbox), (reloads, orders)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (catalog, board) = (watch::Sender::new(Arc::new(catalog)), Board::new());
+        let handle = Handle {
+            catalog: catalog.subscribe(),
+            rejection: watch::Sender::new(None),
+            reloads,
+            outbox: outbox.clone(),
+            view: board.view(),
+        };
+        let inspector = Arc::new(Inspector::new(machine));
+        tokio::spawn(
+            Reloader { loader, inspector: inspector.clone(), gateway: handle.clone() }.run(orders),
+        );
         Ok(Self {
             scheduler: Scheduler::new(models_max),
             epoch: Instant::now(),
-            inspector: Arc::new(Inspector::new(catalog.clone(), devices)),
             catalog,
+            handle,
+            plans: HashMap::new(),
+            inspector,
             launcher: Launcher::new()?,
             probe,
             readings: Readings::default(),
             running: BTreeMap::new(),
             replies: HashMap::new(),
-            board: Board::new(),
+            board,
             inbox,
             outbox,
         })
     }
 
     pub fn handle(&self) -> Handle {
-        Handle::new(self.catalog.clone(), self.outbox.clone(), self.board.view())
+        self.handle.clone()
     }
 
     /// Returns when a shutdown has ended every child.
@@ -97,11 +125,64 @@ impl Gateway {
                 () = sleep_until(deadline.unwrap_or(self.epoch)), if deadline.is_some() => Message::Event(Event::Tick),
             };
             let event = self.translate(message);
-            for action in self.scheduler.handle(self.epoch.elapsed(), event) {
-                self.perform(action);
-            }
+            self.apply(event);
             self.board.publish(self.scheduler.phases());
         }
+    }
+
+    fn apply(&mut self, event: Event) {
+        for action in self.scheduler.handle(self.epoch.elapsed(), event) {
+            self.perform(action);
+        }
+    }
+
+    /// Only the sections that differ are touched, and a model that ran comes back by itself.
+    fn switch_to(&mut self, catalog: Arc<Catalog>) {
+        let old = self.catalog.send_replace(catalog.clone());
+        for before in old.entries() {
+            let model = before.section.id.clone();
+            let after = catalog.get(&model);
+            if after.is_some_and(|after| after.is_like(before)) {
+                continue;
+            }
+            let needs_restart = after.is_none_or(|after| !after.runs_like(before));
+            if needs_restart && after.is_some() && self.scheduler.keeps(&model) {
+                self.handle.preload(&model);
+            }
+            self.board.clear(&model);
+            let Policy { pin, ttl, .. } = after.unwrap_or(before).section.policy;
+            self.apply(Event::Changed { model, needs_restart, pin, ttl });
+        }
+        self.board.announce_reload();
+    }
+
+    /// The result for a section that has changed meanwhile is dropped: another is on its way.
+    fn inspected(&mut self, entry: &Entry, outcome: Result<Box<Plan>, Fault>) -> Event {
+        let model = entry.section.id.clone();
+        if !self.catalog.borrow().get(&model).is_some_and(|current| current.is_like(entry)) {
+            return Event::Tick;
+        }
+        let profile = outcome.as_ref().map(|plan| plan.profile.clone()).map_err(Fault::clone);
+        if self.scheduler.awaits_inspection(&model) {
+            self.plans.extend(outcome.map(|plan| (model.clone(), plan)));
+        }
+        Event::Inspected { model, outcome: profile }
+    }
+
+    fn inspect(&self, model: ModelId, available: BTreeMap<PoolId, Size>) {
+        let (catalog, inspector) = (self.handle.catalog(), self.inspector.clone());
+        self.in_background(async move {
+            let Some(entry) = catalog.get(&model) else {
+                return Message::Event(Event::Inspected {
+                    outcome: Err(catalog.not_found(&model)),
+                    model,
+                });
+            };
+            Message::Inspected(
+                entry.clone(),
+                inspector.inspect(entry, &available).await.map(Box::new),
+            )
+        });
     }
 
     fn translate(&mut self, message: Message) -> Event {
@@ -115,6 +196,11 @@ impl Gateway {
             Message::Request { request, model, demand, reply } => {
                 self.replies.insert(request, reply);
                 Event::Request { request, model, demand }
+            }
+            Message::Inspected(entry, outcome) => self.inspected(&entry, outcome),
+            Message::Catalog(catalog) => {
+                self.switch_to(catalog);
+                Event::Tick
             }
             Message::Cards(cards) => {
                 let groups = self.running.iter().map(|(id, running)| (running.child.pid, *id));
@@ -139,19 +225,13 @@ impl Gateway {
 
     fn perform(&mut self, action: Action) {
         match action {
-            Action::Inspect(model) => {
-                let inspector = self.inspector.clone();
-                self.in_background(async move {
-                    let outcome = inspector.inspect(&model).await;
-                    Message::Event(Event::Inspected { model, outcome })
-                });
-            }
+            Action::Inspect { model, available } => self.inspect(model, available),
             Action::Sample => {
                 let probe = self.probe.clone();
                 self.in_background(async move { Message::Cards(probe.read().await) });
             }
-            Action::Spawn { instance, model, claim } => {
-                if let Err(fault) = self.spawn(instance, &model, &claim) {
+            Action::Spawn { instance, model } => {
+                if let Err(fault) = self.spawn(instance, &model) {
                     let exit = Exit { code: 1, fault: Some(fault) };
                     self.note_exit(instance, &model, &exit);
                     let _ = self.outbox.send(Message::Child(instance, Report::Exited(exit)));
@@ -187,30 +267,42 @@ impl Gateway {
         }
     }
 
-    fn spawn(&mut self, instance: InstanceId, model: &ModelId, claim: &Claim) -> Result<(), Fault> {
-        let section = self.catalog.find(model)?;
+    fn spawn(&mut self, instance: InstanceId, model: &ModelId) -> Result<(), Fault> {
+        let plan =
+            self.plans.remove(model).ok_or_else(|| self.catalog.borrow().not_found(model))?;
         let outbox = self.outbox.clone();
         let report = move |report| drop(outbox.send(Message::Child(instance, report)));
-        let child = self.launcher.launch(instance, &self.catalog.engine, section, report)?;
-        info!("loading {model} (pid {}){}", child.pid, wording::claim(claim, &self.readings));
-        let running = Running {
-            model: model.clone(),
-            child,
-            started: Instant::now(),
-            stop_timeout: section.policy.stop_timeout,
-        };
+        let child = self.launcher.launch(instance, plan.launch, report)?;
+        let verb = if plan.profile.only_downloads { "downloading" } else { "loading" };
+        info!(
+            "{verb} {model} (pid {}){}",
+            child.pid,
+            wording::claim(&plan.profile.claim, &self.readings)
+        );
+        let running = Running { model: model.clone(), child, started: Instant::now() };
         self.running.insert(instance, running);
         self.board.forget_failure(model);
         Ok(())
     }
 
     fn stop(&mut self, instance: InstanceId, reason: &Reason) {
-        if let Some(running) = self.running.get_mut(&instance) {
-            info!("stopping {} {}", running.model, wording::reason(reason));
-            // An engine that gets SIGTERM during a stream stays until its client leaves.
-            let is_cut = *reason == Reason::OutOfTime;
-            running.child.stop(if is_cut { Duration::ZERO } else { running.stop_timeout });
+        let Some(running) = self.running.get_mut(&instance) else {
+            return;
+        };
+        info!("stopping {} {}", running.model, wording::reason(reason));
+        if *reason == Reason::Downloaded {
+            self.inspector.note_download(&running.model);
         }
+        let own = self
+            .catalog
+            .borrow()
+            .get(&running.model)
+            .map(|entry| entry.section.policy.stop_timeout);
+        running.child.stop(match reason {
+            // An engine that gets SIGTERM during a stream stays until its client leaves.
+            Reason::OutOfTime => Duration::ZERO,
+            _ => own.unwrap_or(Policy::default().stop_timeout),
+        });
     }
 
     fn note_exit(&mut self, instance: InstanceId, model: &ModelId, exit: &Exit) {
@@ -222,12 +314,11 @@ impl Gateway {
     }
 
     fn refuse(&mut self, request: RequestId, model: &ModelId, refusal: Refusal) {
-        let is_failure = matches!(
-            refusal,
-            Refusal::Failed(_) | Refusal::MemoryHeld { .. } | Refusal::Pinned(_) | Refusal::NoRoom
-        );
+        let is_failure =
+            matches!(refusal, Refusal::Failed(_) | Refusal::MemoryHeld { .. } | Refusal::Pinned(_));
+        let is_unheard = refusal == Refusal::NoRoom;
         let fault = wording::refusal(model, refusal, &self.readings);
-        if is_failure && self.board.failed(model, 1, &fault) {
+        if is_unheard || (is_failure && self.board.failed(model, 1, &fault)) {
             warn!("{fault}");
         }
         self.reply(request, Err(fault));

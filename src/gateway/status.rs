@@ -15,6 +15,7 @@ use crate::units::{InstanceId, ModelId};
 pub enum Status {
     /// With its last failure, unless it has been started since.
     Unloaded(Option<Failure>),
+    Downloading,
     Loading,
     Loaded(Arc<Loaded>),
 }
@@ -32,9 +33,9 @@ pub struct Loaded {
 }
 
 #[derive(Clone, Debug)]
-pub struct Change {
-    pub model: ModelId,
-    pub status: Status,
+pub enum Change {
+    Status(ModelId, Status),
+    Reloaded,
 }
 
 type Statuses = BTreeMap<ModelId, Status>;
@@ -84,6 +85,18 @@ impl Board {
         self.failures.remove(model);
     }
 
+    pub fn announce_reload(&self) {
+        let _ = self.changes.send(Change::Reloaded);
+    }
+
+    /// For a section that has been edited: its last failure was another version's.
+    pub fn clear(&mut self, model: &ModelId) {
+        self.forget_failure(model);
+        if !self.phases.contains_key(model) {
+            self.statuses.send_modify(|all| drop(all.remove(model)));
+        }
+    }
+
     pub fn publish(&mut self, phases: BTreeMap<ModelId, Phase>) {
         let models: BTreeSet<&ModelId> = self.phases.keys().chain(phases.keys()).collect();
         for model in models.into_iter().filter(|m| self.phases.get(*m) != phases.get(*m)) {
@@ -92,10 +105,11 @@ impl Board {
                     self.loaded.get(id).cloned().map_or(Status::Loading, Status::Loaded)
                 }
                 Some(Phase::Loading) => Status::Loading,
+                Some(Phase::Downloading) => Status::Downloading,
                 None => Status::Unloaded(self.failures.get(model).cloned()),
             };
             self.statuses.send_modify(|all| drop(all.insert(model.clone(), status.clone())));
-            let _ = self.changes.send(Change { model: model.clone(), status });
+            let _ = self.changes.send(Change::Status(model.clone(), status));
         }
         self.phases = phases;
     }

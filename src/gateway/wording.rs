@@ -54,9 +54,9 @@ pub fn refusal(model: &ModelId, refusal: Refusal, readings: &Readings) -> Fault 
         ),
         Refusal::NoRoom => Fault::passing(
             format!(
-                "model '{model}' is not loaded on startup, because another would have to make room"
+                "model '{model}' is not loaded in advance, because another would have to make room"
             ),
-            "its first request loads it",
+            "its next request loads it",
         ),
         Refusal::NotLoaded => not_loaded(),
         Refusal::Loading => loading(),
@@ -88,6 +88,8 @@ pub fn reason(reason: &Reason) -> String {
         Reason::RoomFor(model) => return format!("to make room for {model}"),
         Reason::Idle => "after its gateway.ttl",
         Reason::Unloaded => "on request",
+        Reason::Changed => "because its section has changed",
+        Reason::Downloaded => "because its download is complete",
         Reason::Unreachable => "because it takes no connections",
         Reason::Shutdown => "to shut down",
         Reason::OutOfTime => "in mid-answer, because the time to drain is up",

@@ -32,6 +32,17 @@ impl Tensor {
         let (block, _) = self.name.strip_prefix("blk.")?.split_once('.')?;
         block.parse().ok()
     }
+
+    /// The `ffn_up` of `blk.3.ffn_up.weight`.
+    pub fn part(&self) -> &str {
+        self.name.split('.').nth(2).unwrap_or_default()
+    }
+
+    /// Whether `n-cpu-moe` moves it.
+    pub fn is_experts(&self) -> bool {
+        let matrix = self.part().strip_suffix("_exps").or(self.part().strip_suffix("_chexps"));
+        matches!(matrix, Some("ffn_up" | "ffn_down" | "ffn_gate" | "ffn_gate_up"))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -82,6 +93,10 @@ impl Header {
     /// An embedding or reranking model that reads its input at once, and so keeps no cache.
     pub fn is_encoder(&self) -> bool {
         self.number("attention.causal") == Some(0)
+    }
+
+    pub fn has_experts(&self) -> bool {
+        self.tensors.iter().any(Tensor::is_experts)
     }
 
     pub fn shards(&self) -> u64 {

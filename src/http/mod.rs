@@ -51,7 +51,7 @@ async fn route(app: &App, request: Request) -> Result<Response, Fault> {
     }
     app.access.check_key(request.headers())?;
     match path {
-        "/models" | "/v1/models" if is_get => Ok(models::list(app)),
+        "/models" | "/v1/models" if is_get => models::list(app, &query).await,
         "/models/sse" if is_get => Ok(models::events(app).into_response()),
         "/models/load" if is_post => models::load(app, request).await,
         "/models/unload" if is_post => models::unload(app, request).await,

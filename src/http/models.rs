@@ -11,28 +11,35 @@ use futures_util::{Stream, stream};
 use serde_json::{Value, json};
 
 use super::App;
-use super::request::{missing_model, model_of, read_body};
+use super::request::{Query, missing_model, model_of, read_body};
+use crate::catalog::Entry;
 use crate::fault::{Fault, FaultKind};
 use crate::gateway::{Change, Status};
-use crate::preset::{self, Section};
+use crate::units::ModelId;
 
 pub fn json(body: &Value) -> Response {
     ([(CONTENT_TYPE, "application/json; charset=utf-8")], body.to_string()).into_response()
 }
 
-pub fn list(app: &App) -> Response {
-    let mut sections: Vec<&Section> = app.gateway.catalog.sections.iter().map(|s| &**s).collect();
-    sections.sort_by_key(|section| &section.id);
-    let entries: Vec<Value> = sections.into_iter().map(|section| entry(app, section)).collect();
-    json(&json!({"object": "list", "data": entries}))
+pub async fn list(app: &App, query: &Query) -> Result<Response, Fault> {
+    if query.reload {
+        app.gateway.reload().await?;
+    }
+    let mut entries = app.gateway.catalog().entries().to_vec();
+    entries.sort_by_key(|entry| entry.section.id.clone());
+    let data: Vec<Value> = entries.iter().map(|entry| describe(app, entry)).collect();
+    let mut list = json!({"object": "list", "data": data});
+    if let Some(fault) = app.gateway.rejection() {
+        list["stale"] = json!(fault.to_string());
+    }
+    Ok(json(&list))
 }
 
-fn entry(app: &App, section: &Section) -> Value {
-    let catalog = &app.gateway.catalog;
+fn describe(app: &App, Entry { section, engine, stale, .. }: &Entry) -> Value {
     let status = app.gateway.status(&section.id);
     let mut options = section.options.clone();
     options.remove("hf-token");
-    let own = [&catalog.engine.path.to_string_lossy(), "--alias", &section.id].map(str::to_owned);
+    let own = [&engine.path.to_string_lossy(), "--alias", &section.id].map(str::to_owned);
     let has_projector = options.text("mmproj").is_some_and(|path| !path.is_empty());
     let input: &[&str] = if has_projector { &["text", "image"] } else { &["text"] };
     let mut entry = json!({
@@ -42,7 +49,7 @@ fn entry(app: &App, section: &Section) -> Value {
         "object": "model",
         "owned_by": "llamacpp",
         "created": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
-        "status": {"value": name_of(&status), "args": ([own.to_vec(), options.args()].concat()), "preset": as_ini(&section.id, &options)},
+        "status": {"value": name_of(&status), "args": ([own.to_vec(), options.args()].concat()), "preset": format!("[{}]\n{}\n", section.id, options.ini_lines())},
         "architecture": {"input_modalities": input, "output_modalities": ["text"]},
     });
     match status {
@@ -54,7 +61,10 @@ fn entry(app: &App, section: &Section) -> Value {
             entry["status"]["exit_code"] = json!(failure.exit_code);
             entry["status"]["error"] = json!(failure.message);
         }
-        Status::Unloaded(None) | Status::Loading => {}
+        _ => {}
+    }
+    if let Some(fault) = stale {
+        entry["status"]["stale"] = json!(fault.to_string());
     }
     entry
 }
@@ -62,17 +72,10 @@ fn entry(app: &App, section: &Section) -> Value {
 fn name_of(status: &Status) -> &'static str {
     match status {
         Status::Unloaded(_) => "unloaded",
+        Status::Downloading => "downloading",
         Status::Loading => "loading",
         Status::Loaded(_) => "loaded",
     }
-}
-
-fn as_ini(name: &str, options: &preset::Options) -> String {
-    let lines = options.iter().map(|setting| match &setting.value {
-        preset::Value::Switch(on) => format!("{} = {on}\n", setting.flag.key()),
-        preset::Value::Text(text) => format!("{} = {text}\n", setting.flag.key()),
-    });
-    format!("[{name}]\n{}\n", lines.collect::<String>())
 }
 
 pub fn props(app: &App) -> Response {
@@ -91,16 +94,15 @@ pub fn props(app: &App) -> Response {
 }
 
 pub async fn load(app: &App, request: Request) -> Result<Response, Fault> {
-    let found = app.gateway.catalog.find(&model_named_in(request).await?);
-    let section = found.map_err(|fault| Fault { kind: FaultKind::NotFound, ..fault })?;
-    app.gateway.load(&section.id).await?;
+    let found = model_named_in(app, request).await?;
+    app.gateway.load(&found.map_err(|fault| Fault { kind: FaultKind::NotFound, ..fault })?).await?;
     Ok(json(&json!({"success": true})))
 }
 
 pub async fn unload(app: &App, request: Request) -> Result<Response, Fault> {
-    let section = app.gateway.catalog.find(&model_named_in(request).await?)?;
-    app.gateway.unload(&section.id);
-    match app.gateway.status(&section.id) {
+    let model = model_named_in(app, request).await??;
+    app.gateway.unload(&model);
+    match app.gateway.status(&model) {
         Status::Unloaded(_) => {
             Err(Fault::lasting("model is not running", "GET /models shows which are"))
         }
@@ -108,9 +110,12 @@ pub async fn unload(app: &App, request: Request) -> Result<Response, Fault> {
     }
 }
 
-async fn model_named_in(request: Request) -> Result<String, Fault> {
+/// The outer fault is the body's, and the inner one an unknown name's.
+async fn model_named_in(app: &App, request: Request) -> Result<Result<ModelId, Fault>, Fault> {
     let (parts, body) = request.into_parts();
-    model_of(&parts.headers, &read_body(body).await?).await?.ok_or_else(missing_model)
+    let name =
+        model_of(&parts.headers, &read_body(body).await?).await?.ok_or_else(missing_model)?;
+    Ok(app.gateway.catalog().find(&name).map(|entry| entry.section.id.clone()))
 }
 
 /// A listener that has missed events is dropped, so that it reconnects and reads `/models` anew.
@@ -123,14 +128,19 @@ pub fn events(app: &App) -> Sse<impl Stream<Item = Result<Event, Infallible>> + 
 }
 
 /// The router announces a load as `model_status`, and every later state as `status_change`.
-fn frame(Change { model, status }: &Change) -> Value {
+fn frame(change: &Change) -> Value {
+    let Change::Status(model, status) = change else {
+        return json!({"model": "*", "event": "models_reload"});
+    };
     let mut data = json!({"status": name_of(status)});
     match status {
         Status::Loaded(loaded) => data["info"] = json!(loaded.info),
         Status::Unloaded(failure) => {
             data["exit_code"] = json!(failure.as_ref().map_or(0, |f| f.exit_code))
         }
-        Status::Loading => return json!({"model": model, "event": "model_status", "data": data}),
+        Status::Downloading | Status::Loading => {
+            return json!({"model": model, "event": "model_status", "data": data});
+        }
     }
     json!({"model": model, "event": "status_change", "data": data})
 }

@@ -35,7 +35,7 @@ pub async fn forward(app: &App, query: &Query, request: Request) -> Result<Respo
     let body = read_body(body).await?;
     let name = model_of(&parts.headers, &body).await?;
     let name = name.as_ref().or(query.model.as_ref()).ok_or_else(missing_model)?;
-    let model = &app.gateway.catalog.find(name)?.id;
+    let model = &app.gateway.catalog().find(name)?.section.id.clone();
     let mut is_retry = false;
     loop {
         let lease = app.gateway.lease(model, query.autoload.unwrap_or(app.autoload)).await?;
@@ -70,9 +70,9 @@ pub async fn look(app: &App, query: &Query, request: Request) -> Result<Response
         next_step: "add ?model=NAME to the address".to_owned(),
         ..missing_model()
     })?;
-    let loaded = match app.gateway.status(&app.gateway.catalog.find(name)?.id) {
+    let loaded = match app.gateway.status(&app.gateway.catalog().find(name)?.section.id) {
         Status::Loaded(loaded) => loaded,
-        Status::Loading => return Err(gateway::loading()),
+        Status::Downloading | Status::Loading => return Err(gateway::loading()),
         Status::Unloaded(_) => return Err(gateway::not_loaded()),
     };
     let request = for_the_engine(&request.into_parts().0, Bytes::new());

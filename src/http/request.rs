@@ -22,6 +22,7 @@ const LARGEST_INLINE_SCAN: usize = 1 << 20;
 pub struct Query {
     pub model: Option<String>,
     pub autoload: Option<bool>,
+    pub reload: bool,
 }
 
 impl Query {
@@ -32,6 +33,7 @@ impl Query {
             match &*key {
                 "model" => query.model = Some(value.into_owned()),
                 "autoload" => query.autoload = Some(is_true(&value) == Some(true)),
+                "reload" => query.reload = true,
                 _ => {}
             }
         }

@@ -1,56 +1,55 @@
 //! llama-server flags given to the gateway, which apply to every section.
 
-use super::scope::unknown_key;
-use super::{LISTENER_OPTIONS, Options, ROUTER_OPTIONS, Value, values};
+use super::lines::Entry;
+use super::scope::{COMMANDS, Scope};
+use super::{LISTENER_OPTIONS, Options, ROUTER_OPTIONS, keys, pasted};
 use crate::diagnostic::Diagnostic;
-use crate::flags::{Flag, FlagTable, undashed};
+use crate::flags::{Flag, FlagTable};
 
-pub fn read_command_line(words: &[String], flags: &FlagTable) -> Result<Options, Diagnostic> {
-    let mut options = Options::default();
-    let mut words = words.iter().map(String::as_str);
-    while let Some(word) = words.next() {
-        let (name, attached) = match word.split_once('=') {
-            Some((name, value)) => (name, Some(value)),
-            None => (word, None),
-        };
-        if !name.starts_with('-') {
-            let hint = "options start with a dash; `warmbunk --help` lists the commands";
-            return Err(Diagnostic::error(format!("unexpected word `{word}`"), hint));
-        }
-        let spelling = flags
-            .find(&undashed(name).replace('_', "-"))
-            .ok_or_else(|| unknown_key(name, flags))?;
-        let flag = &spelling.flag;
-        refuse_unless_shared(name, flag)?;
-        let wanted = flag.value_count();
-        if wanted == 0 && attached.is_none() {
-            options.set(flag, Value::Switch(!spelling.negative), None);
-            continue;
-        }
-        let given: Vec<&str> = attached.into_iter().chain(&mut words).take(wanted.max(1)).collect();
-        if given.len() < wanted {
-            let hint = format!("write `{name} {}`", flag.placeholder);
-            return Err(Diagnostic::error(format!("`{name}` needs a value"), hint));
-        }
-        match values::read(name, spelling, &given.join(" ")) {
-            (_, Some(problem)) if problem.is_error() => return Err(problem),
-            (value, _) => options.set(flag, value, None),
-        }
-    }
-    Ok(options)
+#[derive(Debug, Default)]
+pub struct CommandLine {
+    pub(super) entries: Vec<Entry>,
+    pub(super) warnings: Vec<Diagnostic>,
 }
 
-fn refuse_unless_shared(name: &str, flag: &Flag) -> Result<(), Diagnostic> {
-    if flag.is_any(&["model", "hf-repo", "model-url", "docker-repo", "mmproj", "alias"]) {
-        let hint = format!("write `{} = ...` in that model's section", flag.key());
-        return Err(Diagnostic::error(format!("`{name}` belongs to one model"), hint));
+impl CommandLine {
+    /// `flags` are the default engine's. A section's own engine reads the result again.
+    pub fn read(words: &[String], flags: &FlagTable) -> Result<Self, Diagnostic> {
+        let mut read = Self::default();
+        for entry in pasted::arguments(words, flags)? {
+            match keys::find(&entry.key, flags).and_then(|found| objection(&entry.key, &found.flag))
+            {
+                Some(problem) if problem.is_error() => return Err(problem),
+                Some(problem) => read.warnings.push(problem),
+                None => read.entries.push(entry),
+            }
+        }
+        let problems = Scope { flags, skips_unknown_keys: false }
+            .apply(&read.entries, &mut Options::default());
+        problems.into_iter().find(Diagnostic::is_error).map_or(Ok(read), Err)
+    }
+}
+
+fn objection(name: &str, flag: &Flag) -> Option<Diagnostic> {
+    let in_section = format!("write `{} = ...` in that model's section", flag.key());
+    if flag.is_any(&["model", "hf-repo", "model-url", "docker-repo"]) {
+        return Some(Diagnostic::error(format!("`{name}` belongs to one model"), in_section));
+    }
+    // The router starts with these too, and passes them on to no child.
+    if flag.is_any(&["mmproj", "alias"]) {
+        return Some(Diagnostic::warning(
+            format!("`{name}` belongs to one model, and is left out"),
+            in_section,
+        ));
     }
     let hint = if flag.is_any(LISTENER_OPTIONS) {
         "leave it out; a reverse proxy in front can add TLS, a path prefix or static files"
     } else if flag.is_any(ROUTER_OPTIONS) {
-        "leave it out, and give each model a section in the preset file"
+        "leave it out; this command's --help lists what it takes"
+    } else if flag.is_any(COMMANDS) {
+        "run llama-server itself with it"
     } else {
-        return Ok(());
+        return None;
     };
-    Err(Diagnostic::error(format!("warmbunk does not support `{name}`"), hint))
+    Some(Diagnostic::error(format!("warmbunk does not support `{name}`"), hint))
 }

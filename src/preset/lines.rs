@@ -1,50 +1,85 @@
-//! The line pass in front of rust-ini: llama.cpp's dialect, and line numbers.
+//! The line pass in front of rust-ini: llama.cpp's dialect, and positions.
 //!
 //! rust-ini gets one line at a time. Given the whole file, it glues a bare key, an indented
 //! comment or a final backslash to the next line, and keeps no positions.
 
 use ini::{Ini, ParseOption};
 
-use crate::diagnostic::{Diagnostic, shorten};
+use super::pasted;
+use super::quoting::{COMMENT, cut_value, without_comment};
+use super::text::{Line, is_blank, trim};
+use crate::diagnostic::{Diagnostic, Span, shorten};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
-    pub line: usize,
     pub key: String,
-    pub value: String,
+    /// `None` for a key that stands alone.
+    pub value: Option<String>,
+    /// `None` for an entry that is not written in the file.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub key: Span,
+    /// With its quotes. For a key that stands alone, the empty span just after it.
+    pub value: Span,
+    /// Whether it follows the rules of a command line, where a space ends a value.
+    pub is_pasted: bool,
+}
+
+impl Entry {
+    pub fn key_span(&self) -> Option<Span> {
+        self.place.map(|place| place.key)
+    }
+
+    /// The value, or the key if there is nothing else to point at.
+    pub fn value_span(&self) -> Option<Span> {
+        self.place.map(|Place { key, value, .. }| if value.start < value.end { value } else { key })
+    }
 }
 
 /// A header and the lines under it.
 #[derive(Debug, Default)]
 pub struct Block {
     pub name: String,
-    /// The header's line; `None` for what stands above the first header.
-    pub header: Option<usize>,
+    /// `None` for what stands above the first header.
+    pub header: Option<Span>,
     pub entries: Vec<Entry>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
-pub fn blocks(file: &[u8]) -> Vec<Block> {
-    let text = String::from_utf8_lossy(file).replace("\r\n", "\n");
+pub fn blocks(lines: &[Line]) -> Vec<Block> {
     let mut blocks = Vec::new();
     let mut block = Block { name: "default".to_owned(), ..Block::default() };
-    for (text, line) in text.split(['\n', '\r']).zip(1..) {
-        let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        if text.is_empty() || text.starts_with(COMMENT) {
+    for (line, number) in lines.iter().zip(1..) {
+        let text = trim(&line.text);
+        let start = line.text.len() - line.text.trim_start_matches(is_blank).len();
+        let span = Span { line: number, start, end: start + text.len() };
+        // Three backticks come along with an example from a chat or a README.
+        if text.is_empty()
+            || text.starts_with(COMMENT)
+            || text.starts_with("//")
+            || text.starts_with("```")
+        {
             continue;
         }
         if text.starts_with('[') {
-            blocks.push(std::mem::replace(&mut block, open_block(text, line)));
+            blocks.push(std::mem::replace(&mut block, open_block(text, span)));
+        } else if text.contains('\0') {
+            let problem =
+                Diagnostic::error("this line is not text", "save the file again as UTF-8");
+            block.diagnostics.push(problem.at(span));
+        } else if pasted::is_command(text) {
+            pasted::read(text, span, &mut block);
         } else {
-            block.add_entry(text, line);
+            block.add_entry(text, span);
         }
     }
     blocks.push(block);
     blocks.retain(|b| b.header.is_some() || !b.entries.is_empty() || !b.diagnostics.is_empty());
     blocks
 }
-
-const COMMENT: [char; 2] = [';', '#'];
 
 fn parse(line: &str) -> Option<Ini> {
     let verbatim =
@@ -54,64 +89,67 @@ fn parse(line: &str) -> Option<Ini> {
 }
 
 /// A broken header opens a block too, so that its keys do not land in the model above.
-fn open_block(text: &str, line: usize) -> Block {
+fn open_block(text: &str, span: Span) -> Block {
     let (header, rest) = text.split_once(']').unwrap_or((text, ""));
-    let name = parse(&format!("{header}]"))
-        .and_then(|ini| ini.sections().flatten().next().map(str::to_owned))
+    let name = parse(&format!("{header} ]"))
+        .and_then(|ini| ini.sections().flatten().next().map(|name| trim(name).to_owned()))
         .unwrap_or_default();
-    let mut block = Block { header: Some(line), ..Block::default() };
-    if name.is_empty() || !text.contains(']') || !without_comment(rest).is_empty() {
+    let mut block = Block { header: Some(span), ..Block::default() };
+    if name.is_empty()
+        || name.contains('\0')
+        || !text.contains(']')
+        || !without_comment(rest).is_empty()
+    {
         let message = format!("`{}` is not a section header", shorten(text));
         let problem = Diagnostic::error(message, "write `[name]` on a line of its own");
-        block.diagnostics.push(problem.at(line));
+        block.diagnostics.push(problem.at(span));
     }
     Block { name, ..block }
 }
 
+/// The key, and all that follows its `=`, `:` or space.
+fn split(text: &str) -> Option<(&str, Option<&str>)> {
+    let is_key = |key: &str| {
+        !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "-–—_.".contains(c))
+    };
+    if let Some(ini) = parse(text)
+        && let Some((key, rest)) = ini.general_section().iter().next()
+        && let (Some(key), Some(rest)) = (text.get(..key.len()), text.get(text.len() - rest.len()..))
+        // `ctx size = 8` has a key of two words, but `ot exps=CPU` and `m C:\x` have no `=`.
+        && (is_key(trim(key)) || (key.split(' ').all(is_key) && text[key.len()..].starts_with(" =")))
+    {
+        return Some((trim(key), Some(rest)));
+    }
+    let (key, rest) =
+        text.split_at(text.find(|c| is_blank(c) || COMMENT.contains(&c)).unwrap_or(text.len()));
+    let rest = Some(rest).filter(|rest| !without_comment(rest).is_empty());
+    (is_key(key) && !key.ends_with(".gguf")).then_some((key, rest))
+}
+
 impl Block {
-    fn add_entry(&mut self, text: &str, line: usize) {
-        let has_value = without_comment(text).contains(['=', ':']);
-        let pair = parse(text).filter(|_| has_value).and_then(|ini| {
-            let (key, value) = ini.general_section().iter().next()?;
-            Some((key.to_owned(), value.to_owned()))
-        });
-        let Some((key, rest)) = pair else {
+    fn add_entry(&mut self, text: &str, span: Span) {
+        let Some((key, rest)) = split(text) else {
             let message = format!("`{}` is not a setting", shorten(text));
-            let hint = "write `key = value` on one line, or start a comment with `;`";
-            return self.diagnostics.push(Diagnostic::error(message, hint).at(line));
+            let hint = "write `key = value` on one line, however long, or start a comment with `;`";
+            return self.diagnostics.push(Diagnostic::error(message, hint).at(span));
         };
-        let (value, departure) = cut_value(&key, &rest);
-        if let Some(departure) = departure {
-            let problem = Diagnostic::warning(departure, "warmbunk reads it as you meant it");
-            self.diagnostics.push(problem.at(line));
-        }
-        let value = value.to_owned();
-        self.entries.push(Entry { line, key, value });
+        let key_span = Span { end: span.start + key.len(), ..span };
+        let mut place = Place {
+            key: key_span,
+            value: Span { start: key_span.end, ..key_span },
+            is_pasted: false,
+        };
+        let value = rest.map(|rest| {
+            let rest = rest.trim_start_matches(is_blank);
+            let cut = cut_value(key, rest);
+            let start = span.end - rest.len();
+            place.value = Span { start, end: start + cut.length, ..span };
+            if let Some(misreading) = cut.misreading {
+                let hint = "warmbunk reads it as you meant it, and `warmbunk export` writes it for llama-server";
+                self.diagnostics.push(Diagnostic::warning(misreading, hint).at(place.value));
+            }
+            cut.value
+        });
+        self.entries.push(Entry { key: key.to_owned(), value, place: Some(place) });
     }
-}
-
-fn without_comment(text: &str) -> &str {
-    text.split(COMMENT).next().unwrap_or_default().trim()
-}
-
-/// The value without its comment, and how the router would have misread it.
-fn cut_value<'a>(key: &str, rest: &'a str) -> (&'a str, Option<&'static str>) {
-    if let Some(inner) = unquoted(rest) {
-        return (inner, Some("llama-server would keep these quotes in the value"));
-    }
-    let plain = without_comment(rest);
-    if key == "samplers" {
-        let list = rest.split([' ', '\t', '#']).next().unwrap_or_default();
-        let list = list.trim_end_matches(';');
-        if !plain.is_empty() && list.contains(';') {
-            return (list, Some("llama-server would keep only the first sampler"));
-        }
-    }
-    (plain, None)
-}
-
-fn unquoted(rest: &str) -> Option<&str> {
-    let quote = rest.chars().next().filter(|c| matches!(c, '"' | '\''))?;
-    let (inner, after) = rest[1..].split_once(quote)?;
-    without_comment(after).is_empty().then_some(inner)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::diagnostic::Span;
 use crate::flags::Flag;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,8 +25,8 @@ impl Value {
 pub struct Setting {
     pub flag: Arc<Flag>,
     pub value: Value,
-    /// `None` for a setting from the command line or the environment.
-    pub line: Option<usize>,
+    /// `None` for a setting that is not written in the file.
+    pub span: Option<Span>,
 }
 
 impl Setting {
@@ -47,10 +48,21 @@ impl Setting {
 pub struct Options(BTreeMap<String, Setting>);
 
 impl Options {
-    pub fn set(&mut self, flag: &Arc<Flag>, value: Value, line: Option<usize>) {
+    pub fn set(&mut self, flag: &Arc<Flag>, value: Value, span: Option<Span>) {
         let flag = flag.clone();
         let place = flag.first_name().to_owned();
-        self.0.insert(place, Setting { flag, value, line });
+        self.0.insert(place, Setting { flag, value, span });
+    }
+
+    /// Changes an option that is already set.
+    pub fn replace(&mut self, key: &str, text: String) {
+        if let Some(setting) = self.iter_mut().find(|setting| setting.flag.is(key)) {
+            setting.value = Value::Text(text);
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&Flag) -> bool) {
+        self.0.retain(|_, setting| keep(&setting.flag));
     }
 
     pub fn overlay(&mut self, stronger: &Self) {
@@ -90,6 +102,29 @@ impl Options {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Setting> {
         self.0.values_mut()
+    }
+
+    /// Whether the engine downloads the weights.
+    pub fn names_download(&self) -> bool {
+        self.iter().any(|Setting { flag, value, .. }| {
+            let is_download = flag.is_any(&["hf-repo", "model-url", "docker-repo"])
+                || flag.description.contains("can download weights");
+            is_download && value.text() != Some("") && *value != Value::Switch(false)
+        })
+    }
+
+    /// Given no weights, llama-server would start a router of its own.
+    pub fn names_weights(&self) -> bool {
+        self.text("model").is_some_and(|path| !path.is_empty()) || self.names_download()
+    }
+
+    /// `key = value` lines, as the router writes them.
+    pub fn ini_lines(&self) -> String {
+        let lines = self.iter().map(|Setting { flag, value, .. }| match value {
+            Value::Switch(on) => format!("{} = {on}\n", flag.key()),
+            Value::Text(text) => format!("{} = {text}\n", flag.key()),
+        });
+        lines.collect()
     }
 
     pub fn args(&self) -> Vec<String> {

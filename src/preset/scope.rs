@@ -1,11 +1,12 @@
-//! The settings of one block, laid over those that it inherits.
+//! A block's entries as one engine's options, laid over those that it inherits.
 
 use std::collections::HashMap;
 
-use super::lines::{Block, Entry};
-use super::{Options, Policy, values};
-use crate::diagnostic::{Diagnostic, by_likeness, shorten};
-use crate::flags::{FlagTable, Spelling, undashed};
+use super::lines::Entry;
+use super::pasted::DASHES;
+use super::{Options, keys, renames, values};
+use crate::diagnostic::{Diagnostic, Severity};
+use crate::flags::{Flag, FlagTable};
 
 /// Options about the port that clients connect to. A child that got one would be unreachable.
 pub const LISTENER_OPTIONS: &[&str] = &[
@@ -31,87 +32,98 @@ pub const ROUTER_OPTIONS: &[&str] =
     &["models-dir", "models-preset", "models-max", "models-autoload", "models-memory-margin"];
 
 /// Options that make the engine print something and exit.
-const COMMANDS: &[&str] = &["help", "version", "list-devices", "cache-list", "completion-bash"];
+pub const COMMANDS: &[&str] = &["help", "version", "list-devices", "cache-list", "completion-bash"];
 
-#[derive(Debug, Default)]
-pub struct Scope {
-    name: String,
-    pub options: Options,
-    pub policy: Policy,
-    /// Of this block only.
-    pub diagnostics: Vec<Diagnostic>,
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub flags: &'a FlagTable,
+    pub skips_unknown_keys: bool,
 }
 
-impl Scope {
-    pub fn read(block: &Block, flags: &FlagTable, inherited: &Self) -> Self {
-        let mut scope = Self {
-            name: block.name.clone(),
-            options: inherited.options.clone(),
-            policy: inherited.policy.clone(),
-            diagnostics: Vec::new(),
-        };
-        for problem in &block.diagnostics {
-            scope.report(problem.clone());
-        }
-        // Of two spellings of one option the router keeps the one that sorts last.
-        let mut entries: Vec<&Entry> = block.entries.iter().collect();
-        entries.sort_by_key(|entry| &entry.key);
-        let mut winners: HashMap<&str, &Entry> = HashMap::new();
-        for entry in entries {
-            let spelling = flags.find(&entry.key);
-            let option = spelling.map_or(entry.key.as_str(), |found| found.flag.key());
-            if let Some(loser) = winners.insert(option, entry) {
-                let message = format!("`{}` is overridden by line {}", loser.key, entry.line);
-                scope.report(Diagnostic::warning(message, "keep one of the two").at(loser.line));
-            }
-        }
-        for entry in winners.into_values() {
-            if let Some(problem) = scope.apply(entry, flags) {
-                scope.report(problem.at(entry.line));
-            }
-        }
-        scope.diagnostics.sort_by_key(|problem| problem.line);
-        scope
+impl Scope<'_> {
+    pub fn apply(self, entries: &[Entry], options: &mut Options) -> Vec<Diagnostic> {
+        let (winners, mut problems) = winners(entries, |key| self.option_of(key));
+        problems.extend(winners.into_iter().filter_map(|entry| self.apply_one(entry, options)));
+        problems
     }
 
-    pub fn report(&mut self, problem: Diagnostic) {
-        self.diagnostics.push(problem.within(&self.name));
+    /// The same for every spelling of an option.
+    pub fn option_of(self, key: &str) -> String {
+        keys::find(key, self.flags)
+            .map_or_else(|| keys::normal(key), |found| found.flag.key().to_owned())
     }
 
-    fn apply(&mut self, entry: &Entry, flags: &FlagTable) -> Option<Diagnostic> {
+    fn apply_one(self, entry: &Entry, options: &mut Options) -> Option<Diagnostic> {
         let key = entry.key.as_str();
-        match self.policy.set(key, &entry.value) {
-            Ok(false) if key != "version" => {}
-            outcome => return outcome.err(),
+        let Some(spelling) = keys::find(key, self.flags) else {
+            let translated = renames::translate_loading(entry, options, self.flags);
+            return translated
+                .or_else(|| Some(self.unless_skipped(keys::unknown(key, self.flags), entry)));
+        };
+        let flag = &spelling.flag;
+        if let Some(hint) = why_without_effect(flag) {
+            let message = format!("`{key}` has no effect in a preset");
+            return Some(Diagnostic::warning(message, hint).at(entry.key_span()));
         }
-        match flags.find(key) {
-            Some(spelling) => self.set_option(entry, spelling),
-            None => Some(unknown_key(key, flags)),
+        let removal =
+            flag.replacement().map(|advice| self.unless_skipped(keys::removed(key, advice), entry));
+        if removal.as_ref().is_some_and(|problem| !problem.is_error()) {
+            return removal;
         }
+        let (value, problem) = values::read(key, spelling, entry.value.as_deref());
+        if let Some(value) = value {
+            options.set(flag, value, entry.value_span());
+        }
+        removal.or(problem.map(|problem| problem.at(entry.value_span())))
     }
 
-    fn set_option(&mut self, entry: &Entry, spelling: &Spelling) -> Option<Diagnostic> {
-        let (key, flag) = (&entry.key, &spelling.flag);
-        let no_effect = format!("`{key}` has no effect in a preset");
-        if flag.is_any(LISTENER_OPTIONS) || flag.is_any(ROUTER_OPTIONS) {
-            let hint = "it concerns the whole gateway: see `warmbunk serve --help`";
-            return Some(Diagnostic::warning(no_effect, hint));
+    fn unless_skipped(self, mut problem: Diagnostic, entry: &Entry) -> Diagnostic {
+        if self.skips_unknown_keys && !keys::normal(&entry.key).starts_with("gateway.") {
+            problem.severity = Severity::Warning;
+            problem.message.push_str(", and is left out");
         }
-        if flag.is_any(COMMANDS) {
-            return Some(Diagnostic::warning(no_effect, "remove the line"));
-        }
-        let (value, problem) = values::read(key, spelling, &entry.value);
-        self.options.set(flag, value, Some(entry.line));
-        problem
+        problem.at(entry.key_span())
     }
 }
 
-pub fn unknown_key(key: &str, flags: &FlagTable) -> Diagnostic {
-    let known = flags.keys().chain(Policy::KEYS);
-    let hint = match by_likeness(undashed(key), known).first() {
-        Some((likeness, name)) if *likeness > 0.6 => format!("did you mean `{name}`?"),
-        _ if key.starts_with("gateway.") => format!("warmbunk has {}", Policy::KEYS.join(", ")),
-        _ => "`llama-server --help` lists the options of this build".to_owned(),
-    };
-    Diagnostic::error(format!("unknown option `{}`", shorten(key)), hint)
+fn why_without_effect(flag: &Flag) -> Option<&'static str> {
+    if flag.is_any(LISTENER_OPTIONS) || flag.is_any(ROUTER_OPTIONS) {
+        return Some("it concerns the whole gateway: see `warmbunk serve --help`");
+    }
+    flag.is_any(COMMANDS).then_some("remove it")
+}
+
+/// One entry for each option, in the file's order, and a warning for each that lost. Like the
+/// router, this keeps the later of two equal keys, and of two spellings the one that sorts last.
+pub fn winners(
+    entries: &[Entry],
+    option_of: impl Fn(&str) -> String,
+) -> (Vec<&Entry>, Vec<Diagnostic>) {
+    let (mut best, mut problems): (HashMap<String, usize>, _) = (HashMap::new(), Vec::new());
+    for (index, later) in entries.iter().enumerate() {
+        let option = option_of(&later.key);
+        let hint = match option.as_str() {
+            "override-tensor" | "lora" => {
+                "lines do not add up: write one, with commas between the values"
+            }
+            _ => "keep one of the two",
+        };
+        let holder = best.entry(option).or_insert(index);
+        let earlier = &entries[*holder];
+        // On a command line the later flag wins, however it is spelt.
+        let is_flag = |entry: &Entry| entry.key.starts_with(DASHES);
+        let later_wins = is_flag(earlier) || is_flag(later) || later.key >= earlier.key;
+        let (winner, loser) = if later_wins { (later, earlier) } else { (earlier, later) };
+        if let Some(span) = winner.key_span().filter(|_| *holder != index) {
+            let message =
+                format!("`{}` is overridden by `{}` on line {}", loser.key, winner.key, span.line);
+            problems.push(Diagnostic::warning(message, hint).at(loser.key_span()));
+        }
+        if later_wins {
+            *holder = index;
+        }
+    }
+    let mut kept: Vec<usize> = best.into_values().collect();
+    kept.sort_unstable();
+    (kept.into_iter().map(|index| &entries[index]).collect(), problems)
 }

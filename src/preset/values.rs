@@ -4,6 +4,9 @@ use super::Value;
 use crate::diagnostic::{Diagnostic, shorten};
 use crate::flags::{Flag, Spelling};
 
+/// All that llama-server itself takes for true or false.
+const ENGINE_WORDS: [&str; 8] = ["true", "on", "1", "enabled", "false", "off", "0", "disabled"];
+
 pub fn is_true(word: &str) -> Option<bool> {
     match word.to_ascii_lowercase().as_str() {
         "true" | "on" | "1" | "enabled" | "yes" => Some(true),
@@ -12,55 +15,149 @@ pub fn is_true(word: &str) -> Option<bool> {
     }
 }
 
-pub fn read(key: &str, spelling: &Spelling, text: &str) -> (Value, Option<Diagnostic>) {
+/// The text to pass on, if it is not what was written, and what to say about it.
+type Reading = (Option<String>, Option<Diagnostic>);
+
+const AS_WRITTEN: Reading = (None, None);
+
+/// `text` is `None` for a key that stands alone.
+pub fn read(
+    key: &str,
+    spelling: &Spelling,
+    text: Option<&str>,
+) -> (Option<Value>, Option<Diagnostic>) {
     let flag = &spelling.flag;
-    match flag.value_count() {
-        0 => read_switch(key, spelling.negative, text),
-        1 if flag.placeholder == "N" => read_number(key, flag, text),
-        1 => (Value::Text(text.to_owned()), None),
-        count => {
-            let problem = (text.split_whitespace().count() != count).then(|| {
-                let hint = format!("write `{key} = {}`", flag.placeholder);
-                Diagnostic::error(format!("`{key}` takes {count} values"), hint)
-            });
-            (Value::Text(text.to_owned()), problem)
+    let needs = |what: String| {
+        Diagnostic::error(
+            format!("`{key}` {what}"),
+            format!("write `{key} = {}`", flag.placeholder),
+        )
+    };
+    let text = match text {
+        _ if flag.value_count() == 0 => {
+            let (on, problem) = read_switch(key, spelling.negative, text.unwrap_or("true"));
+            return (Some(Value::Switch(on)), problem);
         }
-    }
+        Some(text) => text,
+        None if flag.takes_on_or_off() => "on",
+        None => return (None, Some(needs("needs a value".to_owned()))),
+    };
+    let (meant, problem) = match flag.placeholder.as_str() {
+        "START END" => (
+            None,
+            (text.split_whitespace().count() != 2).then(|| needs("takes two values".to_owned())),
+        ),
+        "N" | "P" | "F" | "INDEX" | "SEED" | "SECONDS" | "SIMILARITY" => {
+            read_number(key, flag, text)
+        }
+        "<0|1>" => read_truth(key, text, ["0", "1"], &["0", "1"]),
+        _ if flag.takes_on_or_off() && !matches!(text, "auto" | "-1") => {
+            read_truth(key, text, ["off", "on"], &ENGINE_WORDS)
+        }
+        _ if flag.is("chat-template-kwargs") => (None, check_json(key, text)),
+        _ => choices(flag).map_or(AS_WRITTEN, |choices| read_choice(key, text, &choices)),
+    };
+    (Some(Value::Text(meant.unwrap_or_else(|| text.to_owned()))), problem)
 }
 
-fn read_switch(key: &str, negative: bool, text: &str) -> (Value, Option<Diagnostic>) {
-    // The router knows only these words, and turns the option on for any other.
-    let router_knows = ["true", "on", "1", "enabled", "false", "off", "0", "disabled"];
+fn read_switch(key: &str, negative: bool, text: &str) -> (bool, Option<Diagnostic>) {
+    // The router turns the option on for any word that it does not know.
     let Some(said) = is_true(text) else {
         let message = format!("`{key}` is a switch, and `{}` turns it on", shorten(text));
-        let problem = Diagnostic::warning(message, "write `true` or `false`");
-        return (Value::Switch(true), Some(problem));
+        return (true, Some(Diagnostic::warning(message, "write `true` or `false`")));
     };
     let on = said != negative;
-    let problem = (!on && !router_knows.contains(&text)).then(|| {
+    let problem = (!on && !ENGINE_WORDS.contains(&text)).then(|| {
         let message = format!("llama-server would read `{key} = {text}` as its opposite");
         Diagnostic::warning(message, format!("write `{said}` to be understood by both"))
     });
-    (Value::Switch(on), problem)
+    (on, problem)
 }
 
-fn read_number(key: &str, flag: &Flag, text: &str) -> (Value, Option<Diagnostic>) {
-    let as_written = Value::Text(text.to_owned());
-    let is_number = |text: &str| text.parse::<f64>().is_ok();
-    if is_number(text) || flag.description.contains(&format!("'{text}'")) {
-        return (as_written, None);
+fn corrected(text: &str, meant: &str) -> Reading {
+    let message =
+        format!("llama-server would not understand `{}`, so it gets `{meant}`", shorten(text));
+    (Some(meant.to_owned()), Some(Diagnostic::warning(message, format!("write `{meant}`"))))
+}
+
+fn wrong(key: &str, text: &str, hint: String) -> Reading {
+    (None, Some(Diagnostic::error(format!("`{}` is not a value for `{key}`", shorten(text)), hint)))
+}
+
+fn read_truth(key: &str, text: &str, [off, on]: [&str; 2], understood: &[&str]) -> Reading {
+    match is_true(text) {
+        _ if understood.contains(&text) => AS_WRITTEN,
+        Some(said) => corrected(text, if said { on } else { off }),
+        None if on == "on" && text.eq_ignore_ascii_case("auto") => corrected(text, "auto"),
+        None => wrong(key, text, format!("write `{on}` or `{off}`")),
     }
-    let shown = shorten(text);
-    let with_point = text.replacen(',', ".", 1);
-    let takes_fractions = flag.description.split("default: ").nth(1).is_some_and(|default| {
-        default.trim_start_matches(|c: char| c.is_ascii_digit() || c == '-').starts_with('.')
+}
+
+fn check_json(key: &str, text: &str) -> Option<Diagnostic> {
+    let error = serde_json::from_str::<serde_json::Map<_, _>>(text).err()?;
+    let cause = error.to_string();
+    let message = format!(
+        "`{key}` is not a JSON object: {}",
+        cause.split(" at line").next().unwrap_or_default()
+    );
+    Some(Diagnostic::error(message, r#"write it like {"enable_thinking": false}"#))
+}
+
+/// The values that `--help` lists for an option, if it lists them all.
+fn choices(flag: &Flag) -> Option<Vec<&str>> {
+    let described = flag
+        .description
+        .split_once("allowed values: ")
+        .and_then(|(_, rest)| rest.split(" (").next());
+    let braced = flag.placeholder.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+    let bare = Some(flag.placeholder.as_str()).filter(|list| list.starts_with("none,"));
+    let list = described.or(braced).or(bare)?;
+    Some(list.split(',').map(str::trim).collect())
+}
+
+fn read_choice(key: &str, text: &str, choices: &[&str]) -> Reading {
+    let known = |item: &str| {
+        choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(item.trim()))
+    };
+    match text.split(',').map(known).collect::<Option<Vec<_>>>().map(|items| items.join(",")) {
+        Some(meant) if meant == text => AS_WRITTEN,
+        Some(meant) => corrected(text, &meant),
+        None => wrong(key, text, format!("this engine has {}", choices.join(", "))),
+    }
+}
+
+fn is_number(text: &str) -> bool {
+    text.parse::<f64>().is_ok_and(f64::is_finite)
+}
+
+fn read_number(key: &str, flag: &Flag, text: &str) -> Reading {
+    let word = text.to_ascii_lowercase();
+    if flag.description.contains(&format!("'{word}'")) || (flag.is("n-cpu-moe") && word == "auto") {
+        return if word == text { AS_WRITTEN } else { corrected(text, &word) };
+    }
+    let default = flag
+        .description
+        .split("default: ")
+        .nth(1)
+        .and_then(|rest| rest.split([',', ')', ' ']).next());
+    let is_whole = default.map_or(flag.key().starts_with("n-"), |default| {
+        !is_number(default) || !default.contains('.')
     });
-    if takes_fractions && is_number(&with_point) {
-        let message = format!("llama-server would stop reading `{shown}` at the comma");
-        let problem = Diagnostic::warning(message, format!("write `{with_point}`"));
-        return (Value::Text(with_point), Some(problem));
+    let shown = shorten(text);
+    if is_number(text) {
+        let is_cut = default.is_some_and(is_number)
+            && is_whole
+            && text.trim_end_matches(['0', '.']).contains(['.', 'e', 'E']);
+        let message = format!(
+            "`{key}` takes a whole number, so llama-server reads only the first digits of `{shown}`"
+        );
+        return (None, is_cut.then(|| Diagnostic::warning(message, "write digits only")));
     }
-    let thousands = text.strip_suffix(['k', 'K']).map(str::trim_end);
+    let with_point = text.replacen(',', ".", 1);
+    if !is_whole && is_number(&with_point) {
+        return corrected(text, &with_point);
+    }
+    let thousands = word.strip_suffix('k').map(str::trim_end);
     let hint = match thousands.and_then(|count| count.parse::<u32>().ok()) {
         Some(count) => format!("write it out, such as `{}`", u64::from(count) * 1024),
         None => "write digits only, and start a comment with `;`".to_owned(),
@@ -68,11 +165,17 @@ fn read_number(key: &str, flag: &Flag, text: &str) -> (Value, Option<Diagnostic>
     let message = format!("`{key}` needs a number, not `{shown}`");
     // The engine stops at the first space, which is harmless unless a unit or digits follow.
     let is_annotated = text.split_once(' ').is_some_and(|(number, remark)| {
-        is_number(number) && thousands.is_none() && !remark.starts_with(|c: char| c.is_numeric())
+        let is_unit = remark.len() <= 3 && remark.starts_with(char::is_alphabetic);
+        is_number(number)
+            && !is_unit
+            && !remark.starts_with(|c: char| c.is_numeric() || c == '-' || c == '*')
     });
-    let problem = match is_annotated {
-        true => Diagnostic::warning(message, hint),
-        false => Diagnostic::error(message, hint),
-    };
-    (as_written, Some(problem))
+    (
+        None,
+        Some(if is_annotated {
+            Diagnostic::warning(message, hint)
+        } else {
+            Diagnostic::error(message, hint)
+        }),
+    )
 }

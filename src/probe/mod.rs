@@ -40,8 +40,8 @@ type Reply = oneshot::Sender<Vec<CardReading>>;
 pub struct Probe(mpsc::Sender<Reply>);
 
 impl Probe {
-    /// Also returns the cards, in PCI order. There are none without a driver.
-    pub async fn start() -> (Self, Vec<Card>) {
+    /// Also returns a first reading of the cards, in PCI order. There are none without a driver.
+    pub async fn start() -> (Self, Vec<CardReading>) {
         let (requests, inbox) = mpsc::channel::<Reply>();
         let thread = std::thread::Builder::new().name("nvml".to_owned());
         if let Err(error) = thread.spawn(move || answer(&inbox)) {
@@ -49,7 +49,7 @@ impl Probe {
         }
         let probe = Self(requests);
         let readings = probe.read_within(START_PATIENCE).await;
-        (probe, readings.into_iter().map(|reading| reading.card).collect())
+        (probe, readings)
     }
 
     /// A card that cannot be read is left out: unknown is neither full nor empty.
@@ -66,6 +66,13 @@ impl Probe {
         };
         readings.unwrap_or_default()
     }
+}
+
+/// The machine's RAM.
+pub fn host_memory() -> Option<Size> {
+    let table = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kib: u64 = table.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
+    Some(Size::mib(kib >> 10))
 }
 
 fn answer(inbox: &mpsc::Receiver<Reply>) {

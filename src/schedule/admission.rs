@@ -61,7 +61,7 @@ struct Room<'a> {
 impl<'a> Room<'a> {
     fn staying(&self) -> impl Iterator<Item = (InstanceId, &'a Instance)> + use<'a> {
         let all = self.instances.iter().map(|(id, instance)| (*id, instance));
-        all.filter(|(_, instance)| instance.stays())
+        all.filter(|(_, instance)| instance.stays() && !instance.profile.only_downloads)
     }
 
     fn pinned(&self) -> impl Iterator<Item = &'a Instance> + use<'a> {
@@ -75,7 +75,9 @@ impl<'a> Room<'a> {
         if self.pinned().count() >= most {
             return Err(Refusal::Pinned(names(self.pinned())));
         }
-        self.is_free_now &= self.instances.values().filter(|i| i.is_alive()).count() < most;
+        self.is_free_now &=
+            self.instances.values().filter(|i| i.is_alive() && !i.profile.only_downloads).count()
+                < most;
         self.places_short = (self.staying().count() + 1).saturating_sub(most);
         Ok(())
     }
@@ -95,14 +97,22 @@ impl<'a> Room<'a> {
         if need.full <= memory.headroom {
             return Ok(());
         }
-        let available = memory.attainable - self.pinned().map(|i| i.footprint(pool)).sum();
-        if need.least > available {
+        let available = ledger.available(self.instances).remove(pool).unwrap_or_default();
+        let pinned = names(self.pinned().filter(|i| i.footprint(pool) > Size::ZERO));
+        if need.least > available + memory.doubt {
             return Err(Refusal::MemoryHeld {
                 pool: pool.clone(),
                 need: need.least,
                 available,
-                pinned: names(self.pinned().filter(|i| i.footprint(pool) > Size::ZERO)),
+                pinned,
             });
+        }
+        // The engine would squeeze such a model into the scraps, and it would crawl.
+        if need.least == Size::ZERO
+            && need.full > available
+            && available < memory.attainable - available
+        {
+            return Err(Refusal::Pinned(pinned));
         }
         if need.full > available {
             // Only the estimate overshoots, so the model gets all there is and its chance.

@@ -9,12 +9,17 @@ use crate::units::{PoolId, Size};
 /// A desktop's use of the card wanders by about this much.
 const NOISE: Size = Size::mib(64);
 
+/// What an engine may still allocate once it is ready.
+const LARGEST_GROWTH: Size = Size::mib(1024);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Pool {
     /// What a new process can take now.
     pub headroom: Size,
     /// What it could take with every instance gone.
     pub attainable: Size,
+    /// How much of what counts as other programs' may be an instance's growth since its load.
+    pub doubt: Size,
     /// What other programs hold.
     foreign: Size,
     /// What instances hold that are starting, not yet measured, stopping or gone.
@@ -32,6 +37,16 @@ impl Ledger {
     /// `None` if the pool's memory is unknown.
     pub fn pool(&self, pool: &PoolId) -> Option<&Pool> {
         self.0.get(pool)
+    }
+
+    /// What a model could have of each pool, were all but the pinned ones evicted.
+    pub fn available(&self, instances: &Instances) -> BTreeMap<PoolId, Size> {
+        let pinned =
+            || instances.values().filter(|instance| instance.stays() && instance.profile.pin);
+        let of = |(id, pool): (&PoolId, &Pool)| {
+            (id.clone(), pool.attainable - pinned().map(|i| i.footprint(id)).sum())
+        };
+        self.0.iter().map(of).collect()
     }
 
     /// Also forgets each exited instance whose memory the sample shows back.
@@ -79,9 +94,13 @@ fn account(pool: &PoolId, reading: &Reading, foreign: Option<Size>, instances: &
         true => others,
         false => foreign.unwrap_or_default().min(others),
     };
+    let mut evictable =
+        instances.iter().filter(|(_, i)| i.uses(pool) && i.is_ready() && !i.profile.pin);
+    let is_unattributed = evictable.any(|(id, _)| !reading.held.contains_key(id));
     Pool {
         headroom: reading.free - held().map(|held| held.peak - held.now).sum(),
         attainable: reading.capacity - foreign,
+        doubt: if is_unattributed { foreign.min(LARGEST_GROWTH) } else { Size::ZERO },
         foreign,
         in_transit: others - foreign,
     }

@@ -33,6 +33,13 @@ pub enum Event {
     /// The process lives, but takes no connections.
     Unreachable(InstanceId),
     Unload(ModelId),
+    /// The model's section has been edited or removed.
+    Changed {
+        model: ModelId,
+        needs_restart: bool,
+        pin: bool,
+        ttl: Option<Duration>,
+    },
     Shutdown {
         grace: Duration,
     },
@@ -65,6 +72,8 @@ pub struct Profile {
     pub ttl: Option<Duration>,
     /// Changes with the files and options, so that a repaired model gets a fresh start.
     pub revision: u64,
+    /// The process only fetches the model's files. It takes no room, and is stopped when ready.
+    pub only_downloads: bool,
 }
 
 /// A pool that is missing from a sample has unknown memory.
@@ -81,14 +90,16 @@ pub struct Reading {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Check the model's files and flags and size it. Answered by [`Event::Inspected`].
-    Inspect(ModelId),
+    Inspect {
+        model: ModelId,
+        available: BTreeMap<PoolId, Size>,
+    },
     /// Read the cards. Answered by [`Event::Sampled`].
     Sample,
     /// Answered by [`Event::Ready`], and in the end by [`Event::Exited`].
     Spawn {
         instance: InstanceId,
         model: ModelId,
-        claim: Claim,
     },
     /// Only to be reported: the instance gets no new requests, and still has some.
     Drain {
@@ -118,6 +129,8 @@ pub enum Reason {
     RoomFor(ModelId),
     Idle,
     Unloaded,
+    Changed,
+    Downloaded,
     Unreachable,
     Shutdown,
     /// The shutdown's deadline has passed. The only reason that cuts an answer.
@@ -152,6 +165,7 @@ pub enum Refusal {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    Downloading,
     Loading,
     Loaded(InstanceId),
 }

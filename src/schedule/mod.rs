@@ -59,6 +59,9 @@ impl Scheduler {
             Event::Exited { instance, fault } => self.exited(now, instance, fault),
             Event::Unreachable(instance) => self.retire(instance, Reason::Unreachable),
             Event::Unload(model) => self.unload(&model),
+            Event::Changed { model, needs_restart, pin, ttl } => {
+                self.changed(&model, needs_restart, pin, ttl)
+            }
             Event::Shutdown { grace } => self.shut_down(now + grace),
             Event::Tick => {}
         }
@@ -84,12 +87,23 @@ impl Scheduler {
         let running = self.instances.iter().filter_map(|(id, instance)| {
             let phase = match instance.state {
                 State::Releasing { .. } => return None,
+                State::Starting if instance.profile.only_downloads => Phase::Downloading,
                 State::Starting | State::Stopping { was_ready: false } => Phase::Loading,
                 _ => Phase::Loaded(*id),
             };
             Some((instance.model.clone(), phase))
         });
         waiting.chain(running).collect()
+    }
+
+    /// Whether the model serves and is not on its way out.
+    pub fn keeps(&self, model: &ModelId) -> bool {
+        self.alive(model).is_some_and(|(_, instance)| instance.state == State::Serving)
+    }
+
+    /// Otherwise the result of an inspection would be ignored.
+    pub fn awaits_inspection(&self, model: &ModelId) -> bool {
+        self.queue.awaits_inspection(model)
     }
 
     fn alive(&self, model: &ModelId) -> Option<(InstanceId, &Instance)> {
@@ -151,7 +165,13 @@ impl Scheduler {
 
     fn ready(&mut self, now: Duration, id: InstanceId) {
         let starting = self.instances.get_mut(&id).filter(|i| i.state == State::Starting);
-        if let Some(instance) = starting {
+        let Some(instance) = starting else {
+            return;
+        };
+        if instance.profile.only_downloads {
+            self.queue.forget_inspection(&instance.model);
+            self.stop(id, Reason::Downloaded);
+        } else {
             instance.state = State::Serving;
             instance.last_used = now;
             if !instance.profile.claim.is_empty() {
@@ -190,6 +210,20 @@ impl Scheduler {
         }
         if let Some((id, _)) = alive {
             self.retire(id, Reason::Unloaded);
+        }
+    }
+
+    fn changed(&mut self, model: &ModelId, needs_restart: bool, pin: bool, ttl: Option<Duration>) {
+        self.queue.forget_inspection(model);
+        let alive = self.instances.iter_mut().find(|(_, i)| i.model == *model && i.is_alive());
+        if let Some((&id, instance)) = alive {
+            (instance.profile.pin, instance.profile.ttl) = (pin, ttl);
+            if pin && instance.drains_for().is_some() {
+                instance.state = State::Serving;
+            }
+            if needs_restart {
+                self.retire(id, Reason::Changed);
+            }
         }
     }
 

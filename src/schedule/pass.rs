@@ -106,13 +106,14 @@ impl Scheduler {
         if self.alive(model).is_some() {
             return self.accept_loads(model);
         }
-        let Some((profile, may_evict)) = self.profile_of(model) else {
+        let Some((profile, may_evict)) = self.profile_of(model, has_fresh_sample) else {
             reserved.everything = true;
             return;
         };
         if has_fresh_sample || profile.claim.is_empty() {
             let verdict =
                 match decide(&profile.claim, &self.instances, &self.ledger, self.models_max) {
+                    _ if profile.only_downloads => Verdict::Start,
                     Verdict::Start | Verdict::Wait(_) if reserved.overlaps(&profile.claim) => {
                         Verdict::Wait(Vec::new())
                     }
@@ -135,17 +136,21 @@ impl Scheduler {
     }
 
     /// Asks for an inspection if there has been none. Also says whether any waiter may evict.
-    fn profile_of(&mut self, model: &ModelId) -> Option<(Profile, bool)> {
+    fn profile_of(&mut self, model: &ModelId, has_fresh_sample: bool) -> Option<(Profile, bool)> {
         let group = self.queue.group(model)?;
         match &group.inspection {
             Inspection::Passed(profile) => {
                 let may_evict = group.waiters.iter().any(|w| w.demand != Demand::Preload);
                 return Some((profile.clone(), may_evict));
             }
-            Inspection::NotAsked => self.actions.push(Action::Inspect(model.clone())),
+            Inspection::NotAsked if has_fresh_sample => {
+                let available = self.ledger.available(&self.instances);
+                self.actions.push(Action::Inspect { model: model.clone(), available });
+                group.inspection = Inspection::Asked;
+            }
+            Inspection::NotAsked => self.sampling.want(),
             Inspection::Asked => {}
         }
-        group.inspection = Inspection::Asked;
         None
     }
 
@@ -162,11 +167,7 @@ impl Scheduler {
         self.accept_loads(model);
         self.instances_started += 1;
         let instance = InstanceId(self.instances_started);
-        self.actions.push(Action::Spawn {
-            instance,
-            model: model.clone(),
-            claim: profile.claim.clone(),
-        });
+        self.actions.push(Action::Spawn { instance, model: model.clone() });
         self.instances.insert(instance, Instance::starting(model.clone(), profile, now));
     }
 

@@ -75,8 +75,16 @@ impl Queue {
         place.map_or_else(Vec::new, |place| self.0.remove(place).waiters)
     }
 
-    pub fn awaits_inspection(&mut self, model: &ModelId) -> bool {
-        self.group(model).is_some_and(|group| matches!(group.inspection, Inspection::Asked))
+    pub fn awaits_inspection(&self, model: &ModelId) -> bool {
+        self.0
+            .iter()
+            .any(|group| group.model == *model && matches!(group.inspection, Inspection::Asked))
+    }
+
+    pub fn forget_inspection(&mut self, model: &ModelId) {
+        if let Some(group) = self.group(model) {
+            group.inspection = Inspection::NotAsked;
+        }
     }
 
     pub fn set_profile(&mut self, model: &ModelId, profile: Profile) {

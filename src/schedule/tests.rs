@@ -67,15 +67,16 @@ impl Bench {
         let (mut told, mut answers) = (Vec::new(), Vec::new());
         for action in self.scheduler.handle(self.now, event) {
             match action {
-                Action::Inspect(model) => {
+                Action::Inspect { model, .. } => {
                     let outcome = self.profiles.get(&model).cloned();
                     let outcome = outcome.ok_or(Fault::lasting("no file", ""));
                     answers.push(Event::Inspected { model, outcome });
                 }
                 Action::Sample => answers.push(Event::Sampled(self.sample())),
-                Action::Spawn { instance, model, claim } => {
+                Action::Spawn { instance, model } => {
+                    let claim = &self.profiles[&model].claim;
                     told.push(format!("spawn {model}"));
-                    self.held.insert(instance, claim["card"].least);
+                    self.held.extend(claim.get("card").map(|need| (instance, need.least)));
                     self.instances.insert(model, instance);
                 }
                 Action::Drain { instance, .. } => {
@@ -264,6 +265,25 @@ fn a_card_of_unknown_memory_takes_one_model_but_any_that_skip_the_check() {
 }
 
 #[test]
+fn growth_that_the_driver_does_not_attribute_is_no_ground_for_a_refusal() {
+    let mut bench = Bench::new(None, &[("a", 4, 5), ("b", 16, 17)]);
+    bench.driver = Driver::NoProcesses;
+    bench.idle("a");
+    bench.held.insert(bench.instances["a"], gib(5));
+    assert_eq!(bench.ask("b") + ", " + &bench.exit("a"), "stop a, spawn b");
+}
+
+#[test]
+fn a_model_left_to_fit_takes_what_pinned_ones_leave_unless_that_is_the_lesser_part() {
+    for (pinned, outcome) in [(2, "spawn elastic"), (9, "refuse 2 Pinned")] {
+        let mut bench = Bench::new(None, &[("a", pinned, pinned), ("elastic", 0, 20)]);
+        bench.profile("a").pin = true;
+        bench.idle("a");
+        assert_eq!(bench.ask("elastic"), outcome);
+    }
+}
+
+#[test]
 fn a_sleeping_engine_keeps_its_room() {
     let mut bench = two_large();
     bench.idle("a");
@@ -357,6 +377,34 @@ fn without_autoload_a_request_is_told_the_state() {
     assert_eq!(bench.demand("a", Demand::UseIfLoaded), "refuse 3 Loading");
     assert_eq!(bench.demand("a", Demand::Load), "refuse 4 AlreadyRunning");
     assert_eq!(bench.ready("a") + &bench.demand("a", Demand::UseIfLoaded), "grant 5");
+}
+
+#[test]
+fn a_download_takes_no_room_and_is_followed_by_the_load() {
+    let mut bench = Bench { scheduler: Scheduler::new(Some(1)), ..two_large() };
+    let real = std::mem::replace(
+        bench.profile("b"),
+        Profile { only_downloads: true, ..Profile::default() },
+    );
+    assert_eq!(bench.ask("b"), "spawn b");
+    bench.idle("a");
+    *bench.profile("b") = real;
+    assert_eq!(bench.ready("b"), "stop b");
+    assert_eq!(bench.exit("b"), "stop a");
+    assert_eq!(bench.exit("a") + ", " + &bench.ready("b"), "spawn b, grant 1");
+}
+
+#[test]
+fn an_edit_restarts_a_model_after_its_answers_or_only_changes_its_policy() {
+    let changed =
+        |needs_restart, ttl| Event::Changed { model: "a".into(), needs_restart, pin: false, ttl };
+    let mut bench = two_large();
+    bench.busy("a");
+    assert_eq!(bench.send(changed(true, None)) + &bench.ask("a"), "");
+    assert_eq!(bench.leave(1) + ", " + &bench.exit("a"), "stop a, spawn a");
+    assert_eq!(bench.ready("a") + &bench.leave(2), "grant 2");
+    assert_eq!(bench.send(changed(false, Some(Duration::from_secs(5)))), "");
+    assert_eq!(bench.wait(5), "stop a");
 }
 
 #[test]

@@ -1,5 +1,3 @@
-use serde_json::{Value, json};
-
 use crate::support::*;
 
 #[test]
@@ -44,31 +42,11 @@ fn other_flags_apply_to_every_section() {
 #[test]
 fn paths_are_found_beside_the_preset_and_in_the_home_folder() {
     let home = Home::new("");
-    std::fs::create_dir_all(home.path(".config/warmbunk")).unwrap();
+
     std::fs::remove_file(home.path("models-preset.ini")).unwrap();
     home.write(".config/warmbunk/models-preset.ini", "[a]\nm = near.gguf\n[b]\nm = ~/small.gguf");
     write_model(&home.path(".config/warmbunk/near.gguf"), 0..10, 1);
     let gateway = home.serve("");
     gateway.ask("a").ok();
     gateway.ask("b").ok();
-}
-
-#[test]
-fn check_reports_every_problem_and_each_models_arguments() {
-    let home = Home::new(&format!("{TWO_MODELS}model = absent.gguf\nc = 32k\nport = 1"));
-    let (code, output) = home.run("check --json");
-    let report: Value = serde_json::from_str(&output).unwrap();
-    assert_eq!(code, 1);
-    let usable =
-        json!({"id": "a", "aliases": ["first"], "usable": true, "args": ["--model", "small.gguf"]});
-    assert_eq!((&report["models"][0], &report["models"][1]["usable"]), (&usable, &json!(false)));
-    let problems = report["diagnostics"].as_array().unwrap().iter();
-    let places: Vec<Value> =
-        problems.map(|p| json!([p["line"], p["section"], p["severity"]])).collect();
-    assert_eq!(json!(places), json!([[6, "b", "error"], [7, "b", "error"], [8, "b", "warning"]]));
-    assert_says(
-        &home.run("check").1,
-        &["error: ./models-preset.ini:7: ", "32768", "1 of 2 models usable"],
-    );
-    assert_eq!(Home::new(TWO_MODELS).run("check"), (0, "2 of 2 models usable\n".to_owned()));
 }

@@ -78,9 +78,7 @@ fn a_load_that_shows_no_progress_is_given_up() {
 fn an_engine_whose_socket_is_deleted_is_replaced() {
     let gateway = Home::new(TWO_MODELS).serve("");
     gateway.ask("a").ok();
-    let start = gateway.last_start();
-    std::fs::remove_file(start["args"].as_array().unwrap().last().unwrap().as_str().unwrap())
-        .unwrap();
+    std::fs::remove_dir_all(&gateway.socket_folders()[0]).unwrap();
     gateway.ask("a").ok();
     assert_eq!(gateway.starts(), "a a");
 }

@@ -5,9 +5,13 @@
 mod access;
 mod bad_input;
 mod command_line;
+mod discovery;
+mod engines;
 mod faults;
+mod preset_commands;
 mod proxying;
 mod real_engine;
+mod reloading;
 mod router_routes;
 mod shutdown;
 mod support;

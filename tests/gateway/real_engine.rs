@@ -144,9 +144,77 @@ fn a_crash_is_an_error_event_and_the_next_request_loads_again() {
 #[test]
 fn a_rejected_flag_evicts_nothing_and_a_failed_load_is_quoted() {
     let _turn = take_turn();
-    let gateway = serve("cache-type-k = q7_0\n[c]\nmodel = small.gguf");
+    let gateway = serve("device = Nowhere0\n[c]\nmodel = small.gguf");
     gateway.post(CHAT, question("a")).ok();
-    gateway.ask("b").assert_error(400, &["Unsupported cache type: q7_0"]);
+    gateway.ask("b").assert_error(400, &["invalid device: Nowhere0"]);
     assert_eq!(gateway.state("a"), "loaded");
     gateway.ask("c").assert_error(400, &["unknown model architecture: 'toy'"]);
+}
+
+#[test]
+fn the_router_accepts_an_export_and_gives_it_the_same_options() {
+    let _turn = take_turn();
+    let preset = "version = 1\n[*]\n  Temp = 0,5\ngateway.ttl = 5m\n[a]\nalias = z\nload-mode = none\njinja = no\n\
+        -m \"smollm2-135m-instruct.gguf\" -c 512 -fa -nkvo \\\nchat-template-kwargs = '{\"x\": 1}'\n";
+    let home = home(preset);
+    let (code, exported) = home.run("export");
+    assert_eq!(code, 0, "{exported}");
+    home.write("exported.ini", &exported);
+
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
+        .to_string();
+    let mut router = std::process::Command::new(real_engine());
+    router.args(["--models-preset", "exported.ini", "--port", &port]).current_dir(home.path(""));
+    let mut router =
+        router.env("LLAMA_CACHE", "hub").stderr(std::process::Stdio::null()).spawn().unwrap();
+    let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+    let mut list = Value::Null;
+    eventually("the router answers", || {
+        assert!(router.try_wait().unwrap().is_none(), "the router refuses:\n{exported}");
+        let reply = client
+            .get(format!("http://127.0.0.1:{port}/models"))
+            .send()
+            .and_then(|reply| reply.json());
+        list = reply.unwrap_or_default();
+        list["data"].is_array()
+    });
+    router.kill().unwrap();
+    router.wait().unwrap();
+
+    let mut theirs = list["data"][0]["status"]["args"].as_array().unwrap()[1..].to_vec();
+    for own in ["--host", "--port", "--alias"] {
+        let at = theirs.iter().position(|word| word == own).unwrap();
+        theirs.drain(at..at + 2);
+    }
+    assert_eq!(json!(theirs), home.check("")["models"][0]["args"]);
+    assert_eq!(list["data"][0]["aliases"], json!(["z"]));
+}
+
+/// Some need a later build or a fork, so an option or a drafter may be unknown to this one.
+#[test]
+fn the_example_presets_lack_only_their_files_and_engines() {
+    let later = ["moe-cache-mib", "shared-device-memory-mib", "draft-dflash", "reasoning-preserve"];
+    let home = home("");
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/presets")).unwrap();
+    for example in examples.map(|entry| entry.unwrap().path()) {
+        let text = std::fs::read_to_string(&example).unwrap();
+        home.write("models-preset.ini", &text.replace("gateway.engine", "; gateway.engine"));
+        for problem in home.check("")["diagnostics"].as_array().unwrap() {
+            let message = problem["message"].as_str().unwrap();
+            let is_excused = message.contains("No such file")
+                || later.iter().any(|name| {
+                    message.contains(&format!("`{name}` is"))
+                        || message.ends_with(&format!("option `{name}`"))
+                });
+            assert!(
+                is_excused || problem["severity"] == "note",
+                "{}: {message}",
+                example.display()
+            );
+        }
+    }
 }

@@ -36,6 +36,17 @@ fn the_deadline_or_a_second_signal_ends_an_answer_with_an_error() {
 }
 
 #[test]
+fn an_engine_that_will_not_stop_cannot_hold_up_the_exit() {
+    let home = Home::new(&format!("{TWO_MODELS}ignore-sigterm = on\nstop-timeout = 1h"));
+    let mut gateway = home.with_wrapper_script().serve("--drain-timeout 0");
+    gateway.ask("b").ok();
+    gateway.signal(Signal::TERM);
+    assert_eq!(gateway.exit_code(), Some(0));
+    assert_says(&gateway.log(), &["killing the engines"]);
+    eventually("the engine dies", || !is_alive(gateway.last_pid()));
+}
+
+#[test]
 fn sigterm_calls_off_a_load() {
     let mut gateway =
         Home::new(&format!("{TWO_MODELS}load-gate = never\nload-on-startup = 1")).serve("");

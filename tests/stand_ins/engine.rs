@@ -62,8 +62,8 @@ async fn main() -> std::io::Result<()> {
     if let Some(message) = value("--reject") {
         fail(&message);
     } else if has("--help") {
-        let is_old = std::env::var_os("STAND_IN_WITHOUT_SOCKETS").is_some();
-        print!("{}", include_str!("help.txt").replace(".sock", if is_old { "" } else { ".sock" }));
+        note("help", json!({}));
+        print!("{}", help());
     } else if has("--list-devices") {
         if let Some(card) = Card::read() {
             println!(
@@ -79,6 +79,37 @@ async fn main() -> std::io::Result<()> {
     Ok(())
 }
 
+/// Run under a name that ends in `fork`, it is a later build with an option of its own.
+fn help() -> String {
+    let mut help = include_str!("help.txt").to_owned();
+    if std::env::var_os("STAND_IN_WITHOUT_SOCKETS").is_some() {
+        help = help.replace(".sock", "");
+    }
+    if std::env::args().next().is_some_and(|program| program.ends_with("fork")) {
+        help = help
+            .replace("--mlock ", "--fork-only ")
+            .replace("--mmap, --no-mmap ", "--load-mode MODE ");
+    }
+    help
+}
+
+/// Trickles into the cache until the gate `downloaded` opens, and prints nothing meanwhile.
+async fn download(repo: &str) -> std::io::Result<()> {
+    let folder = card::folder().join(format!("hub/models--{}", repo.replace('/', "--")));
+    if folder.join("refs").exists() {
+        return Ok(());
+    }
+    std::fs::create_dir_all(folder.join("snapshots/1"))?;
+    let mut partial = std::fs::File::create(folder.join("partial"))?;
+    while !card::folder().join("downloaded").exists() {
+        partial.write_all(b"x")?;
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    std::fs::hard_link(card::folder().join("large.gguf"), folder.join("snapshots/1/x-Q8_0.gguf"))?;
+    std::fs::create_dir(folder.join("refs"))?;
+    std::fs::write(folder.join("refs/main"), "1")
+}
+
 async fn serve() -> std::io::Result<()> {
     let _ignored = has("--ignore-sigterm").then(|| signal(SignalKind::terminate()));
     let wanted = value("--vram-mib").and_then(|mib| mib.parse().ok()).unwrap_or(0);
@@ -91,6 +122,9 @@ async fn serve() -> std::io::Result<()> {
     }
     let _memory = Card::read().map(|_| Card::take(wanted)).transpose()?;
 
+    if let Some(repo) = value("--hf-repo") {
+        download(&repo).await?;
+    }
     let routes = Router::new().route("/health", get(health)).fallback(answer);
     let routes = routes.layer(axum::extract::DefaultBodyLimit::disable());
     tokio::spawn(async {

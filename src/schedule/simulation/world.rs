@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::scenario::{CAPACITY, Scenario};
 use crate::devices::Claim;
 use crate::fault::Fault;
-use crate::schedule::{Action, Demand, Event, Reading, Reason, Refusal, Sample, Scheduler};
+use crate::schedule::{
+    Action, Demand, Event, Profile, Reading, Reason, Refusal, Sample, Scheduler,
+};
 use crate::units::{InstanceId, ModelId, PoolId, RequestId, Size};
 
 const REQUESTS: u64 = 80;
@@ -103,6 +105,11 @@ impl World {
                 1 => Event::Request { request, model, demand: Demand::Load },
                 2 => Event::Request { request, model, demand: Demand::Preload },
                 3 => Event::Request { request, model, demand: Demand::UseIfLoaded },
+                4 => {
+                    let Profile { pin, ttl, .. } =
+                        self.scenario.models[&model].profile.clone().unwrap_or_default();
+                    Event::Changed { model, needs_restart: self.chance(50), pin, ttl }
+                }
                 _ => Event::Request { request, model, demand: Demand::Use },
             };
             self.within(300_000, Happening::Send(event));
@@ -226,13 +233,13 @@ impl World {
 
     fn perform(&mut self, action: Action) {
         match action {
-            Action::Inspect(model) => {
+            Action::Inspect { model, .. } => {
                 let outcome =
                     self.scenario.models[&model].profile.clone().ok_or(Fault::lasting("bad", ""));
                 self.within(500, Happening::Send(Event::Inspected { model, outcome }));
             }
             Action::Sample => self.within(100, Happening::ReadCards),
-            Action::Spawn { instance, model, claim } => self.spawn(instance, model, &claim),
+            Action::Spawn { instance, model } => self.spawn(instance, model),
             Action::Drain { .. } => _ = self.happened.insert("drain"),
             Action::Stop { instance, reason } => self.stop(instance, &reason),
             Action::Grant { request, instance } => {
@@ -279,7 +286,9 @@ impl World {
         self.scenario.models[&process.model].profile.as_ref().is_some_and(|profile| profile.pin)
     }
 
-    fn spawn(&mut self, instance: InstanceId, model: ModelId, claim: &Claim) {
+    fn spawn(&mut self, instance: InstanceId, model: ModelId) {
+        let claim =
+            &self.scenario.models[&model].profile.clone().expect("it failed its inspection").claim;
         let mut wanted =
             self.waiting.values().map(|(model, _)| model).chain(self.accepted.values());
         assert!(wanted.any(|wanted| *wanted == model), "nobody waits for {model}");

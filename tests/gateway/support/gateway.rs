@@ -45,7 +45,7 @@ impl Gateway {
     }
 
     pub fn log(&self) -> String {
-        fs::read_to_string(self.path("log")).unwrap()
+        self.read("log")
     }
 
     #[track_caller]

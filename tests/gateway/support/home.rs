@@ -77,7 +77,35 @@ impl Home {
     }
 
     pub fn write(&self, name: &str, text: &str) {
-        fs::write(self.path(name), text).unwrap();
+        fs::write(self.new_path(name), text).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// A path whose folder exists.
+    pub fn new_path(&self, name: &str) -> PathBuf {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        self.path(name)
+    }
+
+    pub fn add_small_models(&self, names: &[&str]) {
+        names.iter().for_each(|name| write_model(&self.new_path(name), 0..10, 1));
+    }
+
+    /// The stand-in engine as a later build, at `./fork`.
+    pub fn with_fork(self) -> Self {
+        symlink(stand_in_engine(), self.path("fork")).unwrap();
+        self
+    }
+
+    /// `warmbunk check --json`.
+    pub fn check(&self, args: &str) -> Value {
+        serde_json::from_slice(
+            &self.command(&format!("check --json {args}")).output().unwrap().stdout,
+        )
+        .unwrap()
     }
 
     pub fn open_gate(&self, gate: &str) {
@@ -125,6 +153,7 @@ impl Home {
         for name in ["HOME", "TMPDIR", "LD_LIBRARY_PATH", "STAND_IN_DIR"] {
             command.env(name, self.folder.path());
         }
+        command.env("LLAMA_CACHE", self.path("hub"));
         command.envs(self.variables.clone());
         command
     }

@@ -1,0 +1,48 @@
+//! `warmbunk export`.
+
+use std::process::ExitCode;
+
+use super::{print, remark};
+use crate::catalog::{Catalog, Machine, Reviewer};
+use crate::preset::{Policy, export};
+
+/// Each section stands alone, with `[*]` merged in: the two programs then cannot merge differently.
+pub async fn export(catalog: &Catalog, machine: &Machine, as_json: bool) -> ExitCode {
+    let (mut text, mut is_whole) = (String::new(), true);
+    let mut reviewer = Reviewer::default();
+    for entry in catalog.entries() {
+        let (section, mut invocation) = (&entry.section, entry.invocation());
+        machine
+            .resolve_auto(
+                &mut invocation,
+                reviewer.model(entry).as_ref(),
+                &machine.usually_available,
+            )
+            .await;
+        let exported = match &section.error {
+            Some(problem) => Err(entry.fault(problem).to_string()),
+            None => export::section(section, &invocation.options, &catalog.engine.flags),
+        };
+        let Policy { engine, variables, .. } = &section.policy;
+        match exported {
+            Ok(lines) => text += &format!("{lines}\n"),
+            Err(reason) => {
+                remark(&format!("error: [{}] is left out: {reason}", section.id));
+                is_whole = false;
+                continue;
+            }
+        }
+        let lost: Vec<String> = (variables.keys().map(|name| format!("env.{name}")))
+            .chain(engine.iter().map(|_| "gateway.engine".to_owned()))
+            .collect();
+        if !lost.is_empty() {
+            remark(&format!(
+                "warning: [{}] loses {}, which llama-server has no key for",
+                section.id,
+                lost.join(", ")
+            ));
+        }
+    }
+    print(&if as_json { format!("{}\n", serde_json::json!({"preset": text})) } else { text });
+    ExitCode::from(u8::from(!is_whole))
+}

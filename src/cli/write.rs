@@ -1,0 +1,77 @@
+//! The commands that write the preset: `warmbunk init` and `warmbunk set`.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::args::{InitArgs, SetArgs};
+use super::{loader, machine, print};
+use crate::catalog::{self, Catalog, PRESET_NAME};
+use crate::diagnostic::Diagnostic;
+use crate::fault::Fault;
+use crate::preset::edit;
+use crate::store;
+
+fn cannot_write(path: &Path, error: &std::io::Error) -> Fault {
+    Fault::lasting(
+        format!("cannot write {}: {error}", path.display()),
+        "check its folder's permissions and free space",
+    )
+}
+
+pub async fn init(args: InitArgs) -> Result<(), Fault> {
+    let path = args.source.models_preset.clone().unwrap_or_else(|| PathBuf::from(PRESET_NAME));
+    if path.metadata().is_ok_and(|about| about.len() > 0) {
+        let cause = format!("{} exists already, and is left as it is", path.display());
+        return Err(Fault::lasting(
+            cause,
+            "pass --models-preset another name, and copy over what you want",
+        ));
+    }
+    let folder = args.folder.or(args.source.models_dir.clone()).unwrap_or_else(|| ".".into());
+    let engine = loader(&args.source).default_engine().await?;
+    let (text, count) = catalog::first_preset(&folder, &engine, &machine().await.1).await?;
+    // Appending cannot destroy a file that has appeared meanwhile.
+    let file = File::options().create(true).append(true).open(&path);
+    file.and_then(|mut file| file.write_all(text.as_bytes()))
+        .map_err(|error| cannot_write(&path, &error))?;
+    let shown = path.display().to_string();
+    print(&match args.json {
+        true => format!("{}\n", serde_json::json!({"path": shown, "preset": text})),
+        false => format!(
+            "Wrote {count} models to {shown}. Serve them with: warmbunk --models-preset {shown}\n"
+        ),
+    });
+    Ok(())
+}
+
+pub async fn set(args: SetArgs) -> Result<(), Fault> {
+    let loader = loader(&args.source);
+    let (path, engine) = (loader.preset()?, loader.default_engine().await?);
+    let file = catalog::read_preset(path)?;
+    let before = loader.load_from(&file, engine.clone()).await?;
+    let (section, flags) = match args.model.as_str() {
+        "*" => ("*", &engine.flags),
+        name => before.find(name).map(|entry| (&*entry.section.id, &entry.engine.flags))?,
+    };
+    let unchanged = |problem: &Diagnostic| {
+        Fault::lasting(format!("nothing is changed: {}", problem.message), &problem.hint)
+    };
+    let edited = edit::set(&file, section, &args.key, &args.value, flags)
+        .map_err(|problem| unchanged(&problem))?;
+    let after = loader.load_from(&edited, engine.clone()).await?;
+    if let Some(problem) = new_error(&before, &after) {
+        return Err(unchanged(problem));
+    }
+    store::replace_file(path, &edited).map_err(|error| cannot_write(path, &error))
+}
+
+fn new_error<'a>(before: &Catalog, after: &'a Catalog) -> Option<&'a Diagnostic> {
+    let is_old = |new: &Diagnostic| {
+        before
+            .diagnostics
+            .iter()
+            .any(|old| old.section == new.section && old.message == new.message)
+    };
+    after.diagnostics.iter().find(|problem| problem.is_error() && !is_old(problem))
+}

@@ -1,0 +1,77 @@
+//! A section as plain llama-server's router reads it.
+
+use super::quoting::COMMENT;
+use super::text::trim;
+use super::{Options, Section, Value};
+use crate::flags::FlagTable;
+
+/// Each sampler with the letter that stands for it in `sampler-seq`.
+const SAMPLERS: [(&str, char); 11] = [
+    ("dry", 'd'),
+    ("top_k", 'k'),
+    ("typ_p", 'y'),
+    ("top_p", 'p'),
+    ("top_n_sigma", 's'),
+    ("min_p", 'm'),
+    ("temperature", 't'),
+    ("xtc", 'x'),
+    ("infill", 'i'),
+    ("penalties", 'e'),
+    ("adaptive_p", 'a'),
+];
+
+/// `options` are the section's, with `auto` resolved. Fails with what the router cannot be told.
+pub fn section(section: &Section, options: &Options, flags: &FlagTable) -> Result<String, String> {
+    let mut options = options.clone();
+    spell_samplers(&mut options, flags);
+    for setting in options.iter_mut() {
+        let key = setting.flag.key();
+        if flags.find(key).is_none() {
+            return Err(format!("this llama-server has no `{key}`"));
+        }
+        let Value::Text(text) = &mut setting.value else {
+            continue;
+        };
+        if text.starts_with('{') {
+            // In JSON these can stand only inside a string, where they can be escaped.
+            *text = text.replace('#', "\\u0023").replace(';', "\\u003b");
+        }
+        if text.contains(COMMENT) || trim(text) != text || setting.flag.value_count() > 1 {
+            return Err(format!("llama-server cannot read this value of `{key}` from a preset"));
+        }
+    }
+    let (policy, aliases) = (&section.policy, section.aliases.join(", "));
+    if aliases.contains(COMMENT) || section.id.contains(']') {
+        return Err("llama-server cannot read its name or its aliases".to_owned());
+    }
+    let is_default = policy.stop_timeout == super::Policy::default().stop_timeout;
+    let extras = [
+        (!aliases.is_empty()).then(|| format!("alias = {aliases}\n")),
+        policy.load_on_startup.then(|| "load-on-startup = true\n".to_owned()),
+        (!is_default)
+            .then(|| format!("stop-timeout = {}\n", policy.stop_timeout.as_secs_f64().ceil())),
+    ];
+    Ok(format!(
+        "[{}]\n{}{}",
+        section.id,
+        options.ini_lines(),
+        extras.into_iter().flatten().collect::<String>()
+    ))
+}
+
+/// The router cuts `samplers` at its first semicolon, but reads the same order as letters.
+fn spell_samplers(options: &mut Options, flags: &FlagTable) -> Option<()> {
+    let letter = |name: &str| {
+        let name = name.replace('-', "_");
+        let name = match name.as_str() {
+            "temp" => "temperature",
+            "typical" | "typical_p" | "typ" => "typ_p",
+            name => name,
+        };
+        SAMPLERS.iter().find(|(known, _)| *known == name).map(|(_, letter)| *letter)
+    };
+    let list = options.text("samplers").filter(|list| list.contains(';'))?;
+    let letters: String = list.split(';').map(letter).collect::<Option<_>>()?;
+    options.set(&flags.find("sampler-seq")?.flag, Value::Text(letters), None);
+    options.remove("samplers").map(drop)
+}

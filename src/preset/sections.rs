@@ -1,0 +1,177 @@
+//! A document, its engines' options and the models found on disk, merged into sections.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::document::{Document, Draft, GLOBAL};
+use super::lines::{Block, Entry};
+use super::scope::Scope;
+use super::{CommandLine, EngineChoice, Options, Section, conflicts, split_names};
+use crate::diagnostic::Diagnostic;
+use crate::flags::FlagTable;
+
+/// A model that is on disk, with the options that load it.
+#[derive(Clone, Debug)]
+pub struct Discovered {
+    pub name: String,
+    pub options: Vec<(&'static str, String)>,
+}
+
+pub struct Context<'a> {
+    /// For each of [`Document::engines`]: its options, or why it cannot be used.
+    pub engines: BTreeMap<EngineChoice, Result<&'a FlagTable, Diagnostic>>,
+    /// Stands in for an engine that cannot be used.
+    pub default_flags: &'a FlagTable,
+    pub command_line: &'a CommandLine,
+    /// Of two with one name, the later counts.
+    pub discovered: &'a [Discovered],
+}
+
+#[derive(Debug, Default)]
+pub struct Preset {
+    /// In the order of the file, and then those that were only discovered.
+    pub sections: Vec<Section>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+struct Merger<'a> {
+    document: &'a Document,
+    context: &'a Context<'a>,
+    /// `[*]` as each engine reads it, with and without its unknown keys.
+    globals: BTreeMap<(EngineChoice, bool), (Options, Option<Diagnostic>)>,
+    /// Each name and alias, and whose it is.
+    owners: HashMap<String, String>,
+    preset: Preset,
+}
+
+impl Document {
+    pub fn sections(&self, context: &Context) -> Preset {
+        let mut found: BTreeMap<&str, &Discovered> =
+            context.discovered.iter().map(|d| (&*d.name, d)).collect();
+        let names = self
+            .drafts
+            .iter()
+            .filter(|draft| draft.block.header.is_some())
+            .map(|draft| &*draft.block.name);
+        let mut merger = Merger {
+            document: self,
+            context,
+            globals: BTreeMap::new(),
+            owners: names
+                .chain(found.keys().copied())
+                .map(|name| (name.to_owned(), name.to_owned()))
+                .collect(),
+            preset: Preset {
+                sections: Vec::new(),
+                diagnostics: [&self.diagnostics[..], &context.command_line.warnings].concat(),
+            },
+        };
+        for draft in &self.drafts {
+            merger.add(draft, draft.block.header.and_then(|_| found.remove(&*draft.block.name)));
+        }
+        for model in found.into_values() {
+            let block = Block { name: model.name.clone(), ..Block::default() };
+            let (policy, engine_span) = (self.global.policy.clone(), self.global.engine_span);
+            merger.add(&Draft { block, policy, engine_span }, Some(model));
+        }
+        if merger.globals.is_empty() {
+            merger.global_for(&self.global);
+        }
+        let mut seen = HashSet::new();
+        merger.preset.diagnostics.retain(|problem| seen.insert(problem.clone()));
+        merger.preset.diagnostics.sort_by_key(|problem| problem.span);
+        merger.preset
+    }
+}
+
+impl<'a> Merger<'a> {
+    /// An engine that cannot be used is an error, and then no key is blamed for being unknown.
+    fn scope_for(&self, draft: &Draft) -> (Scope<'a>, Option<Diagnostic>) {
+        match self.context.engines.get(&draft.policy.engine_choice()) {
+            Some(Ok(flags)) => {
+                (Scope { flags, skips_unknown_keys: draft.policy.skips_unknown_keys }, None)
+            }
+            unusable => {
+                let problem = unusable.and_then(|engine| engine.clone().err());
+                let scope = Scope { flags: self.context.default_flags, skips_unknown_keys: true };
+                (scope, problem.map(|problem| problem.at(draft.engine_span.or(draft.block.header))))
+            }
+        }
+    }
+
+    fn global_for(&mut self, draft: &Draft) -> (Options, Option<Diagnostic>) {
+        let (scope, _) = self.scope_for(draft);
+        let key = (draft.policy.engine_choice(), scope.skips_unknown_keys);
+        let global = self.globals.entry(key).or_insert_with(|| {
+            let (block, mut options) = (&self.document.global.block, Options::default());
+            let problems =
+                [block.diagnostics.clone(), scope.apply(&block.entries, &mut options)].concat();
+            (options, report(&mut self.preset, GLOBAL, problems))
+        });
+        global.clone()
+    }
+
+    fn add(&mut self, draft: &Draft, found: Option<&Discovered>) {
+        let (block, (scope, engine_problem)) = (&draft.block, self.scope_for(draft));
+        let mut problems: Vec<Diagnostic> =
+            block.diagnostics.iter().cloned().chain(engine_problem).collect();
+        if block.header.is_none() && found.is_none() {
+            let mut alone = Options::default();
+            let stray = scope.apply(&block.entries, &mut alone);
+            if !alone.names_weights() {
+                report(&mut self.preset, &block.name, [problems, stray].concat());
+                return;
+            }
+        }
+        let (mut options, global_error) = self.global_for(draft);
+        let entry = |(key, value): &(&str, String)| Entry {
+            key: (*key).to_owned(),
+            value: Some(value.clone()),
+            place: None,
+        };
+        let on_disk: Vec<Entry> =
+            found.iter().flat_map(|model| &model.options).map(entry).collect();
+        for entries in [&on_disk, &block.entries, &self.context.command_line.entries] {
+            problems.extend(scope.apply(entries, &mut options));
+        }
+        let aliases = self.claim_aliases(&block.name, &mut options, &mut problems);
+        if !options.names_weights() {
+            let hint = "add `model = FILE.gguf` or `hf-repo = USER/MODEL`, or name it after a model in --models-dir";
+            problems.push(Diagnostic::error("no model is set", hint).at(block.header));
+        }
+        problems.extend(conflicts::among_options(&options, block.header));
+        let error = report(&mut self.preset, &block.name, problems).or(global_error);
+        let (id, policy) = (block.name.as_str().into(), draft.policy.clone());
+        let is_written = block.header.is_some() || found.is_none();
+        self.preset.sections.push(Section { id, aliases, options, policy, is_written, error });
+    }
+
+    fn claim_aliases(
+        &mut self,
+        name: &str,
+        options: &mut Options,
+        problems: &mut Vec<Diagnostic>,
+    ) -> Vec<String> {
+        let Some(setting) = options.remove("alias") else {
+            return Vec::new();
+        };
+        let mut aliases = split_names(setting.value.text().unwrap_or_default());
+        aliases.retain(|alias| {
+            let owner = self.owners.entry(alias.clone()).or_insert(name.to_owned());
+            if owner != name {
+                let message = format!("the alias `{alias}` is already a name of [{owner}]");
+                problems.push(
+                    Diagnostic::error(message, "give each model names of its own").at(setting.span),
+                );
+            }
+            owner == name
+        });
+        aliases
+    }
+}
+
+/// Returns the first error.
+fn report(preset: &mut Preset, section: &str, problems: Vec<Diagnostic>) -> Option<Diagnostic> {
+    let from = preset.diagnostics.len();
+    preset.diagnostics.extend(problems.into_iter().map(|problem| problem.within(section)));
+    preset.diagnostics[from..].iter().find(|problem| problem.is_error()).cloned()
+}

@@ -1,0 +1,94 @@
+//! State on disk. Each file names its format, and one that cannot be used counts as absent.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+use tracing::debug;
+
+/// Changes whenever a file is written or replaced, even by one of the same size and date.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    length: u64,
+    inode: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    /// `None` for anything but a file.
+    pub fn of(path: &Path) -> Option<Self> {
+        let about = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some(Self {
+            length: about.len(),
+            inode: about.ino(),
+            changed: (about.ctime(), about.ctime_nsec()),
+        })
+    }
+}
+
+pub trait Stored: Serialize + DeserializeOwned {
+    const FOLDER: &str;
+    const FORMAT: u32;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: u32,
+    content: T,
+}
+
+#[derive(Clone, Debug)]
+pub struct Store(Option<PathBuf>);
+
+impl Store {
+    pub fn at(chosen: Option<PathBuf>) -> Self {
+        let variable =
+            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let shared = || {
+            variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+        };
+        Self(
+            chosen
+                .or_else(|| variable("STATE_DIRECTORY"))
+                .or_else(|| Some(shared()?.join("warmbunk"))),
+        )
+    }
+
+    pub fn read<T: Stored>(&self, name: &str) -> Option<T> {
+        let bytes = fs::read(self.0.as_ref()?.join(T::FOLDER).join(name)).ok()?;
+        let envelope: Envelope<T> = serde_json::from_slice(&bytes).ok()?;
+        (envelope.format == T::FORMAT).then_some(envelope.content)
+    }
+
+    /// For what can be found out again: a failure costs only time.
+    pub fn cache<T: Stored>(&self, name: &str, content: &T) {
+        let write = |root: &PathBuf| {
+            let folder = root.join(T::FOLDER);
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            replace_file(
+                &folder.join(name),
+                &serde_json::to_vec(&Envelope { format: T::FORMAT, content })?,
+            )
+        };
+        if let Some(Err(error)) = self.0.as_ref().map(write) {
+            debug!("cannot cache {name}: {error}");
+        }
+    }
+}
+
+/// Readers see the old content or the new. A link stays a link, and the owner and mode stay.
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let mut draft = NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
+    draft.write_all(content)?;
+    if let Ok(old) = fs::metadata(&target) {
+        let _ = std::os::unix::fs::fchown(&draft, Some(old.uid()), Some(old.gid()));
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    draft.as_file().sync_all()?;
+    draft.persist(target).map(drop).map_err(|failure| failure.error)
+}

@@ -1,0 +1,101 @@
+//! `check`, `export`, `init` and `set`.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const PRESET: &str = "models-preset.ini";
+
+fn card(total_mib: u64) -> Card {
+    Card { total_mib, ..Card::default() }
+}
+
+#[test]
+fn check_reports_every_problem_and_each_models_arguments() {
+    let home = Home::new(&format!(
+        "{TWO_MODELS}model = absent.gguf\n  c = 32k ; x\nport = 1\nchat-template-file = no"
+    ));
+    let report = home.check("");
+    let usable =
+        json!({"id": "a", "aliases": ["first"], "usable": true, "args": ["--model", "small.gguf"]});
+    assert_eq!((&report["models"][0], &report["models"][1]["usable"]), (&usable, &json!(false)));
+    let problems = report["diagnostics"].as_array().unwrap().iter();
+    let places: Vec<Value> =
+        problems.map(|p| json!([p["line"], p["section"], p["severity"]])).collect();
+    assert_eq!(
+        json!(places),
+        json!([[6, "b", "error"], [7, "b", "error"], [8, "b", "warning"], [9, "b", "error"]])
+    );
+
+    let (code, output) = home.run("check");
+    let shown = "error: `c` needs a number, not `32k`\n --> ./models-preset.ini:7:7\n  |\n\
+        7 |   c = 32k ; x\n  |       ^^^ in [b]\n  |\n  = hint: write it out, such as `32768`\n";
+    assert_says(&output, &[shown, "1 of 2 models usable"]);
+    assert_eq!(code, 1);
+    assert_eq!(Home::new(TWO_MODELS).run("check"), (0, "2 of 2 models usable\n".to_owned()));
+}
+
+#[test]
+fn too_large_a_file_is_refused() {
+    let (code, output) = Home::new(&";\n".repeat(3 << 20)).run("check");
+    assert_eq!(code, 1);
+    assert_says(&output, &["over 4 MiB"]);
+}
+
+#[test]
+fn auto_is_resolved_for_a_load_and_for_an_export() {
+    let preset =
+        "[a]\nm = large.gguf\nngl = 99\nc = 4096\nn-cpu-moe = auto\nenv.X = 1\n[bad]\nnope = 1\n";
+    let home = Home::new(preset).with_card(card(8000));
+    let (code, output) = home.run("export");
+    let section = "[a]\nctx-size = 4096\nmodel = large.gguf\nn-cpu-moe = 3\nn-gpu-layers = 99\n\n";
+    assert!(output.starts_with(section), "{output}");
+    assert_says(&output, &["[a] loses env.X", "[bad] is left out"]);
+    assert_eq!(code, 1);
+
+    let gateway = home.serve("");
+    gateway.set_card(Card { other_mib: 3000, ..card(8000) });
+    gateway.ask("a").ok();
+    assert_says(&gateway.last_start()["args"].to_string(), &["\"--n-cpu-moe\",\"6\""]);
+}
+
+#[test]
+fn init_sizes_each_model_and_overwrites_nothing() {
+    let home = Home::new("").with_card(card(8000));
+    home.add_small_models(&["d/tiny #1.gguf"]);
+    write_model(&home.path("d/big.gguf"), 0..10, 1000);
+    home.write("d/broken.gguf", "GGUF");
+    assert_says(&home.run("init d").1, &["Wrote 2 models"]);
+    let written = home.read(PRESET);
+    assert_says(
+        &written,
+        &["n-cpu-moe = 3\n", "; broken is left out", "All of it fits into the 7.8 GiB"],
+    );
+    assert_eq!(home.run("check").0, 0);
+
+    assert_says(&home.run("init d").1, &["exists already"]);
+    assert_eq!(home.read(PRESET), written);
+    assert_says(&home.run("init held --models-preset other.ini").1, &["holds no usable model"]);
+    let gateway = home.serve("");
+    gateway.ask("big").ok();
+    gateway.ask("tiny #1").ok();
+}
+
+#[test]
+fn set_writes_through_a_link_keeps_the_mode_and_refuses_a_mistake() {
+    let home = Home::new(&format!("{TWO_MODELS}ctx_size:  1 ; mine\n"));
+    std::fs::set_permissions(home.path(PRESET), std::fs::Permissions::from_mode(0o640)).unwrap();
+    symlink(PRESET, home.path("link.ini")).unwrap();
+    assert_eq!(home.run("set b c 2 --models-preset link.ini"), (0, String::new()));
+    for (args, says) in
+        [("b c 32k", "32768"), ("first n-cpu-meo 1", "`n-cpu-moe`"), ("z c 1", "not found")]
+    {
+        let (code, output) = home.run(&format!("set {args}"));
+        assert_eq!(code, 1);
+        assert_says(&output, &[says]);
+    }
+    assert_eq!(home.read(PRESET), format!("{TWO_MODELS}ctx_size:  2 ; mine\n"));
+    assert_eq!(home.path(PRESET).metadata().unwrap().permissions().mode() & 0o777, 0o640);
+}
