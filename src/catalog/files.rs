@@ -12,7 +12,7 @@ use crate::diagnostic::Diagnostic;
 use crate::engine::Invocation;
 use crate::estimate::Model;
 use crate::gguf::{self, GgufError, Header};
-use crate::preset::{Options, Setting};
+use crate::preset::{Options, Setting, conflicts};
 use crate::store::Stamp;
 
 /// What was found of a section's files.
@@ -23,6 +23,12 @@ pub struct Files {
     /// Whether the engine would have to download something.
     pub awaits_download: bool,
     pub problems: Vec<Diagnostic>,
+}
+
+impl Files {
+    pub fn error(&self) -> Option<&Diagnostic> {
+        self.problems.iter().find(|problem| problem.is_error())
+    }
 }
 
 /// Reads each file once, however many sections name it.
@@ -104,6 +110,7 @@ impl Headers {
         };
         let header = weights.and_then(&mut read);
         let companions = others.into_iter().filter_map(read).map(|header| header.weights()).sum();
+        problems.extend(header.iter().flat_map(|header| conflicts::with_model(&options, header)));
         Files {
             model: header.map(|header| Model { header, companions }),
             awaits_download,

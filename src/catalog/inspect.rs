@@ -7,7 +7,7 @@ use super::Entry;
 use super::files::{self, Files, Headers};
 use super::loader::off_thread;
 use super::sizing::{Available, Machine};
-use crate::engine::Launch;
+use crate::engine::{Download, Launch};
 use crate::fault::Fault;
 use crate::schedule::Profile;
 use crate::units::ModelId;
@@ -67,7 +67,7 @@ impl Inspector {
                 return Ok((invocation, passed, false));
             }
             let files = Arc::new(Headers::default().open(&invocation));
-            match files.problems.first() {
+            match files.error() {
                 Some(problem) => Err(subject.fault(problem)),
                 None => Ok((invocation, Passed { revision, files, is_downloaded: false }, true)),
             }
@@ -82,7 +82,8 @@ impl Inspector {
             self.passed().insert(model.clone(), passed.clone());
         }
         let only_downloads = passed.files.awaits_download && !passed.is_downloaded;
-        let download_folder = files::download_folder(&invocation);
+        let download =
+            only_downloads.then(|| Download { folder: files::download_folder(&invocation) });
         if only_downloads {
             claim.clear();
             invocation = invocation.for_download();
@@ -99,7 +100,7 @@ impl Inspector {
                 model: model.clone(),
                 invocation,
                 load_timeout: policy.load_timeout,
-                download_folder,
+                download,
             },
         })
     }

@@ -4,7 +4,6 @@ use super::Entry;
 use super::files::Headers;
 use crate::diagnostic::Diagnostic;
 use crate::estimate::Model;
-use crate::preset::conflicts;
 
 #[derive(Default)]
 pub struct Reviewer(Headers);
@@ -13,10 +12,6 @@ impl Reviewer {
     pub fn review(&mut self, entry: &Entry) -> Vec<Diagnostic> {
         let invocation = entry.invocation();
         let files = self.0.open(&invocation);
-        let conflicts = files
-            .model
-            .iter()
-            .flat_map(|model| conflicts::with_model(&invocation.options, &model.header));
         let download = files.awaits_download.then(|| {
             let source =
                 ["hf-repo", "hf-repo-draft"].iter().find_map(|key| invocation.options.get(key));
@@ -24,17 +19,13 @@ impl Reviewer {
             Diagnostic::note("this model is not in the cache", hint)
                 .at(source.and_then(|setting| setting.span))
         });
-        let all = files.problems.iter().cloned().chain(conflicts).chain(download);
+        let all = files.problems.into_iter().chain(download);
         all.map(|problem| problem.within(&entry.section.id)).collect()
     }
 
     /// The first thing that keeps the section from loading.
     pub fn first_error(&mut self, entry: &Entry) -> Option<Diagnostic> {
-        entry
-            .section
-            .error
-            .clone()
-            .or_else(|| self.0.open(&entry.invocation()).problems.into_iter().next())
+        entry.section.error.clone().or_else(|| self.0.open(&entry.invocation()).error().cloned())
     }
 
     pub fn model(&mut self, entry: &Entry) -> Option<Model> {

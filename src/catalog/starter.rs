@@ -84,7 +84,7 @@ async fn section(
         writer.set(key, path, "").ok_or("its path cannot be written in a preset")?;
     }
     let files = Headers::default().open(&writer.invocation);
-    let model = match (files.problems.into_iter().next(), files.model) {
+    let model = match (files.error().cloned(), files.model) {
         (None, Some(model)) if model.header.blocks() > 0 => model,
         (problem, _) => {
             return Err(problem.map_or("it is not a language model".to_owned(), |p| p.message));

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::print;
 use crate::catalog::{Catalog, Reviewer};
@@ -22,7 +22,7 @@ pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
     }
     problems.sort_by_key(|problem| problem.span);
     if as_json {
-        print(&format!("{}\n", json!({"models": models, "diagnostics": problems})));
+        print_json(&models, &problems);
     } else {
         // What `[*]` does wrong for many sections is shown once.
         let mut shown = HashSet::new();
@@ -35,6 +35,10 @@ pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
         print(&format!("{reports}{usable} of {} models usable\n", models.len()));
     }
     ExitCode::from(u8::from(problems.iter().any(Diagnostic::is_error)))
+}
+
+pub fn print_json(models: &[Value], problems: &[Diagnostic]) {
+    print(&format!("{}\n", json!({"models": models, "diagnostics": problems})));
 }
 
 fn render(problem: &Diagnostic, catalog: &Catalog) -> String {

@@ -15,6 +15,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::catalog::{Catalog, Loader, Machine, Sources};
+use crate::diagnostic::Diagnostic;
 use crate::fault::Fault;
 use crate::preset::CommandLine;
 use crate::probe::Probe;
@@ -63,7 +64,11 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
     match command {
         Command::Serve(args) => serve::serve(args, engine_args).await,
         Command::Check(args) => {
-            Ok(check::check(&open_catalog(&args.source, engine_args).await?.1, args.json))
+            let opened = open_catalog(&args.source, engine_args).await;
+            if let (Err(Failure::Problem(fault)), true) = (&opened, args.json) {
+                check::print_json(&[], &[Diagnostic::error(&fault.cause, &fault.next_step)]);
+            }
+            Ok(check::check(&opened?.1, args.json))
         }
         Command::Export(args) => {
             let (_, catalog) = open_catalog(&args.source, engine_args).await?;

@@ -1,7 +1,6 @@
 //! The one task that owns a child: health, deadline, signal, reaping, and the cause of its end.
 
 use std::io;
-use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -15,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::debug;
 use walkdir::WalkDir;
 
+use super::launcher::Download;
 use super::log::Log;
 use super::process::{self, ProcessGroup};
 use super::upstream::{Address, Upstream};
@@ -42,7 +42,7 @@ pub struct Exit {
 pub struct Supervisor {
     pub model: ModelId,
     pub load_timeout: Option<Duration>,
-    pub download_folder: Option<PathBuf>,
+    pub download: Option<Download>,
     pub upstream: Upstream,
     pub ended: watch::Sender<Option<Fault>>,
     pub report: Box<dyn Fn(Report) + Send + Sync>,
@@ -143,7 +143,8 @@ impl Supervisor {
     }
 
     async fn bytes_downloaded(&self) -> u64 {
-        let Some(folder) = self.download_folder.clone() else {
+        let Some(folder) = self.download.as_ref().and_then(|download| download.folder.clone())
+        else {
             return 0;
         };
         let sizes = || {
@@ -173,12 +174,16 @@ impl Supervisor {
         info
     }
 
+    fn failure(&self) -> &'static str {
+        if self.download.is_some() { "failed to download" } else { "failed to load" }
+    }
+
     fn stalled(&self, quiet: Duration, log: &Log) -> Fault {
         let quiet = humantime::format_duration(quiet);
         let last = log.last_line().map(|line| format!(", after: {line}")).unwrap_or_default();
         Fault::passing(
-            format!("model '{}' failed to load: no progress for {quiet}{last}", self.model),
-            "check the disk and the GPU driver, or raise gateway.load-timeout",
+            format!("model '{}' {}: no progress for {quiet}{last}", self.model, self.failure()),
+            "check the disk, the network and the GPU driver, or raise gateway.load-timeout",
         )
     }
 
@@ -187,7 +192,7 @@ impl Supervisor {
         let how = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
         let (what, words) = match was_ready {
             true => ("crashed", log.last_errors()),
-            false => ("failed to load", log.complaint()),
+            false => (self.failure(), log.complaint()),
         };
         let words = words.filter(|_| !was_killed).map(|words| format!(": {words}"));
         let cause = format!("model '{}' {what} ({how}){}", self.model, words.unwrap_or_default());
@@ -200,6 +205,11 @@ impl Supervisor {
             Fault::passing(
                 cause,
                 "free some memory, or lower ctx-size or n-gpu-layers, or raise n-cpu-moe",
+            )
+        } else if self.download.is_some() {
+            Fault::lasting(
+                cause,
+                "check the repository's name and quantisation, the network, free disk space, and hf-token",
             )
         } else if was_ready {
             Fault::passing(cause, "the next request starts it again")

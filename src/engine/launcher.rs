@@ -23,8 +23,14 @@ pub struct Launch {
     pub model: ModelId,
     pub invocation: Invocation,
     pub load_timeout: Option<Duration>,
-    /// While this grows, the load is making progress.
-    pub download_folder: Option<PathBuf>,
+    /// `Some` for a child that only downloads.
+    pub download: Option<Download>,
+}
+
+#[derive(Debug)]
+pub struct Download {
+    /// While this grows, the download is making progress.
+    pub folder: Option<PathBuf>,
 }
 
 /// Not `Send`, and so never on a pool's thread: a child dies with the thread that spawned it.
@@ -65,7 +71,7 @@ impl Launcher {
         launch: Launch,
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Result<Child, Fault> {
-        let Launch { model, invocation, load_timeout, download_folder } = launch;
+        let Launch { model, invocation, load_timeout, download } = launch;
         let engine = &invocation.engine;
         let failed = |error| cannot_run(&engine.path.display().to_string(), &error);
         let address = self.address(instance, engine).map_err(failed)?;
@@ -82,14 +88,8 @@ impl Launcher {
         let (stop, stop_order) = oneshot::channel();
         let upstream = Upstream::new(address, ending);
         let child = Child { pid: process.id(), upstream: upstream.clone(), stop: Some(stop) };
-        let supervisor = Supervisor {
-            model,
-            load_timeout,
-            download_folder,
-            upstream,
-            ended,
-            report: Box::new(report),
-        };
+        let supervisor =
+            Supervisor { model, load_timeout, download, upstream, ended, report: Box::new(report) };
         tokio::spawn(supervisor.run(process, output, stop_order));
         Ok(child)
     }

@@ -13,6 +13,6 @@ mod upstream;
 
 pub use child::{Exit, Report};
 pub use invocation::Invocation;
-pub use launcher::{Child, Launch, Launcher};
+pub use launcher::{Child, Download, Launch, Launcher};
 pub use program::Engine;
 pub use upstream::{Answer, Upstream};

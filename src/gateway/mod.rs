@@ -3,6 +3,7 @@
 mod handle;
 mod memory;
 mod reload;
+mod sections;
 mod status;
 mod wording;
 
@@ -24,7 +25,7 @@ use crate::fault::Fault;
 use crate::preset::Policy;
 use crate::probe::{CardReading, Probe};
 use crate::schedule::{Action, Demand, Event, Reason, Refusal, Scheduler};
-use crate::units::{InstanceId, ModelId, PoolId, RequestId, Size};
+use crate::units::{InstanceId, ModelId, RequestId};
 use memory::Readings;
 use reload::Reloader;
 use status::Board;
@@ -134,55 +135,6 @@ impl Gateway {
         for action in self.scheduler.handle(self.epoch.elapsed(), event) {
             self.perform(action);
         }
-    }
-
-    /// Only the sections that differ are touched, and a model that ran comes back by itself.
-    fn switch_to(&mut self, catalog: Arc<Catalog>) {
-        let old = self.catalog.send_replace(catalog.clone());
-        for before in old.entries() {
-            let model = before.section.id.clone();
-            let after = catalog.get(&model);
-            if after.is_some_and(|after| after.is_like(before)) {
-                continue;
-            }
-            let needs_restart = after.is_none_or(|after| !after.runs_like(before));
-            if needs_restart && after.is_some() && self.scheduler.keeps(&model) {
-                self.handle.preload(&model);
-            }
-            self.board.clear(&model);
-            let Policy { pin, ttl, .. } = after.unwrap_or(before).section.policy;
-            self.apply(Event::Changed { model, needs_restart, pin, ttl });
-        }
-        self.board.announce_reload();
-    }
-
-    /// The result for a section that has changed meanwhile is dropped: another is on its way.
-    fn inspected(&mut self, entry: &Entry, outcome: Result<Box<Plan>, Fault>) -> Event {
-        let model = entry.section.id.clone();
-        if !self.catalog.borrow().get(&model).is_some_and(|current| current.is_like(entry)) {
-            return Event::Tick;
-        }
-        let profile = outcome.as_ref().map(|plan| plan.profile.clone()).map_err(Fault::clone);
-        if self.scheduler.awaits_inspection(&model) {
-            self.plans.extend(outcome.map(|plan| (model.clone(), plan)));
-        }
-        Event::Inspected { model, outcome: profile }
-    }
-
-    fn inspect(&self, model: ModelId, available: BTreeMap<PoolId, Size>) {
-        let (catalog, inspector) = (self.handle.catalog(), self.inspector.clone());
-        self.in_background(async move {
-            let Some(entry) = catalog.get(&model) else {
-                return Message::Event(Event::Inspected {
-                    outcome: Err(catalog.not_found(&model)),
-                    model,
-                });
-            };
-            Message::Inspected(
-                entry.clone(),
-                inspector.inspect(entry, &available).await.map(Box::new),
-            )
-        });
     }
 
     fn translate(&mut self, message: Message) -> Event {

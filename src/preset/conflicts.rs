@@ -102,7 +102,7 @@ pub fn with_model(options: &Options, model: &Header) -> Vec<Diagnostic> {
         && !options.names_download();
     let mtp = options.get("spec-type").filter(|_| lacks_mtp && spec_types(options).any(|kind| kind == "draft-mtp")).map(|setting| {
         let message = "`draft-mtp` has nothing to draft with: the model has no MTP layer, and no draft file is set";
-        Diagnostic::warning(message, "use a GGUF that keeps its MTP layer, or name the MTP file in `model-draft`").at(setting.span)
+        Diagnostic::error(message, "use a GGUF that keeps its MTP layer, or name the MTP file in `model-draft`").at(setting.span)
     });
     dense.into_iter().chain(mtp).collect()
 }

@@ -32,10 +32,12 @@ pub fn unknown(key: &str, flags: &FlagTable) -> Diagnostic {
     // Only names of about its length, which keeps a file with many mistakes quick to check.
     let known = flags.keys().chain(Policy::KEYS);
     let known = known.filter(|name| name.len().abs_diff(typed.len()) <= 3 || name.contains(typed));
-    let hint = match by_likeness(typed, known).first() {
-        Some((likeness, name)) if *likeness > 0.6 && (!is_variable || name.starts_with("LLAMA")) => {
-            format!("did you mean `{name}`?")
-        }
+    // Strict, because a later build's option often resembles one of this build's.
+    let is_near = |(likeness, name): &(f64, &str)| {
+        *likeness > 0.72 || (typed.len() > 2 && name.starts_with(typed))
+    };
+    let hint = match by_likeness(typed, known).into_iter().find(is_near) {
+        Some((_, name)) if !is_variable || name.starts_with("LLAMA") => format!("did you mean `{name}`?"),
         _ if is_variable => format!("to set a variable for the engine, write `env.{}`", shorten(key)),
         _ if typed.starts_with("gateway.") => format!("warmbunk has {}", Policy::KEYS.join(", ")),
         _ => "if another build has it, name that in `gateway.engine`; `gateway.unknown-keys = skip` leaves it out".to_owned(),

@@ -9,7 +9,7 @@ use crate::support::*;
 
 #[test]
 fn a_model_that_cannot_load_evicts_nothing() {
-    let cases: [(&str, &[&str]); 12] = [
+    let cases: [(&str, &[&str]); 13] = [
         ("model = absent.gguf", &["models-preset.ini:6: absent.gguf", "No such file"]),
         ("model = cut.gguf", &["cut.gguf is truncated: it has 49%", "download"]),
         ("model = models-preset.ini", &["is not a GGUF file"]),
@@ -20,6 +20,7 @@ fn a_model_that_cannot_load_evicts_nothing() {
         ("lora = small.gguf,absent.gguf", &["absent.gguf"]),
         ("lora-scaled = small.gguf:1,absent.gguf:0.5", &[": absent.gguf cannot be read"]),
         ("fa = off\nctv = q8_0", &["needs flash attention"]),
+        ("spec-type = draft-mtp", &["no MTP layer"]),
         ("reject = invalid cache type", &["rejects its options: invalid cache type"]),
         ("n-cpu-meo = 3", &["models-preset.ini:6", "did you mean `n-cpu-moe`"]),
     ];

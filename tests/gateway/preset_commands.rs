@@ -39,9 +39,9 @@ fn check_reports_every_problem_and_each_models_arguments() {
 
 #[test]
 fn too_large_a_file_is_refused() {
-    let (code, output) = Home::new(&";\n".repeat(3 << 20)).run("check");
-    assert_eq!(code, 1);
-    assert_says(&output, &["over 4 MiB"]);
+    let home = Home::new(&";\n".repeat(3 << 20));
+    assert_eq!(home.run("check").0, 1);
+    assert_says(&home.check("")["diagnostics"][0].to_string(), &["over 4 MiB"]);
 }
 
 #[test]
