@@ -19,7 +19,7 @@ pub enum Role {
 pub fn role(path: &Path) -> Role {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     match name.strip_suffix(".gguf").map(without_shard) {
-        _ if name.starts_with('.') || name.contains("imatrix.") => Role::Other,
+        _ if name.starts_with('.') => Role::Other,
         None | Some((_, false)) => Role::Other,
         _ if name.contains("mmproj") => Role::Projector,
         _ if ["mtp-", "dflash-", "dspark-"].iter().any(|prefix| name.starts_with(prefix)) => {

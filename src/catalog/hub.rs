@@ -55,7 +55,11 @@ impl Hub {
         if let Some(file) = file.filter(|file| !file.is_empty()) {
             return Some(root.join(file)).filter(|path| files.contains(path));
         }
-        let models = || files.iter().filter(|path| role(path) == Role::Weights);
+        let is_imatrix = |path: &Path| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().contains("imatrix"))
+        };
+        let models =
+            || files.iter().filter(|path| role(path) == Role::Weights && !is_imatrix(path));
         let tagged = |tag: &str| {
             let has_tag = |path: &&PathBuf| {
                 let name = path.strip_prefix(&root).unwrap_or(path).to_string_lossy();
@@ -82,7 +86,7 @@ impl Hub {
         let repos = folders.filter_map(|path| {
             Some(path.file_name()?.to_str()?.strip_prefix("models--")?.replace("--", "/"))
         });
-        let names = repos.flat_map(|repo| {
+        let names = repos.filter(|repo| repo.matches('/').count() == 1).flat_map(|repo| {
             let files = self.snapshot(&repo).unwrap_or_default().1.into_iter();
             files.filter_map(move |path| Some(format!("{repo}:{}", quantisation(&path)?)))
         });

@@ -116,8 +116,8 @@ impl Loader {
             None if choice.library_path.is_some() => default.path.clone(),
             None => return Ok(default.clone()),
         };
-        let opened =
-            Engine::open(&program, choice.library_path.as_deref(), &self.sources.store).await;
+        let library_path = choice.library_path.as_deref().map(paths::with_home);
+        let opened = Engine::open(&program, library_path.as_deref(), &self.sources.store).await;
         let hint = "point `gateway.engine` at a llama-server that runs, or remove it";
         opened.map(Arc::new).map_err(|fault| Diagnostic::error(fault.cause, hint))
     }

@@ -40,10 +40,29 @@ pub struct Entry {
 impl Entry {
     /// Paths are resolved again, for a file that has appeared beside the preset since.
     pub fn invocation(&self) -> Invocation {
-        let (mut options, variables) =
-            (self.section.options.clone(), self.section.policy.variables.clone());
+        let mut options = self.section.options.clone();
         paths::resolve(&mut options, &self.preset);
-        Invocation { engine: self.engine.clone(), options, variables }
+        let variables = self
+            .section
+            .policy
+            .variables
+            .iter()
+            .map(|(name, text)| (name.clone(), paths::with_home(text)));
+        Invocation { engine: self.engine.clone(), options, variables: variables.collect() }
+    }
+
+    /// The files whose arrival or completion could repair the section.
+    pub fn watch_files(&self) -> Vec<(PathBuf, Option<Stamp>)> {
+        let inputs = self
+            .section
+            .options
+            .iter()
+            .filter(|setting| !setting.flag.is("log-file"))
+            .flat_map(paths::of);
+        let places = inputs
+            .chain(self.section.policy.engine.as_deref())
+            .flat_map(|path| paths::places(path, &self.preset));
+        places.map(|path| (path.clone(), Stamp::of(&path))).collect()
     }
 
     /// Whether a process started for `other` would do for this too.

@@ -1,6 +1,6 @@
 //! Paths as people write them in a preset.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::preset::{Options, Setting, Value};
 
@@ -27,15 +27,24 @@ pub fn resolve(options: &mut Options, preset: &Path) {
     }
 }
 
-/// `~` is the home folder. A relative path is tried in the working folder, then beside the preset.
+pub fn with_home(written: &str) -> String {
+    let rest = ["~", "$HOME", "${HOME}"].iter().find_map(|home| written.strip_prefix(home));
+    match rest.filter(|rest| rest.is_empty() || rest.starts_with('/')).zip(std::env::home_dir()) {
+        Some((rest, home)) => format!("{}{rest}", home.display()),
+        None => written.to_owned(),
+    }
+}
+
+/// Where a written path may lie: in the working folder, or else beside the preset.
+pub fn places(written: &str, preset: &Path) -> [PathBuf; 2] {
+    let path = PathBuf::from(with_home(written));
+    [path.clone(), preset.with_file_name("").join(path)]
+}
+
 pub fn resolve_one(written: &str, preset: &Path) -> String {
-    let resolved =
-        match ["~/", "$HOME/", "${HOME}/"].iter().find_map(|home| written.strip_prefix(home)) {
-            Some(rest) => std::env::home_dir().map(|home| home.join(rest)),
-            None if written.is_empty() || Path::new(written).exists() => None,
-            None => preset.parent().map(|folder| folder.join(written)).filter(|path| path.exists()),
-        };
-    resolved
+    let found =
+        places(written, preset).into_iter().find(|path| !written.is_empty() && path.exists());
+    found
         .and_then(|path| path.into_os_string().into_string().ok())
-        .unwrap_or_else(|| written.to_owned())
+        .unwrap_or_else(|| with_home(written))
 }

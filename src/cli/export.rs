@@ -43,6 +43,14 @@ pub async fn export(catalog: &Catalog, machine: &Machine, as_json: bool) -> Exit
             ));
         }
     }
+    const ROUTERS_MODELS_MAX: usize = 4;
+    let at_start =
+        catalog.entries().iter().filter(|entry| entry.section.policy.load_on_startup).count();
+    if at_start > ROUTERS_MODELS_MAX {
+        remark(&format!(
+            "warning: to load {at_start} models on startup, llama-server needs --models-max {at_start}"
+        ));
+    }
     print(&if as_json { format!("{}\n", serde_json::json!({"preset": text})) } else { text });
     ExitCode::from(u8::from(!is_whole))
 }

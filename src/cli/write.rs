@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::args::{InitArgs, SetArgs};
 use super::{loader, machine, print};
-use crate::catalog::{self, Catalog, PRESET_NAME};
+use crate::catalog::{self, Catalog, PRESET_NAME, Reviewer};
 use crate::diagnostic::Diagnostic;
 use crate::fault::Fault;
 use crate::preset::edit;
@@ -62,6 +62,10 @@ pub async fn set(args: SetArgs) -> Result<(), Fault> {
     let after = loader.load_from(&edited, engine.clone()).await?;
     if let Some(problem) = new_error(&before, &after) {
         return Err(unchanged(problem));
+    }
+    let file_error = |catalog: &Catalog| Reviewer::default().first_error(catalog.get(section)?);
+    if let (None, Some(problem)) = (file_error(&before), file_error(&after)) {
+        return Err(unchanged(&problem));
     }
     store::replace_file(path, &edited).map_err(|error| cannot_write(path, &error))
 }

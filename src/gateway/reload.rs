@@ -18,6 +18,10 @@ use crate::store::Stamp;
 /// two looks in a row agree, so within twice this.
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
+/// With more sections changed than this, only those that run get a dry run: each takes the engine
+/// a good part of a second.
+const SMALL_EDIT: usize = 3;
+
 pub type Order = oneshot::Sender<Result<(), Fault>>;
 
 type Watched = Vec<(PathBuf, Option<Stamp>)>;
@@ -35,8 +39,11 @@ impl Reloader {
         loop {
             let order = tokio::time::timeout(POLL_INTERVAL, orders.recv()).await.ok().flatten();
             let now = look_again(applied.clone()).await;
-            let has_settled = now == std::mem::replace(&mut seen, now.clone());
-            if order.is_none() && (now == applied || !has_settled) {
+            // Each file by itself, so that a model still being copied holds up no edit.
+            let mut looks = now.iter().zip(&seen).zip(&applied);
+            let has_changed = looks.any(|((now, seen), applied)| now == seen && now != applied);
+            seen = now.clone();
+            if order.is_none() && !has_changed {
                 continue;
             }
             let outcome = self.reload().await;
@@ -69,19 +76,26 @@ impl Reloader {
             let cause = format!("{} looks half-written, because {reason}", new.path.display());
             return Err(rejected(Fault::lasting(
                 cause,
-                "save it whole, with a line end after its last line",
+                "run `warmbunk check`, and save it whole, with a line end after its last line",
             )));
         }
         log_problems(&new, Some(&old));
-        let (mut entries, mut reviewer) = (Vec::new(), Reviewer::default());
-        for entry in new.entries() {
-            let earlier = old
-                .get(&entry.section.id)
-                .filter(|earlier| earlier.section.error.is_none() && !earlier.is_like(entry));
-            entries.push(match earlier {
-                Some(earlier) => self.better_of(earlier, entry, &mut reviewer).await,
-                None => entry.clone(),
-            });
+        let earlier_of = |entry: &Entry| {
+            old.get(&entry.section.id)
+                .filter(|earlier| earlier.section.error.is_none() && !earlier.is_like(entry))
+        };
+        let is_small_edit =
+            new.entries().iter().filter_map(|entry| earlier_of(entry)).count() <= SMALL_EDIT;
+        let (mut entries, mut reviewer) = (new.entries().to_vec(), Reviewer::default());
+        for entry in &mut entries {
+            if let Some(earlier) = earlier_of(entry)
+                && let Some(fault) =
+                    self.objection(earlier, entry, is_small_edit, &mut reviewer).await
+            {
+                warn!("[{}] keeps its last good version: {fault}", entry.section.id);
+                new.watched.extend(entry.watch_files());
+                *entry = Arc::new(Entry { stale: Some(fault), ..Entry::clone(earlier) });
+            }
         }
         new.set_entries(entries);
         info!("reloaded {}: {} models", new.path.display(), new.entries().len());
@@ -89,38 +103,31 @@ impl Reloader {
         Ok(())
     }
 
-    /// The edited section, unless it cannot load and the earlier one can.
-    async fn better_of(
+    /// Why the edited section cannot load, if the earlier one can.
+    async fn objection(
         &self,
         earlier: &Arc<Entry>,
         edited: &Arc<Entry>,
+        is_small_edit: bool,
         reviewer: &mut Reviewer,
-    ) -> Arc<Entry> {
-        let model = &edited.section.id;
-        let fault = if matches!(self.gateway.status(model), Status::Unloaded(_)) {
-            let (mut taken, pair) = (std::mem::take(reviewer), (earlier.clone(), edited.clone()));
-            let review = spawn_blocking(move || {
-                let error =
-                    taken.first_error(&pair.1).filter(|_| taken.first_error(&pair.0).is_none());
-                (error, taken)
-            });
-            let error;
-            (error, *reviewer) = review.await.unwrap_or_default();
-            error.map(|problem| edited.fault(&problem))
-        } else {
-            // A model that runs is worth the dry run and the sizing too.
-            let available = &self.inspector.machine.usually_available;
-            self.inspector
-                .inspect(edited, available)
+    ) -> Option<Fault> {
+        let is_running = !matches!(self.gateway.status(&edited.section.id), Status::Unloaded(_));
+        let (mut taken, pair) = (std::mem::take(reviewer), [earlier.clone(), edited.clone()]);
+        let errors;
+        (errors, *reviewer) =
+            spawn_blocking(move || (pair.map(|entry| taken.first_error(&entry)), taken))
                 .await
-                .err()
-                .filter(|fault| fault.kind == FaultKind::Lasting)
-        };
-        let Some(fault) = fault else {
-            return edited.clone();
-        };
-        warn!("[{model}] keeps its last good version: {fault}");
-        Arc::new(Entry { stale: Some(fault), ..Entry::clone(earlier) })
+                .ok()?;
+        match errors {
+            [Some(_), _] if !is_running => None,
+            [_, Some(problem)] => Some(edited.fault(&problem)),
+            _ if is_running || is_small_edit => {
+                let outcome =
+                    self.inspector.inspect(edited, &self.inspector.machine.usually_available).await;
+                outcome.err().filter(|fault| fault.kind == FaultKind::Lasting)
+            }
+            _ => None,
+        }
     }
 }
 

@@ -50,27 +50,32 @@ impl Document {
         self.drafts.iter().chain([&self.global]).map(|draft| &draft.block)
     }
 
+    fn broken_lines(&self) -> BTreeSet<&str> {
+        let errors =
+            self.blocks().flat_map(|block| &block.diagnostics).filter(|problem| problem.is_error());
+        errors.filter_map(Diagnostic::line).map(|number| self.line(number)).collect()
+    }
+
     /// Why this looks like `earlier` caught in the middle of being saved, if it does. A file that
     /// ends between two sections cannot be told from one whose last section was deleted.
     pub fn looks_cut_from(&self, earlier: &Self) -> Option<&'static str> {
         let has_sections = |document: &Self| document.blocks().any(|block| block.header.is_some());
-        let last = self.line(self.lines.len());
-        let was_longer = earlier
-            .lines
-            .iter()
-            .any(|old| old.text.len() > last.len() && old.text.starts_with(last))
-            && earlier.lines.iter().all(|old| old.text != last);
-        let is_broken = |block: &Block| {
-            block.diagnostics.iter().any(|d| d.is_error() && d.span == block.header)
-        };
+        let (last, old_lines) =
+            (self.line(self.lines.len()), || earlier.lines.iter().map(|line| &line.text));
+        // Editors keep a file's last line end, and leave the last line bare only when adding one.
+        let is_cut = !text::trim(last).is_empty()
+            && self.lines.len() < earlier.lines.len()
+            && old_lines().all(|old| old != last)
+            && (earlier.line(earlier.lines.len()).is_empty()
+                || old_lines().any(|old| old.starts_with(last)));
         let lost_a_section =
             earlier.blocks().any(|old| self.blocks().all(|new| new.name != old.name));
         if !has_sections(self) && has_sections(earlier) {
             Some("it has no sections")
-        } else if !last.is_empty() && was_longer {
+        } else if is_cut {
             Some("it ends in the middle of a line")
-        } else if self.blocks().any(is_broken) && lost_a_section {
-            Some("a section header is broken")
+        } else if lost_a_section && !self.broken_lines().is_subset(&earlier.broken_lines()) {
+            Some("a section has gone and a line is broken")
         } else {
             None
         }

@@ -42,7 +42,7 @@ pub fn set(
     });
     spliced.ok_or_else(|| {
         Diagnostic::error(
-            format!("`{}` cannot be written there", shorten(value)),
+            format!("`{} = {}` cannot be written there", shorten(key), shorten(value)),
             "edit the file by hand",
         )
     })
@@ -56,7 +56,10 @@ fn replacement(
     flags: &FlagTable,
 ) -> Option<(Span, String)> {
     let place = entry.place?;
-    let is_negative = |key| super::keys::find(key, flags).is_some_and(|found| found.negative);
+    let is_negative = |key: &str| match super::keys::find(key, flags) {
+        Some(found) => found.negative,
+        None => super::keys::normal(key).starts_with("no-"),
+    };
     // `mmap = true`, set in a line that says `no-mmap`.
     let inverse = super::is_true(value)
         .filter(|_| is_negative(key) != is_negative(&entry.key))
@@ -94,7 +97,9 @@ fn addition(
     let is_used = |ending: &&str| first.encode(ending).as_deref() == file.get(first_end.clone());
     let ending = ["\r\n", "\r"].into_iter().find(is_used).unwrap_or("\n");
     let text = format!("{ending}{key} = {}", quoted(value, false)?);
-    (!pasted::is_command(key)).then_some((Span { line, start: end, end }, text))
+    let is_key = key.starts_with(char::is_alphabetic)
+        && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    is_key.then_some((Span { line, start: end, end }, text))
 }
 
 /// `value` as it must stand after `key = `.

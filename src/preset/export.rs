@@ -2,23 +2,8 @@
 
 use super::quoting::COMMENT;
 use super::text::trim;
-use super::{Options, Section, Value};
+use super::{Options, Section, Value, samplers};
 use crate::flags::FlagTable;
-
-/// Each sampler with the letter that stands for it in `sampler-seq`.
-const SAMPLERS: [(&str, char); 11] = [
-    ("dry", 'd'),
-    ("top_k", 'k'),
-    ("typ_p", 'y'),
-    ("top_p", 'p'),
-    ("top_n_sigma", 's'),
-    ("min_p", 'm'),
-    ("temperature", 't'),
-    ("xtc", 'x'),
-    ("infill", 'i'),
-    ("penalties", 'e'),
-    ("adaptive_p", 'a'),
-];
 
 /// `options` are the section's, with `auto` resolved. Fails with what the router cannot be told.
 pub fn section(section: &Section, options: &Options, flags: &FlagTable) -> Result<String, String> {
@@ -32,7 +17,7 @@ pub fn section(section: &Section, options: &Options, flags: &FlagTable) -> Resul
         let Value::Text(text) = &mut setting.value else {
             continue;
         };
-        if text.starts_with('{') {
+        if serde_json::from_str::<serde_json::Map<_, _>>(text).is_ok() {
             // In JSON these can stand only inside a string, where they can be escaped.
             *text = text.replace('#', "\\u0023").replace(';', "\\u003b");
         }
@@ -61,17 +46,8 @@ pub fn section(section: &Section, options: &Options, flags: &FlagTable) -> Resul
 
 /// The router cuts `samplers` at its first semicolon, but reads the same order as letters.
 fn spell_samplers(options: &mut Options, flags: &FlagTable) -> Option<()> {
-    let letter = |name: &str| {
-        let name = name.replace('-', "_");
-        let name = match name.as_str() {
-            "temp" => "temperature",
-            "typical" | "typical_p" | "typ" => "typ_p",
-            name => name,
-        };
-        SAMPLERS.iter().find(|(known, _)| *known == name).map(|(_, letter)| *letter)
-    };
     let list = options.text("samplers").filter(|list| list.contains(';'))?;
-    let letters: String = list.split(';').map(letter).collect::<Option<_>>()?;
+    let letters: String = list.split(';').map(samplers::letter).collect::<Option<_>>()?;
     options.set(&flags.find("sampler-seq")?.flag, Value::Text(letters), None);
     options.remove("samplers").map(drop)
 }

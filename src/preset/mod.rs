@@ -12,6 +12,7 @@ mod pasted;
 mod policy;
 mod quoting;
 mod renames;
+mod samplers;
 mod scope;
 mod sections;
 mod text;
@@ -48,7 +49,8 @@ impl Section {
 }
 
 fn split_names(list: &str) -> Vec<String> {
-    let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+    let names =
+        list.split(',').map(|name| name.trim().trim_matches('"')).filter(|name| !name.is_empty());
     let mut names: Vec<String> = names.map(str::to_owned).collect();
     names.sort();
     names.dedup();

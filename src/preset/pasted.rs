@@ -31,7 +31,7 @@ fn is_engine(word: &str) -> bool {
 fn is_prelude(word: &str) -> bool {
     let is_variable =
         |name: &str| name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
-    matches!(word, "$" | "&")
+    matches!(word, "$" | "&" | "export" | "env")
         || word.split_once('=').is_some_and(|(name, _)| !name.is_empty() && is_variable(name))
 }
 
@@ -42,8 +42,12 @@ pub fn is_command(line: &str) -> bool {
         return !flag.ends_with([':', '='])
             && !words.next().is_some_and(|word| word.starts_with(['=', ':']));
     }
-    let mut words = split(line).into_iter().flatten();
-    words.find(|word| !is_prelude(&word.text)).is_some_and(|word| is_engine(&word.text))
+    let words = split(line).unwrap_or_default();
+    match words.iter().find(|word| !is_prelude(&word.text)) {
+        Some(program) => is_engine(&program.text),
+        // A variable on a line of its own, above the command.
+        None => !words.is_empty() && (line.starts_with("export ") || line.ends_with(" \\")),
+    }
 }
 
 pub fn read(line: &str, span: Span, block: &mut Block) {
@@ -86,7 +90,9 @@ fn split(line: &str) -> Option<Vec<Word>> {
     let mut words: Vec<Word> = Vec::new();
     let mut letters = line.char_indices().peekable();
     while let Some(&(start, first)) = letters.peek() {
-        if COMMENT.contains(&first) {
+        let is_shell_tail =
+            ["|", ">", "1>", "2>", "&"].iter().any(|sign| line[start..].starts_with(sign));
+        if COMMENT.contains(&first) || (is_shell_tail && !words.is_empty()) {
             break;
         }
         if letters.next_if(|(_, letter)| is_blank(*letter)).is_some() {

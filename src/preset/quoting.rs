@@ -2,6 +2,7 @@
 
 use serde::de::IgnoredAny;
 
+use super::samplers;
 use super::text::{is_blank, trim};
 
 pub const COMMENT: [char; 2] = [';', '#'];
@@ -43,15 +44,14 @@ pub fn cut_value(key: &str, rest: &str) -> Cut {
     if let Some(json) = leading_json(rest).filter(|json| json.len() > plain.len()) {
         return whole(json, Some("llama-server would cut this JSON at its first `;` or `#`"));
     }
-    if key.to_ascii_lowercase().ends_with("samplers") && !plain.is_empty() {
-        let list = rest
-            .split(|c| is_blank(c) || c == '#')
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches(';');
-        if list.contains(';') {
-            return whole(list, Some("llama-server would keep only the first sampler"));
-        }
+    if let Some(list) =
+        samplers::leading_list(rest).filter(|_| key.to_ascii_lowercase().ends_with("samplers"))
+    {
+        let value = list.replace(is_blank, "");
+        return Cut {
+            value,
+            ..whole(list, Some("llama-server would keep only the first sampler"))
+        };
     }
     match plain.strip_suffix(" \\") {
         Some(value) => {

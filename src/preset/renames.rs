@@ -46,6 +46,13 @@ const LOAD_MODES: [(&str, [Option<bool>; 3]); 6] = [
     ("dio", [None, None, Some(true)]),
 ];
 
+/// `mmap` for `no-mmap`, also on an engine that has neither.
+pub fn without_negation(key: String) -> String {
+    key.strip_prefix("no-")
+        .filter(|rest| SWITCHES.contains(rest))
+        .map_or(key.clone(), str::to_owned)
+}
+
 fn switches_of(mode: &str) -> Option<[Option<bool>; 3]> {
     LOAD_MODES
         .iter()

@@ -34,6 +34,17 @@ pub const ROUTER_OPTIONS: &[&str] =
 /// Options that make the engine print something and exit.
 pub const COMMANDS: &[&str] = &["help", "version", "list-devices", "cache-list", "completion-bash"];
 
+/// Options whose value is a list with commas, to which each repetition of the flag adds.
+const ADDITIVE: [&str; 7] = [
+    "override-tensor",
+    "override-tensor-draft",
+    "override-kv",
+    "lora",
+    "lora-scaled",
+    "control-vector",
+    "control-vector-scaled",
+];
+
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub flags: &'a FlagTable,
@@ -42,15 +53,34 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     pub fn apply(self, entries: &[Entry], options: &mut Options) -> Vec<Diagnostic> {
-        let (winners, mut problems) = winners(entries, |key| self.option_of(key));
+        let entries = self.join_repeated_flags(entries);
+        let (winners, mut problems) = winners(&entries, |key| self.option_of(key));
         problems.extend(winners.into_iter().filter_map(|entry| self.apply_one(entry, options)));
         problems
     }
 
+    /// On a command line `-ot a -ot b` means `-ot a,b`.
+    fn join_repeated_flags(self, entries: &[Entry]) -> Vec<Entry> {
+        let mut joined: Vec<Entry> = Vec::new();
+        let mut firsts: HashMap<String, usize> = HashMap::new();
+        for entry in entries {
+            let option = self.option_of(&entry.key);
+            let adds_up = entry.key.starts_with(DASHES) && ADDITIVE.contains(&option.as_str());
+            let first = adds_up.then(|| *firsts.entry(option).or_insert(joined.len()));
+            match (first.and_then(|first| joined.get_mut(first)?.value.as_mut()), &entry.value) {
+                (Some(list), Some(more)) => *list += &format!(",{more}"),
+                _ => joined.push(entry.clone()),
+            }
+        }
+        joined
+    }
+
     /// The same for every spelling of an option.
     pub fn option_of(self, key: &str) -> String {
-        keys::find(key, self.flags)
-            .map_or_else(|| keys::normal(key), |found| found.flag.key().to_owned())
+        keys::find(key, self.flags).map_or_else(
+            || renames::without_negation(keys::normal(key)),
+            |found| found.flag.key().to_owned(),
+        )
     }
 
     fn apply_one(self, entry: &Entry, options: &mut Options) -> Option<Diagnostic> {
@@ -102,11 +132,9 @@ pub fn winners(
     let (mut best, mut problems): (HashMap<String, usize>, _) = (HashMap::new(), Vec::new());
     for (index, later) in entries.iter().enumerate() {
         let option = option_of(&later.key);
-        let hint = match option.as_str() {
-            "override-tensor" | "lora" => {
-                "lines do not add up: write one, with commas between the values"
-            }
-            _ => "keep one of the two",
+        let hint = match ADDITIVE.contains(&option.as_str()) {
+            true => "lines do not add up: write one, with commas between the values",
+            false => "keep one of the two",
         };
         let holder = best.entry(option).or_insert(index);
         let earlier = &entries[*holder];

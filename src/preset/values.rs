@@ -47,23 +47,33 @@ pub fn read(
             None,
             (text.split_whitespace().count() != 2).then(|| needs("takes two values".to_owned())),
         ),
-        "N" | "P" | "F" | "INDEX" | "SEED" | "SECONDS" | "SIMILARITY" => {
+        "N" | "P" | "F" | "INDEX" | "SEED" | "SECONDS" | "SIMILARITY" | "<0...100>" => {
             read_number(key, flag, text)
+        }
+        list if list.starts_with("N0,") || list.starts_with("MiB0,") => {
+            let are_numbers = text.split([',', '/']).all(|item| is_number(item.trim()));
+            if are_numbers {
+                AS_WRITTEN
+            } else {
+                wrong(key, text, format!("write plain numbers: {list}"))
+            }
         }
         "<0|1>" => read_truth(key, text, ["0", "1"], &["0", "1"]),
         _ if flag.takes_on_or_off() && !matches!(text, "auto" | "-1") => {
             read_truth(key, text, ["off", "on"], &ENGINE_WORDS)
         }
         _ if flag.is("chat-template-kwargs") => (None, check_json(key, text)),
-        _ => choices(flag).map_or(AS_WRITTEN, |choices| read_choice(key, text, &choices)),
+        _ => choices(flag).map_or(AS_WRITTEN, |choices| read_choice(key, flag, text, &choices)),
     };
     (Some(Value::Text(meant.unwrap_or_else(|| text.to_owned()))), problem)
 }
 
 fn read_switch(key: &str, negative: bool, text: &str) -> (bool, Option<Diagnostic>) {
     // The router turns the option on for any word that it does not know.
-    let Some(said) = is_true(text) else {
-        let message = format!("`{key}` is a switch, and `{}` turns it on", shorten(text));
+    let first_word = text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+    let Some(said) = is_true(first_word) else {
+        let meaning = if negative { "false" } else { "true" };
+        let message = format!("`{key}` is a switch, and `{}` counts as `{meaning}`", shorten(text));
         return (true, Some(Diagnostic::warning(message, "write `true` or `false`")));
     };
     let on = said != negative;
@@ -111,15 +121,37 @@ fn choices(flag: &Flag) -> Option<Vec<&str>> {
         .and_then(|(_, rest)| rest.split(" (").next());
     let braced = flag.placeholder.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
     let bare = Some(flag.placeholder.as_str()).filter(|list| list.starts_with("none,"));
-    let list = described.or(braced).or(bare)?;
-    Some(list.split(',').map(str::trim).collect())
+    match described.or(braced).or(bare) {
+        Some(list) => Some(list.split(',').map(str::trim).collect()),
+        None => bullets(flag),
+    }
 }
 
-fn read_choice(key: &str, text: &str, choices: &[&str]) -> Reading {
+/// `- none: ...` lines, and the default, which they may leave out.
+fn bullets(flag: &Flag) -> Option<Vec<&str>> {
+    let heads = flag.description.split(" - ").skip(1).map(|bullet| bullet.split([':', ' ']).next());
+    let mut names: Vec<&str> = heads.flatten().collect();
+    let is_choice =
+        names.len() > 1 && matches!(flag.placeholder.as_str(), "TYPE" | "MODE" | "FORMAT");
+    names.extend(default_of(flag).filter(|default| !names.contains(default)));
+    is_choice.then_some(names)
+}
+
+fn default_of(flag: &Flag) -> Option<&str> {
+    flag.description.split("default: ").nth(1)?.split([',', ')', ' ']).next()
+}
+
+fn read_choice(key: &str, flag: &Flag, text: &str, choices: &[&str]) -> Reading {
     let known = |item: &str| {
         choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(item.trim()))
     };
-    match text.split(',').map(known).collect::<Option<Vec<_>>>().map(|items| items.join(",")) {
+    let is_list = flag.placeholder.starts_with("none,");
+    match text
+        .split(|c| is_list && c == ',')
+        .map(known)
+        .collect::<Option<Vec<_>>>()
+        .map(|items| items.join(","))
+    {
         Some(meant) if meant == text => AS_WRITTEN,
         Some(meant) => corrected(text, &meant),
         None => wrong(key, text, format!("this engine has {}", choices.join(", "))),
@@ -130,28 +162,38 @@ fn is_number(text: &str) -> bool {
     text.parse::<f64>().is_ok_and(f64::is_finite)
 }
 
+fn check_integer(key: &str, number: &str) -> Option<Diagnostic> {
+    let (whole, rest) = number.split_at(number.find(['.', 'e', 'E']).unwrap_or(number.len()));
+    let message = format!(
+        "`{key}` takes a whole number, so llama-server would read `{}` as `{}`",
+        shorten(number),
+        shorten(whole)
+    );
+    if whole.parse::<f64>().is_ok_and(|value| value.abs() > f64::from(i32::MAX)) {
+        Some(Diagnostic::error(
+            format!("`{}` is too large for `{key}`", shorten(number)),
+            "write a smaller number",
+        ))
+    } else if rest.contains(['e', 'E']) || rest.len() == ".000".len() {
+        Some(Diagnostic::error(message, "write digits only"))
+    } else {
+        rest.contains(|c| c > '0').then(|| Diagnostic::warning(message, "write digits only"))
+    }
+}
+
 fn read_number(key: &str, flag: &Flag, text: &str) -> Reading {
     let word = text.to_ascii_lowercase();
     if flag.description.contains(&format!("'{word}'")) || (flag.is("n-cpu-moe") && word == "auto") {
         return if word == text { AS_WRITTEN } else { corrected(text, &word) };
     }
-    let default = flag
-        .description
-        .split("default: ")
-        .nth(1)
-        .and_then(|rest| rest.split([',', ')', ' ']).next());
+    let default = default_of(flag);
     let is_whole = default.map_or(flag.key().starts_with("n-"), |default| {
         !is_number(default) || !default.contains('.')
     });
     let shown = shorten(text);
     if is_number(text) {
-        let is_cut = default.is_some_and(is_number)
-            && is_whole
-            && text.trim_end_matches(['0', '.']).contains(['.', 'e', 'E']);
-        let message = format!(
-            "`{key}` takes a whole number, so llama-server reads only the first digits of `{shown}`"
-        );
-        return (None, is_cut.then(|| Diagnostic::warning(message, "write digits only")));
+        let takes_integer = is_whole && default.is_some_and(is_number) && flag.placeholder == "N";
+        return (None, check_integer(key, text).filter(|_| takes_integer));
     }
     let with_point = text.replacen(',', ".", 1);
     if !is_whole && is_number(&with_point) {

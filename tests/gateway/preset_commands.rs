@@ -89,9 +89,13 @@ fn set_writes_through_a_link_keeps_the_mode_and_refuses_a_mistake() {
     std::fs::set_permissions(home.path(PRESET), std::fs::Permissions::from_mode(0o640)).unwrap();
     symlink(PRESET, home.path("link.ini")).unwrap();
     assert_eq!(home.run("set b c 2 --models-preset link.ini"), (0, String::new()));
-    for (args, says) in
-        [("b c 32k", "32768"), ("first n-cpu-meo 1", "`n-cpu-moe`"), ("z c 1", "not found")]
-    {
+    for (args, says) in [
+        ("b c 32k", "32768"),
+        ("first n-cpu-meo 1", "`n-cpu-moe`"),
+        ("z c 1", "not found"),
+        ("b m absent.gguf", "absent.gguf"),
+        ("b #c 1", "cannot be written"),
+    ] {
         let (code, output) = home.run(&format!("set {args}"));
         assert_eq!(code, 1);
         assert_says(&output, &[says]);

@@ -70,17 +70,17 @@ fn a_new_error_keeps_the_sections_last_good_version_and_says_so() {
         gateway.get("/models?reload=1").ok();
         gateway.entry("b")["status"]["stale"].as_str().map(str::to_owned)
     };
-    for (line, says) in [
-        ("model = absent.gguf", "absent.gguf"),
-        ("c = 32k", "32768"),
-        ("reject = no way", "no way"),
-    ] {
+    for (line, says) in
+        [("reject = no way", "no way"), ("c = 32k", "32768"), ("model = late.gguf", "late.gguf")]
+    {
         assert_says(&edit(line).unwrap(), &[says]);
         gateway.ask("b").ok();
     }
     assert_says(&gateway.log(), &["[b] keeps its last good version"]);
-    assert_eq!(edit("c = 1"), None);
     assert_eq!((gateway.starts(), context_of_last_start(&gateway)), ("b".into(), "1".into()));
+    gateway.add_small_models(&["late.gguf"]);
+    gateway.await_journal("start", 2);
+    assert!(gateway.entry("b")["status"]["stale"].is_null());
 }
 
 #[test]

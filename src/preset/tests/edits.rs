@@ -71,5 +71,6 @@ fn an_export_says_the_same_in_the_routers_dialect() {
         ctx-size = 8\nmodel = x\nalias = z\nload-on-startup = true\nstop-timeout = 60\n";
     assert_eq!(exported(lines).unwrap(), expected);
     assert_eq!(preset(expected).diagnostics, []);
+    assert!(exported("log-file = '{# a template #}'").is_err());
     assert!(exported("log-file = 'a#1'").unwrap_err().contains("`log-file`"));
 }

@@ -67,6 +67,8 @@ fn values_keep_what_belongs_to_them() {
         (format!("--chat-template-kwargs {json:?} -c 8"), "chat-template-kwargs", json),
         ("-ot exps=CPU -np -1".into(), "ot", "exps=CPU"),
         ("-ot exps=CPU -np -1".into(), "np", "-1"),
+        ("-ot a=CPU \\\n--override-tensor b=CPU -ot c=CPU".into(), "ot", "a=CPU,b=CPU,c=CPU"),
+        ("--temp 0.7 > log 2>&1 &".into(), "temp", "0.7"),
         ("ot exps=CPU".into(), "ot", "exps=CPU"),
         ("--samplers top_k;top_p".into(), "samplers", "top_k;top_p"),
         ("--log-file C:\\logs\\it's\\".into(), "log-file", "C:\\logs\\it's\\"),
@@ -80,10 +82,12 @@ fn values_keep_what_belongs_to_them() {
 
 #[test]
 fn variables_come_from_keys_and_from_a_pasted_command() {
-    let found = preset("[*]\nenv.A = 1\nENV.b = 2\n[a]\nA=3 CUDA_X=\"4 5\" llama-server -m x");
+    let found = preset(
+        "[*]\nenv.A = 1\nENV.b = 2\n[a]\nexport B=6\nC=7 \\\nA=3 CUDA_X=\"4 5\" llama-server -m x",
+    );
     let variables: Vec<_> =
         found.sections[0].policy.variables.iter().map(|(k, v)| format!("{k}={v}")).collect();
-    assert_eq!(variables, ["A=3", "CUDA_X=4 5", "b=2"]);
+    assert_eq!(variables, ["A=3", "B=6", "C=7", "CUDA_X=4 5", "b=2"]);
 }
 
 fn check_spans(file: &[u8]) {

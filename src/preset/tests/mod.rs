@@ -69,6 +69,8 @@ fn what_the_router_misreads_is_read_as_meant_with_a_warning() {
         ("log-file = \"a#1; b\" ; note", "--log-file|a#1; b"),
         ("samplers = top_k;top_p ; note", "--samplers|top_k;top_p"),
         ("temp = 0,7", "--temperature|0.7"),
+        ("jinja = false // off", "--no-jinja"),
+        ("samplers = top_k; top_p ;min_p;a remark", "--samplers|top_k;top_p;min_p"),
         ("fa = True", "--flash-attn|on"),
         ("ctk = Q8_0", "--cache-type-k|q8_0"),
         ("cpu-strict = true", "--cpu-strict|1"),
@@ -98,6 +100,12 @@ fn an_error_disables_its_own_section_only() {
         ("gateway.vram = 6000", "`6GiB`"),
         ("long/name.gguf", "one line"),
         ("= 3", "one line"),
+        ("c = 32.768", "as `32`"),
+        ("c = 1e5", "as `1`"),
+        ("c = 99999999999", "too large"),
+        ("fit-target = 1G", "plain numbers"),
+        ("numa = bogus", "distribute, isolate, off"),
+        ("ctk = q8_0,q4_0", "f16"),
         ("ctk = q7_0", "q8_0"),
         ("spec-type = draft-mtp,magic", "ngram-mod"),
         ("fa = maybe", "`on` or `off`"),
@@ -293,5 +301,12 @@ fn a_file_caught_while_it_is_saved_is_told_from_an_edit() {
         assert_eq!(looks_cut(&whole[..end]), !is_between_lines, "{:?}", &whole[..end]);
     }
     assert!(looks_cut("; nothing\n") && looks_cut("[a]\nm = x\n[\nm = y\n"));
-    assert!(!looks_cut("[a]\nm = x\nc = 8192") && !looks_cut("[b]\nm = y"));
+    assert!(looks_cut("[a]\nm = x\nc = 81") && looks_cut("[a]\nm = x\nb]\nm = y\n"));
+    assert!(
+        !looks_cut("[b]\nm = y")
+            && !looks_cut("[b]\nm = z\n  ")
+            && !looks_cut(&format!("{whole}c = 4"))
+    );
+    let without_line_end = Document::parse(b"[a]\nngl = 10");
+    assert_eq!(Document::parse(b"[a]\nngl = 1").looks_cut_from(&without_line_end), None);
 }
