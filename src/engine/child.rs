@@ -1,7 +1,5 @@
-//! The one task that owns a child: health, deadline, signal, reaping, and the cause of its end.
+//! The one task that owns a child: health, deadline, signal and reaping.
 
-use std::io;
-use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -14,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::debug;
 use walkdir::WalkDir;
 
+use super::failure::Evidence;
 use super::launcher::Download;
 use super::log::Log;
 use super::process::{self, ProcessGroup};
@@ -104,10 +103,17 @@ impl Supervisor {
         // Its last words may still be in the pipe.
         let _ = timeout(Duration::from_millis(500), output_ends).await;
 
-        let fault = match ending {
-            Ending::Ordered => None,
-            Ending::Stalled(quiet) => Some(self.stalled(quiet, &log.lock())),
-            Ending::ByItself => Some(self.died(&status, was_ready, &log.lock())),
+        let fault = {
+            let evidence = Evidence {
+                model: &self.model,
+                is_download: self.download.is_some(),
+                log: &log.lock(),
+            };
+            match ending {
+                Ending::Ordered => None,
+                Ending::Stalled(quiet) => Some(evidence.stalled(quiet)),
+                Ending::ByItself => Some(evidence.died(&status, was_ready)),
+            }
         };
         let told = fault.clone().unwrap_or_else(|| {
             let cause = format!("model '{}' was stopped before it had answered", self.model);
@@ -172,53 +178,6 @@ impl Supervisor {
             info.insert("architecture".to_owned(), architecture);
         }
         info
-    }
-
-    fn failure(&self) -> &'static str {
-        if self.download.is_some() { "failed to download" } else { "failed to load" }
-    }
-
-    fn stalled(&self, quiet: Duration, log: &Log) -> Fault {
-        let quiet = humantime::format_duration(quiet);
-        let last = log.last_line().map(|line| format!(", after: {line}")).unwrap_or_default();
-        Fault::passing(
-            format!("model '{}' {}: no progress for {quiet}{last}", self.model, self.failure()),
-            "check the disk, the network and the GPU driver, or raise gateway.load-timeout",
-        )
-    }
-
-    fn died(&self, status: &io::Result<ExitStatus>, was_ready: bool, log: &Log) -> Fault {
-        let was_killed = status.as_ref().is_ok_and(|status| process::was_killed(*status));
-        let how = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
-        let (what, words) = match was_ready {
-            true => ("crashed", log.last_errors()),
-            false => (self.failure(), log.complaint()),
-        };
-        let words = words.filter(|_| !was_killed).map(|words| format!(": {words}"));
-        let cause = format!("model '{}' {what} ({how}){}", self.model, words.unwrap_or_default());
-        if was_killed {
-            Fault::passing(
-                cause,
-                "try again; if nobody killed it, the machine ran out of RAM (see dmesg)",
-            )
-        } else if log.is_out_of_memory() {
-            Fault::passing(
-                cause,
-                "free some memory, or lower ctx-size or n-gpu-layers, or raise n-cpu-moe",
-            )
-        } else if self.download.is_some() {
-            Fault::lasting(
-                cause,
-                "check the repository's name and quantisation, the network, free disk space, and hf-token",
-            )
-        } else if was_ready {
-            Fault::passing(cause, "the next request starts it again")
-        } else {
-            Fault::lasting(
-                cause,
-                "check its section and files, and that this llama-server is new enough for the model",
-            )
-        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod child;
 mod environment;
+mod failure;
 mod invocation;
 mod launcher;
 mod log;

@@ -1,0 +1,64 @@
+//! Why a child ended, in words that name the next step.
+
+use std::io;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use super::log::Log;
+use super::process;
+use crate::fault::Fault;
+
+pub struct Evidence<'a> {
+    pub model: &'a str,
+    pub is_download: bool,
+    pub log: &'a Log,
+}
+
+impl Evidence<'_> {
+    fn failure(&self) -> &'static str {
+        if self.is_download { "failed to download" } else { "failed to load" }
+    }
+
+    pub fn stalled(&self, quiet: Duration) -> Fault {
+        let quiet = humantime::format_duration(quiet);
+        let last = self.log.last_line().map(|line| format!(", after: {line}")).unwrap_or_default();
+        Fault::passing(
+            format!("model '{}' {}: no progress for {quiet}{last}", self.model, self.failure()),
+            "check the disk, the network and the GPU driver, or raise gateway.load-timeout",
+        )
+    }
+
+    pub fn died(&self, status: &io::Result<ExitStatus>, was_ready: bool) -> Fault {
+        let was_killed = status.as_ref().is_ok_and(|status| process::was_killed(*status));
+        let how = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
+        let (what, words) = match was_ready {
+            true => ("crashed", self.log.last_errors()),
+            false => (self.failure(), self.log.complaint()),
+        };
+        let words = words.filter(|_| !was_killed).map(|words| format!(": {words}"));
+        let cause = format!("model '{}' {what} ({how}){}", self.model, words.unwrap_or_default());
+        if was_killed {
+            Fault::passing(
+                cause,
+                "try again; if nobody killed it, the machine ran out of RAM (see dmesg)",
+            )
+        } else if self.log.is_out_of_memory() {
+            Fault::passing(
+                cause,
+                "free some memory, or lower ctx-size or n-gpu-layers, or raise n-cpu-moe",
+            )
+        } else if self.is_download {
+            Fault::lasting(
+                cause,
+                "check the repository's name and quantisation, the network, free disk space, and hf-token",
+            )
+        } else if was_ready {
+            Fault::passing(cause, "the next request starts it again")
+        } else {
+            Fault::lasting(
+                cause,
+                "check its section and files, and that this llama-server is new enough for the model",
+            )
+        }
+    }
+}
