@@ -2,10 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Add;
+use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
 use crate::units::{PoolId, Size};
+
+static INTEGRATED: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let intel = r"HD Graphics|Iris|Intel\(R\) (Arc\(tm\) )?Graphics";
+    let amd = r"Radeon \d{3}M|RAVEN|RENOIR|REMBRANDT|RAPHAEL|PHOENIX";
+    Regex::new(&format!("{intel}|{amd}")).ok()
+});
 
 /// An NVIDIA card, as NVML reports it.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,9 +41,7 @@ impl Device {
 
     /// By its name, because the listing does not say. A miss only makes the check more lenient.
     pub fn looks_integrated(&self) -> bool {
-        let intel = r"HD Graphics|Iris|Intel\(R\) (Arc\(tm\) )?Graphics";
-        let amd = r"Radeon \d{3}M|RAVEN|RENOIR|REMBRANDT|RAPHAEL|PHOENIX";
-        Regex::new(&format!("{intel}|{amd}")).is_ok_and(|names| names.is_match(&self.description))
+        INTEGRATED.as_ref().is_some_and(|names| names.is_match(&self.description))
     }
 
     fn backend(&self) -> &str {
@@ -71,6 +76,9 @@ impl Add for Need {
 }
 
 pub type Claim = BTreeMap<PoolId, Need>;
+
+/// What can be had of each pool whose memory is known.
+pub type Available = BTreeMap<PoolId, Size>;
 
 /// Reads the output of `--list-devices`. `cards` are in PCI order, and `visible` is the value of
 /// `CUDA_VISIBLE_DEVICES`.

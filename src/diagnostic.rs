@@ -42,6 +42,10 @@ impl Diagnostic {
         Self { severity: Severity::Error, span: None, section: None, message, hint }
     }
 
+    pub fn bad_value(key: &str, value: &str, hint: impl Into<String>) -> Self {
+        Self::error(format!("`{}` is not a value for `{key}`", shorten(value)), hint)
+    }
+
     pub fn warning(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::error(message, hint) }
     }

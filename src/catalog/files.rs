@@ -188,8 +188,7 @@ pub fn revision(invocation: &Invocation) -> u64 {
         .into_iter()
         .chain(others)
         .flat_map(|Wanted { path, .. }| [later_shards(&path), vec![path]].concat());
-    let inputs = options.iter().filter(|setting| !setting.flag.is("log-file")).flat_map(paths::of);
-    for path in models.chain(inputs.map(str::to_owned)).map(PathBuf::from) {
+    for path in models.chain(paths::inputs(&options).map(str::to_owned)).map(PathBuf::from) {
         (path.exists(), Stamp::of(&path)).hash(&mut hasher);
     }
     hasher.finish()

@@ -53,13 +53,7 @@ impl Entry {
 
     /// The files whose arrival or completion could repair the section.
     pub fn watch_files(&self) -> Vec<(PathBuf, Option<Stamp>)> {
-        let inputs = self
-            .section
-            .options
-            .iter()
-            .filter(|setting| !setting.flag.is("log-file"))
-            .flat_map(paths::of);
-        let places = inputs
+        let places = paths::inputs(&self.section.options)
             .chain(self.section.policy.engine.as_deref())
             .flat_map(|path| paths::places(path, &self.preset));
         places.map(|path| (path.clone(), Stamp::of(&path))).collect()

@@ -19,6 +19,11 @@ pub fn of(setting: &Setting) -> Vec<&str> {
     items(setting).into_iter().map(|(path, _)| path).collect()
 }
 
+/// The paths that the engine reads, and not the one that it writes.
+pub fn inputs(options: &Options) -> impl Iterator<Item = &str> {
+    options.iter().filter(|setting| !setting.flag.is("log-file")).flat_map(of)
+}
+
 pub fn resolve(options: &mut Options, preset: &Path) {
     for setting in options.iter_mut().filter(|setting| setting.flag.takes_path()) {
         let resolved =

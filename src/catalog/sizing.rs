@@ -1,21 +1,18 @@
 //! A section against this machine's GPUs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use tokio::sync::Mutex;
 use tracing::debug;
 
-use crate::devices::{Card, Claim, Device, Need};
+use crate::devices::{Available, Card, Claim, Device, Need};
 use crate::engine::Invocation;
 use crate::estimate::{self, Model, Settings, Spread};
 use crate::fault::Fault;
 use crate::preset::Variables;
 use crate::probe::CardReading;
-use crate::units::{PoolId, Size};
-
-/// What can be had of each pool whose memory is known.
-pub type Available = BTreeMap<PoolId, Size>;
+use crate::units::Size;
 
 /// More use than this is taken for a model or a game, which will not always be there.
 const LARGEST_DESKTOP: Size = Size::mib(2048);

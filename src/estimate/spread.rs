@@ -1,11 +1,11 @@
 //! Which GPUs a section uses, and what it asks of each.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use super::RESERVE;
-use crate::devices::{Claim, Device, Need};
+use crate::devices::{Available, Claim, Device, Need};
 use crate::preset::Options;
-use crate::units::{PoolId, Size};
+use crate::units::Size;
 
 /// The GPUs that a section uses, each with its share of the model.
 #[derive(Debug)]
@@ -54,7 +54,7 @@ impl Spread {
 
     /// What can be had of these GPUs together; `None` without any. One that is not in `available`
     /// is taken to carry a desktop.
-    pub fn room(&self, available: &BTreeMap<PoolId, Size>) -> Option<Size> {
+    pub fn room(&self, available: &Available) -> Option<Size> {
         let of = |(device, _): &(Device, f64)| {
             available.get(&device.pool()).copied().unwrap_or(device.capacity - Size::mib(1024))
         };

@@ -1,14 +1,14 @@
 //! Keeping the scheduler's view of each section current: inspections, and switches of catalog.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Gateway, Message};
 use crate::catalog::{Catalog, Entry, Plan};
+use crate::devices::Available;
 use crate::fault::Fault;
 use crate::preset::Policy;
 use crate::schedule::Event;
-use crate::units::{ModelId, PoolId, Size};
+use crate::units::ModelId;
 
 impl Gateway {
     /// Only the sections that differ are touched, and a model that ran comes back by itself.
@@ -44,7 +44,7 @@ impl Gateway {
         Event::Inspected { model, outcome: profile }
     }
 
-    pub(super) fn inspect(&self, model: ModelId, available: BTreeMap<PoolId, Size>) {
+    pub(super) fn inspect(&self, model: ModelId, available: Available) {
         let (catalog, inspector) = (self.handle.catalog(), self.inspector.clone());
         self.in_background(async move {
             let Some(entry) = catalog.get(&model) else {

@@ -50,6 +50,10 @@ impl Document {
         self.drafts.iter().chain([&self.global]).map(|draft| &draft.block)
     }
 
+    fn names(&self) -> BTreeSet<&str> {
+        self.blocks().map(|block| block.name.as_str()).collect()
+    }
+
     fn broken_lines(&self) -> BTreeSet<&str> {
         let errors =
             self.blocks().flat_map(|block| &block.diagnostics).filter(|problem| problem.is_error());
@@ -68,8 +72,7 @@ impl Document {
             && old_lines().all(|old| old != last)
             && (earlier.line(earlier.lines.len()).is_empty()
                 || old_lines().any(|old| old.starts_with(last)));
-        let lost_a_section =
-            earlier.blocks().any(|old| self.blocks().all(|new| new.name != old.name));
+        let lost_a_section = !earlier.names().is_subset(&self.names());
         if !has_sections(self) && has_sections(earlier) {
             Some("it has no sections")
         } else if is_cut {

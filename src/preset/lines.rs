@@ -29,6 +29,11 @@ pub struct Place {
 }
 
 impl Entry {
+    /// Whether its key has dashes, as on a command line.
+    pub fn is_flag(&self) -> bool {
+        self.key.starts_with(pasted::DASHES)
+    }
+
     pub fn key_span(&self) -> Option<Span> {
         self.place.map(|place| place.key)
     }

@@ -99,8 +99,7 @@ impl Policy {
     pub fn set(&mut self, key: &str, entry: &Entry) -> Result<(), Diagnostic> {
         let text = entry.value.as_deref().unwrap_or_default();
         let wrong = |expected: &str| {
-            let message = format!("`{}` is not a value for `{key}`", shorten(text));
-            Diagnostic::error(message, format!("write {expected}")).at(entry.value_span())
+            Diagnostic::bad_value(key, text, format!("write {expected}")).at(entry.value_span())
         };
         let switch = || {
             entry

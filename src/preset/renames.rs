@@ -2,7 +2,7 @@
 
 use super::lines::Entry;
 use super::{Options, Value, is_true, keys};
-use crate::diagnostic::{Diagnostic, shorten};
+use crate::diagnostic::Diagnostic;
 use crate::flags::FlagTable;
 
 /// The older name, and the newer one for the same thing.
@@ -70,9 +70,12 @@ pub fn translate_loading(
     let key = keys::normal(&entry.key);
     let text = entry.value.as_deref();
     let wrong = |expected: &str| {
-        let message =
-            format!("`{}` is not a value for `{}`", shorten(text.unwrap_or_default()), entry.key);
-        Some(Diagnostic::error(message, format!("write {expected}")).at(entry.value_span()))
+        let problem = Diagnostic::bad_value(
+            &entry.key,
+            text.unwrap_or_default(),
+            format!("write {expected}"),
+        );
+        Some(problem.at(entry.value_span()))
     };
     let (index, negative) = match key.strip_prefix("llama-arg-").unwrap_or(&key) {
         "load-mode" | "lm" => {

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::lines::Entry;
-use super::pasted::DASHES;
 use super::{Options, keys, renames, values};
 use crate::diagnostic::{Diagnostic, Severity};
 use crate::flags::{Flag, FlagTable};
@@ -65,7 +64,7 @@ impl Scope<'_> {
         let mut firsts: HashMap<String, usize> = HashMap::new();
         for entry in entries {
             let option = self.option_of(&entry.key);
-            let adds_up = entry.key.starts_with(DASHES) && ADDITIVE.contains(&option.as_str());
+            let adds_up = entry.is_flag() && ADDITIVE.contains(&option.as_str());
             let first = adds_up.then(|| *firsts.entry(option).or_insert(joined.len()));
             match (first.and_then(|first| joined.get_mut(first)?.value.as_mut()), &entry.value) {
                 (Some(list), Some(more)) => *list += &format!(",{more}"),
@@ -139,8 +138,7 @@ pub fn winners(
         let holder = best.entry(option).or_insert(index);
         let earlier = &entries[*holder];
         // On a command line the later flag wins, however it is spelt.
-        let is_flag = |entry: &Entry| entry.key.starts_with(DASHES);
-        let later_wins = is_flag(earlier) || is_flag(later) || later.key >= earlier.key;
+        let later_wins = earlier.is_flag() || later.is_flag() || later.key >= earlier.key;
         let (winner, loser) = if later_wins { (later, earlier) } else { (earlier, later) };
         if let Some(span) = winner.key_span().filter(|_| *holder != index) {
             let message =

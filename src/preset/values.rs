@@ -91,7 +91,7 @@ fn corrected(text: &str, meant: &str) -> Reading {
 }
 
 fn wrong(key: &str, text: &str, hint: String) -> Reading {
-    (None, Some(Diagnostic::error(format!("`{}` is not a value for `{key}`", shorten(text)), hint)))
+    (None, Some(Diagnostic::bad_value(key, text, hint)))
 }
 
 fn read_truth(key: &str, text: &str, [off, on]: [&str; 2], understood: &[&str]) -> Reading {

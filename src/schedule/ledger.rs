@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::instance::{Instance, Instances};
 use super::{Reading, Sample};
+use crate::devices::Available;
 use crate::units::{PoolId, Size};
 
 /// A desktop's use of the card wanders by about this much.
@@ -40,7 +41,7 @@ impl Ledger {
     }
 
     /// What a model could have of each pool, were all but the pinned ones evicted.
-    pub fn available(&self, instances: &Instances) -> BTreeMap<PoolId, Size> {
+    pub fn available(&self, instances: &Instances) -> Available {
         let pinned =
             || instances.values().filter(|instance| instance.stays() && instance.profile.pin);
         let of = |(id, pool): (&PoolId, &Pool)| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::devices::Claim;
+use crate::devices::{Available, Claim};
 use crate::fault::Fault;
 use crate::units::{InstanceId, ModelId, PoolId, RequestId, Size};
 
@@ -92,7 +92,7 @@ pub enum Action {
     /// Check the model's files and flags and size it. Answered by [`Event::Inspected`].
     Inspect {
         model: ModelId,
-        available: BTreeMap<PoolId, Size>,
+        available: Available,
     },
     /// Read the cards. Answered by [`Event::Sampled`].
     Sample,
