@@ -7,12 +7,9 @@ use crate::engine::{CallError, Upstream};
 use crate::estimate::Timings;
 use crate::search::Speed;
 
-/// Real code, since experts are chosen and drafts accepted by what the text is.
-const MATERIAL: &str = concat!(
-    include_str!("../schedule/pass.rs"),
-    include_str!("../gguf/reader.rs"),
-    include_str!("../http/access.rs"),
-);
+/// The text of the prompts: real code, since experts are chosen and drafts accepted by what the
+/// text is. It never changes, so that speeds stay comparable between versions.
+const MATERIAL: &str = include_str!("material.txt");
 
 /// One for each request, because a drafter that has seen an answer before would guess all of it.
 const TASKS: [&str; 4] = [
