@@ -24,7 +24,6 @@ mod variant;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{SERVER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method};
@@ -55,12 +54,6 @@ impl App {
     fn receipt_for(&self, request: &Request) -> Option<Receipt> {
         (request.method() == Method::POST).then(|| self.history.open(request.uri().path()))
     }
-}
-
-fn router(app: App) -> Router {
-    let app = Arc::new(app);
-    let gate = axum::middleware::from_fn_with_state(app.clone(), access::keep_out_other_pages);
-    Router::new().fallback(answer).layer(access::cors()).layer(gate).with_state(app)
 }
 
 /// Every fault becomes a response here, in the dialect of its route.

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
@@ -15,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tracing::warn;
 
-use super::App;
+use super::{App, access, answer};
 
 const MOST_CONNECTIONS: u64 = 8192;
 /// For pipes, models and state.
@@ -31,7 +32,7 @@ pub async fn serve(listener: TcpListener, app: App, closing: impl Future) {
         .timer(TokioTimer::new())
         .header_read_timeout(app.limits.sender_timeout)
         .max_buf_size(CONNECTION_BUFFER);
-    let service = TowerToHyperService::new(super::router(app));
+    let service = TowerToHyperService::new(router(app));
     let places = Arc::new(Semaphore::new(most_connections()));
     let (open, mut closing) = (GracefulShutdown::new(), pin!(closing));
     loop {
@@ -46,6 +47,12 @@ pub async fn serve(listener: TcpListener, app: App, closing: impl Future) {
     }
     drop(listener);
     open.shutdown().await;
+}
+
+fn router(app: App) -> Router {
+    let app = Arc::new(app);
+    let gate = axum::middleware::from_fn_with_state(app.clone(), access::keep_out_other_pages);
+    Router::new().fallback(answer).layer(access::cors()).layer(gate).with_state(app)
 }
 
 /// Each may need a second descriptor, to its engine. The usual limit of 1,024 is raised for that.

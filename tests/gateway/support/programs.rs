@@ -45,8 +45,11 @@ fn fetch(script: &str) -> PathBuf {
     stdout_of(&mut Command::new(Path::new(ROOT).join("scripts").join(script))).into()
 }
 
+/// The llama-server that `WARMBUNK_TEST_ENGINE` names, or else the one of `scripts/get-engine`.
 pub fn real_engine() -> &'static Path {
-    static ENGINE: LazyLock<PathBuf> = LazyLock::new(|| fetch("get-engine"));
+    static ENGINE: LazyLock<PathBuf> = LazyLock::new(|| {
+        std::env::var_os("WARMBUNK_TEST_ENGINE").map_or_else(|| fetch("get-engine"), PathBuf::from)
+    });
     &ENGINE
 }
 
