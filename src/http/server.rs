@@ -1,5 +1,7 @@
 //! Taking connections, and the limits on each.
 
+mod connection;
+
 use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::sync::Arc;
@@ -8,14 +10,15 @@ use std::time::Duration;
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use self::connection::Connection;
 use super::{App, access, answer};
 
 const MOST_CONNECTIONS: u64 = 8192;
@@ -33,20 +36,32 @@ pub async fn serve(listener: TcpListener, app: App, closing: impl Future) {
         .header_read_timeout(app.limits.sender_timeout)
         .max_buf_size(CONNECTION_BUFFER);
     let service = TowerToHyperService::new(router(app));
-    let places = Arc::new(Semaphore::new(most_connections()));
-    let (open, mut closing) = (GracefulShutdown::new(), pin!(closing));
+    let limit = most_connections();
+    let permits = Arc::new(Semaphore::new(limit));
+    let shutdown = CancellationToken::new();
+    let mut closing = pin!(closing);
     loop {
-        let next = async { (places.clone().acquire_owned().await, accept(&listener).await) };
-        let (place, stream) = tokio::select! {
+        let next = async { (permits.clone().acquire_owned().await, accept(&listener).await) };
+        let (Ok(permit), stream) = (tokio::select! {
             next = next => next,
             _ = &mut closing => break,
+        }) else {
+            break;
         };
-        let connection =
-            open.watch(protocol.serve_connection(TokioIo::new(stream), service.clone()));
-        tokio::spawn(async move { drop((connection.await, place)) });
+        let io = TokioIo::new(Connection::new(stream, permit));
+        let connection = protocol.serve_connection(io, service.clone()).with_upgrades();
+        let shutdown = shutdown.clone();
+        tokio::spawn(async move {
+            let mut connection = pin!(connection);
+            if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        });
     }
     drop(listener);
-    open.shutdown().await;
+    shutdown.cancel();
+    let _ = permits.acquire_many(limit as u32).await;
 }
 
 fn router(app: App) -> Router {
