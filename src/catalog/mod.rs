@@ -40,7 +40,7 @@ pub use starter::first_preset;
 use crate::diagnostic::{Diagnostic, by_likeness, shorten};
 use crate::engine::{Engine, Invocation};
 use crate::fault::Fault;
-use crate::preset::{Document, Section};
+use crate::preset::{Document, Options, Section};
 use crate::store::Stamp;
 use crate::units::{ModelId, Size};
 
@@ -58,6 +58,20 @@ impl Entry {
     pub fn invocation(&self) -> Invocation {
         let mut options = self.section.options.clone();
         paths::resolve(&mut options, &self.preset);
+        self.invocation_with(options)
+    }
+
+    /// The options as the child will see them, inherited ones included. It touches no file.
+    pub fn effective_options(&self) -> Options {
+        self.invocation_with(self.section.options.clone()).effective_options()
+    }
+
+    /// The name that the child puts in its replies, which is not always the section's.
+    pub fn engine_alias(&self) -> String {
+        self.invocation_with(Options::default()).reported_name(&self.section.id)
+    }
+
+    fn invocation_with(&self, options: Options) -> Invocation {
         let variables = self
             .section
             .policy

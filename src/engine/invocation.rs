@@ -33,6 +33,16 @@ impl Invocation {
         all
     }
 
+    /// The name that a child started for `model` reports: the first of all its aliases in byte
+    /// order, among them any that it inherits.
+    pub fn reported_name(&self, model: &str) -> String {
+        let options = self.effective_options();
+        let own = alias_for(model);
+        let inherited = options.text("alias").unwrap_or_default().split(',').map(str::trim);
+        let names = inherited.filter(|name| !name.is_empty());
+        names.fold(own.as_str(), |first, name| first.min(name)).to_owned()
+    }
+
     /// Has the engine parse its options and stop there, which opens no model and takes no VRAM.
     pub async fn dry_run(&self) -> Result<(), Fault> {
         let mut local = self.clone();
@@ -115,4 +125,9 @@ impl Invocation {
         command.args(options.args());
         command
     }
+}
+
+/// A model's name as a value of `--alias`, which the engine splits at commas and trims.
+pub(super) fn alias_for(model: &str) -> String {
+    model.trim().replace(',', "_")
 }

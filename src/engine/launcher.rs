@@ -10,6 +10,7 @@ use tokio::sync::{oneshot, watch};
 use tracing::debug;
 
 use super::child::{Audience, Report, Supervisor};
+use super::invocation::alias_for;
 use super::process::ProcessGroup;
 use super::query::cannot_run;
 use super::sockets::SocketFolder;
@@ -78,7 +79,7 @@ impl Launcher {
         let failed = |error| cannot_run(&engine.path.display().to_string(), &error);
         let address = self.address(instance, engine).map_err(failed)?;
         let mut command = invocation.command();
-        command.arg("--alias").arg(&*model).arg("--host");
+        command.arg("--alias").arg(alias_for(&model)).arg("--host");
         match &address {
             Address::Socket(path) => command.arg(path),
             Address::Loopback(port) => command.args(["127.0.0.1", "--port", &port.to_string()]),

@@ -32,7 +32,7 @@ use crate::estimate::Timings;
 use crate::fault::Fault;
 use crate::probe::{CardReading, Probe};
 use crate::schedule::{Action, Demand, Event, Refusal, Scheduler};
-use crate::units::{ClientId, InstanceId, ModelId, PoolId, RequestId};
+use crate::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
 use crate::warm::{Archive, Keeper, Tallies};
 use children::Running;
 use memory::Readings;
@@ -162,6 +162,11 @@ impl Gateway {
             inbox,
             outbox,
         })
+    }
+
+    /// Sets the memory that models must leave free on each GPU, before another is loaded beside them.
+    pub fn keep_free(&mut self, margin: Size) {
+        self.scheduler.keep_free(margin);
     }
 
     pub fn handle(&self) -> Handle {

@@ -39,6 +39,15 @@ pub async fn list(app: &App, query: &Query) -> Result<Response, Fault> {
     Ok(json(&list))
 }
 
+/// `GET /v1/models/NAME`: one entry of the list.
+pub async fn one(app: &App, name: &str) -> Result<Response, Fault> {
+    let found = app.gateway.resolve(name).await;
+    let entry = found.map_err(|fault| Fault { kind: FaultKind::NotFound, ..fault })?;
+    let forecasts = app.gateway.forecasts().await;
+    let length = forecasts.get(&entry.section.id).and_then(|it| it.context_length);
+    Ok(json(&describe(app, &entry, length)))
+}
+
 fn describe(
     app: &App,
     Entry { section, engine, stale, .. }: &Entry,

@@ -27,6 +27,14 @@ impl Scheduler {
         (!has_hope).then(|| Refusal::RanOut(too_little.values().copied().sum()))
     }
 
+    /// The margin is never part of what is certain, so it evicts others and refuses nothing.
+    fn with_margin(&self, need: Need) -> Need {
+        if need.full == Size::ZERO {
+            return need;
+        }
+        Need { full: need.full + self.margin, ..need }
+    }
+
     pub(super) fn lacks_ram(&self, profile: &Profile) -> bool {
         let alive = self.instances.values().filter(|instance| instance.is_alive());
         self.host.is_some_and(|host| host.demand(profile.ram, alive) > host.attainable)
@@ -44,7 +52,9 @@ impl Scheduler {
         };
         let checked = (room.check_count(self.models_max))
             .and_then(|()| {
-                claim.iter().try_for_each(|(pool, need)| room.check_pool(pool, *need, ledger))
+                claim.iter().try_for_each(|(pool, need)| {
+                    room.check_pool(pool, self.with_margin(*need), ledger)
+                })
             })
             .and_then(|()| self.host.map_or(Ok(()), |host| room.check_ram(host, profile.ram)));
         // One load at a time on a card: what it takes is unknown until it has been measured.

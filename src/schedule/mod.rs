@@ -40,6 +40,8 @@ const RELEASE_DEADLINE: Duration = Duration::from_secs(15);
 #[derive(Debug, Default)]
 pub struct Scheduler {
     models_max: Option<usize>,
+    /// What must stay free on each GPU for models to share it.
+    margin: Size,
     instances: Instances,
     instances_started: u64,
     queue: Queue,
@@ -61,6 +63,10 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(models_max: Option<usize>) -> Self {
         Self { models_max, ..Self::default() }
+    }
+
+    pub fn keep_free(&mut self, margin: Size) {
+        self.margin = margin;
     }
 
     pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Action> {
