@@ -1,6 +1,6 @@
 //! Settings that are each valid, but defeat one another or do nothing for this model.
 
-use super::{Options, Setting};
+use super::{Options, Setting, values};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::gguf::Header;
 
@@ -29,6 +29,7 @@ pub fn among_options(options: &Options, header: Option<Span>) -> Vec<Diagnostic>
         fit_beside_pinned_layers(options),
         quantised_values_without_flash_attention(options),
         ngrams_beside_expert_cache(options),
+        template_name_under_jinja(options),
         drafting_without_drafter(options)
             .filter(|problem| header.is_some() && problem.span > header),
     ];
@@ -73,6 +74,21 @@ fn ngrams_beside_expert_cache(options: &Options) -> Option<Diagnostic> {
     let hint =
         "keep one of the two, or draft a few tokens at a time with `draft-mtp` or `draft-dflash`";
     Some(Diagnostic::warning(message, hint).at(options.get("spec-type")?.span))
+}
+
+/// With Jinja on, the engine knows only `chatml` by name.
+fn template_name_under_jinja(options: &Options) -> Option<Diagnostic> {
+    let template = options.get("chat-template")?;
+    let name = template.value.text()?;
+    let is_name = values::built_in_templates(&template.flag).contains(&name);
+    if !is_name || name == "chatml" || options.switch("jinja") == Some(false) {
+        return None;
+    }
+    let message = format!(
+        "with Jinja on, as it is by default, llama-server takes the word `{name}` for the whole prompt"
+    );
+    let hint = "remove `chat-template` to use the model's own, or write `jinja = false`";
+    Some(Diagnostic::warning(message, hint).at(template.span))
 }
 
 fn drafting_without_drafter(options: &Options) -> Option<Diagnostic> {

@@ -5,9 +5,9 @@
 
 use ini::{Ini, ParseOption};
 
-use super::pasted;
 use super::quoting::{COMMENT, cut_value, without_comment};
 use super::text::{Line, is_blank, trim};
+use super::{keys, pasted};
 use crate::diagnostic::{Diagnostic, Span, shorten};
 
 #[derive(Clone, Debug)]
@@ -56,6 +56,8 @@ pub struct Block {
     pub header: Option<Span>,
     pub entries: Vec<Entry>,
     pub diagnostics: Vec<Diagnostic>,
+    /// What to say of a pasted engine path, unless `gateway.engine` has the last word.
+    pub engine_warning: Option<Diagnostic>,
 }
 
 pub fn blocks(lines: &[Line]) -> Vec<Block> {
@@ -86,6 +88,11 @@ pub fn blocks(lines: &[Line]) -> Vec<Block> {
         }
     }
     blocks.push(block);
+    for block in &mut blocks {
+        if !block.entries.iter().any(|entry| keys::normal(&entry.key) == "gateway.engine") {
+            block.diagnostics.extend(block.engine_warning.take());
+        }
+    }
     blocks.retain(|b| b.header.is_some() || !b.entries.is_empty() || !b.diagnostics.is_empty());
     blocks
 }

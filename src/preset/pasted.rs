@@ -1,5 +1,7 @@
 //! A command line, pasted into a preset or given to the gateway, as entries.
 
+mod program;
+
 use super::lines::{Block, Entry, Place};
 use super::quoting::{COMMENT, closing_quote};
 use super::text::is_blank;
@@ -9,6 +11,7 @@ use crate::flags::{FlagTable, undashed};
 /// Web pages and word processors turn `--` into the longer two.
 pub const DASHES: [char; 3] = ['-', '–', '—'];
 
+/// One word of a command, without its quotes, and where it stands in the line.
 struct Word {
     text: String,
     start: usize,
@@ -22,67 +25,100 @@ fn is_flag(word: &str) -> bool {
     word.starts_with(DASHES) && word.trim_start_matches(DASHES).starts_with(char::is_alphabetic)
 }
 
-fn is_engine(word: &str) -> bool {
-    let program = word.rsplit(['/', '\\']).next().unwrap_or_default();
-    !word.contains('=') && matches!(program, "llama-server" | "llama-server.exe")
+/// Whether `word` can only be another option, and not a piece of a value such as JSON or a sentence.
+fn is_plain_flag(word: &Word) -> bool {
+    let name = word.text.split('=').next().unwrap_or_default();
+    let is_name_letter = |c: char| c.is_ascii_alphanumeric() || c == '_' || DASHES.contains(&c);
+    !word.is_quoted && is_flag(name) && name.chars().all(is_name_letter)
 }
 
-/// What may stand before the program: a prompt, or `NAME=value`.
-fn is_prelude(word: &str) -> bool {
-    let is_variable =
-        |name: &str| name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
-    matches!(word, "$" | "&" | "export" | "env")
-        || word.split_once('=').is_some_and(|(name, _)| !name.is_empty() && is_variable(name))
-}
-
-/// Not `--ctx-size = 8`, which is a setting whose key has dashes.
+/// Whether `line` follows the rules of a command line. `--ctx-size = 8` does not: it is a setting
+/// whose key has dashes. `--ctx-size = 8 --jinja` does.
 pub fn is_command(line: &str) -> bool {
-    let mut words = line.split(is_blank).filter(|word| !word.is_empty()).peekable();
-    if let Some(flag) = words.next_if(|word| is_flag(word)) {
-        return !flag.ends_with([':', '='])
-            && !words.next().is_some_and(|word| word.starts_with(['=', ':']));
-    }
+    let mut pieces = line.split(is_blank).filter(|piece| !piece.is_empty());
     let words = split(line).unwrap_or_default();
-    match words.iter().find(|word| !is_prelude(&word.text)) {
-        Some(program) => is_engine(&program.text),
-        // A variable on a line of its own, above the command.
-        None => !words.is_empty() && (line.starts_with("export ") || line.ends_with(" \\")),
-    }
+    let Some(flag) = pieces.next().filter(|piece| is_flag(piece)) else {
+        return program::starts_command(line, &words);
+    };
+    let has_separator =
+        flag.ends_with([':', '=']) || pieces.next().is_some_and(|it| it.starts_with(['=', ':']));
+    !has_separator || words.iter().skip(1).any(is_plain_flag)
 }
 
 pub fn read(line: &str, span: Span, block: &mut Block) {
-    let at =
-        |start, end| Span { line: span.line, start: span.start + start, end: span.start + end };
     let Some(words) = split(line) else {
         let problem =
             Diagnostic::error("a quote on this line is not closed", "close it on the same line");
         return block.diagnostics.push(problem.at(span));
     };
-    let mut words = words.into_iter().peekable();
-    while let Some(word) = words.next() {
-        let (name, attached) =
-            word.text.split_once('=').map_or((&*word.text, None), |(n, v)| (n, Some(v)));
-        let key_end = word.after_equals.map_or(word.end, |after| after - 1);
-        let mut value = attached.map(str::to_owned);
-        let mut value_span = at(word.after_equals.unwrap_or(word.end), word.end);
-        let key = match is_flag(name) {
-            true => name.to_owned(),
-            false if attached.is_some() => format!("env.{name}"),
-            false => continue,
-        };
-        // Several words are one value: a path with spaces, or the two numbers of a range.
-        while let Some(next) =
-            words.next_if(|next| is_flag(name) && (next.is_quoted || !is_flag(&next.text)))
+    let engine = program::engine_index(&words);
+    let starts_with_flag = words.first().is_some_and(|word| is_flag(&word.text));
+    let prelude_length = if starts_with_flag { 0 } else { engine.unwrap_or(words.len()) };
+    let (prelude, command) = words.split_at(prelude_length);
+    let at = |word: &Word| part_of(span, word.start, word.end);
+
+    for word in prelude.iter().filter(|word| program::is_variable(&word.text)) {
+        if let Some((name, value)) = word.text.split_once('=') {
+            let (key, value) = (format!("env.{name}"), Some(value.to_owned()));
+            block.entries.push(Entry { key, value, place: Some(place_of(word, span)) });
+        }
+    }
+    if let Some((word, warning)) = program::left_out_wrapper(prelude) {
+        block.diagnostics.push(warning.at(at(word)));
+    }
+    if let Some(word) = engine.map(|index| &words[index]) {
+        block.engine_warning = program::left_out_engine(&word.text).map(|it| it.at(at(word)));
+    }
+    // Several words are one value: a path with spaces, or the two numbers of a range.
+    for group in command.chunk_by(|_, next| next.is_quoted || !is_flag(&next.text)) {
+        if let [flag, values @ ..] = group
+            && is_flag(&flag.text)
         {
-            value_span.end = span.start + next.end;
-            match &mut value {
-                Some(text) => *text = format!("{text} {}", next.text),
-                None => (value, value_span.start) = (Some(next.text), span.start + next.start),
+            block.entries.push(entry_of(flag, values, span));
+        }
+    }
+}
+
+fn part_of(line: Span, start: usize, end: usize) -> Span {
+    Span { line: line.line, start: line.start + start, end: line.start + end }
+}
+
+/// The places of the key and of the value within one word, which need not have a value.
+fn place_of(word: &Word, line: Span) -> Place {
+    let key = part_of(line, word.start, word.after_equals.map_or(word.end, |after| after - 1));
+    let value = part_of(line, word.after_equals.unwrap_or(word.end), word.end);
+    Place { key, value, is_pasted: true }
+}
+
+/// A flag and the words up to the next. An `=` or `:` between them is dropped, however it is spaced.
+fn entry_of(flag: &Word, values: &[Word], line: Span) -> Entry {
+    let mut place = place_of(flag, line);
+    let (key, mut value) = match flag.text.split_once('=') {
+        Some((key, attached)) => (key, Some(attached.to_owned())),
+        None => (flag.text.trim_end_matches(':'), None),
+    };
+    let mut expects_separator = key.len() == flag.text.len();
+    for word in values {
+        let mut text = word.text.as_str();
+        let mut start = word.start;
+        if expects_separator && !word.is_quoted && (text.starts_with('=') || text == ":") {
+            text = &text[1..];
+            start += 1;
+        }
+        expects_separator = false;
+        if start == word.end {
+            continue;
+        }
+        place.value.end = line.start + word.end;
+        match &mut value {
+            Some(earlier) if !earlier.is_empty() => *earlier += &format!(" {text}"),
+            _ => {
+                value = Some(text.to_owned());
+                place.value.start = line.start + start;
             }
         }
-        let place = Place { key: at(word.start, key_end), value: value_span, is_pasted: true };
-        block.entries.push(Entry { key, value, place: Some(place) });
     }
+    Entry { key: key.to_owned(), value, place: Some(place) }
 }
 
 /// As a shell would, except that the backslashes of a Windows path stay. `None` for an open quote.
@@ -90,9 +126,7 @@ fn split(line: &str) -> Option<Vec<Word>> {
     let mut words: Vec<Word> = Vec::new();
     let mut letters = line.char_indices().peekable();
     while let Some(&(start, first)) = letters.peek() {
-        let is_shell_tail =
-            ["|", ">", "1>", "2>", "&"].iter().any(|sign| line[start..].starts_with(sign));
-        if COMMENT.contains(&first) || (is_shell_tail && !words.is_empty()) {
+        if COMMENT.contains(&first) || ends_command(&line[start..], &words) {
             break;
         }
         if letters.next_if(|(_, letter)| is_blank(*letter)).is_some() {
@@ -139,6 +173,18 @@ fn split(line: &str) -> Option<Vec<Word>> {
         last.end -= 1;
     }
     Some(words)
+}
+
+/// Whether `rest` is a pipe, a redirection or another command after the engine's.
+fn ends_command(rest: &str, words: &[Word]) -> bool {
+    let Some(first) = words.first() else {
+        return false;
+    };
+    if rest.starts_with("&&") {
+        // In `cd build && ./llama-server` the engine is still to come.
+        return is_flag(&first.text) || program::engine_index(words).is_some();
+    }
+    ["|", ">", "1>", "2>", "&"].iter().any(|sign| rest.starts_with(sign))
 }
 
 /// The gateway's own command line, which a shell has split already.

@@ -1,7 +1,7 @@
 //! One value of an engine option: what the writer meant, or why that cannot be known.
 
 use super::Value;
-use crate::diagnostic::{Diagnostic, shorten};
+use crate::diagnostic::{Diagnostic, by_likeness, shorten};
 use crate::flags::{Flag, Spelling};
 
 /// All that llama-server itself takes for true or false.
@@ -63,6 +63,7 @@ pub fn read(
             read_truth(key, text, ["off", "on"], &ENGINE_WORDS)
         }
         _ if flag.is("chat-template-kwargs") => (None, check_json(key, text)),
+        _ if flag.is("chat-template") => read_template(key, flag, text),
         _ => choices(flag).map_or(AS_WRITTEN, |choices| read_choice(key, flag, text, &choices)),
     };
     (Some(Value::Text(meant.unwrap_or_else(|| text.to_owned()))), problem)
@@ -111,6 +112,40 @@ fn check_json(key: &str, text: &str) -> Option<Diagnostic> {
         cause.split(" at line").next().unwrap_or_default()
     );
     Some(Diagnostic::error(message, r#"write it like {"enable_thinking": false}"#))
+}
+
+/// The names that `--help` lists for `chat-template`. Empty if it lists none.
+pub fn built_in_templates(flag: &Flag) -> Vec<&str> {
+    let Some((_, list)) = flag.description.split_once("built-in templates:") else {
+        return Vec::new();
+    };
+    list.split(',').filter_map(|item| item.split_whitespace().next()).collect()
+}
+
+/// The engine takes any other word for a Jinja template, which then is the whole prompt.
+fn read_template(key: &str, flag: &Flag, text: &str) -> Reading {
+    let names = built_in_templates(flag);
+    // Without Jinja, the engine knows a template by its special tokens.
+    let is_template = text.contains(['{', '<', '[']);
+    if names.is_empty() || text.is_empty() || is_template || names.contains(&text) {
+        return AS_WRITTEN;
+    }
+    if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(text)) {
+        return corrected(text, name);
+    }
+    let shown = shorten(text);
+    let hint = if text.contains(['/', '\\']) || text.ends_with(".jinja") {
+        format!("for a file, write `chat-template-file = {shown}`")
+    } else {
+        let nearest = by_likeness(text, names.into_iter());
+        let nearest: Vec<&str> = nearest.into_iter().take(3).map(|(_, name)| name).collect();
+        format!(
+            "remove `{key}` to use the model's own template; the nearest built-in names are {}",
+            nearest.join(", ")
+        )
+    };
+    let message = format!("`{shown}` is neither a built-in template nor Jinja");
+    (None, Some(Diagnostic::error(message, hint)))
 }
 
 /// The values that `--help` lists for an option, if it lists them all.
@@ -198,6 +233,7 @@ fn read_number(key: &str, flag: &Flag, text: &str) -> Reading {
     let thousands = word.strip_suffix('k').map(str::trim_end);
     let hint = match thousands.and_then(|count| count.parse::<u32>().ok()) {
         Some(count) => format!("write it out, such as `{}`", u64::from(count) * 1024),
+        None if text.contains(" -") => "put each option on a line of its own".to_owned(),
         None => "write digits only, and start a comment with `;`".to_owned(),
     };
     let message = format!("`{key}` needs a number, not `{shown}`");
