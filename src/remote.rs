@@ -1,7 +1,10 @@
 //! Talking to a gateway that is running.
 
+mod pinned;
+
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,12 +12,15 @@ use http_body_util::{BodyExt, Limited};
 use hyper::header::{AUTHORIZATION, HOST, SERVER};
 use hyper::{Method, Request, Response, StatusCode};
 use serde_json::Value;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_util::either::Either;
 
 use crate::engine::{Answer, exchange};
 use crate::fault::Fault;
-use crate::registry::Contact;
+use crate::registry::{Address, Contact};
 
 const LARGEST_REPLY: usize = 64 << 20;
 
@@ -28,10 +34,41 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
+/// The cryptography behind TLS: ring's, which builds quickly and with nothing but a C compiler.
+#[allow(deprecated, reason = "rustls marks ring for having no post-quantum key exchange")]
+pub fn tls_provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+/// A client of one gateway.
+#[derive(Clone)]
+pub struct Remote {
+    pub address: Address,
+    pub api_prefix: String,
+    /// The certificate that the gateway must show. `None` for plain HTTP.
+    pub certificate: Option<CertificateDer<'static>>,
+    pub key: Option<String>,
+}
+
 impl Contact {
+    pub fn remote(&self) -> Remote {
+        let address = Address::Tcp(self.address);
+        Remote { address, api_prefix: String::new(), certificate: None, key: self.key.clone() }
+    }
+
+    pub async fn is_warmbunk(&self) -> bool {
+        self.remote().is_warmbunk().await
+    }
+
+    pub async fn open(&self, path: &str, body: Option<Value>) -> Result<Answer, Fault> {
+        self.remote().open(path, body).await
+    }
+}
+
+impl Remote {
     /// No key is sent before this is known.
     pub async fn is_warmbunk(&self) -> bool {
-        let anonymous = Self { key: None, ..*self };
+        let anonymous = Self { key: None, ..self.clone() };
         let health = anonymous.send(Method::GET, "/health", Bytes::new());
         let reply = timeout(Duration::from_secs(5), health).await.ok().and_then(Result::ok);
         reply
@@ -77,12 +114,20 @@ impl Contact {
     }
 
     async fn send(&self, method: Method, path: &str, body: Bytes) -> io::Result<Response<Answer>> {
-        let mut request = Request::builder().method(method).uri(path).header(HOST, "localhost");
+        let uri = format!("{}{path}", self.api_prefix);
+        let mut request = Request::builder().method(method).uri(uri).header(HOST, "localhost");
         if let Some(key) = &self.key {
             request = request.header(AUTHORIZATION, format!("Bearer {key}"));
         }
         let request = request.body(body).map_err(|_| ErrorKind::InvalidInput)?;
-        let stream = TcpStream::connect(reachable(self.address)).await?;
+        let stream = match &self.address {
+            Address::Tcp(address) => Either::Left(TcpStream::connect(reachable(*address)).await?),
+            Address::Unix(path) => Either::Right(UnixStream::connect(path).await?),
+        };
+        let stream = match &self.certificate {
+            Some(certificate) => Either::Left(pinned::connect(stream, certificate).await?),
+            None => Either::Right(stream),
+        };
         exchange(stream, request).await.map_err(io::Error::other)
     }
 }

@@ -5,13 +5,21 @@ use std::sync::LazyLock;
 use regex_lite::{Captures, Regex};
 
 /// Each has the secret as its only group.
-const FORMS: [&str; 5] = [
+const FORMS: [&str; 8] = [
     r"\bhf_([A-Za-z0-9]{16,})",
-    r"(?:-api[-_]key|-hf[-_]token|-hft)[ =]+([^\s`]+)",
-    r"(?m)^\s*[\w.-]*(?:api[-_]key|hft|hf[-_]token|secret|password)\s*[=:]\s*(\S+)",
+    r"[-–—](?:api[-_]key|hf[-_]token|hft|connect[-_]code)[ \t=:]+([^\s`]+)",
+    r"(?m)^\s*[\w.-]*(?:api[-_ ]key|hft|hf[-_ ]token|connect[-_ ]code|secret|password)\s*[=:]\s*(\S+)",
+    // A key and its value with only a space between them.
+    r"(?m)^\s*(?:api[-_]key|hft|hf[-_]token)[ \t]+(\S+)",
+    // A variable, in a preset, a command or an MCP server's JSON.
+    r#"(?-i:\b[A-Z0-9_]*(?:TOKEN|SECRET|PASSWORD|_KEY))"?[ \t]*[=:][ \t]*("[^"]*"|[^\s`]+)"#,
+    r#""(?:authorization|(?:x-)?api[-_]?key|password|secret|token)"\s*:\s*"([^"]+)"#,
     r"://[^/\s:@]*:([^/\s@]+)@",
     r"[?&](?:\w*token|\w*key|\w*signature)=([^\s&`]+)",
 ];
+
+/// The flags whose value is a secret, whatever it looks like.
+const SECRET_FLAGS: [&str; 4] = ["hf-token", "hft", "api-key", "connect-code"];
 
 static PATTERN: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(&format!("(?i){}", FORMS.join("|"))).ok());
@@ -22,6 +30,18 @@ pub fn hide(text: &str) -> String {
     let secret = |found: Captures| found.iter().skip(1).flatten().next().map(|it| it.range());
     for place in PATTERN.iter().flat_map(|pattern| pattern.captures_iter(text)).filter_map(secret) {
         hidden.replace_range(place.clone(), &"*".repeat(place.len()));
+    }
+    hidden
+}
+
+/// The words of a command line, with their secrets hidden.
+pub fn hide_in_arguments(words: &[String]) -> Vec<String> {
+    let mut hidden = Vec::new();
+    let mut is_secret = false;
+    for word in words {
+        hidden.push(if is_secret { "*".repeat(word.len()) } else { hide(word) });
+        let name = word.trim_start_matches('-').replace('_', "-");
+        is_secret = word.starts_with('-') && SECRET_FLAGS.contains(&name.as_str());
     }
     hidden
 }
@@ -37,6 +57,13 @@ mod tests {
             ("hf_0123456789abcdef is no key", "hf_**************** is no key"),
             ("env.HF_TOKEN = 'é'", "env.HF_TOKEN = ****"),
             ("http://me:pw@host/a.gguf?token=t&x=1", "http://me:**@host/a.gguf?token=*&x=1"),
+            ("hf-token abc", "hf-token ***"),
+            ("HF Token: abc", "HF Token: ***"),
+            ("-m x –hf-token\tabc -c 8", "-m x –hf-token\t*** -c 8"),
+            ("env GH_TOKEN=abc llama-server", "env GH_TOKEN=*** llama-server"),
+            (r#"{"env": {"BRAVE_API_KEY": "a b"}}"#, r#"{"env": {"BRAVE_API_KEY": *****}}"#),
+            (r#"{"Authorization": "Bearer a"}"#, r#"{"Authorization": "********"}"#),
+            ("tokenizer.ggml.add_bos_token=bool:false", "tokenizer.ggml.add_bos_token=bool:false"),
             ("`api-key` has no effect on hf_repo", "`api-key` has no effect on hf_repo"),
         ] {
             assert_eq!(hide(text), hidden);

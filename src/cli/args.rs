@@ -1,7 +1,7 @@
 //! The command line: warmbunk's own flags, and llama-server's among them.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
@@ -9,6 +9,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parse
 use super::connect::ConnectArgs;
 use super::control::{GatewayArgs, LoadArgs, LogsArgs, UnloadArgs};
 use super::doctor::DoctorArgs;
+use super::listener::{self, CorsArgs, UrlArgs};
 use super::measure::args::{BenchArgs, TuneArgs};
 use super::service::ServiceArgs;
 use crate::units::{Size, parse_duration};
@@ -140,15 +141,46 @@ pub struct SetArgs {
 pub struct ServeArgs {
     #[command(flatten)]
     pub source: SourceArgs,
-    /// The address to listen on
-    #[arg(long, env = "LLAMA_ARG_HOST", default_value = "127.0.0.1")]
+    /// The addresses to listen on; one that ends in .sock is a Unix socket
+    #[arg(
+        long,
+        value_name = "HOST,...",
+        env = "LLAMA_ARG_HOST",
+        default_value = "127.0.0.1",
+        value_parser = listener::host_list
+    )]
     pub host: String,
     /// The port to listen on
     #[arg(long, env = "LLAMA_ARG_PORT", default_value_t = 8080)]
     pub port: u16,
+    /// Let other programs with this flag listen on the same port
+    #[arg(long, env = "LLAMA_ARG_REUSE_PORT", value_parser = listener::switch)]
+    pub reuse_port: bool,
+    #[command(flatten)]
+    pub url: UrlArgs,
+    /// A folder of static files to serve at /, which moves the dashboard to /dashboard
+    #[arg(long, value_name = "DIR", env = "LLAMA_ARG_STATIC_PATH")]
+    path: Option<OsString>,
     /// The most models to keep loaded; 0 leaves it to their memory
-    #[arg(long, value_name = "N", env = "LLAMA_ARG_MODELS_MAX", default_value_t = 0)]
+    #[arg(
+        long,
+        value_name = "N",
+        env = "LLAMA_ARG_MODELS_MAX",
+        default_value_t = 0,
+        allow_negative_numbers = true,
+        value_parser = count_or_none
+    )]
     pub models_max: usize,
+    /// Memory to keep free on each GPU when deciding which models fit together
+    #[arg(
+        long,
+        value_name = "MiB",
+        env = "LLAMA_ARG_MODELS_MEMORY_MARGIN",
+        default_value = "0",
+        allow_negative_numbers = true,
+        value_parser = margin
+    )]
+    pub models_memory_margin: Size,
     /// Load a model only when /models/load asks [env: LLAMA_ARG_MODELS_AUTOLOAD=0]
     #[arg(long, overrides_with = "models_autoload")]
     no_models_autoload: bool,
@@ -167,9 +199,8 @@ pub struct ServeArgs {
     /// A file of such keys, one a line
     #[arg(long, value_name = "FILE", env = "LLAMA_ARG_API_KEY_FILE")]
     pub api_key_file: Option<PathBuf>,
-    /// Web pages that may use the gateway besides local ones, or `*`
-    #[arg(long, value_name = "ORIGIN,...", env = "LLAMA_ARG_CORS_ORIGINS", value_delimiter = ',', value_parser = origin)]
-    pub cors_origins: Vec<String>,
+    #[command(flatten)]
+    pub cors: CorsArgs,
     /// How long open answers may go on after SIGTERM
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     pub drain_timeout: Duration,
@@ -189,11 +220,11 @@ pub struct ServeArgs {
 
 impl ServeArgs {
     pub fn autoload(&self) -> bool {
-        let variable = std::env::var("LLAMA_ARG_MODELS_AUTOLOAD").ok();
-        let off_by_variable = variable
-            .is_some_and(|text| crate::preset::is_true(&text) == Some(false))
-            || std::env::var_os("LLAMA_ARG_NO_MODELS_AUTOLOAD").is_some();
-        self.models_autoload || !(self.no_models_autoload || off_by_variable)
+        self.models_autoload || !(self.no_models_autoload || is_off("MODELS_AUTOLOAD"))
+    }
+
+    pub fn static_folder(&self) -> Option<&Path> {
+        listener::optional_path(&self.path)
     }
 
     /// Those that differ from their defaults, apart from paths and keys.
@@ -206,16 +237,25 @@ impl ServeArgs {
             Ok(Cli { command: Command::Serve(usual) }) => usual.flags().to_vec(),
             _ => Vec::new(),
         };
-        let chosen = self.flags().into_iter().filter(|flag| !usual.contains(flag));
-        chosen.chain((!self.autoload()).then(|| "--no-models-autoload".to_owned())).collect()
+        let mut chosen = self.flags().to_vec();
+        chosen.retain(|flag| !usual.contains(flag));
+        chosen.extend(self.cors.chosen_flags());
+        if self.reuse_port {
+            chosen.push("--reuse-port".to_owned());
+        }
+        if !self.autoload() {
+            chosen.push("--no-models-autoload".to_owned());
+        }
+        chosen
     }
 
-    fn flags(&self) -> [String; 9] {
+    fn flags(&self) -> [String; 10] {
         [
             format!("--host={}", self.host),
             format!("--port={}", self.port),
             format!("--models-max={}", self.models_max),
-            format!("--cors-origins={}", self.cors_origins.join(",")),
+            format!("--models-memory-margin={}", self.models_memory_margin.in_mib()),
+            format!("--api-prefix={}", self.url.api_prefix),
             format!("--drain-timeout={}", self.drain_timeout.as_secs_f64()),
             format!("--max-body={}MiB", self.max_body.in_mib()),
             format!("--max-buffered={}MiB", self.max_buffered.in_mib()),
@@ -223,6 +263,13 @@ impl ServeArgs {
             format!("--sender-timeout={}", self.sender_timeout.as_secs_f64()),
         ]
     }
+}
+
+/// Whether `LLAMA_ARG_{name}` or `LLAMA_ARG_NO_{name}` turns a switch off.
+pub fn is_off(name: &str) -> bool {
+    let value = std::env::var(format!("LLAMA_ARG_{name}"));
+    value.is_ok_and(|text| crate::preset::is_true(&text) == Some(false))
+        || std::env::var_os(format!("LLAMA_ARG_NO_{name}")).is_some()
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -233,12 +280,17 @@ fn some_time(text: &str) -> Result<Duration, &'static str> {
     duration(text).and_then(|time| (!time.is_zero()).then_some(time).ok_or("write a time above 0"))
 }
 
-fn origin(text: &str) -> Result<String, &'static str> {
-    let origin = text.trim().trim_end_matches('/');
-    let is_origin = origin.contains("://") || matches!(origin, "" | "*" | "null" | "localhost");
-    is_origin
-        .then(|| origin.to_owned())
-        .ok_or("write it with its scheme, such as https://llm.example")
+/// llama-server takes a negative number for 0, which turns the setting off.
+fn count_or_none(text: &str) -> Result<usize, &'static str> {
+    let count: i32 = text.trim().parse().map_err(|_| "write a whole number, or 0 for none")?;
+    Ok(usize::try_from(count).unwrap_or(0))
+}
+
+fn margin(text: &str) -> Result<Size, &'static str> {
+    match count_or_none(text) {
+        Ok(mib) => Ok(Size::mib(mib as u64)),
+        Err(_) => Size::parse(text).ok_or("write a number of MiB, such as 1024"),
+    }
 }
 
 fn size(text: &str) -> Result<Size, &'static str> {
@@ -269,12 +321,26 @@ pub fn parse() -> (Command, Vec<String>) {
     (cli.command, others)
 }
 
+/// llama-server takes `--api_key` for `--api-key`.
+fn with_dashes(command: &clap::Command, word: OsString) -> OsString {
+    let Some(flag) = word.to_str().and_then(|text| text.strip_prefix("--")) else {
+        return word;
+    };
+    let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
+    let name = name.replace('_', "-");
+    if command.get_arguments().any(|arg| arg.get_long() == Some(&name)) {
+        return format!("--{name}{value}").into();
+    }
+    word
+}
+
 /// clap cannot pass unknown flags through when they stand between known ones.
 fn separate(command: &clap::Command, words: Vec<OsString>) -> (Vec<OsString>, Vec<String>) {
     let mut words = words.into_iter();
     let (mut own, mut others): (Vec<OsString>, Vec<String>) =
         (words.next().into_iter().collect(), Vec::new());
     while let Some(word) = words.next() {
+        let word = with_dashes(command, word);
         let text = word.to_string_lossy().into_owned();
         let name = text.split('=').next().and_then(|name| name.strip_prefix("--"));
         match command.get_arguments().find(|arg| name.is_some() && arg.get_long() == name) {

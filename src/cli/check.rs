@@ -18,7 +18,10 @@ pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
     for entry in catalog.entries() {
         let (section, found) = (&entry.section, reviewer.review(entry));
         let usable = section.error.is_none() && !found.iter().any(Diagnostic::is_error);
-        models.push(json!({"id": section.id, "aliases": section.aliases, "usable": usable, "args": section.options.args()}));
+        let args = secrets::hide_in_arguments(&section.options.args());
+        models.push(
+            json!({"id": section.id, "aliases": section.aliases, "usable": usable, "args": args}),
+        );
         problems.extend(found);
     }
     problems.sort_by_key(|problem| problem.span);

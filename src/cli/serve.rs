@@ -1,83 +1,81 @@
-//! `warmbunk serve`: start-up, signals and shutdown.
+//! `warmbunk serve`: starting the gateway.
+
+mod control_port;
+mod shutdown;
+mod tools;
 
 use std::fs::File;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
+use self::tools::{ToolServer, ToolSettings};
 use super::args::ServeArgs;
+use super::listener::{self, Sockets};
 use super::service::notify;
 use super::signals::StopSignals;
-use super::{Failure, cannot_start, listener, open_catalog, sizer};
+use super::{Failure, cannot_start, open_catalog, sizer};
 use crate::catalog::Catalog;
 use crate::devices::{Card, Device};
 use crate::engine::Invocation;
+use crate::fault::Fault;
 use crate::gateway::{Bounds, Gateway, Handle};
 use crate::http::{self, Access, App, Limits};
-use crate::registry::{self, Contact};
+use crate::registry::{self, Address, Record};
 use crate::store::Store;
 use crate::warm::Archive;
 
-/// For the last bytes to reach their clients, once the engines have gone.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// For the engines to go, once the time to drain is up.
-const LAST_CALL: Duration = Duration::from_secs(3);
-
 pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
-    listener::refuse_unsupported_variables().map_err(Failure::Usage)?;
     let inherited = listener::inherited()?;
-    let mut keys = listener::api_keys(&args.api_key, args.api_key_file.as_deref())?;
+    let keys = listener::api_keys(&args.api_key, args.api_key_file.as_deref())?;
     let (opened, (probe, sizer, _)) =
         tokio::join!(open_catalog(&args.source, engine_args), sizer(&args.source));
     let (loader, catalog) = opened?;
     // Now, while nothing is loaded and the cards have room for it.
     let devices = sizer.machine.local_devices(&Invocation::bare(catalog.engine.clone())).await;
-    let socket = match inherited {
-        Some(socket) => socket,
+    let sockets = match inherited {
+        Some(sockets) => Sockets { tls: listener::check_files(&args)?, ..sockets },
         None => listener::bind(&args).await?,
     };
-    let address = socket.local_addr().map_err(cannot_start)?;
-    let stop_signals = StopSignals::listen().map_err(cannot_start)?;
-    let hangups = signal(SignalKind::hangup()).map_err(cannot_start)?;
 
     report_preset(&catalog);
     report_devices(&devices, &sizer.machine.cards);
-    let is_loopback = address.ip().is_loopback();
-    if let Some(warning) = listener::exposure(address, &keys) {
-        warn!("{warning}");
-    }
+    report_keys(&args, &sockets, &keys);
+    let tools = ToolSettings::read(&catalog, &loader.command_line);
+    let cors_proxy_enabled = tools.as_ref().is_some_and(ToolSettings::has_cors_proxy);
+    let mut tool_server = start_tools(tools, &sockets, &keys).await?;
 
     let models_max = Some(args.models_max).filter(|most| *most > 0);
     let store = Store::at(args.source.state_dir.clone());
-    let contact = Contact {
-        address,
-        key: (!keys.is_empty()).then(registry::random_key).transpose().map_err(cannot_start)?,
-    };
+    let (record, control) = control_port::open(&sockets, &args.url.api_prefix, !keys.is_empty())
+        .await
+        .map_err(cannot_start)?;
     let _registration =
-        registry::register(&store, &contact).inspect_err(|error| debug!("not registered: {error}"));
-    keys.extend(contact.key);
+        registry::register(&store, &record).inspect_err(|error| debug!("not registered: {error}"));
     let measurement =
         registry::measuring_file(&store).ok().filter(|it| it.try_lock_shared().is_err());
     let archive = Archive::new(store);
     let bounds = Bounds { models: models_max, waiting_requests: args.max_queue as usize };
-    let gateway = Gateway::new(loader, catalog, probe, sizer, archive, bounds)?;
+    let mut gateway = Gateway::new(loader, catalog, probe, sizer, archive, bounds)?;
+    gateway.keep_free(args.models_memory_margin);
     let handle = gateway.handle();
     tokio::spawn(preload_after(measurement, handle.clone()));
     let app = App {
         gateway: handle.clone(),
         access: Access {
+            tls: sockets.tls,
+            api_prefix: args.url.api_prefix.clone(),
+            static_folder: args.static_folder().map(Into::into),
             keys,
-            origins: args
-                .cors_origins
-                .iter()
-                .filter(|origin| !origin.is_empty())
-                .cloned()
-                .collect(),
-            is_loopback,
+            control_key: record.contact.key.clone(),
+            origins: args.cors.origins(),
+            cors_methods: args.cors.cors_methods.clone(),
+            cors_headers: args.cors.cors_headers.clone(),
+            cors_credentials: args.cors.allows_credentials(),
+            tool_server: tool_server.as_ref().map(ToolServer::upstream),
+            cors_proxy_enabled,
         },
         autoload: args.autoload(),
         limits: Limits::new(args.max_body, args.max_buffered, args.sender_timeout),
@@ -85,20 +83,44 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
         models_max,
     };
 
+    // Only now, so that a signal still ends a start that hangs on a file.
+    let stop_signals = StopSignals::listen().map_err(cannot_start)?;
+    let hangups = signal(SignalKind::hangup()).map_err(cannot_start)?;
     tokio::spawn(reload_on(hangups, handle.clone()));
     let (close, closing) = oneshot::channel();
     let out_of_time =
-        tokio::spawn(shut_down_on(stop_signals, handle.clone(), args.drain_timeout, close));
-    let server = tokio::spawn(http::serve(socket, app, closing));
-    info!("listening on http://{address}");
-    notify::ready(&handle, address);
+        tokio::spawn(shutdown::on_signal(stop_signals, handle.clone(), args.drain_timeout, close));
+    let server = tokio::spawn(http::serve(sockets.listeners, control, app, closing));
+    report_addresses(&record);
+    notify::ready(&handle, &record.addresses);
 
-    tokio::select! {
-        () = gateway.run() => {}
-        _ = out_of_time => warn!("killing the engines that have not stopped"),
+    let serving = shutdown::run(gateway.run(), server, out_of_time);
+    if let Some(tool_server) = &mut tool_server {
+        tokio::select! {
+            () = serving => {}
+            () = tool_server.supervise() => {}
+        }
+        tool_server.stop().await;
+    } else {
+        serving.await;
     }
-    let _ = tokio::time::timeout(FLUSH_TIMEOUT, server).await;
     Ok(ExitCode::SUCCESS)
+}
+
+async fn start_tools(
+    settings: Option<ToolSettings>,
+    sockets: &Sockets,
+    keys: &[String],
+) -> Result<Option<ToolServer>, Fault> {
+    let Some(settings) = settings else {
+        return Ok(None);
+    };
+    if let Some(address) = listener::widest(&sockets.addresses) {
+        settings.check_exposure(address, keys)?;
+    }
+    let server = ToolServer::start(settings).await?;
+    warn!("tools, MCP servers or the MCP proxy are on: every client can act as this user");
+    Ok(Some(server))
 }
 
 /// A measurement that began before this gateway keeps the cards until it unlocks its file.
@@ -112,28 +134,29 @@ async fn preload_after(measurement: Option<File>, gateway: Handle) {
     }
 }
 
-/// Returns when the time for a shutdown is over.
-async fn shut_down_on(
-    mut signals: StopSignals,
-    gateway: Handle,
-    grace: Duration,
-    close: oneshot::Sender<()>,
-) {
-    signals.next().await;
-    let shown = humantime::format_duration(grace);
-    info!("shutting down: open answers get {shown}, and a second signal cuts them");
-    notify::stopping();
-    gateway.shut_down(grace);
-    let _ = close.send(());
-    let _ = tokio::time::timeout(grace, signals.next()).await;
-    gateway.shut_down(Duration::ZERO);
-    tokio::time::sleep(LAST_CALL).await;
-}
-
 async fn reload_on(mut hangups: Signal, gateway: Handle) {
     while hangups.recv().await.is_some() {
         // The log has the outcome.
         notify::reloading(gateway.reload()).await;
+    }
+}
+
+fn report_keys(args: &ServeArgs, sockets: &Sockets, keys: &[String]) {
+    let mut warnings = listener::empty_key_warnings(&args.api_key, args.api_key_file.as_deref());
+    let widest = listener::widest(&sockets.addresses);
+    warnings.extend(widest.and_then(|address| listener::exposure(address, keys)));
+    for warning in warnings {
+        warn!("{warning}");
+    }
+}
+
+fn report_addresses(record: &Record) {
+    let scheme = if record.uses_tls { "https" } else { "http" };
+    for address in &record.addresses {
+        match address {
+            Address::Tcp(_) => info!("listening on {scheme}://{address}{}", record.api_prefix),
+            Address::Unix(_) => info!("listening on unix://{address}"),
+        }
     }
 }
 

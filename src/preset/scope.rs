@@ -26,9 +26,29 @@ pub const LISTENER_OPTIONS: &[&str] = &[
     "connect-code",
 ];
 
-/// Options about the set of models, and not about any one of them.
-pub const ROUTER_OPTIONS: &[&str] =
-    &["models-dir", "models-preset", "models-max", "models-autoload", "models-memory-margin"];
+/// Options that the gateway acts on once, and gives to no model: those about the set of models,
+/// which start with `models-`, and those of the tool server.
+pub const ROUTER_OPTIONS: &[&str] = &[
+    "models-dir",
+    "models-preset",
+    "models-max",
+    "models-autoload",
+    "models-memory-margin",
+    "agent",
+    "tools",
+    "tools-runtime",
+    "allow-unauthenticated-tools",
+    "mcp-servers-config",
+    "mcp-servers-json",
+    "ui-mcp-proxy",
+    "webui-mcp-proxy",
+    "ui-mcp-proxy-allow-private-urls",
+];
+
+/// Whether `flag` is about built-in tools, MCP servers or the MCP proxy.
+pub fn is_for_tools(flag: &Flag) -> bool {
+    flag.is_any(ROUTER_OPTIONS) && !flag.key().starts_with("models-")
+}
 
 /// Options that make the engine print something and exit.
 pub const COMMANDS: &[&str] = &["help", "version", "list-devices", "cache-list", "completion-bash"];
@@ -117,6 +137,9 @@ impl Scope<'_> {
 }
 
 fn why_without_effect(flag: &Flag) -> Option<&'static str> {
+    if is_for_tools(flag) {
+        return Some("tools run once for all models: pass it to `warmbunk serve` as a flag");
+    }
     if flag.is_any(LISTENER_OPTIONS) || flag.is_any(ROUTER_OPTIONS) {
         return Some("it concerns the whole gateway: see `warmbunk serve --help`");
     }

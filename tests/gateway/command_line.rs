@@ -4,7 +4,7 @@ use crate::support::*;
 fn a_start_that_cannot_work_says_what_to_do() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port_in_use = format!("--port {}", taken.local_addr().unwrap().port());
-    let cases: [(&str, i32, &[&str]); 10] = [
+    let cases: [(&str, i32, &[&str]); 13] = [
         (&port_in_use, 1, &["already in use", "another --port"]),
         ("--engine llama-server", 1, &["not on PATH", "conda-forge"]),
         ("--engine ./small.gguf", 1, &["not an executable file", "--engine"]),
@@ -12,7 +12,10 @@ fn a_start_that_cannot_work_says_what_to_do() {
         ("--models-preset absent.ini", 1, &["cannot read absent.ini"]),
         ("--models-preset large.gguf", 1, &["is a model, not a preset"]),
         ("--api-key-file /dev/null", 1, &["holds no key"]),
-        ("--api-prefix /x", 2, &["does not support `--api-prefix`", "reverse proxy"]),
+        ("check --api-prefix /x", 2, &["does not take `--api-prefix`", "`warmbunk serve`"]),
+        ("--api-prefix /a?b", 2, &["such as /llm"]),
+        ("--host ,", 2, &["such as 127.0.0.1"]),
+        ("--path small.gguf", 1, &["small.gguf is not a folder", "--path"]),
         ("--ctx-sise 8", 2, &["did you mean `ctx-size`"]),
         ("--port many", 2, &["--port"]),
     ];
@@ -24,8 +27,6 @@ fn a_start_that_cannot_work_says_what_to_do() {
     }
     std::fs::remove_file(home.path("models-preset.ini")).unwrap();
     assert_says(&home.run("serve").1, &["no preset file at", "/etc/warmbunk", "--models-preset"]);
-    let (code, output) = home.with_variable("LLAMA_ARG_SSL_KEY_FILE", "key").run("serve");
-    assert_eq!(code, 2, "{output}");
 }
 
 #[test]
@@ -37,6 +38,22 @@ fn other_flags_apply_to_every_section() {
     let expected =
         "--no-mmap --temperature 1 --ctx-size 2 --model small.gguf --parallel -1 --alias b --host";
     assert_eq!(args[1..args.len() - 1], expected.split(' ').collect::<Vec<_>>());
+}
+
+#[test]
+fn the_routers_spellings_and_empty_variables_are_taken() {
+    let mut home = Home::new(TWO_MODELS);
+    for name in [
+        "LLAMA_ARG_SSL_KEY_FILE",
+        "LLAMA_ARG_SSL_CERT_FILE",
+        "LLAMA_ARG_API_PREFIX",
+        "LLAMA_ARG_STATIC_PATH",
+        "LLAMA_ARG_REUSE_PORT",
+    ] {
+        home = home.with_variable(name, "");
+    }
+    let gateway = home.serve("--models_max -1 --models-memory-margin 1024 --no_models_autoload");
+    assert_eq!(gateway.get("/props").ok()["models_autoload"], false);
 }
 
 #[test]

@@ -62,15 +62,19 @@ fn a_socket_that_is_passed_on_is_served_and_reaches_no_engine() {
 fn every_unit_passes_systemds_own_check() {
     let home = Home::new(TWO_MODELS);
     home.write("100% \"odd\" $name.ini", TWO_MODELS);
-    for kind in
-        ["--user", "--user --socket", "--system --run-as root", "--system --socket --run-as root"]
-    {
+    for kind in [
+        "--user",
+        "--user --socket",
+        "--system --run-as root",
+        "--system --socket --run-as root",
+        "--system --socket --run-as root --host 127.0.0.1,::1,100%.sock --reuse-port",
+    ] {
         let mut service = home.command(&format!("service {kind} --json --port 9000 -ngl 99"));
         let printed = service.args(["--models-preset", "100% \"odd\" $name.ini"]).output().unwrap();
         let units: serde_json::Value = serde_json::from_slice(&printed.stdout).unwrap();
         assert_says(
             units["service"].as_str().unwrap(),
-            &[r#"/100%% \"odd\" $$name.ini""#, "--port=9000 -ngl 99\n"],
+            &[r#"/100%% \"odd\" $$name.ini""#, "--port=9000 ", " -ngl 99\n"],
         );
         let mut verify = Command::new("systemd-analyze");
         verify.arg("verify");
@@ -79,7 +83,8 @@ fn every_unit_passes_systemds_own_check() {
             home.write(&format!("warmbunk.{suffix}"), text.as_str().unwrap());
             verify.arg(home.path(&format!("warmbunk.{suffix}")));
         }
-        let verdict = verify.output().unwrap();
+        let verdict =
+            verify.output().expect("systemd-analyze is missing; scripts/test installs it");
         let said = String::from_utf8_lossy(&verdict.stderr);
         assert!(verdict.status.success() && !said.contains("warmbunk."), "{kind}: {said}");
     }
@@ -90,7 +95,7 @@ fn installing_keeps_an_edited_unit_and_writes_down_no_key() {
     let home = Home::new(TWO_MODELS);
     let unit = ".config/systemd/user/warmbunk.service";
     home.write(unit, "mine");
-    for wrong in ["--api-key sesame", "--api_key sesame", "--no-such-flag"] {
+    for wrong in ["--api-key sesame", "--api_key sesame", "-hft sesame", "--no-such-flag"] {
         assert_eq!(home.run(&format!("service --install {wrong}")).0, 2);
     }
     assert_says(
@@ -105,4 +110,26 @@ fn installing_keeps_an_edited_unit_and_writes_down_no_key() {
         (home.read(unit), home.read(&format!("{unit}.bak"))),
         (home.run("service").1, "mine".to_owned())
     );
+}
+
+#[test]
+fn a_unit_keeps_the_listeners_flags_and_variables() {
+    let home = Home::new(TWO_MODELS).with_variable("LLAMA_ARG_API_PREFIX", "llm/");
+    let units = home.json(
+        "service --socket --host 127.0.0.1,a.sock --port 9000 --ssl-cert-file c.pem \
+         --ssl-key-file k.pem --path www --cors-methods GET --no-cors-credentials \
+         --models-memory-margin 512",
+    );
+    let path = |name: &str| home.path(name).display().to_string();
+    assert_says(
+        units["service"].as_str().unwrap(),
+        &[
+            &format!("--ssl-cert-file {} --ssl-key-file {}", path("c.pem"), path("k.pem")),
+            &format!("--path {}", path("www")),
+            "--host=127.0.0.1,a.sock --port=9000 --models-memory-margin=512 --api-prefix=/llm",
+            "--cors-methods=GET --no-cors-credentials",
+        ],
+    );
+    let listen = format!("ListenStream=127.0.0.1:9000\nListenStream={}\n", path("a.sock"));
+    assert_says(units["socket"].as_str().unwrap(), &[&listen, "SocketMode=0600"]);
 }

@@ -1,6 +1,10 @@
+use std::io::Read;
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, getpgid};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -79,4 +83,33 @@ fn the_socket_folder_is_private_and_a_killed_gateways_is_cleared_away() {
     gateway.start_again();
     assert!(!stale.exists());
     gateway.ask("a").ok();
+}
+
+/// A gateway that has been told to stop, and a connection on which a large reply has begun.
+fn stopped_amid_a_large_reply(args: &str) -> (Gateway, TcpStream) {
+    let gateway = Home::new(TWO_MODELS).serve(args);
+    // The stand-in sends the request back, and no socket's buffer holds this much.
+    let connection = gateway.ask_and_hold(json!({"model": "a", "text": "x".repeat(12 << 20)}));
+    connection.peek(&mut [0]).unwrap();
+    gateway.signal(Signal::TERM);
+    gateway.await_log("shutting down");
+    (gateway, connection)
+}
+
+#[test]
+fn a_slow_client_has_until_the_deadline_to_read_a_large_reply() {
+    let (mut gateway, mut connection) = stopped_amid_a_large_reply("--drain-timeout 1h");
+    // Longer than any of the fixed waits of a shutdown.
+    std::thread::sleep(Duration::from_secs(7));
+    let mut reply = String::new();
+    connection.read_to_string(&mut reply).unwrap();
+    assert!(reply.matches('x').count() >= 12 << 20, "{} bytes", reply.len());
+    assert_eq!(gateway.exit_code(), Some(0));
+}
+
+#[test]
+fn a_client_that_does_not_read_cannot_hold_up_the_exit() {
+    let (mut gateway, _connection) = stopped_amid_a_large_reply("--drain-timeout 200ms");
+    assert_eq!(gateway.exit_code(), Some(0));
+    assert_says(&gateway.log(), &["clients have not read all"]);
 }

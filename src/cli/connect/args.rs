@@ -1,15 +1,18 @@
 //! The flags of `connect`, and the address and file that follow from them.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use axum::http::Uri;
 use clap::Args;
 
 use crate::cli::args::SourceArgs;
+use crate::cli::listener::{self, UrlArgs};
 use crate::connect::{Client, Surroundings};
 use crate::fault::Fault;
+use crate::registry::{self, Address, Record};
 use crate::remote::reachable;
+use crate::store::Store;
 
 #[derive(Args)]
 pub struct ConnectArgs {
@@ -26,6 +29,8 @@ pub struct ConnectArgs {
     /// The gateway's port
     #[arg(long, env = "LLAMA_ARG_PORT", default_value_t = 8080)]
     port: u16,
+    #[command(flatten)]
+    gateway: UrlArgs,
     /// Merge it into the client's config, and leave a backup
     #[arg(long)]
     pub(super) write: bool,
@@ -57,15 +62,40 @@ impl ConnectArgs {
         if let Some(url) = &self.url {
             return Ok(url.clone());
         }
-        let address = match self.host.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Ok(ip) => reachable(SocketAddr::new(ip, self.port)).to_string(),
-            Err(_) => format!("{}:{}", self.host, self.port),
+        let unreachable = || {
+            let cause = format!("a client cannot connect to {}:{}", self.host, self.port);
+            Fault::lasting(cause, "pass --url, or a --host and --port that use TCP")
         };
-        let is_reachable =
-            self.port != 0 && !self.host.contains('/') && !self.host.ends_with(".sock");
-        base_url(&format!("http://{address}")).ok().filter(|_| is_reachable).ok_or_else(|| {
-            Fault::lasting(format!("a client cannot connect to {address}"), "pass --url")
-        })
+        let mut hosts = listener::hosts(&self.host);
+        let host = hosts.find(|host| !listener::is_socket_path(host)).ok_or_else(unreachable)?;
+        if self.port == 0 || host.contains('/') {
+            return Err(unreachable());
+        }
+        let address = match host.parse::<IpAddr>() {
+            Ok(ip) => reachable(SocketAddr::new(ip, self.port)).to_string(),
+            Err(_) => format!("{host}:{}", self.port),
+        };
+        let mut uses_tls = self.gateway.certificate_file().is_some();
+        let mut prefix = self.gateway.api_prefix.clone();
+        if let Some(running) = self.running_gateway(host)
+            && !uses_tls
+            && prefix.is_empty()
+        {
+            uses_tls = running.uses_tls;
+            prefix = running.api_prefix;
+        }
+        let scheme = if uses_tls { "https" } else { "http" };
+        let origin = base_url(&format!("{scheme}://{address}")).map_err(|_| unreachable())?;
+        Ok(origin + &prefix)
+    }
+
+    /// The gateway of this state folder that listens on `host` and the port, if one does.
+    fn running_gateway(&self, host: &str) -> Option<Record> {
+        let ip =
+            if host == "localhost" { Ipv4Addr::LOCALHOST.into() } else { host.parse().ok()? };
+        let address = Address::Tcp(SocketAddr::new(ip, self.port));
+        let records = registry::records(&Store::at(self.source.state_dir.clone()));
+        records.into_iter().find(|record| record.listens_on(Some(&address), Some(self.port)))
     }
 
     pub(super) fn main_file(&self) -> Result<PathBuf, Fault> {

@@ -15,9 +15,10 @@ pub use loading::{LoadArgs, UnloadArgs, load, unload};
 pub use logs::{LogsArgs, logs};
 pub use ps::ps;
 
-use super::listener;
+use super::listener::{self, UrlArgs};
 use crate::fault::Fault;
-use crate::registry::{self, Contact};
+use crate::registry::{self, Address};
+use crate::remote::Remote;
 use crate::store::Store;
 use crate::units::Size;
 
@@ -25,12 +26,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct GatewayArgs {
-    /// The gateway's address [default: that of the one that runs on the state folder]
-    #[arg(long, env = "LLAMA_ARG_HOST")]
+    /// The gateway's address or socket [default: that of the one that runs on the state folder]
+    #[arg(long, env = "LLAMA_ARG_HOST", value_parser = listener::host_list)]
     host: Option<String>,
     /// Its port [default: likewise, or 8080]
     #[arg(long, env = "LLAMA_ARG_PORT")]
     port: Option<u16>,
+    #[command(flatten)]
+    url: UrlArgs,
     /// Its key, if it is another user's or on another machine
     #[arg(
         long,
@@ -56,7 +59,7 @@ pub struct GatewayArgs {
 }
 
 impl GatewayArgs {
-    async fn find_again(&self) -> Contact {
+    async fn find_again(&self) -> Remote {
         loop {
             sleep(Duration::from_secs(1)).await;
             if let Ok(contact) = self.find().await
@@ -67,32 +70,47 @@ impl GatewayArgs {
         }
     }
 
-    async fn find(&self) -> Result<Contact, Fault> {
+    async fn find(&self) -> Result<Remote, Fault> {
         let port = self.port.filter(|port| *port != 0);
-        let address =
-            listener::resolve(self.host.as_deref().unwrap_or("127.0.0.1"), port.unwrap_or(8080))
-                .await?;
-        let mut own = registry::running(&Store::at(self.state_dir.clone()));
-        own.retain(|it| {
-            let is_there = it.address.ip() == address.ip()
-                || (it.address.ip().is_unspecified() && address.ip().is_loopback());
-            port.is_none_or(|port| port == it.address.port()) && (self.host.is_none() || is_there)
-        });
-        if let [first, second, ..] = &own[..] {
-            let cause = format!("gateways run at {} and at {}", first.address, second.address);
-            return Err(Fault::lasting(cause, "choose one with --port"));
-        } else if let Some(contact) = own.pop() {
-            return Ok(contact);
+        let hosts = self.host.as_deref().unwrap_or("127.0.0.1");
+        let addresses = listener::addresses(hosts, port.unwrap_or(8080)).await?;
+        let mut own = registry::records(&Store::at(self.state_dir.clone()));
+        if self.host.is_some() {
+            own.retain(|record| addresses.iter().any(|host| record.listens_on(Some(host), port)));
+        } else {
+            own.retain(|record| record.listens_on(None, port));
         }
-        let key =
-            listener::api_keys(&self.api_key, self.api_key_file.as_deref())?.into_iter().next();
-        let contact = Contact { address, key };
-        contact.is_warmbunk().await.then_some(contact).ok_or_else(|| {
-            Fault::lasting(
-                format!("no gateway answers at {address}"),
-                "start one with `warmbunk serve`, or pass its --port",
-            )
-        })
+        if let [first, second, ..] = &own[..] {
+            let cause =
+                format!("gateways run at {} and at {}", first.addresses[0], second.addresses[0]);
+            return Err(Fault::lasting(cause, "choose one with --port or --host"));
+        }
+        if let Some(record) = own.pop() {
+            return Ok(record.contact.remote());
+        }
+        self.find_elsewhere(&addresses).await
+    }
+
+    /// Finds a gateway of another user, state folder or machine, by the flags alone.
+    async fn find_elsewhere(&self, addresses: &[Address]) -> Result<Remote, Fault> {
+        let keys = listener::api_keys(&self.api_key, self.api_key_file.as_deref())?;
+        let chain = self.url.certificate_file().map(listener::tls::certificates).transpose()?;
+        for address in addresses {
+            let remote = Remote {
+                address: address.clone(),
+                api_prefix: self.url.api_prefix.clone(),
+                certificate: chain.iter().flatten().next().cloned(),
+                key: keys.first().cloned(),
+            };
+            if remote.is_warmbunk().await {
+                return Ok(remote);
+            }
+        }
+        let tried: Vec<String> = addresses.iter().map(Address::to_string).collect();
+        Err(Fault::lasting(
+            format!("no gateway answers at {}", tried.join(" or ")),
+            "start one with `warmbunk serve`, or pass its --port, and its --api-prefix and --ssl-cert-file if it has them",
+        ))
     }
 }
 

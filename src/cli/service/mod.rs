@@ -12,6 +12,7 @@ use serde_json::json;
 use super::args::{ServeArgs, grammar};
 use super::{Failure, listener, loader, open_catalog, print, remark};
 use crate::fault::Fault;
+use crate::secrets;
 use install::install;
 use unit::Unit;
 
@@ -87,18 +88,8 @@ pub async fn service(args: ServiceArgs, engine_args: &[String]) -> Result<(), Fa
 
 async fn describe(args: &ServiceArgs, engine_args: &[String]) -> Result<Unit, Failure> {
     let serve = &args.serve;
-    let is_secret = |word: &String| {
-        ["-hft", "--hf-token", "--api-key"]
-            .iter()
-            .any(|flag| word.replace('_', "-").starts_with(flag))
-    };
-    let has_token = engine_args.iter().any(is_secret);
-    if !serve.api_key.is_empty() || has_token {
-        return Err(Failure::Usage(Fault::lasting(
-            "a key or token in a unit could be read by every user",
-            "pass --api-key-file instead of --api-key or LLAMA_API_KEY, and put `hf-token` in the preset",
-        )));
-    }
+    let variables = carried_variables();
+    refuse_secrets(serve, engine_args, &variables).map_err(Failure::Usage)?;
     let preset = match serve.source.models_dir {
         Some(_) => loader(&serve.source).preset().ok().map(absolute),
         None => Some(absolute(loader(&serve.source).preset()?)),
@@ -112,6 +103,9 @@ async fn describe(args: &ServiceArgs, engine_args: &[String]) -> Result<Unit, Fa
         ("--models-dir", serve.source.models_dir.as_deref().map(absolute)),
         ("--state-dir", serve.source.state_dir.as_deref().map(absolute)),
         ("--api-key-file", serve.api_key_file.as_deref().map(absolute)),
+        ("--ssl-cert-file", serve.url.certificate_file().map(absolute)),
+        ("--ssl-key-file", serve.url.key_file().map(absolute)),
+        ("--path", serve.static_folder().map(absolute)),
         (
             "--engine",
             engine.ok().or(Some(serve.source.engine.clone()).filter(|it| it.is_absolute())),
@@ -121,10 +115,8 @@ async fn describe(args: &ServiceArgs, engine_args: &[String]) -> Result<Unit, Fa
         .into_iter()
         .filter_map(|(flag, path)| Some([flag.to_owned(), path?.display().to_string()]));
     let head = [absolute(&program).display().to_string(), "serve".to_owned()];
-    let socket = match args.socket {
-        true => Some(listener::resolve(&serve.host, serve.port).await?),
-        false => None,
-    };
+    let sockets =
+        if args.socket { listener::addresses(&serve.host, serve.port).await? } else { Vec::new() };
     Ok(Unit {
         user: args.system.then(|| account(args)).transpose().map_err(Failure::Usage)?,
         command: head
@@ -134,10 +126,28 @@ async fn describe(args: &ServiceArgs, engine_args: &[String]) -> Result<Unit, Fa
             .chain(engine_args.to_vec())
             .collect(),
         folder: std::env::current_dir().ok(),
-        variables: carried_variables(),
+        variables,
         drain_timeout: serve.drain_timeout,
-        socket,
+        sockets,
+        reuse_port: serve.reuse_port,
     })
+}
+
+fn refuse_secrets(
+    serve: &ServeArgs,
+    engine_args: &[String],
+    variables: &[(String, String)],
+) -> Result<(), Fault> {
+    let has_key = serve.api_key.iter().any(|key| !key.trim().is_empty());
+    let mut written = engine_args.to_vec();
+    written.extend(variables.iter().map(|(_, value)| value.clone()));
+    if has_key || secrets::hide_in_arguments(&written) != written {
+        return Err(Fault::lasting(
+            "a key or token in a unit could be read by every user",
+            "pass --api-key-file instead of --api-key or LLAMA_API_KEY, put `hf-token` and URLs with tokens in the preset, and MCP servers in --mcp-servers-config",
+        ));
+    }
+    Ok(())
 }
 
 /// A missing file may yet come, but a wrong flag would fail at every start.
@@ -147,7 +157,10 @@ async fn warn_of_what_would_fail(serve: &ServeArgs, engine_args: &[String]) -> R
         Err(Failure::Problem(fault)) => warn(fault),
         opened => drop(opened?),
     }
-    listener::refuse_unsupported_variables().map_err(Failure::Usage)?;
+    if let Err(fault) = listener::check_files(serve) {
+        warn(fault);
+    }
+    listener::empty_key_warnings(&serve.api_key, None).into_iter().for_each(warn);
     let address = listener::resolve(&serve.host, serve.port).await?;
     match listener::api_keys(&[], serve.api_key_file.as_deref()) {
         Ok(keys) => listener::exposure(address, &keys).into_iter().for_each(warn),

@@ -1,12 +1,11 @@
 //! Telling systemd how the gateway is. Without systemd, none of this does anything.
 
-use std::net::SocketAddr;
-
 use sd_notify::NotifyState;
 use tokio::sync::broadcast::error::RecvError;
 use tracing::warn;
 
 use crate::gateway::{Handle, Status};
+use crate::registry::Address;
 
 fn tell(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
@@ -14,9 +13,10 @@ fn tell(states: &[NotifyState]) {
     }
 }
 
-pub fn ready(gateway: &Handle, address: SocketAddr) {
+pub fn ready(gateway: &Handle, addresses: &[Address]) {
     if std::env::var_os("NOTIFY_SOCKET").is_some() {
-        tell(&[NotifyState::Ready, NotifyState::Status(&status_line(gateway, address))]);
+        let address = addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
+        tell(&[NotifyState::Ready, NotifyState::Status(&status_line(gateway, &address))]);
         tokio::spawn(feed_watchdog(gateway.clone()));
         tokio::spawn(follow_status(gateway.clone(), address));
     }
@@ -43,15 +43,15 @@ async fn feed_watchdog(gateway: Handle) -> Option<()> {
     }
 }
 
-async fn follow_status(gateway: Handle, address: SocketAddr) -> Option<()> {
+async fn follow_status(gateway: Handle, address: String) -> Option<()> {
     let mut changes = gateway.changes()?;
     while !matches!(changes.recv().await, Err(RecvError::Closed)) {
-        tell(&[NotifyState::Status(&status_line(&gateway, address))]);
+        tell(&[NotifyState::Status(&status_line(&gateway, &address))]);
     }
     None
 }
 
-fn status_line(gateway: &Handle, address: SocketAddr) -> String {
+fn status_line(gateway: &Handle, address: &str) -> String {
     let catalog = gateway.catalog();
     let active =
         catalog.entries().iter().filter_map(|entry| match gateway.status(&entry.section.id) {

@@ -1,8 +1,9 @@
 //! The text of the systemd units.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
+
+use crate::registry::Address;
 
 /// For saving conversations and stopping the engines, after the time to drain.
 const STOP_MARGIN: Duration = Duration::from_secs(30);
@@ -39,7 +40,9 @@ pub struct Unit {
     pub folder: Option<PathBuf>,
     pub variables: Vec<(String, String)>,
     pub drain_timeout: Duration,
-    pub socket: Option<SocketAddr>,
+    /// What systemd listens on in the gateway's place. Empty for no socket unit.
+    pub sockets: Vec<Address>,
+    pub reuse_port: bool,
 }
 
 impl Unit {
@@ -64,7 +67,7 @@ impl Unit {
             ),
             None => (String::new(), "", "default.target"),
         };
-        let socket = if self.socket.is_some() {
+        let socket = if !self.sockets.is_empty() {
             "Requires=warmbunk.socket\nAfter=warmbunk.socket\n"
         } else {
             ""
@@ -102,19 +105,38 @@ WantedBy={target}
     }
 
     pub fn socket(&self) -> Option<String> {
+        if self.sockets.is_empty() {
+            return None;
+        }
+        let mut settings = String::new();
+        for address in &self.sockets {
+            settings += &format!("ListenStream={}\n", address.to_string().replace('%', "%%"));
+        }
+        let ports = self.sockets.iter().filter(|it| matches!(it, Address::Tcp(_))).count();
+        if ports > 1 {
+            settings += "BindIPv6Only=ipv6-only\n";
+        }
+        if ports < self.sockets.len() {
+            // systemd would let every user connect.
+            settings += "SocketMode=0600\n";
+            if let Some(user) = &self.user {
+                settings += &format!("SocketUser={user}\n");
+            }
+        }
+        if self.reuse_port {
+            settings += "ReusePort=yes\n";
+        }
         Some(format!(
             "\
 [Unit]
 Description=warmbunk's port
 
 [Socket]
-ListenStream={}
-FreeBind=yes
+{settings}FreeBind=yes
 
 [Install]
 WantedBy=sockets.target
-",
-            self.socket?
+"
         ))
     }
 }

@@ -1,5 +1,6 @@
 mod edits;
 mod forms;
+mod pasted;
 
 use std::time::Duration;
 
@@ -207,7 +208,7 @@ fn the_command_line_refuses_what_cannot_be_shared() {
         ("-c", "needs a value"),
         ("-c 32k", "32768"),
         ("-m x.gguf", "one model"),
-        ("--api-prefix /x", "reverse proxy"),
+        ("--api-prefix /x", "`warmbunk serve`"),
         ("--list-devices", "llama-server itself"),
         ("--jinja on", "unexpected word"),
     ] {

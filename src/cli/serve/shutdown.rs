@@ -1,0 +1,70 @@
+//! The gateway's end: signals, the time to drain, and the deadlines after it.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::cli::service::notify;
+use crate::cli::signals::StopSignals;
+use crate::gateway::Handle;
+
+/// For the engines to stop, once the time to drain is up.
+const KILL_TIMEOUT: Duration = Duration::from_secs(3);
+/// For the errors that end the last answers to reach their clients.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+/// For stopping the tool server and removing files.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Waits for a signal, closes the listeners, and returns when the time for a shutdown is over.
+pub async fn on_signal(
+    mut signals: StopSignals,
+    gateway: Handle,
+    drain_timeout: Duration,
+    close: oneshot::Sender<()>,
+) {
+    signals.next().await;
+    let shown = humantime::format_duration(drain_timeout);
+    info!("shutting down: open answers get {shown}, and a second signal cuts them");
+    let after_drain = KILL_TIMEOUT + FLUSH_TIMEOUT + CLEANUP_TIMEOUT;
+    exit_after(drain_timeout.saturating_add(after_drain));
+    notify::stopping();
+    gateway.shut_down(drain_timeout);
+    let _ = close.send(());
+    let _ = timeout(drain_timeout, signals.next()).await;
+    gateway.shut_down(Duration::ZERO);
+    sleep(KILL_TIMEOUT).await;
+}
+
+/// Runs `gateway` until its engines have gone and `server` has sent its last bytes, or until
+/// `out_of_time` ends.
+pub async fn run(gateway: impl Future, server: JoinHandle<()>, out_of_time: JoinHandle<()>) {
+    let mut out_of_time = pin!(out_of_time);
+    let has_stopped = tokio::select! {
+        _ = gateway => true,
+        _ = &mut out_of_time => false,
+    };
+    if has_stopped {
+        // A reply that is no stream outlives its engine, for as long as its client takes to read.
+        tokio::select! {
+            _ = server => {}
+            _ = out_of_time => warn!("closing the connections whose clients have not read all"),
+        }
+    } else {
+        warn!("killing the engines that have not stopped");
+        let _ = timeout(FLUSH_TIMEOUT, server).await;
+    }
+    exit_after(CLEANUP_TIMEOUT);
+}
+
+/// A watchdog on a thread of its own, which ends the process even if removing a file or writing
+/// the log hangs on a dead mount. The engines die with the process.
+fn exit_after(delay: Duration) {
+    let _ = std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(delay);
+        std::process::exit(0);
+    });
+}

@@ -1,0 +1,197 @@
+//! The tool server: a llama-server without a model, which runs `--tools`, the MCP servers and the
+//! CORS proxy once for all models.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tempfile::NamedTempFile;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use crate::catalog::Catalog;
+use crate::engine::{Child, Invocation, Launch, Launcher, Report, Upstream};
+use crate::fault::Fault;
+use crate::preset::{CommandLine, Options, Value};
+use crate::units::InstanceId;
+
+/// The name under which the launcher knows it.
+const NAME: &str = "tools";
+/// How long it may show no progress while it starts. An MCP server may download itself first.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// For it to stop its MCP servers and containers.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// What the flags and variables ask of the tool server.
+pub struct ToolSettings(Invocation);
+
+impl ToolSettings {
+    /// `None` if nothing asks for one.
+    pub fn read(catalog: &Catalog, command_line: &CommandLine) -> Option<Self> {
+        let mut invocation = Invocation::bare(catalog.engine.clone());
+        invocation.options =
+            command_line.tool_options(invocation.effective_options(), &catalog.engine.flags);
+        let settings = Self(invocation);
+        let has_tools = ["tools", "mcp-servers-config", "mcp-servers-json"]
+            .iter()
+            .any(|key| settings.options().text(key).is_some());
+        (has_tools || settings.has_cors_proxy()).then_some(settings)
+    }
+
+    fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    pub fn has_cors_proxy(&self) -> bool {
+        ["ui-mcp-proxy", "webui-mcp-proxy"].iter().any(|it| self.options().switch(it) == Some(true))
+    }
+
+    /// Tools can run commands, so strangers get them only on request.
+    pub fn check_exposure(&self, address: SocketAddr, keys: &[String]) -> Result<(), Fault> {
+        const WAIVER: &str = "allow-unauthenticated-tools";
+        let is_waived = self.options().switch(WAIVER) == Some(true);
+        if address.ip().is_loopback() || !keys.is_empty() || is_waived {
+            return Ok(());
+        }
+        let mut next_step = "pass --api-key, or listen on 127.0.0.1".to_owned();
+        if self.0.engine.flags.find(WAIVER).is_some() {
+            next_step += &format!(", or pass --{WAIVER} on a network that you trust");
+        }
+        let cause = format!(
+            "anyone who can reach {address} could use the tools, MCP servers or MCP proxy, since no API key is set"
+        );
+        Err(Fault::lasting(cause, next_step))
+    }
+
+    /// Any user can read a command line, and an MCP server's definition often holds a token.
+    fn move_mcp_json_to_file(&mut self) -> std::io::Result<Option<NamedTempFile>> {
+        let Invocation { engine, options, .. } = &mut self.0;
+        let Some(config) = engine.flags.find("mcp-servers-config") else {
+            return Ok(None);
+        };
+        // The engine takes only one file.
+        if options.get("mcp-servers-config").is_some() {
+            return Ok(None);
+        }
+        let Some(json) = options.remove("mcp-servers-json") else {
+            return Ok(None);
+        };
+        let mut file = NamedTempFile::new()?;
+        file.write_all(json.value.text().unwrap_or_default().as_bytes())?;
+        options.set(&config.flag, Value::Text(file.path().display().to_string()), None);
+        Ok(Some(file))
+    }
+}
+
+/// The owner of the tool server's process, which dies with it.
+pub struct ToolServer {
+    launcher: Launcher,
+    invocation: Invocation,
+    _mcp_file: Option<NamedTempFile>,
+    starts: u64,
+    running: Option<(Child, mpsc::UnboundedReceiver<Report>)>,
+    upstream: watch::Sender<Result<Upstream, Fault>>,
+}
+
+impl ToolServer {
+    /// Returns once it answers, so that a wrong tool or MCP file stops the gateway's start.
+    pub async fn start(mut settings: ToolSettings) -> Result<Self, Fault> {
+        let mcp_file = settings.move_mcp_json_to_file().map_err(|error| {
+            let cause = format!("cannot write the MCP servers to a file: {error}");
+            Fault::lasting(cause, "set TMPDIR to a folder that you can write to")
+        })?;
+        let mut server = Self {
+            launcher: Launcher::new()?,
+            invocation: settings.0,
+            _mcp_file: mcp_file,
+            starts: 0,
+            running: None,
+            upstream: watch::Sender::new(Err(Fault::passing(
+                "the tool server is starting",
+                "wait",
+            ))),
+        };
+        server.launch().await?;
+        Ok(server)
+    }
+
+    pub fn upstream(&self) -> watch::Receiver<Result<Upstream, Fault>> {
+        self.upstream.subscribe()
+    }
+
+    /// Starts it again whenever it ends. Never returns.
+    pub async fn supervise(&mut self) {
+        loop {
+            let mut fault = self.exit().await;
+            let mut pause = FIRST_RETRY;
+            loop {
+                warn!("{}; starting it again in {} s", fault.cause, pause.as_secs());
+                self.upstream.send_modify(|it| *it = Err(Fault::passing(fault.cause, "try again")));
+                sleep(pause).await;
+                match self.launch().await {
+                    Ok(()) => break,
+                    Err(failure) => fault = failure,
+                }
+                pause = (pause * 2).min(LONGEST_RETRY);
+            }
+        }
+    }
+
+    pub async fn stop(&mut self) {
+        if let Some((child, _)) = &mut self.running {
+            child.stop(STOP_TIMEOUT);
+            let _ = timeout(STOP_TIMEOUT, self.exit()).await;
+        }
+    }
+
+    async fn launch(&mut self) -> Result<(), Fault> {
+        let launch = Launch {
+            model: NAME.into(),
+            invocation: self.invocation.clone(),
+            load_timeout: Some(START_TIMEOUT),
+            stall_timeout: None,
+            download: None,
+        };
+        let (sender, mut reports) = mpsc::unbounded_channel();
+        self.starts += 1;
+        let report = move |report| drop(sender.send(report));
+        let child = self.launcher.launch(InstanceId(self.starts), launch, report)?;
+        while let Some(report) = reports.recv().await {
+            if let Report::Exited(exit) = report {
+                return Err(explain(exit.fault));
+            }
+            if matches!(report, Report::Ready(_)) {
+                self.upstream.send_modify(|upstream| *upstream = Ok(child.upstream.clone()));
+                self.running = Some((child, reports));
+                return Ok(());
+            }
+        }
+        Err(explain(None))
+    }
+
+    /// Waits for the process to end, and says why it has.
+    async fn exit(&mut self) -> Fault {
+        let mut fault = None;
+        while let Some((_, reports)) = &mut self.running
+            && let Some(report) = reports.recv().await
+        {
+            if let Report::Exited(exit) = report {
+                fault = exit.fault;
+                break;
+            }
+        }
+        self.running = None;
+        explain(fault)
+    }
+}
+
+/// The launcher words a failure for a model.
+fn explain(fault: Option<Fault>) -> Fault {
+    let cause = fault.map_or("the tool server has stopped".to_owned(), |fault| {
+        fault.cause.replacen(&format!("model '{NAME}'"), "the tool server", 1)
+    });
+    Fault::lasting(cause, "check --tools, --tools-runtime and --mcp-servers-config")
+}
