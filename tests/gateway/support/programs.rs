@@ -14,7 +14,7 @@ fn stdout_of(command: &mut Command) -> String {
         command.env_remove(name);
     }
     let output = command.current_dir(ROOT).stderr(Stdio::inherit()).output().unwrap();
-    assert!(output.status.success(), "{command:?} failed");
+    assert!(output.status.success(), "{command:?} failed; scripts/test installs what tests need");
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
@@ -48,7 +48,13 @@ fn fetch(script: &str) -> PathBuf {
 /// The llama-server that `WARMBUNK_TEST_ENGINE` names, or else the one of `scripts/get-engine`.
 pub fn real_engine() -> &'static Path {
     static ENGINE: LazyLock<PathBuf> = LazyLock::new(|| {
-        std::env::var_os("WARMBUNK_TEST_ENGINE").map_or_else(|| fetch("get-engine"), PathBuf::from)
+        let Some(named) = std::env::var_os("WARMBUNK_TEST_ENGINE") else {
+            return fetch("get-engine");
+        };
+        // Absolute, because each test runs it from a folder of its own.
+        let path = Path::new(ROOT).join(named);
+        assert!(path.is_file(), "WARMBUNK_TEST_ENGINE names no file: {}", path.display());
+        path
     });
     &ENGINE
 }
