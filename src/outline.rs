@@ -3,34 +3,72 @@
 //! A parser stops at every escape, and source code has one every few bytes. Here strings are found
 //! and checked 64 bytes at a time, whatever they hold, and serde_json gets only the rest.
 
+use std::borrow::Cow;
+use std::fmt::Write as _;
+
 use wide::u8x16;
 
 const BLOCK: usize = 64;
 /// A string of this length or more is replaced by its number, padded to this length.
 const STAND_IN: usize = 32;
 const EVEN_BITS: u64 = 0x5555_5555_5555_5555;
+/// A parser needs memory for each level, and the engine copies a request by recursion.
+const DEEPEST: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OutlineError {
+    #[error("a string is not closed, or has a bad escape or a control character")]
+    BadString,
+    #[error("it nests more than {DEEPEST} levels deep")]
+    TooDeep,
+}
 
 pub struct Outline<'a> {
-    /// Valid JSON exactly if the whole is.
-    pub text: String,
+    /// Valid JSON exactly if the whole is. It is the whole, if that has too few long strings.
+    pub text: Cow<'a, str>,
     strings: Vec<&'a str>,
 }
 
 impl<'a> Outline<'a> {
-    /// `None` if a string is malformed.
-    pub fn of(json: &'a str) -> Option<Self> {
-        let mut outline = Self { text: String::new(), strings: Vec::new() };
+    /// The most memory that the outline of `json` takes.
+    pub fn most_memory(json: &str) -> usize {
+        json.len() / 2
+    }
+
+    pub fn of(json: &'a str) -> Result<Self, OutlineError> {
+        // A buffer that grows may take twice its length.
+        let largest = Self::most_memory(json) / 2;
+        let mut text = String::new();
+        let mut strings = Vec::new();
         let mut copied = 0;
+        let mut nesting = Nesting::default();
+        let mut scanned = 0;
+        let mut is_too_large = false;
         each_string(json.as_bytes(), |start, end| {
-            if end - start >= STAND_IN {
-                outline.text += &json[copied..start];
-                outline.text += &format!("{:0STAND_IN$}", outline.strings.len());
-                outline.strings.push(&json[start..end]);
+            nesting.scan(&json[scanned..start]);
+            scanned = end;
+            if end - start < STAND_IN || is_too_large {
+                return;
+            }
+            let length = text.len() + (start - copied) + STAND_IN;
+            is_too_large = length + (strings.len() + 1) * size_of::<&str>() > largest;
+            if !is_too_large {
+                let _ = write!(text, "{}{:0STAND_IN$}", &json[copied..start], strings.len());
+                strings.push(&json[start..end]);
                 copied = end;
             }
-        })?;
-        outline.text += &json[copied..];
-        Some(outline)
+        })
+        .ok_or(OutlineError::BadString)?;
+        nesting.scan(&json[scanned..]);
+        if nesting.deepest > DEEPEST {
+            return Err(OutlineError::TooDeep);
+        }
+        let rest = &json[copied..];
+        if is_too_large || text.len() + rest.len() + size_of_val(&strings[..]) > largest {
+            return Ok(Self { text: json.into(), strings: Vec::new() });
+        }
+        text += rest;
+        Ok(Self { text: text.into(), strings })
     }
 
     /// What stands between the quotes in the whole, for what stands there in the outline.
@@ -38,6 +76,29 @@ impl<'a> Outline<'a> {
         let number =
             Some(string).filter(|it| it.len() == STAND_IN).and_then(|it| it.parse::<usize>().ok());
         number.and_then(|number| self.strings.get(number)).map_or(string, |it| it)
+    }
+}
+
+/// How deeply arrays and objects nest.
+#[derive(Default)]
+struct Nesting {
+    depth: usize,
+    deepest: usize,
+}
+
+impl Nesting {
+    /// `text` is outside any string.
+    fn scan(&mut self, text: &str) {
+        for byte in text.bytes() {
+            match byte {
+                b'[' | b'{' => {
+                    self.depth += 1;
+                    self.deepest = self.deepest.max(self.depth);
+                }
+                b']' | b'}' => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+        }
     }
 }
 
@@ -131,7 +192,9 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(1000))]
 
         #[test]
-        fn every_string_comes_back(strings in prop::collection::vec("[\\\\\"\n\u{1}0é]{0,90}|\\\\{0,140}|[0-9]{32}", 0..6)) {
+        fn every_string_comes_back(strings in prop::collection::vec("[\\\\\"\n\u{1}0é]{0,90}|\\\\{0,140}|[0-9]{32}", 0..6), padding in 0..3000_usize) {
+            // With little of it the outline is the whole.
+            let strings = [strings, vec!["x".repeat(padding)]].concat();
             let json = serde_json::to_string(&strings).unwrap();
             let outline = Outline::of(&json).unwrap();
             let parts: Vec<&serde_json::value::RawValue> = serde_json::from_str(&outline.text).unwrap();
@@ -144,9 +207,10 @@ mod tests {
             before in r#"(x|\\\\|\\n|\\"|\\u00e9|",\n"){0,70}"#,
             odd in r#"[\\"u0x/\n\t ,]{0,3}"#,
             after in r#"(a|\\\\|\\t){0,50}"#,
+            padding in 0..3000_usize,
         ) {
-            let json = format!("[\"{before}{odd}{after}\"]");
-            prop_assert_eq!(Outline::of(&json).is_some_and(|it| is_json(&it.text)), is_json(&json));
+            let json = format!("[\"{}\",\"{before}{odd}{after}\"]", "x".repeat(padding));
+            prop_assert_eq!(Outline::of(&json).is_ok_and(|it| is_json(&it.text)), is_json(&json));
         }
     }
 }

@@ -14,6 +14,10 @@ pub struct Variant {
     pub process: Arc<Entry>,
     /// What the section's requests must carry to that process.
     pub defaults: Fields,
+    /// Whether the engine refuses a field of the wrong type, lets a request's reasoning budget win
+    /// over its own, and takes `extra_params` in Anthropic's dialect. Older ones fall back on their
+    /// command line without a word. No option announces this, so one that came no earlier stands for it.
+    pub has_strict_fields: bool,
 }
 
 struct Member<'a> {
@@ -49,6 +53,10 @@ fn process_policy(policy: &Policy) -> Policy {
 }
 
 fn share(mut group: Vec<Member>, entries: &[Arc<Entry>]) -> Vec<(ModelId, Variant)> {
+    leave_out_overriding(&mut group);
+    if group.len() < 2 {
+        return Vec::new();
+    }
     let differs = |field: &&String| {
         group.iter().any(|it| it.fields.get(*field) != group[0].fields.get(*field))
     };
@@ -58,13 +66,29 @@ fn share(mut group: Vec<Member>, entries: &[Arc<Entry>]) -> Vec<(ModelId, Varian
     let plainest = group.iter().find(|member| member.fields.is_empty());
     let process =
         plainest.map_or_else(|| make_up(&group[0], &differing, entries), |it| it.entry.clone());
+    let has_strict_fields = process.engine.flags.find("models-memory-margin").is_some();
     let variant = |member: Member| {
         (
             member.entry.section.id.clone(),
-            Variant { process: process.clone(), defaults: member.fields },
+            Variant { process: process.clone(), defaults: member.fields, has_strict_fields },
         )
     };
     group.into_iter().map(variant).collect()
+}
+
+/// Leaves out the sections that override a value which the process would inherit from a variable or
+/// from the engine's own configuration, where a request's value cannot hide that one.
+fn leave_out_overriding(group: &mut Vec<Member>) {
+    let mut bare = Entry::clone(group[0].entry);
+    bare.section.options = Options::default();
+    let fields_of = |options: &Options| -> Vec<&str> {
+        options.iter().filter_map(|setting| carried::field_of(&setting.flag)).collect()
+    };
+    let mut inherited = fields_of(&bare.effective_options());
+    inherited.retain(|field| carried::falls_back_to_process(field));
+    group.retain(|member| {
+        fields_of(&member.entry.section.options).iter().all(|field| !inherited.contains(field))
+    });
 }
 
 /// Named after its first section, with a `+`.

@@ -2,15 +2,17 @@
 //!
 //! With a task for the connection, each chunk would take two switches of task and a write to itself.
 
+use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http_body_util::{BodyExt, Full};
+use futures_util::{FutureExt, stream};
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::header::CONTENT_LENGTH;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -21,10 +23,24 @@ pub async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Bytes>,
 ) -> hyper::Result<Response<Answer>> {
+    exchange_pieces(stream, request.map(|body| vec![body])).await
+}
+
+/// The same, for a request whose body is in pieces.
+pub(super) async fn exchange_pieces(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    mut request: Request<Vec<Bytes>>,
+) -> hyper::Result<Response<Answer>> {
+    let length: usize = request.body().iter().map(Bytes::len).sum();
+    request.headers_mut().insert(CONTENT_LENGTH, length.into());
+    let request = request.map(|pieces| {
+        let frames = pieces.into_iter().map(Frame::data).map(Ok::<_, Infallible>);
+        StreamBody::new(stream::iter(frames))
+    });
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let mut connection = Connection(Some(connection.map(drop).boxed()));
-    let mut response = std::pin::pin!(sender.send_request(request.map(Full::new)));
+    let mut connection = Connection(Some(connection.with_upgrades().map(drop).boxed()));
+    let mut response = std::pin::pin!(sender.send_request(request));
     let response = std::future::poll_fn(|cx| {
         connection.drive(cx);
         response.poll_unpin(cx)
@@ -53,9 +69,22 @@ impl Answer {
     /// The engine is waited for only within this, so it is not blamed for a slow client.
     pub async fn chunk(&mut self) -> Option<hyper::Result<Bytes>> {
         let _waiting = self.traffic.as_ref().map(Traffic::wait);
-        let frame = self.frame().await;
-        self.traffic.as_ref().inspect(|traffic| traffic.note_answer());
-        Some(frame?.map(|frame| frame.into_data().unwrap_or_default()))
+        Some(self.frame().await?.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    /// Tells the stall watchdog that the engine has produced output. A ping is none: the engine's
+    /// HTTP thread sends those even while its slots hang.
+    pub fn note_work(&self) {
+        if let Some(traffic) = &self.traffic {
+            traffic.note_answer();
+        }
+    }
+
+    /// After a `101 Switching Protocols`, lets the connection hand its socket to the upgrade.
+    pub async fn finish_connection(self) {
+        if let Some(connection) = self.connection.0 {
+            connection.await;
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::exchange::{Answer, exchange};
+use super::exchange::{Answer, exchange_pieces};
 use super::vigil::Traffic;
 use crate::fault::Fault;
 
@@ -110,6 +110,14 @@ impl Upstream {
 
     /// For a request that makes the engine work. Dropping the future calls the work off.
     pub async fn ask(&self, request: Request<Bytes>) -> Result<Response<Answer>, SendError> {
+        self.ask_in_pieces(request.map(|body| vec![body])).await
+    }
+
+    /// The same, for a request whose body is in pieces.
+    pub async fn ask_in_pieces(
+        &self,
+        request: Request<Vec<Bytes>>,
+    ) -> Result<Response<Answer>, SendError> {
         let mut abandonment = Abandonment(Some(self));
         let response = self.send(request).await;
         abandonment.0 = None;
@@ -122,7 +130,7 @@ impl Upstream {
     /// For a status request. Before its first token, or without streaming, b9222 notices that a
     /// client has left only after a second in which it answered nobody else. So whoever polls
     /// `/slots` would keep an abandoned generation going, and has to wait that second out.
-    pub async fn look(&self, request: Request<Bytes>) -> Result<Response<Answer>, SendError> {
+    pub async fn look(&self, request: Request<Vec<Bytes>>) -> Result<Response<Answer>, SendError> {
         let quiet_until = *self.quiet_until.borrow();
         if quiet_until > Instant::now() {
             tokio::time::sleep_until(quiet_until).await;
@@ -130,17 +138,21 @@ impl Upstream {
         self.send(request).await
     }
 
-    async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Answer>, SendError> {
+    /// For a request that the engine answers without a slot.
+    pub async fn send(
+        &self,
+        mut request: Request<Vec<Bytes>>,
+    ) -> Result<Response<Answer>, SendError> {
         request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
         let _waiting = self.traffic.wait();
         match &self.address {
             Address::Socket(path) => {
                 let stream = connect(path).await;
-                Ok(exchange(stream.map_err(SendError::Connect)?, request).await?)
+                Ok(exchange_pieces(stream.map_err(SendError::Connect)?, request).await?)
             }
             Address::Loopback(port) => {
                 let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).await;
-                Ok(exchange(stream.map_err(SendError::Connect)?, request).await?)
+                Ok(exchange_pieces(stream.map_err(SendError::Connect)?, request).await?)
             }
         }
     }
@@ -155,7 +167,7 @@ impl Upstream {
         let exchange = async {
             let request = if body.is_some() { Request::post(path) } else { Request::get(path) };
             let body = body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
-            let request = request.header(CONTENT_TYPE, "application/json").body(body);
+            let request = request.header(CONTENT_TYPE, "application/json").body(vec![body]);
             let response =
                 self.send(request.map_err(io::Error::other)?).await.map_err(io::Error::other)?;
             let status = response.status();
@@ -177,6 +189,10 @@ impl Upstream {
 
     pub(super) async fn get(&self, path: &str) -> Option<Value> {
         self.call(path, None, Duration::from_secs(2)).await.ok()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ending.borrow().is_some()
     }
 
     /// Why the process ended, or `None` if it lives on. A dying process closes its connections

@@ -1,7 +1,5 @@
 //! Receiving a request's body, within limits of size, memory and time.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -9,83 +7,112 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
+use super::budget::{Account, Budget, guarded};
 use crate::fault::{Fault, FaultKind};
 use crate::units::Size;
 
 /// Each such amount buys a sender another second in all.
 const BYTES_A_SECOND: f64 = 16_384.0;
+/// Work on a larger body would hold up the streams that share the runtime's thread.
+const LARGEST_INLINE: usize = 1 << 20;
 
 pub struct Limits {
     largest_body: Size,
-    most_buffered: Size,
     pub sender_timeout: Duration,
-    buffered: Arc<AtomicU64>,
-}
-
-/// Counts against the total for as long as any part of it lives.
-struct Buffer {
-    bytes: Vec<u8>,
-    total: Arc<AtomicU64>,
-}
-
-impl AsRef<[u8]> for Buffer {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes.len() as u64, Relaxed);
-    }
+    budget: Budget,
 }
 
 impl Limits {
     pub fn new(largest_body: Size, most_buffered: Size, sender_timeout: Duration) -> Self {
-        let most_buffered = most_buffered.max(largest_body);
-        Self { largest_body, most_buffered, sender_timeout, buffered: Arc::default() }
+        let budget = Budget::new(most_buffered.max(largest_body));
+        Self { largest_body, sender_timeout, budget }
     }
 
-    /// Only what has come counts, so a length that is merely announced takes nobody's room.
-    pub async fn receive(&self, mut body: Body) -> Result<Bytes, Fault> {
-        let announced = body.size_hint().lower();
-        self.check_size(announced)?;
-        let mut buffer = Buffer { bytes: Vec::new(), total: self.buffered.clone() };
-        let _ = buffer.bytes.try_reserve_exact(announced as usize);
+    /// A new request's part of `--max-buffered`.
+    pub(super) fn account(&self) -> Account {
+        self.budget.account()
+    }
+
+    pub async fn receive(&self, body: Body) -> Result<Bytes, Fault> {
+        self.receive_for(&self.account(), body).await
+    }
+
+    /// The buffer grows with what has come, so a length that is only announced takes nobody's room.
+    pub(super) async fn receive_for(
+        &self,
+        account: &Account,
+        mut body: Body,
+    ) -> Result<Bytes, Fault> {
+        self.check_size(body.size_hint().lower())?;
+        let announced = body.size_hint().exact().map(|length| length as usize);
+        let mut buffer = Vec::new();
+        let mut reservation = account.count(0);
         let start = Instant::now();
         loop {
-            let earned = Duration::from_secs_f64(buffer.bytes.len() as f64 / BYTES_A_SECOND);
+            let earned = Duration::from_secs_f64(buffer.len() as f64 / BYTES_A_SECOND);
             let deadline = Instant::now().min(start + earned) + self.sender_timeout;
             let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| too_slow())?
             else {
-                return Ok(Bytes::from_owner(buffer));
+                break;
             };
             let frame = frame.map_err(|error| {
                 Fault::lasting(format!("the request broke off: {error}"), "send it again")
             })?;
             let chunk = frame.into_data().unwrap_or_default();
-            self.check_size((buffer.bytes.len() + chunk.len()) as u64)?;
-            buffer.bytes.extend_from_slice(&chunk);
-            let length = chunk.len() as u64;
-            if Size(self.buffered.fetch_add(length, Relaxed) + length) > self.most_buffered {
-                return Err(Fault::passing(
-                    format!("the requests that are waiting take over {}", self.most_buffered),
-                    "try again later, or raise --max-buffered",
-                ));
+            let length = buffer.len() + chunk.len();
+            self.check_size(length as u64)?;
+            if length > buffer.capacity() {
+                let capacity = capacity_for(length, announced).min(self.largest_body.0 as usize);
+                reservation.merge(account.reserve(capacity - buffer.capacity())?);
+                buffer.try_reserve_exact(capacity - buffer.len()).map_err(|_| out_of_memory())?;
             }
+            buffer.extend_from_slice(&chunk);
         }
+        buffer.shrink_to_fit();
+        let reservation = account.count(buffer.capacity());
+        Ok(guarded(buffer, reservation))
     }
 
     fn check_size(&self, length: u64) -> Result<(), Fault> {
-        match Size(length) > self.largest_body {
-            true => Err(Fault::new(
+        if Size(length) > self.largest_body {
+            return Err(Fault::new(
                 FaultKind::TooLarge,
                 format!("the request is over {} MiB", self.largest_body.in_mib()),
                 "send less at a time, or raise --max-body",
-            )),
-            false => Ok(()),
+            ));
         }
+        Ok(())
     }
+}
+
+/// The size to which a buffer grows when it must hold `length` bytes.
+fn capacity_for(length: usize, announced: Option<usize>) -> usize {
+    let Some(mut capacity) = announced else {
+        return length + length / 2;
+    };
+    // In few steps that end at the announced length, since each may leave a hole in the heap.
+    while capacity / 4 >= length {
+        capacity /= 4;
+    }
+    capacity.max(length)
+}
+
+/// Runs `work` on a body, on another thread if the body is large.
+pub async fn scan<T: Send + 'static>(
+    body: &Bytes,
+    work: impl FnOnce(&Bytes) -> T + Send + 'static,
+) -> Result<T, Fault> {
+    if body.len() <= LARGEST_INLINE {
+        return Ok(work(body));
+    }
+    let body = body.clone();
+    let outcome = tokio::task::spawn_blocking(move || work(&body)).await;
+    outcome
+        .map_err(|error| Fault::passing(format!("the request was not read: {error}"), "try again"))
+}
+
+pub fn out_of_memory() -> Fault {
+    Fault::passing("the gateway is out of memory", "try again later, or lower --max-buffered")
 }
 
 fn too_slow() -> Fault {

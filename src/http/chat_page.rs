@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use super::access::is_from_own_page;
 use super::history::Receipt;
 use super::request::Query;
-use super::{App, proxy};
+use super::{App, no_route, proxy, resumable, websocket};
 use crate::catalog::Catalog;
 use crate::fault::{Fault, FaultKind};
 use crate::units::ModelId;
@@ -30,8 +30,17 @@ pub async fn answer(
     let target = uri.query().map_or(route.to_owned(), |query| format!("{route}?{query}"));
     *request.uri_mut() = PathAndQuery::try_from(target).map(Uri::from).unwrap_or_default();
     let query = Query { model: Some(section.to_string()), is_model_fixed: true, ..Query::of(&uri) };
+    if resumable::routes::serves(&request) {
+        return resumable::routes::answer(app, request, receipt).await;
+    }
+    if websocket::serves(&request) {
+        return websocket::answer(app, &query, request).await;
+    }
     if let Some(receipt) = receipt {
         return proxy::forward(app, &query, request, receipt).await;
+    }
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        return Err(no_route(request.method(), &uri));
     }
     // Opening the page is the one GET that loads, and no other site can do it with an image.
     let opens_page = route == "/" && request.method() == Method::GET;

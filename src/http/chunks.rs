@@ -1,44 +1,11 @@
 //! Cutting a stream into the pieces that are passed on.
 
 use bytes::{Bytes, BytesMut};
-use futures_util::future::poll_immediate;
 
-use crate::engine::Answer;
+use super::events::ends_event;
 
 /// An event this long is passed on in parts.
 const LONGEST_HELD: usize = 1 << 20;
-const MOST_GATHERED: usize = 16 << 10;
-
-type Chunk = Option<hyper::Result<Bytes>>;
-
-/// Joins the chunks that have come already, so that a backlog takes one write. It waits for none.
-#[derive(Default)]
-pub struct Gatherer {
-    /// The end or the error that came after the last of them.
-    ending: Option<Chunk>,
-}
-
-impl Gatherer {
-    pub async fn next(&mut self, answer: &mut Answer) -> Chunk {
-        let first = match self.ending.take() {
-            Some(ending) => return ending,
-            None => match answer.chunk().await {
-                Some(Ok(first)) => first,
-                ending => return ending,
-            },
-        };
-        let mut joined = Vec::new();
-        while joined.len() < MOST_GATHERED && self.ending.is_none() {
-            match poll_immediate(answer.chunk()).await {
-                Some(Some(Ok(more))) if joined.is_empty() => joined = [&first[..], &more].concat(),
-                Some(Some(Ok(more))) => joined.extend_from_slice(&more),
-                Some(ending) => self.ending = Some(ending),
-                None => break,
-            }
-        }
-        Some(Ok(if joined.is_empty() { first } else { joined.into() }))
-    }
-}
 
 /// Holds back the start of an unfinished event, so that an error event never follows half of one.
 /// llama-server writes whole events, so this normally holds and copies nothing.
@@ -72,10 +39,6 @@ impl WholeEvents {
         let end = end.unwrap_or(if is_too_long { held.len() } else { 0 });
         self.partial.split_to(end).freeze()
     }
-}
-
-pub fn ends_event(bytes: &[u8]) -> bool {
-    bytes.ends_with(b"\n\n") || bytes.ends_with(b"\r\n\r\n")
 }
 
 #[cfg(test)]

@@ -1,35 +1,59 @@
 //! One request's way to an engine: the choice of process, the lease, warm return, and one retry.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum::http::request::Parts;
 use axum::response::Response;
 use bytes::Bytes;
 
+use super::body::scan;
+use super::budget::Account;
 use super::dialect::Dialect;
-use super::headers::{for_the_client, for_the_engine};
+use super::headers::{CONVERSATION_ID, for_the_client, for_the_engine};
 use super::history::Receipt;
-use super::relay::{self, Stay};
-use super::request::Head;
+use super::relay::{self, Guard, Source};
+use super::rename::Rename;
+use super::resumable::{Placement, Session};
 use super::route::{Route, client_of};
-use super::variant::{self, Rename};
+use super::variant::{Defaults, NeedsOwnProcess};
 use crate::catalog::Catalog;
 use crate::fault::Fault;
 use crate::gateway::{Handle, Lease};
 use crate::units::ModelId;
+use crate::warm::{Prompt, Visit};
 
 pub struct Delivery {
     pub gateway: Handle,
     pub section: ModelId,
     pub may_load: bool,
-    /// Asked for as `current`, which would rather lose a default than cause a swap.
-    pub is_current: bool,
+    /// Whether it would rather lose a variant's default than cause a swap, as `current` would.
+    pub avoids_swap: bool,
     pub route: Route,
     pub dialect: Dialect,
     pub parts: Parts,
-    pub head: Head,
+    pub prompt: Arc<Prompt>,
     pub body: Bytes,
+    pub account: Account,
     pub receipt: Receipt,
+    /// Set for a resumable stream.
+    pub session: Option<Arc<Session>>,
+}
+
+/// The processes that can answer a request.
+struct Candidates {
+    /// The shared one first.
+    processes: Vec<ModelId>,
+    /// The body for the shared one, in pieces.
+    with_defaults: Option<Vec<Bytes>>,
+}
+
+/// A process that serves, and what to send it.
+pub struct Target {
+    pub lease: Lease,
+    process: ModelId,
+    body: Vec<Bytes>,
+    /// From the name that the engine reports to the section's, if they differ.
+    rename: Option<Rename>,
 }
 
 impl Delivery {
@@ -39,86 +63,116 @@ impl Delivery {
     }
 
     async fn deliver(&self) -> Result<Response, Fault> {
-        let (route, dialect) = (self.route, self.dialect);
         let mut is_retry = false;
         loop {
-            let (lease, process, catalog) = self.lease().await?;
-            let defaults =
-                catalog.variant(&self.section).filter(|it| it.process.section.id == process);
-            let body = defaults
-                .and_then(|it| variant::with_defaults(&self.body, &it.defaults, route, dialect));
-            if route == Route::Generation {
+            let Target { lease, process, body, rename } = self.target().await?;
+            if self.route == Route::Chat {
                 self.gateway.note_chat(&self.section);
             }
-            let visit = match &lease.keeper {
-                Some(keeper) if route.uses_slot() => keeper.admit(self.head.prompt.clone()).await,
-                Some(keeper) if route == Route::Adapters => {
-                    keeper.switch_off(
-                        "a client has changed its adapters, which a slot's file does not record",
-                    );
-                    None
-                }
-                _ => None,
-            };
-            let request = for_the_engine(&self.parts, body.unwrap_or_else(|| self.body.clone()));
-            // The visit ends before the lease, so that a stop which follows finds it in the books.
-            let stay = Stay { visit, lease, receipt: self.receipt.clone() };
+            let visit = self.visit(&lease).await;
+            let upstream = lease.upstream.clone();
+            let lease = Arc::new(Mutex::new(lease));
+            let mut request = for_the_engine(&self.parts, body);
+            if let Some(session) = &self.session {
+                request.headers_mut().insert(CONVERSATION_ID, session.id.clone());
+                session.place(Placement {
+                    upstream: upstream.clone(),
+                    lease: Arc::downgrade(&lease),
+                    rename: rename.clone(),
+                });
+            }
+            let guard = Guard { visit, lease: Some(lease), receipt: Some(self.receipt.clone()) };
             self.receipt.sent_to_engine();
-            let error = match stay.lease.upstream.ask(request).await {
+            let error = match upstream.ask_in_pieces(request).await {
                 Ok(response) => {
-                    let rename = (process != self.section)
-                        .then(|| Rename::new("model", &process, &self.section));
-                    let relayed =
-                        relay::relay(for_the_client(response), stay, dialect, rename).await;
+                    let account = self.account.clone();
+                    let source = Source { upstream, dialect: self.dialect, rename, account };
+                    let relayed = relay::relay(for_the_client(response), source, guard).await;
                     return relayed.map_err(|fault| self.as_own(fault, &process));
                 }
                 Err(error) => error,
             };
-            let ending = stay.lease.upstream.ending().await;
+            let ending = upstream.ending().await;
             let is_gone = ending.is_some() || error.is_deaf();
-            if ending.is_none() && error.is_deaf() {
-                stay.lease.report_unreachable();
+            if ending.is_none()
+                && error.is_deaf()
+                && let Some(lease) = &guard.lease
+            {
+                relay::lock(lease).report_unreachable();
             }
             // An engine that died between two requests costs the second one only a load.
-            if std::mem::replace(&mut is_retry, true) || !is_gone || !error.is_unread() {
-                let silent = || {
-                    Fault::passing(
-                        format!("model '{process}' gave no answer: {error}"),
-                        "try again",
-                    )
-                };
-                return Err(self.as_own(ending.unwrap_or_else(silent), &process));
+            if is_retry || !is_gone || !error.is_unread() {
+                let cause = format!("model '{process}' gave no answer: {error}");
+                let fault = ending.unwrap_or_else(|| Fault::passing(cause, "try again"));
+                return Err(self.as_own(fault, &process));
             }
+            is_retry = true;
         }
     }
 
-    /// The section's own process, if it shares none or this request cannot carry its values.
-    fn processes(&self, catalog: &Catalog) -> Vec<ModelId> {
-        let can_share = |defaults| {
-            self.is_current
-                || variant::can_carry(defaults, self.route, self.dialect, self.head.is_json)
-        };
-        match catalog.variant(&self.section).is_some_and(|it| can_share(&it.defaults)) {
-            true => catalog.processes_of(&self.section),
-            false => vec![self.section.clone()],
+    /// Has the engine's keeper save what the request would displace, and restore what it continues.
+    pub async fn visit(&self, lease: &Lease) -> Option<Visit> {
+        let keeper = lease.keeper.as_ref()?;
+        if self.route == Route::Adapters {
+            keeper.switch_off(
+                "a client has changed its adapters, which a slot's file does not record",
+            );
         }
+        if !self.route.uses_slot() {
+            return None;
+        }
+        keeper.admit(self.prompt.clone()).await
     }
 
-    /// An edit while it waits may have moved the section to another process.
-    async fn lease(&self) -> Result<(Lease, ModelId, Arc<Catalog>), Fault> {
+    /// Waits for a process. An edit meanwhile may have moved the section to another.
+    pub async fn target(&self) -> Result<Target, Fault> {
+        let mut catalog = self.gateway.catalog();
+        let mut candidates = self.candidates(&catalog).await?;
         loop {
-            let process = self.gateway.prefer_running(self.processes(&self.gateway.catalog()));
-            let outcome =
-                self.gateway.lease(&process, self.may_load, client_of(&self.parts.headers)).await;
-            let catalog = self.gateway.catalog();
-            if self.processes(&catalog).contains(&process) {
-                return outcome
-                    .map(|lease| (lease, process.clone(), catalog))
-                    .map_err(|it| self.as_own(it, &process));
+            let process = self.gateway.prefer_running(candidates.processes.clone());
+            let client = client_of(&self.parts.headers);
+            let outcome = self.gateway.lease(&process, self.may_load, client).await;
+            if !Arc::ptr_eq(&catalog, &self.gateway.catalog()) {
+                catalog = self.gateway.catalog();
+                candidates = self.candidates(&catalog).await?;
             }
+            if !candidates.processes.contains(&process) {
+                continue;
+            }
+            let lease = outcome.map_err(|fault| self.as_own(fault, &process))?;
+            let body = match candidates.with_defaults {
+                Some(pieces) if process != self.section => pieces,
+                _ => vec![self.body.clone()],
+            };
+            let alias = catalog.process(&process).map(|entry| entry.engine_alias());
+            let rename = alias
+                .filter(|alias| **alias != *self.section)
+                .map(|alias| Rename::new("model", &alias, &self.section));
+            return Ok(Target { lease, process, body, rename });
         }
     }
 
+    /// Only the section's own process, if it shares none or this request cannot carry its values.
+    async fn candidates(&self, catalog: &Catalog) -> Result<Candidates, Fault> {
+        let own = Candidates { processes: vec![self.section.clone()], with_defaults: None };
+        let Some(variant) = catalog.variant(&self.section) else {
+            return Ok(own);
+        };
+        let defaults = Defaults {
+            fields: variant.defaults.clone(),
+            has_strict_fields: variant.has_strict_fields,
+            route: self.route,
+            dialect: self.dialect,
+        };
+        let with_defaults = match scan(&self.body, |body| defaults.apply(body)).await? {
+            Ok(pieces) => Some(pieces),
+            Err(NeedsOwnProcess) if self.avoids_swap => None,
+            Err(NeedsOwnProcess) => return Ok(own),
+        };
+        Ok(Candidates { processes: catalog.processes_of(&self.section), with_defaults })
+    }
+
+    /// Names the section in a fault of its process.
     fn as_own(&self, fault: Fault, process: &ModelId) -> Fault {
         let cause =
             fault.cause.replacen(&format!("'{process}'"), &format!("'{}'", self.section), 1);

@@ -6,6 +6,8 @@ use axum::response::Response;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::capability::Refusal;
+use super::route::decode_path;
 use crate::fault::{Fault, FaultKind};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +20,8 @@ pub enum Dialect {
 
 impl Dialect {
     pub fn of(path: &str) -> Self {
-        let route = path.strip_prefix("/v1").unwrap_or(path);
+        let path = decode_path(path);
+        let route = path.strip_prefix("/v1").unwrap_or(&path);
         if route.starts_with("/messages") {
             Self::Anthropic
         } else if route.starts_with("/responses") {
@@ -41,6 +44,20 @@ impl Dialect {
             }
             _ => None,
         };
+        response
+    }
+
+    /// With the status and the type that the engine would have given.
+    pub fn refusal(self, refusal: &Refusal) -> Response {
+        let mut body = self.body(&refusal.fault);
+        body["error"]["code"] = json!(refusal.status.as_u16());
+        if refusal.status == StatusCode::NOT_IMPLEMENTED {
+            body["error"]["type"] = json!("not_supported_error");
+        } else if refusal.status.is_server_error() {
+            body["error"]["type"] = json!("server_error");
+        }
+        let mut response = super::models::json(&body);
+        *response.status_mut() = refusal.status;
         response
     }
 

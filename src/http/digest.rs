@@ -7,6 +7,7 @@ use bytes::Bytes;
 use memchr::memmem;
 use serde::de::DeserializeOwned;
 
+use super::events;
 use crate::estimate::Timings;
 
 /// A stream ends in its finish reason, its usage and a last word.
@@ -19,6 +20,7 @@ pub struct Digest {
 }
 
 impl Digest {
+    /// Takes a chunk of the answer. A chunk of nothing but pings and progress events is none.
     pub fn push(&mut self, chunk: &Bytes) {
         if chunk.is_empty() {
             return;
@@ -84,7 +86,7 @@ impl Digest {
 fn from_usage(first: &[u8], tail: &[u8], streamed_for: Duration) -> Option<Timings> {
     let count = |key| last_value::<u64>(tail, key).or_else(|| last_value(first, key));
     let (input, cached) = (count("input_tokens")?, count("cached_tokens"));
-    let is_stream = first.starts_with(b"event:");
+    let is_stream = events::split(first).any(|event| !events::name(event).is_empty());
     Some(Timings {
         cache_n: cached.or_else(|| count("cache_read_input_tokens"))?,
         // Only in Responses does the input include what was cached.

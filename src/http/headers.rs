@@ -1,12 +1,13 @@
 //! Which headers pass between a client and an engine.
 
 use axum::extract::Request;
-use axum::http::header::{CONNECTION, CONTENT_LENGTH};
+use axum::http::header::CONNECTION;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, Uri};
 use axum::response::Response;
-use bytes::Bytes;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::route::decode_path;
 use crate::engine::Answer;
 
 const HOP_BY_HOP: [&str; 7] = [
@@ -19,23 +20,42 @@ const HOP_BY_HOP: [&str; 7] = [
     "upgrade",
 ];
 
-/// `expect` has been answered already, and the keys are the gateway's. With `x-conversation-id`
-/// a newer engine goes on generating after its client has left.
-const NOT_FOR_THE_ENGINE: [&str; 5] =
-    ["expect", "authorization", "x-api-key", "origin", "x-conversation-id"];
+/// Makes a stream resumable.
+pub const CONVERSATION_ID: &str = "x-conversation-id";
 
-pub fn for_the_engine(parts: &Parts, body: Bytes) -> Request<Bytes> {
+/// `expect` has been answered already, and the keys are the gateway's. A conversation's id is
+/// added again only where the gateway follows the generation after its client has left.
+const NOT_FOR_THE_ENGINE: [&str; 5] =
+    ["expect", "authorization", "x-api-key", "origin", CONVERSATION_ID];
+
+/// The characters that are escaped in a path.
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+pub fn for_the_engine<B>(parts: &Parts, body: B) -> Request<B> {
     let mut headers = parts.headers.clone();
     remove_hop_by_hop(&mut headers);
     for name in NOT_FOR_THE_ENGINE {
         headers.remove(name);
     }
-    headers.insert(CONTENT_LENGTH, body.len().into());
     let mut request = Request::new(body);
     *request.method_mut() = parts.method.clone();
-    *request.uri_mut() = parts.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    *request.uri_mut() = target(&parts.uri);
     *request.headers_mut() = headers;
     request
+}
+
+/// The engine knows more escapes than the gateway, such as `%u0073`. So a path that has any is
+/// written anew, and the engine reads the very route that the gateway has judged.
+fn target(uri: &Uri) -> Uri {
+    if !uri.path().contains('%') {
+        return uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    }
+    let mut target = utf8_percent_encode(&decode_path(uri.path()), ESCAPED).to_string();
+    if let Some(query) = uri.query() {
+        target = format!("{target}?{query}");
+    }
+    target.parse().unwrap_or_default()
 }
 
 pub fn for_the_client(mut response: Response<Answer>) -> Response<Answer> {

@@ -1,6 +1,6 @@
 //! Keeping a client's stream alive while its model waits, loads or reads the prompt.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -8,15 +8,12 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use memchr::memmem;
-use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-use super::chunks::ends_event;
 use super::dialect::Dialect;
-use super::digest::last_value;
+use super::events::{self, ends_event};
 use super::relay::is_stream;
-use super::variant::Rename;
+use super::responses::ResponseStream;
 use crate::fault::Fault;
 
 /// With a second to spare, of the five that are promised.
@@ -26,7 +23,8 @@ type Events = BoxStream<'static, Result<Bytes, axum::Error>>;
 
 pub struct Heartbeat {
     pub dialect: Dialect,
-    pub start: Instant,
+    /// When the first beat is due. `None` for a stream that gets none.
+    pub start: Option<Instant>,
     pub is_for_opencode: bool,
 }
 
@@ -36,24 +34,27 @@ impl Heartbeat {
         self,
         answer: impl Future<Output = Result<Response, Fault>> + Send + 'static,
     ) -> Result<Response, Fault> {
-        let (mut answer, pulse) = (answer.boxed(), Pulse::new(self.dialect, self.start));
-        match timeout_at(self.start, &mut answer).await {
-            Ok(Ok(response)) if is_stream(response.headers()) => {
-                Ok(response.map(|body| pulse.among(body.into_data_stream().boxed())))
-            }
-            Ok(outcome) => outcome,
-            Err(_) => {
-                let events =
-                    stream::once(async move { self.events_of(answer.await).await }).flatten();
-                // The last is for nginx, which would hold the heartbeats back.
-                let headers = [
-                    (CONTENT_TYPE.as_str(), "text/event-stream"),
-                    (CACHE_CONTROL.as_str(), "no-cache"),
-                    ("x-accel-buffering", "no"),
-                ];
-                Ok((headers, pulse.among(events.boxed())).into_response())
-            }
+        let mut answer = answer.boxed();
+        if let Some(outcome) = until(self.start, &mut answer).await {
+            return Ok(self.among(outcome?));
         }
+        let pulse = Pulse::new(&self);
+        let events = stream::once(async move { self.events_of(answer.await).await }).flatten();
+        // The last is for nginx, which would hold the heartbeats back.
+        let headers = [
+            (CONTENT_TYPE.as_str(), "text/event-stream"),
+            (CACHE_CONTROL.as_str(), "no-cache"),
+            ("x-accel-buffering", "no"),
+        ];
+        Ok((headers, pulse.among(events.boxed())).into_response())
+    }
+
+    /// Puts heartbeats among the events of a response that has begun.
+    pub fn among(&self, response: Response) -> Response {
+        if !is_stream(response.headers()) {
+            return response;
+        }
+        response.map(|body| Pulse::new(self).among(body.into_data_stream().boxed()))
     }
 
     async fn events_of(&self, outcome: Result<Response, Fault>) -> Events {
@@ -73,88 +74,69 @@ impl Heartbeat {
     }
 }
 
+/// `None` if the deadline comes first.
+async fn until<T>(deadline: Option<Instant>, future: impl Future<Output = T>) -> Option<T> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, future).await.ok(),
+        None => Some(future.await),
+    }
+}
+
+/// The state of one stream's heartbeats.
 struct Pulse {
     dialect: Dialect,
-    due: Instant,
+    due: Option<Instant>,
     is_inside_event: bool,
-    /// In the Responses dialect: the id that the client has been given.
-    response_id: Option<String>,
-    has_engine_begun: bool,
-    to_our_id: Option<Rename>,
+    response: ResponseStream,
 }
 
 impl Pulse {
-    fn new(dialect: Dialect, due: Instant) -> Self {
+    fn new(heartbeat: &Heartbeat) -> Self {
         Self {
-            dialect,
-            due,
+            dialect: heartbeat.dialect,
+            due: heartbeat.start,
             is_inside_event: false,
-            response_id: None,
-            has_engine_begun: false,
-            to_our_id: None,
+            response: ResponseStream::default(),
         }
     }
 
     fn among(self, events: Events) -> Body {
         Body::from_stream(stream::unfold((self, events), |(mut pulse, mut events)| async {
-            let chunk = match timeout_at(pulse.due, events.next()).await {
-                Ok(chunk) => chunk?.map(|chunk| pulse.pass(chunk)),
-                Err(_) if pulse.is_inside_event => Ok(Bytes::new()),
-                Err(_) => Ok(pulse.beat()),
+            let chunk = match until(pulse.due, events.next()).await {
+                Some(chunk) => chunk?.map(|chunk| pulse.pass(chunk)),
+                None => Ok(pulse.beat()),
             };
-            pulse.due = pulse.due.max(Instant::now() + LONGEST_SILENCE);
             Some((chunk, (pulse, events)))
         }))
     }
 
+    fn postpone(&mut self) {
+        self.due = self.due.map(|due| due.max(Instant::now() + LONGEST_SILENCE));
+    }
+
     fn beat(&mut self) -> Bytes {
+        self.postpone();
+        if self.is_inside_event {
+            return Bytes::new();
+        }
         match self.dialect {
             Dialect::OpenAi => Bytes::from_static(b": keep-alive\n\n"),
             Dialect::Anthropic => Bytes::from_static(b"event: ping\ndata: {\"type\":\"ping\"}\n\n"),
-            // Codex ignores comments, and OpenAI's SDK wants `response.created` first.
-            Dialect::Responses => {
-                let kind = if self.response_id.is_none() {
-                    "response.created"
-                } else {
-                    "response.in_progress"
-                };
-                let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                let id =
-                    self.response_id.get_or_insert_with(|| format!("resp_{:x}", now.as_nanos()));
-                let response =
-                    json!({"id": id, "object": "response", "status": "in_progress", "output": []});
-                format!("event: {kind}\ndata: {}\n\n", json!({"type": kind, "response": response}))
-                    .into()
-            }
+            Dialect::Responses => self.response.beat(),
         }
     }
 
-    fn pass(&mut self, mut chunk: Bytes) -> Bytes {
-        self.is_inside_event =
-            if chunk.is_empty() { self.is_inside_event } else { !ends_event(&chunk) };
-        if self.dialect == Dialect::Responses
-            && !std::mem::replace(&mut self.has_engine_begun, true)
-        {
-            self.meet_engines_response(&mut chunk);
+    fn pass(&mut self, chunk: Bytes) -> Bytes {
+        // The engine's pings are comments, which some clients do not take for a sign of life.
+        if !events::is_comment(&chunk) {
+            self.postpone();
         }
-        match &self.to_our_id {
-            Some(rename) => rename.apply(chunk),
-            None => chunk,
+        if !chunk.is_empty() {
+            self.is_inside_event = !ends_event(&chunk);
         }
-    }
-
-    /// A response is created once, and keeps its id.
-    fn meet_engines_response(&mut self, chunk: &mut Bytes) -> Option<()> {
-        chunk.starts_with(b"event: response.created").then_some(())?;
-        let end = memmem::find(chunk, b"\n\n")? + 2;
-        let theirs: String = last_value(&chunk[..end], "id")?;
-        match &self.response_id {
-            Some(ours) => {
-                (self.to_our_id, *chunk) =
-                    (Some(Rename::new("id", &theirs, ours)), chunk.slice(end..))
-            }
-            None => self.response_id = Some(theirs),
+        if self.dialect == Dialect::Responses {
+            return self.response.pass(chunk);
         }
-        Some(())
+        chunk
     }
 }

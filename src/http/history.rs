@@ -5,12 +5,15 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use axum::http::StatusCode;
+use axum::extract::Request;
+use axum::http::{Method, StatusCode};
 use serde::Serialize;
 use tracing::info;
 
+use super::capability::Capabilities;
 use super::dialect::status_of;
 use super::metrics::RequestMetrics;
+use super::resumable::Sessions;
 use crate::diagnostic::shorten;
 use crate::estimate::Timings;
 use crate::fault::Fault;
@@ -27,6 +30,8 @@ pub struct Row {
     at: f64,
     /// Empty if it was refused before its model was known.
     pub model: ModelId,
+    #[serde(skip)]
+    method: Method,
     path: String,
     pub status: u16,
     pub wait_ms: Option<f64>,
@@ -42,16 +47,24 @@ pub struct Row {
     error: Option<String>,
 }
 
+/// What the gateway remembers of earlier requests.
 #[derive(Default)]
 pub struct History {
     recent: Mutex<VecDeque<Row>>,
     pub metrics: RequestMetrics,
+    pub(super) sessions: Sessions,
+    pub(super) capabilities: Capabilities,
 }
 
 impl History {
-    pub fn open(self: &Arc<Self>, path: &str) -> Receipt {
-        let row =
-            Row { at: unix_seconds(), path: shorten(path), status: CLIENT_LEFT, ..Row::default() };
+    pub fn open(self: &Arc<Self>, request: &Request) -> Receipt {
+        let row = Row {
+            at: unix_seconds(),
+            method: request.method().clone(),
+            path: shorten(request.uri().path()),
+            status: CLIENT_LEFT,
+            ..Row::default()
+        };
         Receipt(Arc::new(Open { row: row.into(), arrival: Instant::now(), history: self.clone() }))
     }
 
@@ -138,7 +151,7 @@ impl Receipt {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "POST {} {}", self.path, self.status)?;
+        write!(f, "{} {} {}", self.method, self.path, self.status)?;
         if !self.model.is_empty() {
             write!(f, " model={}", self.model)?;
         }

@@ -1,32 +1,42 @@
 //! The routes that clients see.
 
 mod access;
+mod backlog;
 mod body;
+mod budget;
+mod capability;
 mod chat_page;
 mod chunks;
 mod dashboard;
 mod delivery;
 mod dialect;
 mod digest;
+mod events;
+mod form;
 mod headers;
 mod heartbeat;
 mod history;
 mod metrics;
 mod models;
+mod object;
 mod proxy;
 mod relay;
+mod rename;
 mod request;
 mod reservation;
+mod responses;
+mod resumable;
 mod route;
 mod server;
 mod status;
 mod variant;
+mod websocket;
 
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::{SERVER, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, Method};
+use axum::http::{HeaderValue, Method, Uri};
 use axum::response::{IntoResponse, Response};
 
 pub use access::Access;
@@ -39,6 +49,7 @@ use crate::gateway::Handle;
 use dialect::Dialect;
 use history::{History, Receipt};
 use request::Query;
+use route::decode_path;
 
 pub struct App {
     pub gateway: Handle,
@@ -52,7 +63,7 @@ pub struct App {
 impl App {
     /// Only a POST gets one: clients poll with GETs.
     fn receipt_for(&self, request: &Request) -> Option<Receipt> {
-        (request.method() == Method::POST).then(|| self.history.open(request.uri().path()))
+        (request.method() == Method::POST).then(|| self.history.open(request))
     }
 }
 
@@ -79,13 +90,17 @@ async fn route(app: &App, request: Request, receipt: Option<&Receipt>) -> Result
     }
     let is_for_chat_page = path.starts_with(chat_page::PREFIX);
     app.access.check_key(request.headers(), is_for_chat_page)?;
+    if resumable::routes::serves(&request) {
+        return resumable::routes::answer(app, request, receipt).await;
+    }
+    if websocket::serves(&request) {
+        return websocket::answer(app, &query, request).await;
+    }
     match receipt {
-        _ if is_for_chat_page && (is_get || receipt.is_some()) => {
-            chat_page::answer(app, request, receipt).await
-        }
+        _ if is_for_chat_page => chat_page::answer(app, request, receipt).await,
         Some(receipt) => post(app, path, &query, request, receipt).await,
         None if is_get => get(app, path, &query, request).await,
-        None => Err(no_route(&request)),
+        None => Err(no_route(request.method(), request.uri())),
     }
 }
 
@@ -111,7 +126,10 @@ async fn get(app: &App, path: &str, query: &Query, request: Request) -> Result<R
         "/props" | "/slots" | "/metrics" | "/lora-adapters" => {
             proxy::look(app, query, request).await
         }
-        _ => Err(no_route(&request)),
+        _ => match path.strip_prefix("/v1").unwrap_or(path).strip_prefix("/models/") {
+            Some(name) => models::one(app, &decode_path(name)).await,
+            None => Err(no_route(request.method(), request.uri())),
+        },
     }
 }
 
@@ -126,20 +144,16 @@ async fn post(
         "/api/reservation" => reservation::reserve(app).await,
         "/models/load" => models::load(app, request).await,
         "/models/unload" => models::unload(app, request).await,
-        _ if is_reserved(path) => Err(no_route(&request)),
+        _ if is_reserved(path) => Err(no_route(request.method(), request.uri())),
         _ => return proxy::forward(app, query, request, receipt).await,
     };
     response.inspect(|response| receipt.answered(response.status()))
 }
 
-fn no_route(request: &Request) -> Fault {
+fn no_route(method: &Method, uri: &Uri) -> Fault {
     Fault::new(
         FaultKind::NotFound,
-        format!(
-            "File Not Found: no route for {} {}",
-            request.method(),
-            shorten(request.uri().path())
-        ),
+        format!("File Not Found: no route for {method} {}", shorten(uri.path())),
         "point clients at /v1; GET /v1/models lists the models",
     )
 }

@@ -1,23 +1,29 @@
 //! Reading a request far enough to know which model it is for, and what conversation.
 
-use std::convert::Infallible;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, Uri};
 use bytes::Bytes;
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 
+use super::body::{out_of_memory, scan};
+use super::budget::{Account, Budget, guarded};
+use super::form;
+use super::object::Object;
 use super::route::Route;
 use crate::fault::Fault;
 use crate::outline::Outline;
 use crate::preset::is_true;
+use crate::units::Size;
 use crate::warm::Prompt;
 
-/// Scanning more than this would hold up the streams that share the thread.
-const LARGEST_INLINE_SCAN: usize = 4 << 20;
+/// No model or file has a name as long. Of a longer one, only the start is kept, for the error.
+const LONGEST_NAME: usize = 2 << 10;
+/// In the order in which a template renders them.
+const PROMPT_KEYS: [&str; 6] = ["tools", "system", "instructions", "messages", "input", "prompt"];
+const OTHER_KEYS: [&str; 6] = ["model", "stream", "filename", "cache_prompt", "id_slot", "lora"];
 
 #[derive(Default)]
 pub struct Query {
@@ -27,6 +33,10 @@ pub struct Query {
     pub autoload: Option<bool>,
     pub reload: bool,
     pub after: u64,
+    /// A resumable stream's id.
+    pub conversation: Option<String>,
+    /// The offset at which to resume it.
+    pub from: Option<String>,
 }
 
 impl Query {
@@ -39,6 +49,8 @@ impl Query {
                 "autoload" => query.autoload = Some(is_true(&value) == Some(true)),
                 "reload" => query.reload = true,
                 "after" => query.after = value.parse().unwrap_or(0),
+                "conv_id" => query.conversation = Some(value.into_owned()),
+                "from" => query.from = Some(value.into_owned()),
                 _ => {}
             }
         }
@@ -53,12 +65,30 @@ pub fn missing_model() -> Fault {
     )
 }
 
+pub fn missing_model_in_query() -> Fault {
+    Fault { next_step: "add ?model=NAME to the address".to_owned(), ..missing_model() }
+}
+
+pub fn invalid_json(error: impl Display) -> Fault {
+    // Without the position: OpenCode retries an error that has a number such as 500 in it.
+    let error = error.to_string();
+    let cause = error.split(" at line ").next().unwrap_or_default();
+    Fault::lasting(
+        format!("the request body is not valid JSON: {cause}"),
+        "send a JSON object with a `model`",
+    )
+}
+
+/// A body as text, without a byte order mark. `None` if it is not UTF-8.
+pub fn json_text(body: &[u8]) -> Option<&str> {
+    Some(str::from_utf8(body).ok()?.trim_start_matches('\u{feff}'))
+}
+
 /// What the gateway needs to know of a body.
 #[derive(Default)]
 pub struct Head {
-    /// `None` if the body is sound but names none.
+    /// `None` if the body is empty, or sound but names none.
     pub model: Option<String>,
-    pub is_json: bool,
     pub is_stream: bool,
     /// Empty unless it is a turn of a conversation that can be kept.
     pub prompt: Arc<Prompt>,
@@ -66,110 +96,97 @@ pub struct Head {
 }
 
 impl Head {
+    /// For a route of the gateway's own, which keeps nothing of the body.
     pub async fn of(headers: &HeaderMap, body: &Bytes, route: Route) -> Result<Self, Fault> {
+        Self::read(headers, body, route, &Budget::new(Size::ZERO).account()).await
+    }
+
+    /// Charges `account` with the memory that reading takes, and with the prompt's text.
+    pub async fn read(
+        headers: &HeaderMap,
+        body: &Bytes,
+        route: Route,
+        account: &Account,
+    ) -> Result<Self, Fault> {
+        if body.is_empty() {
+            return Ok(Self::default());
+        }
         let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let mut head = if let Some(boundary) =
-            content_type.and_then(|value| multer::parse_boundary(value).ok())
-        {
-            let model = model_of_form(body.clone(), boundary).await.map_err(|error| {
-                Fault::lasting(
-                    format!("the multipart body is malformed: {error}"),
-                    "check its boundary and fields",
-                )
-            })?;
-            Self { model, ..Self::default() }
-        } else if body.len() > LARGEST_INLINE_SCAN {
-            let body = body.clone();
-            tokio::task::spawn_blocking(move || head_of_json(&body, route))
-                .await
-                .unwrap_or(Ok(Self::default()))?
-        } else {
-            head_of_json(body, route)?
-        };
+        let boundary = content_type.and_then(|value| multer::parse_boundary(value).ok());
+        let account = account.clone();
+        let reading = scan(body, move |body| match boundary {
+            Some(boundary) => head_of_form(body, &boundary),
+            None => head_of_json(body, route, &account),
+        });
+        let mut head = reading.await??;
         head.model.take_if(|name| name.is_empty());
         Ok(head)
     }
 }
 
-#[derive(Deserialize)]
-struct Fields<'a> {
-    #[serde(borrow)]
-    model: Option<&'a RawValue>,
-    stream: Option<&'a RawValue>,
-    filename: Option<&'a RawValue>,
-    tools: Option<&'a RawValue>,
-    system: Option<&'a RawValue>,
-    instructions: Option<&'a RawValue>,
-    messages: Option<&'a RawValue>,
-    input: Option<&'a RawValue>,
-    prompt: Option<&'a RawValue>,
-    cache_prompt: Option<&'a RawValue>,
-    id_slot: Option<&'a RawValue>,
-    lora: Option<&'a RawValue>,
-}
-
-fn parsed<T: DeserializeOwned>(field: Option<&RawValue>) -> Option<T> {
-    serde_json::from_str(field?.get()).ok()
-}
-
-fn string(field: Option<&RawValue>, outline: &Outline) -> Option<String> {
-    let inner = field?.get().strip_prefix('"')?.strip_suffix('"')?;
-    serde_json::from_str(&format!("\"{}\"", outline.original(inner))).ok()
-}
-
-impl Fields<'_> {
-    fn prompt(&self, outline: &Outline) -> Prompt {
-        // Such a client manages the slot itself, or changes what its state means.
-        let is_special = parsed(self.cache_prompt) == Some(false)
-            || parsed::<u64>(self.id_slot).is_some()
-            || self.lora.is_some_and(|adapters| adapters.get() != "[]");
-        let parts =
-            [self.tools, self.system, self.instructions, self.messages, self.input, self.prompt];
-        Prompt::of(parts.into_iter().flatten().filter(|_| !is_special).map(RawValue::get), outline)
-    }
-}
-
 /// Checks the whole body, but builds no tree from it.
-fn head_of_json(body: &[u8], route: Route) -> Result<Head, Fault> {
-    let invalid = |error: &dyn std::fmt::Display| {
-        // Without the position: OpenCode retries an error that has a number such as 500 in it.
-        let error = error.to_string();
-        let cause = error.split(" at line ").next().unwrap_or_default();
-        Fault::lasting(
-            format!("the request body is not valid JSON: {cause}"),
-            "send a JSON object with a `model`",
-        )
-    };
-    let text = str::from_utf8(body).map_err(|_| invalid(&"it is not UTF-8"))?;
-    let text = text.trim_start_matches('\u{feff}');
+fn head_of_json(body: &[u8], route: Route, account: &Account) -> Result<Head, Fault> {
+    let text = json_text(body).ok_or_else(|| invalid_json("it is not UTF-8"))?;
+    let _outline_memory = account.reserve(Outline::most_memory(text))?;
+    let outline = Outline::of(text).map_err(invalid_json)?;
     if !text.trim_start().starts_with('{') {
-        let head = Head { is_json: true, ..Head::default() };
-        return serde_json::from_str(text).map(|IgnoredAny| head).map_err(|error| invalid(&error));
+        serde_json::from_str::<IgnoredAny>(&outline.text).map_err(invalid_json)?;
+        return Ok(Head::default());
     }
-    let outline = Outline::of(text).ok_or_else(|| {
-        invalid(&"a string is not closed, or has a bad escape or a control character")
-    })?;
-    let fields: Fields = serde_json::from_str(&outline.text).map_err(|error| invalid(&error))?;
-    Ok(Head {
-        model: string(fields.model, &outline),
-        is_json: true,
-        is_stream: parsed(fields.stream) == Some(true),
-        prompt: Arc::new(if route == Route::Generation {
-            fields.prompt(&outline)
-        } else {
-            Prompt::default()
-        }),
-        filename: string(fields.filename, &outline),
-    })
+    let keys = [PROMPT_KEYS, OTHER_KEYS].concat();
+    let request = Object::read(&outline.text, &keys).map_err(invalid_json)?;
+    let mut head = Head {
+        model: name(&request, "model", &outline),
+        is_stream: request.get("stream") == Some("true"),
+        prompt: Arc::default(),
+        filename: name(&request, "filename", &outline),
+    };
+    if route.generates() && !manages_its_slot(&request) {
+        head.prompt = Arc::new(prompt(&request, &outline, account)?);
+    }
+    Ok(head)
 }
 
-async fn model_of_form(body: Bytes, boundary: String) -> multer::Result<Option<String>> {
-    let whole = futures_util::stream::iter([Ok::<_, Infallible>(body)]);
-    let mut form = multer::Multipart::new(whole, boundary);
-    while let Some(field) = form.next_field().await? {
-        if field.name() == Some("model") {
-            return field.text().await.map(Some);
-        }
+fn name(request: &Object, key: &str, outline: &Outline) -> Option<String> {
+    let inner = outline.original(request.get(key)?.strip_prefix('"')?.strip_suffix('"')?);
+    if inner.len() > LONGEST_NAME {
+        return Some(shortened_name(inner.as_bytes()));
     }
-    Ok(None)
+    serde_json::from_str(&format!("\"{inner}\"")).ok()
+}
+
+fn shortened_name(name: &[u8]) -> String {
+    String::from_utf8_lossy(&name[..name.len().min(LONGEST_NAME)]).into_owned()
+}
+
+/// Whether the client manages the slot itself, or changes what its state means.
+fn manages_its_slot(request: &Object) -> bool {
+    request.get("cache_prompt") == Some("false")
+        || request.scalar::<u64>("id_slot").is_some()
+        || request.get("lora").is_some_and(|adapters| adapters != "[]")
+}
+
+fn prompt(request: &Object, outline: &Outline, account: &Account) -> Result<Prompt, Fault> {
+    let parts: Vec<&str> = PROMPT_KEYS.iter().filter_map(|key| request.get(key)).collect();
+    let mut length = 0;
+    Prompt::find_text(&parts, outline, |piece| length += piece.len());
+    let reservation = account.reserve(Prompt::memory_for(length))?;
+    let mut text = Vec::new();
+    text.try_reserve_exact(length).map_err(|_| out_of_memory())?;
+    Prompt::find_text(&parts, outline, |piece| text.extend_from_slice(piece.as_bytes()));
+    Ok(Prompt::new(guarded(text, reservation)))
+}
+
+fn head_of_form(body: &[u8], boundary: &str) -> Result<Head, Fault> {
+    let model = form::field(body, boundary, "model").map_err(|problem| {
+        Fault::lasting(
+            format!("the multipart body is malformed: {problem}"),
+            "check its boundary and fields",
+        )
+    })?;
+    Ok(Head {
+        model: model.map(shortened_name),
+        is_stream: form::field(body, boundary, "stream") == Ok(Some(b"true")),
+        ..Head::default()
+    })
 }

@@ -1,143 +1,253 @@
-//! A section on a process that it shares: its defaults go into the request, and its name into the reply.
+//! A section on a process that it shares: its values go into the request, where the engine would
+//! otherwise have taken them from its command line.
+//!
+//! The body is not copied. The result is a list of its slices, with the new values between them.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
-use memchr::memmem;
-use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::dialect::Dialect;
+use super::object::Object;
+use super::request::json_text;
 use super::route::Route;
 use crate::preset::carried::{Fields, REASONING_BUDGET, TEMPLATE_ARGUMENTS, TOKEN_LIMIT};
 
-/// The engine drops every other field of a request in Anthropic's dialect.
-const PASSED_BY_ANTHROPIC: [&str; 6] =
-    ["temperature", "top_p", "top_k", TEMPLATE_ARGUMENTS, REASONING_BUDGET, TOKEN_LIMIT];
+/// The engine drops any other of the fields at the top of a request in Anthropic's dialect.
+const PASSED_BY_ANTHROPIC: [&str; 5] =
+    ["temperature", "top_p", "top_k", TEMPLATE_ARGUMENTS, TOKEN_LIMIT];
+/// In the Responses and Anthropic dialects, newer engines lay this object over the request.
+const EXTRA: &str = "extra_params";
+const RESPONSES_LIMIT: &str = "max_output_tokens";
+/// Keys that bear on a default without being its own.
+const RELATED_KEYS: [&str; 7] = [
+    EXTRA,
+    RESPONSES_LIMIT,
+    "n_predict",
+    "max_completion_tokens",
+    "thinking",
+    "reasoning_budget_tokens",
+    "reasoning_budget_start_tag",
+];
 
-/// Nested values stay as they were written: a schema's order of keys bears on the answer.
-type Object = BTreeMap<String, Box<RawValue>>;
-
-pub fn can_carry(defaults: &Fields, route: Route, dialect: Dialect, is_json: bool) -> bool {
-    match (route, dialect) {
-        (Route::Generation, Dialect::Anthropic) => {
-            defaults.keys().all(|it| PASSED_BY_ANTHROPIC.contains(&it.as_str()))
-        }
-        _ => is_json || defaults.is_empty(),
-    }
+/// A section's values, and the request that is to carry them.
+pub struct Defaults {
+    pub fields: Fields,
+    /// See [`crate::catalog::Variant::has_strict_fields`].
+    pub has_strict_fields: bool,
+    pub route: Route,
+    pub dialect: Dialect,
 }
 
-/// `None` if there is nothing to add. The client's own values win, and its `null` is no value.
-pub fn with_defaults(
-    body: &[u8],
-    defaults: &Fields,
-    route: Route,
-    dialect: Dialect,
-) -> Option<Bytes> {
-    (matches!(route, Route::Generation | Route::Template) && !defaults.is_empty()).then_some(())?;
-    let mut request: Object =
-        serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).ok()?;
-    for (field, value) in defaults {
-        let own = |key: &str| request.get(key).map(|it| it.get()).filter(|it| *it != "null");
-        let has_any = |keys: &[&str]| keys.iter().any(|key| own(key).is_some());
-        let (field, value) = match (field.as_str(), dialect) {
-            (TEMPLATE_ARGUMENTS, _) => (TEMPLATE_ARGUMENTS, merged(value, own(field))),
-            (REASONING_BUDGET, Dialect::Anthropic) => {
-                let thinking: Value = own("thinking")
-                    .and_then(|it| serde_json::from_str(it).ok())
-                    .unwrap_or_default();
-                let budget = json!({"type": "enabled", "budget_tokens": value});
-                (
-                    "thinking",
-                    to_raw_value(&budget).ok().filter(|_| {
-                        thinking["type"] != "enabled" && thinking["type"] != "disabled"
-                    }),
-                )
-            }
-            (REASONING_BUDGET, _) if has_any(&["reasoning_budget_tokens"]) => continue,
-            (TOKEN_LIMIT, _)
-                if has_any(&["n_predict", "max_completion_tokens", "max_output_tokens"]) =>
-            {
-                continue;
-            }
-            (field, _) => (field, to_raw_value(value).ok().filter(|_| !has_any(&[field]))),
+/// Only the section's own process would answer this request as the section must.
+#[derive(Debug, PartialEq)]
+pub struct NeedsOwnProcess;
+
+type Outcome<T = ()> = Result<T, NeedsOwnProcess>;
+
+impl Defaults {
+    /// The pieces of `body` with the defaults in it. The client's own values win.
+    pub fn apply(mut self, body: &Bytes) -> Outcome<Vec<Bytes>> {
+        self.keep_what_the_route_reads()?;
+        let Some(text) = json_text(body).filter(|text| text.trim_start().starts_with('{')) else {
+            return Ok(vec![body.clone()]);
         };
-        request.extend(value.map(|value| (field.to_owned(), value)));
+        if self.fields.is_empty() {
+            return Ok(vec![body.clone()]);
+        }
+        let keys: Vec<&str> = self.fields.keys().map(String::as_str).chain(RELATED_KEYS).collect();
+        let request = Object::read(text, &keys).map_err(|_| NeedsOwnProcess)?;
+        let extra = object_at(&request, EXTRA, &keys);
+        let mut editor = Editor { defaults: &self, body, edits: Vec::new() };
+        let mut extra_defaults = Fields::new();
+        for (field, default) in &self.fields {
+            if self.dialect != Dialect::Anthropic || PASSED_BY_ANTHROPIC.contains(&field.as_str()) {
+                editor.fill_in(&request, field, default)?;
+            } else if field == REASONING_BUDGET {
+                editor.fill_in_thinking(&request, default)?;
+            } else if self.has_strict_fields {
+                extra_defaults.insert(field.clone(), default.clone());
+            } else {
+                return Err(NeedsOwnProcess);
+            }
+            if let Some(extra) = &extra
+                && self.dialect != Dialect::OpenAi
+            {
+                editor.replace_unset(extra, field, default)?;
+            }
+        }
+        match &extra {
+            Some(extra) => editor.add_missing(extra, &extra_defaults),
+            None if extra_defaults.is_empty() => {}
+            None => editor.set(&request, EXTRA, &Value::Object(extra_defaults)),
+        }
+        Ok(editor.pieces())
     }
-    serde_json::to_vec(&request).ok().map(Bytes::from)
+
+    fn keep_what_the_route_reads(&mut self) -> Outcome {
+        match self.route {
+            Route::Chat | Route::Completion => {}
+            // The process's own limit decides how much of the extra context goes into the prompt.
+            Route::Infill if self.fields.contains_key(TOKEN_LIMIT) => return Err(NeedsOwnProcess),
+            Route::Infill => {}
+            Route::Template => self.fields.retain(|field, _| field == TEMPLATE_ARGUMENTS),
+            // These sample with the process's values, and take only some from a request.
+            Route::Transcription | Route::Speech | Route::Realtime | Route::Decision
+                if !self.fields.is_empty() =>
+            {
+                return Err(NeedsOwnProcess);
+            }
+            _ => self.fields.clear(),
+        }
+        Ok(())
+    }
 }
 
-/// `None` if the client's are no object, which is for the engine to refuse.
-fn merged(defaults: &Value, own: Option<&str>) -> Option<Box<RawValue>> {
-    let mut arguments: Object = serde_json::from_str(&defaults.to_string()).ok()?;
-    arguments.extend(serde_json::from_str::<Object>(own.unwrap_or("{}")).ok()?);
-    to_raw_value(&arguments).ok()
+/// The member `key` of `parent`, if it is an object.
+fn object_at<'a>(parent: &Object<'a>, key: &str, wanted: &[&str]) -> Option<Object<'a>> {
+    Object::read(parent.get(key).filter(|value| value.starts_with('{'))?, wanted).ok()
 }
 
-/// Replaces one JSON string by another, wherever it is the value of `key`.
-pub struct Rename {
-    key: String,
-    from: String,
-    to: String,
+/// The keys that the engine prefers to `field`, and `field`.
+fn names_of(field: &str) -> Vec<&str> {
+    match field {
+        TOKEN_LIMIT => vec!["n_predict", "max_completion_tokens", RESPONSES_LIMIT, TOKEN_LIMIT],
+        REASONING_BUDGET => vec!["reasoning_budget_tokens", REASONING_BUDGET],
+        _ => vec![field],
+    }
 }
 
-impl Rename {
-    pub fn new(key: &str, from: &str, to: &str) -> Self {
-        Self {
-            key: format!("\"{key}\":"),
-            from: json!(from).to_string(),
-            to: json!(to).to_string(),
+/// Whether the engine takes `number` to mean the value on its command line.
+fn asks_for_default(field: &str, number: f64) -> bool {
+    match field {
+        TOKEN_LIMIT | REASONING_BUDGET => number.trunc() == -1.0,
+        "dry_base" => (number as f32) < 1.0,
+        _ => false,
+    }
+}
+
+/// Collects changes to a body.
+struct Editor<'a> {
+    defaults: &'a Defaults,
+    body: &'a Bytes,
+    /// A range of the body, and what takes its place.
+    edits: Vec<(Range<usize>, String)>,
+}
+
+impl Editor<'_> {
+    /// Puts `default` where the request has no value of its own.
+    fn fill_in(&mut self, request: &Object, field: &str, default: &Value) -> Outcome {
+        // Without `max_tokens`, Anthropic's dialect has a limit of its own.
+        let is_ignored = field == TOKEN_LIMIT && self.defaults.dialect == Dialect::Anthropic;
+        if request.raw(field).is_none() && !is_ignored {
+            self.set(request, field, default);
+        }
+        self.replace_unset(request, field, default)
+    }
+
+    /// Replaces each value of `field` that leaves the choice to the engine, such as `null` or -1.
+    fn replace_unset(&mut self, object: &Object, field: &str, default: &Value) -> Outcome {
+        // With tags of the client's own, the engine finds the budget under another name.
+        if field == REASONING_BUDGET && object.get("reasoning_budget_start_tag").is_some() {
+            return Err(NeedsOwnProcess);
+        }
+        let is_strict = self.defaults.has_strict_fields;
+        for key in names_of(field) {
+            let Some(own) = object.raw(key) else {
+                continue;
+            };
+            let number = object.scalar::<f64>(key);
+            if field == "samplers" {
+                if own.starts_with(['[', '"']) {
+                    continue;
+                }
+                // Older engines go back to their built-in order, whatever the command line says.
+                if !is_strict {
+                    return Err(NeedsOwnProcess);
+                }
+                self.set(object, key, default);
+            } else if own == "null" {
+                // A `null` under a preferred name lets the next name count.
+                if key == field || key == RESPONSES_LIMIT {
+                    self.set(object, key, default);
+                }
+            } else if let Value::Object(arguments) = default {
+                self.merge_arguments(object, arguments)?;
+            } else if number.is_some_and(|number| asks_for_default(field, number)) {
+                self.set(object, key, default);
+            } else if field == REASONING_BUDGET && !(is_strict && number.is_some()) {
+                return Err(NeedsOwnProcess);
+            } else if number.is_none() && !is_strict {
+                return Err(NeedsOwnProcess);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the template's arguments that the client's own lack.
+    fn merge_arguments(&mut self, parent: &Object, defaults: &Fields) -> Outcome {
+        let keys: Vec<&str> = defaults.keys().map(String::as_str).collect();
+        let own = object_at(parent, TEMPLATE_ARGUMENTS, &keys).ok_or(NeedsOwnProcess)?;
+        // Anything but a boolean or a string leaves the choice to the process's `--reasoning`.
+        if own.raw("enable_thinking").is_some_and(|value| !value.starts_with(['t', 'f', '"'])) {
+            return Err(NeedsOwnProcess);
+        }
+        self.add_missing(&own, defaults);
+        Ok(())
+    }
+
+    /// In Anthropic's dialect the engine reads a budget only where thinking is `enabled`, and
+    /// ignores any other type.
+    fn fill_in_thinking(&mut self, request: &Object, budget: &Value) -> Outcome {
+        if let Some(own) = object_at(request, "thinking", &["type", "budget_tokens"])
+            && own.scalar::<String>("type").as_deref() == Some("enabled")
+            && !own.scalar("budget_tokens").is_some_and(|it| asks_for_default(REASONING_BUDGET, it))
+        {
+            return if self.defaults.has_strict_fields { Ok(()) } else { Err(NeedsOwnProcess) };
+        }
+        self.set(request, "thinking", &json!({"type": "enabled", "budget_tokens": budget}));
+        Ok(())
+    }
+
+    fn add_missing(&mut self, object: &Object, members: &Fields) {
+        for (key, value) in members {
+            if object.raw(key).is_none() {
+                self.set(object, key, value);
+            }
         }
     }
 
-    pub fn apply(&self, json: Bytes) -> Bytes {
-        let found = memmem::find_iter(&json, self.from.as_bytes());
-        let (mut renamed, mut done) = (Vec::new(), 0);
-        for at in found.filter(|at| json[..*at].trim_ascii_end().ends_with(self.key.as_bytes())) {
-            renamed.extend([&json[done..at], self.to.as_bytes()].concat());
-            done = at + self.from.len();
+    /// Replaces the value of `key`, or adds the member at the object's end.
+    fn set(&mut self, object: &Object, key: &str, value: &Value) {
+        if let Some(own) = object.raw(key) {
+            self.edits.push((self.range_of(own), value.to_string()));
+            return;
         }
-        if done == 0 { json } else { [&renamed, &json[done..]].concat().into() }
+        let brace = self.range_of(object.text).end - 1;
+        let is_first = object.is_empty && self.edits.iter().all(|(range, _)| range.start != brace);
+        let comma = if is_first { "" } else { "," };
+        self.edits.push((brace..brace, format!("{comma}{}:{value}", json!(key))));
+    }
+
+    /// Where in the body a slice of it lies.
+    fn range_of(&self, slice: &str) -> Range<usize> {
+        let start = slice.as_ptr().addr() - self.body.as_ptr().addr();
+        start..start + slice.len()
+    }
+
+    fn pieces(mut self) -> Vec<Bytes> {
+        self.edits.sort_by_key(|(range, _)| range.start);
+        let mut pieces = Vec::new();
+        let mut done = 0;
+        for (range, text) in self.edits {
+            pieces.extend([self.body.slice(done..range.start), text.into()]);
+            done = range.end;
+        }
+        pieces.push(self.body.slice(done..));
+        pieces
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn sent(body: &str, dialect: Dialect) -> String {
-        let defaults = json!({"temperature": 0.5, TOKEN_LIMIT: 9, REASONING_BUDGET: 0, TEMPLATE_ARGUMENTS: {"a": 1, "b": 1}});
-        let body = with_defaults(
-            body.as_bytes(),
-            defaults.as_object().unwrap(),
-            Route::Generation,
-            dialect,
-        );
-        String::from_utf8(body.unwrap().to_vec()).unwrap()
-    }
-
-    #[test]
-    fn the_clients_values_win_and_nested_ones_keep_their_order() {
-        let body = r#"{"temperature": null, "n_predict": 1, "chat_template_kwargs": {"b": 2}, "tools": {"z": 1.10, "y": 2}}"#;
-        let expected = r#"{"chat_template_kwargs":{"a":1,"b":2},"n_predict":1,"temperature":0.5,"thinking_budget_tokens":0,"tools":{"z": 1.10, "y": 2}}"#;
-        assert_eq!(sent(body, Dialect::OpenAi), expected);
-    }
-
-    #[test]
-    fn anthropics_budget_has_a_place_of_its_own() {
-        assert!(
-            sent("{}", Dialect::Anthropic)
-                .contains(r#""thinking":{"budget_tokens":0,"type":"enabled"}"#)
-        );
-        let own = r#""thinking":{"type":"enabled","budget_tokens":7}"#;
-        assert!(sent(&format!("{{{own}}}"), Dialect::Anthropic).contains(own));
-    }
-
-    #[test]
-    fn only_the_value_of_the_key_is_renamed() {
-        let reply = r#"{"content":"a","text":"\"model\":\"a\"","model": "a","more":{"model":"a"}}"#;
-        let expected =
-            r#"{"content":"a","text":"\"model\":\"a\"","model": "b\"","more":{"model":"b\""}}"#;
-        assert_eq!(Rename::new("model", "a", "b\"").apply(reply.into()), expected);
-    }
-}
+mod tests;

@@ -20,6 +20,13 @@ pub fn letter(name: &str) -> Option<char> {
     })
 }
 
+/// Whether `name` is a sampler's own. Older engines take other spellings as a flag only.
+pub fn is_canonical(name: &str) -> bool {
+    let is_other_spelling = name.contains(|it: char| it == '-' || it.is_ascii_uppercase())
+        || ["temp", "typ", "typical", "typical_p"].contains(&name);
+    letter(name).is_some() && !is_other_spelling
+}
+
 /// The list at the start of `text`, as written, if it has more than one item. An item is a known
 /// sampler, or any one word that touches its semicolon.
 pub fn leading_list(text: &str) -> Option<&str> {

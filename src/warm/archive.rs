@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::disk::Temporary;
 use super::signature::Signature;
 use crate::store::{Store, Stored, free_space, open_file};
 use crate::units::Size;
@@ -54,13 +55,7 @@ pub struct Archive {
 /// A file that the engine is to write. Dropping it removes the file.
 pub struct Draft {
     name: String,
-    pub path: PathBuf,
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
-    }
+    pub file: Temporary,
 }
 
 struct Occupant {
@@ -160,7 +155,7 @@ impl Archive {
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let name = format!("{}{now:x}", prefix(key));
-        Ok(Draft { path: folder.join(format!("{name}.part")), name })
+        Ok(Draft { file: Temporary::new(folder.join(format!("{name}.part"))), name })
     }
 
     /// `bytes` is what the engine says that it has written.
@@ -171,14 +166,14 @@ impl Archive {
         [tokens, prompt_tokens]: [u64; 2],
         bytes: Size,
     ) -> io::Result<Saved> {
-        let (length, checksum) = measure(&draft.path)?;
+        let (length, checksum) = measure(draft.file.path())?;
         if length != bytes || length == Size::ZERO {
             return Err(io::Error::other("the engine wrote only a part of it; is the disk full?"));
         }
         let saved =
             Saved { name: draft.name.clone(), signature, tokens, prompt_tokens, bytes, checksum };
-        fs::set_permissions(&draft.path, Permissions::from_mode(0o600))?;
-        fs::rename(&draft.path, self.path_of(&saved)?)?;
+        fs::set_permissions(draft.file.path(), Permissions::from_mode(0o600))?;
+        fs::rename(draft.file.path(), self.path_of(&saved)?)?;
         if !self.store.cache(&format!("{}.json", saved.name), &saved) {
             self.remove(&saved);
             return Err(io::Error::other("its record cannot be written; is the disk full?"));

@@ -1,7 +1,6 @@
 //! The door to one engine's slots. Each request passes it, after whatever saving and restoring
 //! that takes. No failure here fails a request.
 
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use tracing::{info, warn};
 
 use super::archive::Saved;
 use super::book::{Book, Outcome};
+use super::disk;
 use super::slots::Slots;
 use super::{Archive, Prompt, SHORTEST_KEPT, Setup, Tally};
 use crate::engine::{CallError, Upstream};
@@ -47,12 +47,6 @@ enum Expectation {
     FromItself(u64),
     /// `None` if the prompt does not continue what was restored.
     FromDisk(Option<u64>),
-}
-
-pub(super) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    timeout(Duration::from_secs(120), tokio::task::spawn_blocking(work)).await??
 }
 
 impl Keeper {
@@ -122,8 +116,10 @@ impl Keeper {
         let (keeper, next) = (self.clone(), prompt.clone());
         let prepared = tokio::spawn(async move {
             // First, so that it is not what makes room for the others.
-            let archive = keeper.archive.clone();
-            let _ = blocking(move || wanted.map_or(Ok(()), |saved| archive.note_use(&saved))).await;
+            if let Some(saved) = wanted {
+                let archive = keeper.archive.clone();
+                let _ = disk::on_folder(move || archive.note_use(&saved)).await;
+            }
             keeper.save(&endangered).await;
             (keeper.restore_for(&next).await, door)
         });
@@ -186,7 +182,7 @@ impl Keeper {
     pub(super) async fn tidy(&self, needless: Vec<Arc<Saved>>) {
         let (archive, Setup { key, budget, .. }) =
             (self.archive.clone(), self.book().setup.clone());
-        let left = blocking(move || {
+        let left = disk::on_folder(move || {
             needless.iter().for_each(|saved| archive.remove(saved));
             archive.make_room(key, Size::ZERO, budget, &[]);
             Ok(archive.list(key))
@@ -213,7 +209,7 @@ impl Keeper {
 
     async fn restore(&self, saved: &Arc<Saved>) -> Result<(), CallError> {
         let (archive, subject) = (self.archive.clone(), saved.clone());
-        let file = blocking(move || archive.verify(&subject)).await?;
+        let file = disk::on_file(move || archive.verify(&subject)).await?;
         let mut slots = self.slots.list().await?;
         slots.sort_by_key(|slot| (slot.is_busy, slot.task));
         let target = slots.first().map_or(0, |slot| slot.id);

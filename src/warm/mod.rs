@@ -6,6 +6,7 @@
 
 mod archive;
 mod book;
+mod disk;
 mod keeper;
 mod saving;
 mod signature;

@@ -8,7 +8,7 @@ use tracing::{debug, info, warn};
 
 use super::archive::Draft;
 use super::book::Conversation;
-use super::keeper::blocking;
+use super::disk;
 use super::slots::{self, Slot};
 use super::{Keeper, Memory, Setup};
 use crate::engine::CallError;
@@ -125,7 +125,7 @@ impl Keeper {
             return Err(too_large(size));
         }
         let (archive, outgrown) = (self.archive.clone(), conversation.outgrows.clone());
-        let draft = blocking(move || {
+        let draft = disk::on_folder(move || {
             archive.make_room(
                 key,
                 if size < budget { size } else { Size::ZERO },
@@ -135,7 +135,7 @@ impl Keeper {
             archive.draft(key, size)
         });
         let draft = draft.await?;
-        let (tokens, bytes) = self.slots.save(slot, &draft.path).await?;
+        let (tokens, bytes) = self.slots.save(slot, draft.file.path()).await?;
         Ok(conversation.may_have(tokens).then_some(Copy { slot, draft, tokens, bytes, start }))
     }
 
@@ -153,12 +153,12 @@ impl Keeper {
             Memory::Recurrent => true,
         };
         if needs_rewind && setup.can_rewind {
-            let (path, wanted) = (draft.path.clone(), conversation.prompt_tokens);
-            match blocking(move || slots::tokens_in(&path, tokens, wanted)).await {
+            let (path, wanted) = (draft.file.path().to_owned(), conversation.prompt_tokens);
+            match disk::on_file(move || slots::tokens_in(&path, tokens, wanted)).await {
                 Ok(prompt) => {
                     let slot = self.slots.rewind(are_slots_intact.then_some(slot), &prompt).await?;
                     *are_slots_intact = !setup.clears_idle_slots;
-                    (tokens, bytes) = self.slots.save(slot, &draft.path).await?;
+                    (tokens, bytes) = self.slots.save(slot, draft.file.path()).await?;
                 }
                 Err(error) => debug!("a conversation is saved without a rewind: {error}"),
             }
@@ -168,7 +168,7 @@ impl Keeper {
         }
         let (archive, signature) = (self.archive.clone(), conversation.signature.clone());
         let counts = [tokens, conversation.prompt_tokens.min(tokens)];
-        let saved = blocking(move || archive.commit(draft, signature, counts, bytes)).await?;
+        let saved = disk::on_file(move || archive.commit(draft, signature, counts, bytes)).await?;
         self.book().note_saved(&saved);
         self.tidy(conversation.outgrows.clone()).await;
         self.tally.send_modify(|tally| tally.saves += 1);

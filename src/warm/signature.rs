@@ -1,8 +1,8 @@
 //! A prompt's content in a form that shows how much of its start two prompts share.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -20,15 +20,25 @@ const IGNORED_TEXT: &str = "x-anthropic-billing-header:";
 #[derive(Debug, Default)]
 pub struct Prompt {
     pub signature: Arc<Signature>,
-    text: Vec<u8>,
+    text: Bytes,
 }
 
 impl Prompt {
-    /// `parts` are JSON values in `outline`, in the order in which a template renders them.
-    pub fn of<'a>(parts: impl IntoIterator<Item = &'a str>, outline: &Outline) -> Self {
-        let mut pieces = Vec::new();
-        parts.into_iter().for_each(|json| find_content(json, outline, &mut pieces));
-        let text = pieces.concat().into_bytes();
+    /// Calls `found` with each piece of a prompt's text. `parts` are JSON values in `outline`, in
+    /// the order in which a template renders them.
+    pub fn find_text(parts: &[&str], outline: &Outline, mut found: impl FnMut(&str)) {
+        for json in parts {
+            find_content(json, outline, &mut found);
+        }
+    }
+
+    /// The memory of a prompt whose text has this length.
+    pub fn memory_for(length: usize) -> usize {
+        length + length / BLOCK * size_of::<u64>()
+    }
+
+    /// `text` is the pieces of [`Self::find_text`], joined.
+    pub fn new(text: Bytes) -> Self {
         let (mut hash, blocks) = (0, text.chunks_exact(BLOCK));
         let rest = blocks.remainder();
         let chain = |block| {
@@ -72,9 +82,10 @@ impl Signature {
 
 /// Only the strings that are values, so that neither layout nor a text's wrapping in a list of
 /// parts counts. A list of tokens has none, and counts as it is.
-fn find_content<'a>(json: &'a str, outline: &'a Outline, pieces: &mut Vec<Cow<'a, str>>) {
+fn find_content(json: &str, outline: &Outline, found: &mut impl FnMut(&str)) {
     if !json.contains('"') {
-        return pieces.push(json.chars().filter(|it| it.is_ascii_digit() || *it == ',').collect());
+        json.split(|it: char| !it.is_ascii_digit() && it != ',').for_each(found);
+        return;
     }
     let mut key = "";
     each_string(json.as_bytes(), |start, end| {
@@ -82,7 +93,7 @@ fn find_content<'a>(json: &'a str, outline: &'a Outline, pieces: &mut Vec<Cow<'a
         if json[end + 1..].trim_ascii_start().starts_with(':') {
             key = string;
         } else if !IGNORED_KEYS.contains(&key) && !string.starts_with(IGNORED_TEXT) {
-            pieces.push(string.into());
+            found(string);
         }
     });
 }
@@ -96,7 +107,9 @@ mod tests {
     fn of(messages: &Value) -> Prompt {
         let json = messages.to_string();
         let outline = Outline::of(&json).unwrap();
-        Prompt::of([&*outline.text], &outline)
+        let mut text = String::new();
+        Prompt::find_text(&[&outline.text], &outline, |piece| text += piece);
+        Prompt::new(text.into())
     }
 
     #[test]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::LINK_PREFIX;
+use super::disk::{self, Temporary};
 use crate::engine::{CallError, Upstream};
 use crate::units::Size;
 
@@ -34,15 +35,6 @@ pub struct Slots {
     pub own_folder: Option<PathBuf>,
 }
 
-/// Shows a file to the engine in the section's own folder, for as long as it lives.
-struct Link(PathBuf);
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.0);
-    }
-}
-
 impl Slots {
     /// The most recently used first.
     pub async fn list(&self) -> Result<Vec<Slot>, CallError> {
@@ -64,15 +56,17 @@ impl Slots {
 
     async fn with_file(&self, slot: u64, action: &str, file: &Path) -> Result<Value, CallError> {
         let mut name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let mut _link = None;
+        let mut link = None;
         if let Some(folder) = &self.own_folder {
             name.insert_str(0, LINK_PREFIX);
-            let link = _link.insert(Link(folder.join(&name)));
-            let _ = std::fs::remove_file(&link.0);
-            std::os::unix::fs::symlink(file, &link.0)?;
+            link = Some(link_to(file.to_owned(), folder.join(&name)).await?);
         }
         let path = format!("/slots/{slot}?action={action}");
-        self.upstream.call(&path, Some(json!({"filename": name})), FILE_PATIENCE).await
+        let reply = self.upstream.call(&path, Some(json!({"filename": name})), FILE_PATIENCE).await;
+        if let Some(link) = link {
+            link.remove().await;
+        }
+        reply
     }
 
     /// Returns its tokens and its size.
@@ -118,6 +112,16 @@ impl Slots {
             Err(error) => Err(error),
         }
     }
+}
+
+/// Shows a file to the engine in the section's own folder.
+async fn link_to(file: PathBuf, link: PathBuf) -> io::Result<Temporary> {
+    let linking = disk::on_folder(move || {
+        let _ = std::fs::remove_file(&link);
+        std::os::unix::fs::symlink(file, &link)?;
+        Ok(Temporary::new(link))
+    });
+    linking.await
 }
 
 /// The first `wanted` of the `saved` tokens in a slot's file. Their count stands just before them,

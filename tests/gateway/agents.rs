@@ -1,5 +1,7 @@
 //! Turns, shared processes, `current` and heartbeats.
 
+mod real_variants;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -69,6 +71,33 @@ fn a_value_that_a_dialect_cannot_carry_gets_a_process_of_its_own() {
     gateway.ask("picky").ok();
     gateway.ask("long").ok();
     assert_eq!([gateway.starts(), gateway.values_of("--min-p")], ["plain picky long", "- 0.5 -"]);
+}
+
+#[test]
+fn autocomplete_does_not_become_current() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    gateway.ask("a").ok();
+    for path in ["/v1/completions", "/completion", "/infill"] {
+        gateway.post(path, json!({"model": "b"})).ok();
+        assert_eq!(gateway.ask("current").ok()["model"], "a");
+    }
+}
+
+#[test]
+fn a_value_that_a_request_might_read_differently_keeps_its_section_apart() {
+    let lines =
+        ["repeat-last-n = -1", "top-k = -1", "min-p = 2", "temp = 1e-40", "sampler-seq = k"];
+    for line in lines {
+        let gateway = Home::new(&format!("[*]\nmodel = small.gguf\n[a]\n[b]\n{line}")).serve("");
+        gateway.ask("a").ok();
+        assert_eq!(sent(&gateway, CHAT, json!({"model": "b"})).0, json!({"model": "b"}), "{line}");
+        assert_eq!(gateway.starts(), "a b");
+    }
+    let home = Home::new("[*]\nmodel = small.gguf\n[a]\n[b]\nn-predict = -1");
+    let gateway = home.with_variable("LLAMA_ARG_N_PREDICT", "5").serve("");
+    gateway.ask("a").ok();
+    gateway.ask("b").ok();
+    assert_eq!(gateway.values_of("--n-predict"), "- -1");
 }
 
 #[test]

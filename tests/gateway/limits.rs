@@ -1,5 +1,7 @@
 //! What one client may take of the gateway.
 
+mod memory;
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 

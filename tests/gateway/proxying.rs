@@ -1,3 +1,7 @@
+mod events;
+mod real_streams;
+mod refusals;
+
 use std::io::Read;
 
 use reqwest::Method;
@@ -24,7 +28,8 @@ fn any_post_reaches_its_model_untouched() {
 
 #[test]
 fn a_form_or_the_query_can_name_the_model() {
-    let gateway = Home::new(TWO_MODELS).serve("");
+    let gateway = Home::new(&format!("{TWO_MODELS}hf-repo = org/x")).serve("");
+    gateway.open_gate("downloaded");
     let form = Form::new()
         .part("file", Part::bytes(&b"RIFF name=\"model\""[..]).file_name("x.wav"))
         .text("model", "b");
@@ -33,6 +38,34 @@ fn a_form_or_the_query_can_name_the_model() {
     assert_eq!(echo["model"], "b");
     assert_says(echo["body"].as_str().unwrap(), &["x.wav", "RIFF"]);
     assert_eq!(gateway.post("/lora-adapters?model=a", json!([{"id": 0}])).ok()["model"], "a");
+}
+
+#[test]
+fn a_post_needs_no_body_where_the_engine_needs_none() {
+    let gateway = Home::new(&format!("{TWO_MODELS}slot-save-path = .")).serve("");
+    let post = |path| Reply::to(gateway.request(Method::POST, path));
+    post("/v1/chat/completions?model=a").assert_error(400, &["it is empty"]);
+    assert_eq!(post("/slots/0?action=erase&model=b").ok()["model"], "b");
+    assert_eq!(gateway.starts(), "b");
+}
+
+#[test]
+fn one_model_is_described_under_its_name_however_that_is_escaped() {
+    let gateway = Home::new(&format!("{TWO_MODELS}[org/c:Q4]")).serve("");
+    for path in ["/v1/models/org/c:Q4", "/models/org%2Fc%3AQ4"] {
+        assert_eq!(gateway.get(path).ok()["id"], "org/c:Q4");
+    }
+    gateway.get("/v1/models/nobody").assert_error(404, &["not found"]);
+}
+
+#[test]
+fn a_reply_names_a_section_that_has_a_comma() {
+    let preset =
+        "[*]\nmodel = small.gguf\n[x, y]\nc = 512\n[q, cold]\ntemp = 0\n[q, hot]\ntemp = 1";
+    let gateway = Home::new(preset).serve("");
+    for name in ["x, y", "q, cold", "q, hot"] {
+        assert_eq!(gateway.ask(name).ok()["model"], name);
+    }
 }
 
 #[test]

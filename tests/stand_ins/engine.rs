@@ -3,7 +3,7 @@
 //! It notes what happens to it in the test's `journal`, and waits at a *gate* until the test
 //! creates a file of that name, so that no test depends on how long something takes.
 //!
-//! A request's body steers its answer: `stream`, `first`, `gate`, `status`, `timings`, `say`, `die` and
+//! A request's body steers its answer: `stream`, `first`, `ping`, `gate`, `last`, `status`, `timings`, `say`, `die` and
 //! those of `flood.rs`. A plain answer echoes the request.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
@@ -11,6 +11,7 @@ mod card;
 mod flood;
 mod slot;
 mod speed;
+mod websocket;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -23,7 +24,7 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -136,7 +137,8 @@ async fn serve() -> std::io::Result<()> {
     }
     let routes = Router::new()
         .route("/health", get(health))
-        .route("/v1/infill", post(flood::swallow))
+        .route("/completions", post(flood::swallow))
+        .route("/v1/realtime", get(websocket::echo))
         .fallback(answer);
     let routes = routes.layer(axum::extract::DefaultBodyLimit::disable());
     tokio::spawn(async {
@@ -187,6 +189,29 @@ async fn wait_at_gate(request: Value) {
     }
 }
 
+/// The text `first`, then `ping` again and again until the gate opens, then `last`.
+/// With `bytewise`, each byte of them comes in a chunk of its own.
+fn stream_of(request: Value) -> impl Stream<Item = Bytes> {
+    let text =
+        |key: &str, default: &str| Bytes::from(request[key].as_str().unwrap_or(default).to_owned());
+    let first = stream::iter([text("first", "data: first\n\n")]);
+    let last = stream::iter([text("last", "data: [DONE]\n\n")]);
+    let ping = text("ping", "");
+    let size = if request["bytewise"] == true { 1 } else { usize::MAX };
+    let pings = stream::repeat(ping).then(|ping| async {
+        if ping.is_empty() {
+            std::future::pending::<()>().await;
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        ping
+    });
+    let texts = first.chain(pings.take_until(wait_at_gate(request))).chain(last);
+    texts.flat_map(move |text| {
+        let chunks: Vec<Bytes> = text.chunks(size).map(Bytes::copy_from_slice).collect();
+        stream::iter(chunks)
+    })
+}
+
 async fn answer(uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let request: Value = serde_json::from_slice(&body).unwrap_or_default();
     request["say"].as_str().inspect(|line| eprintln!("{line}"));
@@ -207,9 +232,7 @@ async fn answer(uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
                 json!({"code": 400, "message": "too long", "type": "exceed_context_size_error"});
             return (StatusCode::BAD_REQUEST, Json(json!({"error": error}))).into_response();
         }
-        let first = request["first"].as_str().unwrap_or("data: first\n\n").to_owned();
-        let rest = stream::once(wait_at_gate(request)).map(|()| "data: [DONE]\n\n".to_owned());
-        let events = stream::iter([first]).chain(rest).map(Ok::<_, Infallible>);
+        let events = stream_of(request).map(Ok::<_, Infallible>);
         return ([("content-type", "text/event-stream")], Body::from_stream(events))
             .into_response();
     }
