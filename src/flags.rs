@@ -56,7 +56,23 @@ impl Flag {
         is_local
             && (matches!(placeholder, "FNAME" | "PATH" | "DIR")
                 || placeholder.ends_with("FILE")
-                || placeholder.starts_with("FNAME:"))
+                || placeholder.starts_with("FNAME:")
+                || placeholder.starts_with("FNAME,"))
+    }
+
+    /// Whether the value is a list with commas, to which each repetition of the flag adds.
+    pub fn adds_up(&self) -> bool {
+        self.is_any(&[
+            "alias",
+            "control-vector",
+            "control-vector-scaled",
+            "lora",
+            "lora-scaled",
+            "override-kv",
+            "override-tensor",
+            "override-tensor-draft",
+            "shard",
+        ])
     }
 
     /// Whether the value is `on`, `off` or the like, which looks optional and is not.

@@ -3,6 +3,7 @@
 //! The product is the `warmbunk` program and its HTTP API; the library only backs the binary.
 //! `docs/architecture.md` maps the modules.
 
+mod blocking;
 mod catalog;
 mod cli;
 mod connect;

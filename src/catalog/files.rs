@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use super::hub::Hub;
+use super::locate::{Located, Purpose, Wanted, hub_of, locate};
 use super::paths;
-use super::shards::{identity, later_shards, read_shards};
+use super::shards::{identity, read_shards};
+use crate::blocking::lock;
 use crate::diagnostic::Diagnostic;
 use crate::engine::Invocation;
 use crate::estimate::Model;
-use crate::gguf::Header;
-use crate::preset::{Options, Setting, conflicts};
+use crate::gguf::{Header, Meta};
+use crate::preset::{Setting, conflicts};
 use crate::store::{Stamp, fingerprint};
 
 /// What was found of a section's files.
@@ -28,6 +28,8 @@ pub struct Files {
     pub id: u64,
     /// Whether the engine would have to download something.
     pub awaits_download: bool,
+    /// For an `hf-repo`: the kinds of companion in the cache, used or not.
+    pub sidecars: Option<Vec<&'static str>>,
     pub problems: Vec<Diagnostic>,
 }
 
@@ -37,63 +39,12 @@ impl Files {
     }
 }
 
-/// Reads each file once, however many sections name it, until it changes.
-#[derive(Default)]
-pub struct Headers(HashMap<String, (u64, Result<Arc<Header>, Diagnostic>)>);
+/// What reading a model's files gave, with their [`identity`] at the time.
+type Reading = (u64, Result<Arc<Header>, Diagnostic>);
 
-/// A GGUF file, and the option that leads to it.
-struct Wanted<'a> {
-    path: String,
-    setting: &'a Setting,
-}
-
-/// The GGUF files that a section's options lead to.
-struct Located<'a> {
-    weights: Option<Wanted<'a>>,
-    others: Vec<Wanted<'a>>,
-    awaits_download: bool,
-}
-
-fn locate<'a>(options: &'a Options, hub: &Hub) -> Located<'a> {
-    let given = |key| options.get(key).filter(|setting| setting.value.text() != Some(""));
-    let local = |key| {
-        given(key).into_iter().flat_map(|setting| {
-            paths::of(setting)
-                .into_iter()
-                .map(move |path| Wanted { path: path.to_owned(), setting })
-        })
-    };
-    let cached = |setting: &'a Setting, path: Option<PathBuf>| {
-        let path = path?.into_os_string().into_string().ok()?;
-        later_shards(&path)
-            .iter()
-            .all(|shard| Path::new(shard).exists())
-            .then_some(Wanted { path, setting })
-    };
-    let repo_of = |setting: &'a Setting| setting.value.text().unwrap_or_default();
-
-    let adapters = ["lora", "lora-scaled", "control-vector", "control-vector-scaled"];
-    let mut others: Vec<Wanted> = adapters.into_iter().flat_map(local).collect();
-    others.extend(local("mmproj").filter(|_| given("mmproj-url").is_none()));
-    let weights = match given("hf-repo") {
-        Some(repo) => {
-            let takes_projector =
-                options.get("mmproj").is_none() && options.switch("mmproj-auto") != Some(false);
-            others.extend(cached(repo, hub.projector(repo_of(repo))).filter(|_| takes_projector));
-            cached(repo, hub.weights(repo_of(repo), options.text("hf-file")))
-        }
-        None => local("model").next().filter(|_| !options.names_download()),
-    };
-    let draft = given("hf-repo-draft").map(|repo| cached(repo, hub.weights(repo_of(repo), None)));
-    let awaits_download =
-        (weights.is_none() && options.names_download()) || matches!(draft, Some(None));
-    others.extend(draft.unwrap_or_else(|| local("model-draft").next()));
-    Located { weights, others, awaits_download }
-}
-
-fn hub_of(invocation: &Invocation) -> Hub {
-    Hub::locate(|name| invocation.variable(name))
-}
+/// Reads each file once, however many sections name it, until it changes. Clones share the cache.
+#[derive(Clone, Default)]
+pub struct Headers(Arc<Mutex<HashMap<Vec<String>, Reading>>>);
 
 /// The folder that grows while the engine downloads this section's weights.
 pub fn download_folder(invocation: &Invocation) -> Option<PathBuf> {
@@ -103,26 +54,26 @@ pub fn download_folder(invocation: &Invocation) -> Option<PathBuf> {
 impl Headers {
     pub fn open(&mut self, invocation: &Invocation) -> Files {
         let options = invocation.effective_options();
-        let Located { weights, others, awaits_download } = locate(&options, &hub_of(invocation));
+        let Located { weights, others, awaits_download, sidecars } =
+            locate(&options, &hub_of(invocation));
         let mut problems: Vec<Diagnostic> = options.iter().filter_map(missing_input).collect();
         let weights_path = weights.as_ref().map(|wanted| wanted.path.clone());
-        let weights_id = weights_path.as_deref().map_or(0, identity);
-        let id = fingerprint(&(
-            weights_id,
-            others.iter().map(|it| identity(&it.path)).collect::<Vec<_>>(),
-        ));
-        let mut read = |wanted: &Wanted| {
-            self.read(wanted).map_err(|problem| problems.push(problem.at(wanted.setting.span))).ok()
+        let weights_id = weights.as_ref().map_or(0, |wanted| identity(&wanted.parts()));
+        let other_ids: Vec<u64> = others.iter().map(|wanted| identity(&wanted.parts())).collect();
+        let mut read = |wanted: &Wanted, weights: Option<&Header>| {
+            let header = self
+                .read(wanted)
+                .and_then(|header| misuse(wanted, &header, weights).map_or(Ok(header), Err));
+            header.map_err(|problem| problems.push(problem.at(wanted.setting.span))).ok()
         };
-        let (header, mut model) = (weights.as_ref().and_then(&mut read), Model::default());
+        let header = weights.as_ref().and_then(|wanted| read(wanted, None));
+        let mut model = Model::default();
         for wanted in &others {
-            let (flag, header) = (&wanted.setting.flag, read(wanted));
-            if flag.is_any(&["mmproj", "hf-repo"]) {
-                model.projector = header;
-            } else if flag.is_any(&["model-draft", "hf-repo-draft"]) {
-                model.draft = header;
-            } else {
-                model.adapters.extend(header);
+            let companion = read(wanted, header.as_deref());
+            match wanted.purpose {
+                Purpose::Projector => model.projector = companion,
+                Purpose::Draft => model.draft = companion,
+                Purpose::Adapter | Purpose::Weights => model.adapters.extend(companion),
             }
         }
         let model = header.map(|mut header| {
@@ -132,30 +83,95 @@ impl Headers {
             problems.extend(conflicts::with_model(&options, &header));
             Model { header, ..model }
         });
-        Files { model, weights_path, weights_id, id, awaits_download, problems }
+        let id = fingerprint(&(weights_id, other_ids));
+        Files { model, weights_path, weights_id, id, awaits_download, sidecars, problems }
     }
 
-    fn read(&mut self, Wanted { path, setting }: &Wanted) -> Result<Arc<Header>, Diagnostic> {
-        let now = identity(path);
-        let known = self.0.remove(path).filter(|(then, _)| *then == now);
-        let read = known.unwrap_or_else(|| (now, read_shards(path).map(Arc::new)));
-        let header = self.0.entry(path.clone()).or_insert(read).1.clone()?;
+    fn read(&self, wanted: &Wanted) -> Result<Arc<Header>, Diagnostic> {
+        let parts = wanted.parts();
+        let now = identity(&parts);
+        let known = lock(&self.0).get(&parts).cloned();
+        if let Some((_, header)) = known.filter(|(then, _)| *then == now) {
+            return header;
+        }
+        let header = read_shards(&wanted.path, &wanted.shards).map(Arc::new);
+        lock(&self.0).insert(parts, (now, header.clone()));
+        header
+    }
+}
+
+/// What a GGUF file holds, by its own metadata.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Model,
+    Projector,
+    Lora,
+    ControlVector,
+}
+
+impl Kind {
+    fn of(header: &Header) -> Self {
+        let general_type = header.metadata.get("general.type");
         match header.architecture() {
-            "clip" if setting.flag.is_any(&["model", "model-draft"]) => Err(Diagnostic::error(
-                format!("{path} is a projector, not a model"),
-                "give it as `mmproj`, beside the model that it belongs to",
-            )),
-            _ => Ok(header),
+            "clip" => Self::Projector,
+            "controlvector" => Self::ControlVector,
+            _ if matches!(general_type, Some(Meta::Text(it)) if it == "adapter") => Self::Lora,
+            _ => Self::Model,
+        }
+    }
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Model => "a model",
+            Self::Projector => "a projector",
+            Self::Lora => "a LoRA adapter",
+            Self::ControlVector => "a control vector",
+        }
+    }
+
+    fn hint(self) -> &'static str {
+        match self {
+            Self::Model => "give it as `model` or `model-draft`, and name the right file here",
+            Self::Projector => "give it as `mmproj`, beside the model that it belongs to",
+            Self::Lora => "give it as `lora`, beside the model that it belongs to",
+            Self::ControlVector => "give it as `control-vector`, beside its model",
         }
     }
 }
 
+/// Why the engine would fail on this file in this place. `weights` are those that it goes with.
+fn misuse(wanted: &Wanted, header: &Header, weights: Option<&Header>) -> Option<Diagnostic> {
+    let expected = match wanted.purpose {
+        Purpose::Weights | Purpose::Draft => Kind::Model,
+        Purpose::Projector => Kind::Projector,
+        Purpose::Adapter if wanted.setting.flag.key().starts_with("lora") => Kind::Lora,
+        Purpose::Adapter => Kind::ControlVector,
+    };
+    let path = &wanted.path;
+    let kind = Kind::of(header);
+    // The engine knows a control vector only by the names of its tensors.
+    let has_directions = header.tensors.iter().all(|tensor| tensor.name.starts_with("direction."));
+    if kind != expected && !(expected == Kind::ControlVector && has_directions) {
+        let message = format!("{path} is {}, not {}", kind.noun(), expected.noun());
+        return Some(Diagnostic::error(message, kind.hint()));
+    }
+    let (own, theirs) = (header.architecture(), weights?.architecture());
+    (kind == Kind::Lora && own != theirs).then(|| {
+        let message = format!("{path} adapts a {own} model, and this one is {theirs}");
+        Diagnostic::error(message, "use an adapter that was made for this model")
+    })
+}
+
 /// A template, a grammar or a folder that the engine needs in order to start.
 fn missing_input(setting: &Setting) -> Option<Diagnostic> {
-    let (flag, path) = (&setting.flag, paths::of(setting).pop()?);
+    let flag = &setting.flag;
     let is_input = (flag.key().ends_with("-file") && !flag.is("log-file"))
         || flag.is_any(&["slot-save-path", "media-path"]);
-    let error = fs::metadata(path).err().filter(|_| is_input)?;
+    if !is_input {
+        return None;
+    }
+    let path = paths::of(setting).pop()?;
+    let error = fs::metadata(path).err()?;
     let problem = Diagnostic::error(
         format!("{path} cannot be read: {error}"),
         "check the path and its permissions",
@@ -166,21 +182,11 @@ fn missing_input(setting: &Setting) -> Option<Diagnostic> {
 /// Changes when the engine, an option, a variable or a file that the engine reads changes.
 pub fn revision(invocation: &Invocation) -> u64 {
     let options = invocation.effective_options();
-    let mut hasher = std::hash::DefaultHasher::new();
-    (
-        options.args(),
-        &invocation.variables,
-        Stamp::of(&invocation.engine.path),
-        invocation.engine.build,
-    )
-        .hash(&mut hasher);
     let Located { weights, others, .. } = locate(&options, &hub_of(invocation));
-    let models = weights
-        .into_iter()
-        .chain(others)
-        .flat_map(|Wanted { path, .. }| [later_shards(&path), vec![path]].concat());
-    for path in models.chain(paths::inputs(&options).map(str::to_owned)).map(PathBuf::from) {
-        (path.exists(), Stamp::of(&path)).hash(&mut hasher);
-    }
-    hasher.finish()
+    let models = weights.iter().chain(&others).flat_map(Wanted::parts);
+    let files = models.chain(paths::inputs(&options).map(str::to_owned));
+    let stamps: Vec<_> =
+        files.map(|file| (Path::new(&file).exists(), Stamp::of(Path::new(&file)))).collect();
+    let engine = (Stamp::of(&invocation.engine.path), invocation.engine.build);
+    fingerprint(&(options.args(), &invocation.variables, engine, stamps))
 }

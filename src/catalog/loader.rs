@@ -1,15 +1,23 @@
 //! Building a catalog from the file, the engines and the folders of models.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::hub::Hub;
+use futures_util::future::join_all;
+
+use super::discovery::Discovery;
+use super::engines::{Engines, Opened};
+use super::hub::{self, Hub};
 use super::{Catalog, Entry, folder, paths, source};
+use crate::blocking::{self, DISK_TIMEOUT};
 use crate::diagnostic::Diagnostic;
-use crate::engine::Engine;
-use crate::fault::Fault;
-use crate::preset::{CommandLine, Context, Document, EngineChoice, Section};
+use crate::engine::{Engine, EngineSource, USUAL_NAMES};
+use crate::fault::{Fault, FaultKind};
+use crate::preset::{
+    CommandLine, Context, Discovered, Document, EngineChoice, Preset, Section, Source,
+};
 use crate::store::{Stamp, Store};
 
 pub struct Sources {
@@ -22,140 +30,218 @@ pub struct Sources {
 pub struct Loader {
     sources: Sources,
     pub command_line: CommandLine,
+    /// How long a load waits for one section's engine, folder or file before it goes on without.
+    /// With `None`, it waits for as long as each may take.
+    pub section_timeout: Option<Duration>,
+    pub engines: Engines,
+    in_cache: Discovery,
+    in_models_dir: Discovery,
 }
 
 impl Loader {
     /// The preset is searched for once, so that a moment without it cannot switch to another.
     pub fn new(mut sources: Sources) -> Self {
         sources.preset = sources.preset.or_else(source::find);
-        Self { sources, command_line: CommandLine::default() }
+        Self {
+            engines: Engines::new(sources.store.clone()),
+            sources,
+            command_line: CommandLine::default(),
+            section_timeout: None,
+            in_cache: Discovery::default(),
+            in_models_dir: Discovery::default(),
+        }
     }
 
     pub fn preset(&self) -> Result<&Path, Fault> {
         self.sources.preset.as_deref().ok_or_else(source::not_found)
     }
 
-    pub async fn default_engine(&self) -> Result<Arc<Engine>, Fault> {
-        Engine::open(&self.sources.engine, None, &self.sources.store).await.map(Arc::new)
+    /// The engine of `--engine`. Where that is left at its default and does not open, the one
+    /// that `[*]` names will do, or else the all-in-one binary, or one that every section names.
+    pub async fn default_engine(&self) -> Opened {
+        let [usual, all_in_one] = USUAL_NAMES.map(Path::new);
+        let fault = match self.open_program(&self.sources.engine).await {
+            Err(fault) if self.sources.engine == usual => fault,
+            opened => return opened,
+        };
+        let (_, file) = self.read_preset().await.unwrap_or_default();
+        let document = blocking::compute(move || Document::parse(&file)).await;
+        match document.engine_for_all() {
+            Some(choice) => self.engines.open(&choice, usual, &self.preset_path(), None).await,
+            None => self.open_program(all_in_one).await.or(Err(fault)),
+        }
+    }
+
+    async fn open_program(&self, program: &Path) -> Opened {
+        let source = EngineSource { program: program.to_owned(), ..EngineSource::default() };
+        Engine::open(&source, &self.sources.store).await.map(Arc::new)
+    }
+
+    /// Where the preset is, or would be.
+    fn preset_path(&self) -> PathBuf {
+        self.sources.preset.clone().unwrap_or_else(|| source::PRESET_NAME.into())
+    }
+
+    /// Its stamp from before it was read, and its bytes. Empty where there is no preset.
+    async fn read_preset(&self) -> Result<(Option<Stamp>, Vec<u8>), Fault> {
+        let Some(path) = self.sources.preset.clone() else {
+            return Ok((None, Vec::new()));
+        };
+        let silent = Fault::passing(
+            format!("{} does not answer", path.display()),
+            "check the disk or mount that holds it",
+        );
+        let read = move || Ok((Stamp::of(&path), source::read_preset(&path)?));
+        blocking::run("preset", DISK_TIMEOUT, read).await.ok_or(silent)?
     }
 
     pub async fn load(&self, engine: Arc<Engine>) -> Result<Catalog, Fault> {
-        let preset = self.sources.preset.clone();
-        let (watched, file) = off_thread(move || {
-            let watched = preset.clone().map(|path| (Stamp::of(&path), path));
-            Ok((watched, preset.as_deref().map_or(Ok(Vec::new()), source::read_preset)?))
-        })
-        .await?;
+        let (stamp, file) = self.read_preset().await?;
         let mut catalog = self.load_from(&file, engine).await?;
-        if watched.is_none() && self.sources.models_dir.is_none() && catalog.entries.is_empty() {
+        let Sources { preset, models_dir, .. } = &self.sources;
+        if preset.is_none() && models_dir.is_none() && catalog.entries().is_empty() {
             return Err(source::not_found());
         }
-        catalog.watched.extend(watched.map(|(stamp, path)| (path, stamp)));
+        catalog.watched.extend(preset.clone().map(|path| (path, stamp)));
         Ok(catalog)
     }
 
     /// As if the preset held `file`.
     pub async fn load_from(&self, file: &[u8], engine: Arc<Engine>) -> Result<Catalog, Fault> {
-        let path =
-            Arc::new(self.sources.preset.clone().unwrap_or_else(|| source::PRESET_NAME.into()));
-        let document = Document::parse(file);
-        let mut engines = BTreeMap::new();
-        for choice in document.engines() {
-            let opened = self.open(&choice, &path, &engine).await;
-            engines.insert(choice, opened);
-        }
-        let (hub, models_dir) =
-            (Hub::locate(|name| std::env::var(name).ok()), self.sources.models_dir.clone());
-        let cache = hub.clone();
-        let discovered = off_thread(move || {
-            Ok([cache.models(), models_dir.as_deref().map_or(Ok(Vec::new()), folder::models)?]
-                .concat())
-        })
-        .await?;
+        let path = self.preset_path();
+        let timeout = self.section_timeout.unwrap_or(DISK_TIMEOUT);
+        let file = file.to_vec();
+        let document = blocking::compute(move || Document::parse(&file)).await;
+        let hub = Hub::locate(|name| std::env::var(name).ok());
+        let (engines, discovered) =
+            tokio::join!(self.open_engines(&document, &engine), self.discover(&hub, timeout));
+        let draft = Draft { document, engine, engines };
 
-        let tables = engines.iter().map(|(choice, opened)| {
-            (choice.clone(), opened.as_ref().map(|e| &e.flags).map_err(Clone::clone))
+        let discovered = discovered?;
+        let command_line = self.command_line.clone();
+        let (draft, mut preset) = blocking::compute(move || {
+            let preset = draft.merge(&command_line, &discovered);
+            (draft, preset)
+        })
+        .await;
+        hide_duplicates(&mut preset.sections, hub, timeout).await;
+        let options = preset.sections.iter().map(|section| &section.options);
+        let found = paths::find_relative(options, &path, timeout).await;
+        Ok(blocking::compute(move || {
+            for section in &mut preset.sections {
+                paths::resolve_as_found(&mut section.options, &found);
+            }
+            draft.finish(preset, Arc::new(path))
+        })
+        .await)
+    }
+
+    async fn open_engines(
+        &self,
+        document: &Document,
+        default: &Arc<Engine>,
+    ) -> BTreeMap<EngineChoice, Opened> {
+        let preset = &self.preset_path();
+        let open = |choice: EngineChoice| async move {
+            if choice == EngineChoice::default() {
+                return (choice, Ok(default.clone()));
+            }
+            let opening = self.engines.open(&choice, &default.path, preset, self.section_timeout);
+            let opened = opening.await;
+            (choice, opened)
+        };
+        join_all(document.engines().into_iter().map(open)).await.into_iter().collect()
+    }
+
+    async fn discover(&self, hub: &Hub, timeout: Duration) -> Result<Vec<Discovered>, Fault> {
+        let cached = async { self.in_cache.scan(hub.root()?, hub::models_in, timeout).await.ok() };
+        let in_folder = async {
+            let Some(folder) = &self.sources.models_dir else {
+                return Ok(Vec::new());
+            };
+            let models_in = |path: &Path| Vec::from_iter(folder::model_at(path));
+            let found = self.in_models_dir.scan(folder, models_in, timeout).await;
+            found.map_err(|error| folder::unreadable(folder, &error))
+        };
+        let (cached, in_folder) = tokio::join!(cached, in_folder);
+        Ok([cached.unwrap_or_default(), in_folder?].concat())
+    }
+}
+
+/// A catalog in the making: the document and its engines.
+struct Draft {
+    document: Document,
+    engine: Arc<Engine>,
+    engines: BTreeMap<EngineChoice, Opened>,
+}
+
+impl Draft {
+    fn merge(&self, command_line: &CommandLine, discovered: &[Discovered]) -> Preset {
+        let tables = self.engines.iter().map(|(choice, opened)| {
+            let table = opened.as_ref().map(|engine| &*engine.flags).map_err(|fault| {
+                let hint = "point `gateway.engine` at a llama-server that runs, or remove it";
+                let is_lasting = fault.kind == FaultKind::Lasting;
+                Diagnostic::error(&fault.cause, if is_lasting { hint } else { &fault.next_step })
+            });
+            (choice.clone(), table)
         });
-        let mut preset = document.sections(&Context {
+        self.document.sections(&Context {
             engines: tables.collect(),
-            default_flags: &engine.flags,
-            command_line: &self.command_line,
-            discovered: &discovered,
-        });
-        hide_duplicates(&mut preset.sections, &hub);
-        let entries = preset.sections.into_iter().map(|mut section| {
-            paths::resolve(&mut section.options, &path);
-            let own = engines
-                .get(&section.policy.engine_choice())
-                .and_then(|opened| opened.as_ref().ok());
+            default_flags: &self.engine.flags,
+            command_line,
+            discovered,
+        })
+    }
+
+    fn finish(self, preset: Preset, path: Arc<PathBuf>) -> Catalog {
+        let entries = preset.sections.into_iter().map(|section| {
+            let own = self.engines.get(&section.policy.engine_choice());
             Arc::new(Entry {
-                engine: own.unwrap_or(&engine).clone(),
+                engine: own.and_then(|it| it.as_ref().ok()).unwrap_or(&self.engine).clone(),
+                is_engine_silent: matches!(own, Some(Err(it)) if it.kind != FaultKind::Lasting),
                 section,
                 preset: path.clone(),
                 stale: None,
             })
         });
         let entries = entries.collect();
-        let watched =
-            engines.values().flatten().map(|engine| (engine.path.clone(), engine.stamp)).collect();
-        let mut catalog = Catalog {
-            path,
-            document,
-            engine,
-            diagnostics: preset.diagnostics,
-            watched,
-            entries: Vec::new(),
-            by_name: HashMap::new(),
-            variants: HashMap::new(),
-            processes: HashMap::new(),
-        };
+        let mut catalog = Catalog::new(path, self.document, self.engine);
+        catalog.diagnostics = preset.diagnostics;
+        for engine in self.engines.values().flatten() {
+            catalog.watched.extend(engine.watched.iter().cloned());
+            for warning in &engine.config.warnings {
+                if !catalog.diagnostics.contains(warning) {
+                    catalog.diagnostics.push(warning.clone());
+                }
+            }
+        }
         catalog.set_entries(entries);
-        Ok(catalog)
-    }
-
-    async fn open(
-        &self,
-        choice: &EngineChoice,
-        preset: &Path,
-        default: &Arc<Engine>,
-    ) -> Result<Arc<Engine>, Diagnostic> {
-        let program = match &choice.program {
-            Some(written) => paths::resolve_one(written, preset).into(),
-            None if choice.library_path.is_some() => default.path.clone(),
-            None => return Ok(default.clone()),
-        };
-        let library_path = choice.library_path.as_deref().map(paths::with_home);
-        let opened = Engine::open(&program, library_path.as_deref(), &self.sources.store).await;
-        let hint = "point `gateway.engine` at a llama-server that runs, or remove it";
-        opened.map(Arc::new).map_err(|fault| Diagnostic::error(fault.cause, hint))
+        catalog
     }
 }
 
-/// Reads from a slow disk must not hold up the streams.
-pub async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
-) -> Result<T, Fault> {
-    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
-    match tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(work)).await {
-        Ok(Ok(outcome)) => outcome,
-        _ => Err(Fault::passing(
-            "its files do not answer",
-            "check the disk or mount that holds them",
-        )),
+/// `dedup-cache-models`: leaves out the cached models whose file such a section already uses.
+async fn hide_duplicates(sections: &mut Vec<Section>, hub: Hub, timeout: Duration) {
+    let mut in_use: Vec<(String, Option<String>)> = Vec::new();
+    let hiders = sections.iter().filter(|it| it.source == Source::Preset);
+    for Section { options, .. } in hiders.filter(|it| it.policy.dedup_cache_models) {
+        for (repo, file) in [("hf-repo", "hf-file"), ("hf-repo-draft", "model-draft")] {
+            let file = options.text(file).map(str::to_owned);
+            in_use.extend(options.text(repo).map(|repo| (repo.to_owned(), file)));
+        }
     }
-}
-
-/// `dedup-cache-models`.
-fn hide_duplicates(sections: &mut Vec<Section>, hub: &Hub) {
-    let file_of = |section: &Section| {
-        hub.weights(section.options.text("hf-repo")?, section.options.text("hf-file"))
+    if in_use.is_empty() {
+        return;
+    }
+    let cached = sections.iter().filter(|it| it.source == Source::Cache).map(|it| it.id.clone());
+    let mut duplicates: HashSet<_> = cached.collect();
+    let compare = move || {
+        let weights = |repo: &str, file: Option<&str>| hub.snapshot(repo).weights(file);
+        let used: HashSet<PathBuf> =
+            in_use.iter().filter_map(|(repo, file)| weights(repo, file.as_deref())).collect();
+        duplicates.retain(|name| weights(name, None).is_some_and(|file| used.contains(&file)));
+        duplicates
     };
-    let used: Vec<PathBuf> = sections
-        .iter()
-        .filter(|s| s.is_written && s.policy.dedup_cache_models)
-        .filter_map(file_of)
-        .collect();
-    sections.retain(|s| {
-        s.is_written || used.is_empty() || file_of(s).is_none_or(|file| !used.contains(&file))
-    });
+    let duplicates = blocking::run("duplicates", timeout, compare).await.unwrap_or_default();
+    sections.retain(|section| !duplicates.contains(&section.id));
 }

@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{OnceCell, watch};
+use tokio::time::timeout;
 use tracing::warn;
 
+use crate::blocking::lock;
 use crate::devices::{self, Available, Card, Device, Gauge, Listing, Ram};
 use crate::engine::{Invocation, reach_worker};
 use crate::fault::Fault;
@@ -18,8 +22,21 @@ const LARGEST_DESKTOP: Size = Size::mib(2048);
 /// For a card whose free memory nobody can tell.
 const ASSUMED_DESKTOP: Size = Size::mib(1024);
 
-/// Each engine's devices, with the invocation that lists them again.
-type Listings = HashMap<(PathBuf, Variables), (Invocation, Vec<Device>)>;
+/// For a listing that every waiting load depends on.
+const RELISTING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// An engine's path and build, and the variables that decide which GPUs it sees.
+type ListingKey = (PathBuf, u64, Variables);
+
+/// One engine's devices.
+#[derive(Debug)]
+struct Listed {
+    /// Lists them again.
+    invocation: Invocation,
+    devices: Vec<Device>,
+    /// When it was made, if it shows no GPU or is only a guess. A driver may have been late.
+    doubtful_since: Option<Instant>,
+}
 
 #[derive(Debug)]
 pub struct Machine {
@@ -32,8 +49,9 @@ pub struct Machine {
     pub imagined_card: Option<Size>,
     /// The addresses of the `rpc` workers that serve one of our engines.
     pub busy_workers: watch::Sender<Vec<String>>,
-    listings: Mutex<Listings>,
-    workers: Mutex<HashMap<String, Vec<Device>>>,
+    listings: Mutex<HashMap<ListingKey, Arc<OnceCell<Listed>>>>,
+    /// The devices of each `rpc` worker, by its address.
+    workers: Mutex<HashMap<String, Arc<OnceCell<Vec<Device>>>>>,
 }
 
 fn usual_room(reading: &CardReading) -> Size {
@@ -55,10 +73,10 @@ pub fn available_without_engines(readings: &[CardReading]) -> Available {
 }
 
 impl Machine {
-    pub fn new(readings: &[CardReading]) -> Self {
+    pub fn new(readings: &[CardReading], ram: Option<Ram>) -> Self {
         Self {
             cards: readings.iter().map(|reading| reading.card.clone()).collect(),
-            ram: probe::ram(),
+            ram,
             usually_available: readings
                 .iter()
                 .map(|it| (it.card.id.clone(), usual_room(it)))
@@ -68,6 +86,15 @@ impl Machine {
             listings: Mutex::default(),
             workers: Mutex::default(),
         }
+    }
+
+    /// This machine with the cards of `readings`, if they show one that it lacks.
+    pub fn with_new_cards(&self, readings: &[CardReading]) -> Option<Self> {
+        if readings.iter().all(|reading| self.cards.contains(&reading.card)) {
+            return None;
+        }
+        let workers = Mutex::new(lock(&self.workers).clone());
+        Some(Self { workers, ..Self::new(readings, self.ram) })
     }
 
     /// In the engine's order, each with the room that `available` gives it.
@@ -95,29 +122,40 @@ impl Machine {
         Ok(devices)
     }
 
+    /// Asks each build of each engine once.
     pub async fn local_devices(&self, invocation: &Invocation) -> Vec<Device> {
-        let key = (invocation.engine.path.clone(), invocation.device_variables());
-        let mut listings = self.listings.lock().await;
-        if let Some((_, devices)) = listings.get(&key) {
-            return devices.clone();
-        }
-        let devices = self.list(invocation).await.unwrap_or_else(|| {
+        let engine = &invocation.engine;
+        let cell = {
+            let mut listings = lock(&self.listings);
+            listings.retain(|(path, build, _), _| *path != engine.path || *build == engine.build);
+            let key = (engine.path.clone(), engine.build, invocation.device_variables());
+            listings.entry(key).or_default().clone()
+        };
+        cell.get_or_init(|| self.list_or_guess(invocation)).await.devices.clone()
+    }
+
+    async fn list_or_guess(&self, invocation: &Invocation) -> Listed {
+        let listed = self.list(invocation).await;
+        let doubtful_since = listed.as_ref().is_none_or(Vec::is_empty).then(Instant::now);
+        let devices = listed.unwrap_or_else(|| {
             let engine = invocation.engine.path.display();
             warn!("{engine} cannot list its devices; assuming that it uses every NVIDIA card");
             devices::assume_cuda(&self.cards)
         });
-        listings.entry(key).or_insert((invocation.clone(), devices)).1.clone()
+        Listed { invocation: invocation.clone(), devices, doubtful_since }
     }
 
-    /// For after a boot at which the driver was not yet ready.
-    pub async fn forget_empty_listings(&self) {
-        self.listings.lock().await.retain(|_, (_, devices)| !devices.is_empty());
+    /// Has engines that listed no GPU, or failed to, at least `age` ago asked again.
+    pub fn forget_doubtful_listings(&self, age: Duration) {
+        lock(&self.listings).retain(|_, cell| {
+            cell.get().and_then(|it| it.doubtful_since).is_none_or(|since| since.elapsed() < age)
+        });
     }
 
     async fn list(&self, invocation: &Invocation) -> Option<Vec<Device>> {
         let (text, visible) =
             (invocation.list_devices().await?, invocation.variable("CUDA_VISIBLE_DEVICES"));
-        let ram = probe::installed_ram().unwrap_or(Size::MAX);
+        let ram = probe::installed_ram().await.unwrap_or(Size::MAX);
         Some(
             Listing { text: &text, cards: &self.cards, visible: visible.as_deref(), ram }.devices(),
         )
@@ -126,13 +164,20 @@ impl Machine {
     /// A fresh look at the GPUs that only an engine can read. It takes a run of that engine.
     pub async fn read_listed(&self) -> BTreeMap<PoolId, Device> {
         let is_listed = |device: &Device| device.gauge == Gauge::Listing;
-        let known: Vec<_> = self.listings.lock().await.values().cloned().collect();
+        let known = lock(&self.listings).clone();
         let mut read = BTreeMap::new();
-        for (invocation, devices) in known {
-            if devices.iter().any(|device| is_listed(device) && !read.contains_key(&device.pool)) {
-                let now = self.list(&invocation).await.into_iter().flatten().filter(is_listed);
-                read.extend(now.map(|device| (device.pool.clone(), device)));
-            }
+        for (key, cell) in known {
+            let is_unread = |device: &Device| is_listed(device) && !read.contains_key(&device.pool);
+            let Some(listed) = cell.get().filter(|it| it.devices.iter().any(is_unread)) else {
+                continue;
+            };
+            let Ok(now) = timeout(RELISTING_TIMEOUT, self.list(&listed.invocation)).await else {
+                // From now on this engine's hang is met only by the sections that use it.
+                lock(&self.listings).remove(&key);
+                continue;
+            };
+            let now = now.into_iter().flatten().filter(is_listed);
+            read.extend(now.map(|device| (device.pool.clone(), device)));
         }
         read
     }
@@ -143,27 +188,28 @@ impl Machine {
         for address in invocation.workers() {
             let is_busy = self.busy_workers.borrow().contains(&address);
             if let Err(fault) = reach_worker(&address, is_busy).await {
-                self.workers.lock().await.remove(&address);
+                lock(&self.workers).remove(&address);
                 return Err(fault);
             }
-            let mut workers = self.workers.lock().await;
-            if !workers.contains_key(&address) {
-                let listed = devices::worker_devices(
-                    &invocation.list_worker(&address).await.unwrap_or_default(),
-                );
-                if listed.is_empty() {
-                    return Err(Fault::passing(
-                        format!("the rpc worker {address} takes connections, but lists no device"),
-                        "check that no other llama-server uses it, and that both are of one build",
-                    ));
-                }
-                workers.insert(address.clone(), listed);
-            }
-            devices.extend(workers.get(&address).into_iter().flatten().cloned());
+            let cell = lock(&self.workers).entry(address.clone()).or_default().clone();
+            let listed = cell.get_or_try_init(|| list_worker(invocation, &address)).await?;
+            devices.extend(listed.iter().cloned());
         }
         for (number, device) in devices.iter_mut().enumerate() {
             device.name = format!("RPC{number}");
         }
         Ok(devices)
     }
+}
+
+async fn list_worker(invocation: &Invocation, address: &str) -> Result<Vec<Device>, Fault> {
+    let listed =
+        devices::worker_devices(&invocation.list_worker(address).await.unwrap_or_default());
+    if listed.is_empty() {
+        return Err(Fault::passing(
+            format!("the rpc worker {address} takes connections, but lists no device"),
+            "check that no other llama-server uses it, and that both are of one build",
+        ));
+    }
+    Ok(listed)
 }

@@ -1,5 +1,8 @@
 //! The preset file's sections, joined with their engines and their files.
 
+mod discovery;
+mod engines;
+mod entry;
 mod expectation;
 mod files;
 mod folder;
@@ -7,7 +10,9 @@ mod forecast;
 mod hub;
 mod inspect;
 mod loader;
+mod locate;
 mod machine;
+mod modalities;
 mod paths;
 mod records;
 mod review;
@@ -23,12 +28,14 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use entry::Entry;
 pub use expectation::Expectation;
 pub use files::{Files, Headers};
 pub use forecast::Forecast;
 pub use inspect::{Inspector, Plan};
 pub use loader::{Loader, Sources};
 pub use machine::{Machine, available_without_engines};
+pub use modalities::Modalities;
 pub use records::Records;
 pub use review::Reviewer;
 pub use sharing::Variant;
@@ -38,89 +45,11 @@ pub use source::{PRESET_NAME, config_folder, read_preset};
 pub use starter::first_preset;
 
 use crate::diagnostic::{Diagnostic, by_likeness, shorten};
-use crate::engine::{Engine, Invocation};
+use crate::engine::Engine;
 use crate::fault::Fault;
-use crate::preset::{Document, Options, Section};
+use crate::preset::Document;
 use crate::store::Stamp;
 use crate::units::{ModelId, Size};
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub section: Section,
-    pub engine: Arc<Engine>,
-    pub preset: Arc<PathBuf>,
-    /// Why the file's newer version of the section is not in use.
-    pub stale: Option<Fault>,
-}
-
-impl Entry {
-    /// Paths are resolved again, for a file that has appeared beside the preset since.
-    pub fn invocation(&self) -> Invocation {
-        let mut options = self.section.options.clone();
-        paths::resolve(&mut options, &self.preset);
-        self.invocation_with(options)
-    }
-
-    /// The options as the child will see them, inherited ones included. It touches no file.
-    pub fn effective_options(&self) -> Options {
-        self.invocation_with(self.section.options.clone()).effective_options()
-    }
-
-    /// The name that the child puts in its replies, which is not always the section's.
-    pub fn engine_alias(&self) -> String {
-        self.invocation_with(Options::default()).reported_name(&self.section.id)
-    }
-
-    fn invocation_with(&self, options: Options) -> Invocation {
-        let variables = self
-            .section
-            .policy
-            .variables
-            .iter()
-            .map(|(name, text)| (name.clone(), paths::with_home(text)));
-        Invocation { engine: self.engine.clone(), options, variables: variables.collect() }
-    }
-
-    /// The files whose arrival or completion could repair the section.
-    pub fn watch_files(&self) -> Vec<(PathBuf, Option<Stamp>)> {
-        let places = paths::inputs(&self.section.options)
-            .chain(self.section.policy.engine.as_deref())
-            .flat_map(|path| paths::places(path, &self.preset));
-        places.map(|path| (path.clone(), Stamp::of(&path))).collect()
-    }
-
-    /// Whether a process started for `other` would do for this too.
-    pub fn runs_like(&self, other: &Self) -> bool {
-        let process = |entry: &Self| {
-            let mut options = entry.section.options.clone();
-            options.remove("tags");
-            let is_usable = entry.section.error.is_none();
-            (
-                entry.engine.path.clone(),
-                options.args(),
-                entry.section.policy.variables.clone(),
-                is_usable,
-            )
-        };
-        process(self) == process(other)
-    }
-
-    pub fn is_like(&self, other: &Self) -> bool {
-        self.runs_like(other) && self.section.policy == other.section.policy
-    }
-
-    /// Fails with the first error in the section or in its `files`.
-    pub fn check(&self, files: &Files) -> Result<(), Fault> {
-        match self.section.error.as_ref().or(files.error()) {
-            Some(problem) => Err(self.fault(problem)),
-            None => Ok(()),
-        }
-    }
-
-    pub fn fault(&self, problem: &Diagnostic) -> Fault {
-        Fault::lasting(problem.located(&self.preset.display().to_string()), &problem.hint)
-    }
-}
 
 #[derive(Debug)]
 pub struct Catalog {
@@ -138,15 +67,31 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// Without any section.
+    fn new(path: Arc<PathBuf>, document: Document, engine: Arc<Engine>) -> Self {
+        Self {
+            path,
+            document,
+            engine,
+            diagnostics: Vec::new(),
+            watched: Vec::new(),
+            entries: Vec::new(),
+            by_name: HashMap::new(),
+            variants: HashMap::new(),
+            processes: HashMap::new(),
+        }
+    }
+
     /// In the order of the file, and then those that were only discovered.
     pub fn entries(&self) -> &[Arc<Entry>] {
         &self.entries
     }
 
     pub fn set_entries(&mut self, entries: Vec<Arc<Entry>>) {
-        let aliases = entries
-            .iter()
-            .flat_map(|e| e.section.aliases.iter().map(|alias| (alias.clone(), e.clone())));
+        let aliases = entries.iter().flat_map(|entry| {
+            let names = entry.section.router_name.iter().chain(&entry.section.aliases);
+            names.map(|name| (name.clone(), entry.clone()))
+        });
         let ids = entries.iter().map(|entry| (entry.section.id.to_string(), entry.clone()));
         self.by_name = aliases.chain(ids).collect();
         self.variants = sharing::variants(&entries);

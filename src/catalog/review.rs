@@ -4,7 +4,7 @@ use super::Entry;
 use super::files::Headers;
 use crate::diagnostic::Diagnostic;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reviewer(Headers);
 
 impl Reviewer {

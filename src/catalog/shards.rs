@@ -3,32 +3,74 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use crate::diagnostic::Diagnostic;
-use crate::gguf::{self, GgufError, Header};
+use crate::diagnostic::{Diagnostic, shorten};
+use crate::gguf::{self, GgufError, Header, Tensor};
 use crate::store::{Stamp, fingerprint};
 
-/// Changes when any shard does.
-pub fn identity(first_shard: &str) -> u64 {
-    let shards = [first_shard.to_owned()].into_iter().chain(later_shards(first_shard));
-    fingerprint(&shards.map(|shard| Stamp::of(Path::new(&shard))).collect::<Vec<_>>())
+/// The one tensor that a file of `--shard` may replace, also in a split that is left out.
+const LAYER_EMBEDDINGS: &str = "per_layer_token_embd.weight";
+
+/// Every file of a model, the first one first. A file in `extra` (`--shard`) takes the place of
+/// the split of the same name, or else is added.
+pub fn parts(first: &str, extra: &[String]) -> Vec<String> {
+    let mut parts = vec![first.to_owned()];
+    parts.extend(later_shards(first));
+    let splits = parts.len();
+    for file in extra {
+        let is_namesake =
+            |part: &String| Path::new(part).file_name() == Path::new(file).file_name();
+        match parts[..splits].iter().position(is_namesake) {
+            Some(place) if splits > 1 => parts[place] = file.clone(),
+            _ => parts.push(file.clone()),
+        }
+    }
+    parts
 }
 
-/// With the tensors of all shards.
-pub fn read_shards(path: &str) -> Result<Header, Diagnostic> {
-    let mut header = read(path)?;
-    if header.shards() > 1 {
-        let later = later_shards(path);
-        if later.len() as u64 + 1 != header.shards() {
-            let hint =
-                "name the file that ends in -00001-of-NNNNN.gguf, and keep the shards' names";
+/// A number that changes when any of a model's [`parts`] does.
+pub fn identity(parts: &[String]) -> u64 {
+    fingerprint(&parts.iter().map(|part| Stamp::of(Path::new(part))).collect::<Vec<_>>())
+}
+
+/// The first file's header, with the tensors of all [`parts`].
+pub fn read_shards(first: &str, extra: &[String]) -> Result<Header, Diagnostic> {
+    let mut header = read(first)?;
+    let named_splits = later_shards(first).len() + 1;
+    let is_split = header.shards() > 1;
+    // Splits that have lost their names may be listed in full instead.
+    let splits = if named_splits > 1 { named_splits } else { extra.len() + 1 };
+    if is_split && splits as u64 != header.shards() {
+        let hint = "name the file that ends in -00001-of-NNNNN.gguf, and keep the shards' names";
+        return Err(Diagnostic::error(
+            format!("{first} is not the first shard of its model"),
+            hint,
+        ));
+    }
+    let later = if is_split { parts(first, extra).split_off(1) } else { extra.to_vec() };
+    let later: Vec<_> = later.iter().map(|part| (part, read(part))).collect();
+    let is_table =
+        |header: &Header| matches!(&header.tensors[..], [it] if it.name == LAYER_EMBEDDINGS);
+    let mut may_lack_one = (later.iter())
+        .any(|(part, header)| extra.contains(part) && header.as_ref().is_ok_and(is_table));
+    for (part, shard) in later {
+        if may_lack_one && !extra.contains(part) && !Path::new(part).exists() {
+            may_lack_one = false;
+            continue;
+        }
+        let shard = shard?;
+        if is_table(&shard) {
+            header.tensors.retain(|tensor| tensor.name != LAYER_EMBEDDINGS);
+        }
+        let is_known = |tensor: &&Tensor| header.tensor(&tensor.name).is_some();
+        if extra.contains(part)
+            && let Some(Tensor { name, .. }) = shard.tensors.iter().find(is_known)
+        {
             return Err(Diagnostic::error(
-                format!("{path} is not the first shard of its model"),
-                hint,
+                format!("{part} repeats the model's tensor `{}`", shorten(name)),
+                "list in `shard` only files that add to this model",
             ));
         }
-        for shard in later {
-            header.tensors.extend(read(&shard)?.tensors);
-        }
+        header.tensors.extend(shard.tensors);
     }
     Ok(header)
 }

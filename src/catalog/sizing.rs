@@ -1,10 +1,15 @@
 //! A section against a machine, with all that has been learnt of it there.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
 use tracing::debug;
 
 use super::files::Files;
 use super::records::Records;
 use super::{Machine, sizing_faults};
+use crate::blocking::{self, lock};
 use crate::devices::{Available, Claim, Device, Need, RamClaim};
 use crate::engine::Invocation;
 use crate::estimate::{self, Experience, Fitting, Model, Settings};
@@ -18,10 +23,15 @@ use crate::units::Size;
 /// For so long after it has run out of memory, a model evicts nothing to try again with no more.
 const SHORTAGE_IS_FRESH: u64 = 3600;
 
+/// For so long after `llama-fit-params` has failed on some settings, it is not run for them again.
+const OPINION_PAUSE: Duration = Duration::from_secs(3600);
+
 #[derive(Debug)]
 pub struct Sizer {
     pub machine: Machine,
     pub records: Records,
+    /// When `llama-fit-params` last gave no answer, by the key of the record.
+    failed_opinions: Mutex<HashMap<u64, Instant>>,
 }
 
 pub struct Sizing {
@@ -37,6 +47,10 @@ pub struct Sizing {
 }
 
 impl Sizer {
+    pub fn new(machine: Machine, records: Records) -> Self {
+        Self { machine, records, failed_opinions: Mutex::default() }
+    }
+
     /// Against what is usually free, and without a call to any `rpc` worker.
     pub async fn size_for_a_list(
         &self,
@@ -64,27 +78,29 @@ impl Sizer {
         let mut sizing = Sizing {
             model: files.model.clone(),
             settings: self.settings(&bare),
-            experience: self.records.read(key),
+            experience: self.records.read(key).await,
             weights_id: files.weights_id,
             devices,
             key,
             is_auto,
         };
         self.ask_second_opinion(&bare, files, &mut sizing).await;
-        if is_auto {
-            match sizing.auto_cpu_moe() {
-                Some(count) => {
-                    sizing.settings.main.cpu_moe = sizing.settings.main.cpu_moe.max(count);
-                    invocation.options.replace("n-cpu-moe", count.to_string());
-                }
-                None => *invocation = bare,
+        if !is_auto {
+            return Ok(sizing);
+        }
+        let (count, mut sizing) = blocking::compute(|| (sizing.auto_cpu_moe(), sizing)).await;
+        match count {
+            Some(count) => {
+                sizing.settings.main.cpu_moe = sizing.settings.main.cpu_moe.max(count);
+                invocation.options.replace("n-cpu-moe", count.to_string());
             }
+            None => *invocation = bare,
         }
         Ok(sizing)
     }
 
     fn settings(&self, invocation: &Invocation) -> Settings {
-        let may_overflow = invocation.variable("GGML_CUDA_ENABLE_UNIFIED_MEMORY").is_some();
+        let may_overflow = invocation.uses_unified_memory();
         let options = invocation.effective_options();
         let mut settings = Settings::new(&options, &invocation.engine.flags, may_overflow);
         if self.machine.imagined_card.is_some() {
@@ -101,14 +117,20 @@ impl Sizer {
     ) {
         let is_needed = sizing.experience.second_opinion.is_none()
             && files.model.as_ref().is_some_and(|model| !estimate::is_understood(&model.header));
-        if is_needed
-            && let Some(path) = &files.weights_path
-            && let Some(table) = invocation.second_opinion(path, sizing.settings.streams()).await
-        {
-            let opinion = Some((sizing.settings.main.cpu_moe, table));
-            sizing.experience.second_opinion = opinion.clone();
-            self.records.update(sizing.key, |experience| experience.second_opinion = opinion);
+        let failed_at = lock(&self.failed_opinions).get(&sizing.key).copied();
+        if !is_needed || failed_at.is_some_and(|at| at.elapsed() < OPINION_PAUSE) {
+            return;
         }
+        let Some(path) = &files.weights_path else {
+            return;
+        };
+        let Some(table) = invocation.second_opinion(path, sizing.settings.streams()).await else {
+            lock(&self.failed_opinions).insert(sizing.key, Instant::now());
+            return;
+        };
+        let opinion = Some((sizing.settings.main.cpu_moe, table));
+        sizing.experience.second_opinion = opinion.clone();
+        self.records.update(sizing.key, |experience| experience.second_opinion = opinion);
     }
 }
 

@@ -8,7 +8,7 @@ use crate::engine::Invocation;
 use crate::preset::{Policy, Value};
 use crate::store::fingerprint;
 use crate::units::Size;
-use crate::warm::{Archive, Memory, Setup};
+use crate::warm::{Memory, Setup};
 
 /// Options that leave a slot's state as it is. Any other, a fork's too, makes saved ones invalid.
 const HARMLESS: &[&str] = &[
@@ -39,7 +39,7 @@ pub fn prepare(
     policy: &Policy,
     files: &Files,
     sizing: &Sizing,
-    archive: &Archive,
+    folder: std::io::Result<PathBuf>,
 ) -> Result<Option<Setup>, String> {
     let (options, engine) = (invocation.effective_options(), invocation.engine.clone());
     let is_wanted = policy.warm && policy.warm_disk > Size::ZERO && options.is_for_chat();
@@ -59,8 +59,7 @@ pub fn prepare(
     if options.switch("cache-prompt") == Some(false) {
         return Ok(None);
     }
-    let folder = archive
-        .folder()
+    let folder = folder
         .map_err(|error| format!("the state folder cannot be used ({error}); pass --state-dir"))?;
     let own_folder = options.text("slot-save-path").filter(|it| !it.is_empty()).map(PathBuf::from);
     if own_folder.is_none() {

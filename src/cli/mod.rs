@@ -26,7 +26,7 @@ use crate::catalog::{
 use crate::diagnostic::Diagnostic;
 use crate::fault::Fault;
 use crate::preset::CommandLine;
-use crate::probe::{CardReading, Probe};
+use crate::probe::{self, CardReading, Probe};
 use crate::store::Store;
 use args::{Command, SourceArgs};
 
@@ -47,7 +47,9 @@ pub fn run() -> ExitCode {
     let (command, engine_args) = args::parse();
     let log = logging::start(matches!(command, Command::Serve(_)));
     // One thread is ample for a proxy, and leaves the cores to the engine.
-    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // Each file on a dead mount keeps a thread, and must not use up those that the others need.
+    let outcome = match builder.max_blocking_threads(16_384).enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(dispatch(command, &engine_args));
             // A read from a dead mount must not keep the process.
@@ -143,7 +145,7 @@ async fn open_catalog(
 async fn sizer(source: &SourceArgs) -> (Probe, Sizer, Vec<CardReading>) {
     let (probe, readings) = Probe::start().await;
     let records = Records::new(Store::at(source.state_dir.clone()));
-    (probe, Sizer { machine: Machine::new(&readings), records }, readings)
+    (probe, Sizer::new(Machine::new(&readings, probe::read_ram().await), records), readings)
 }
 
 /// Unlike `print!`, these do not panic when the reader has gone.

@@ -1,35 +1,43 @@
-//! The one task that owns a child: health, deadline, signal and reaping.
+//! The one task that owns a child: start, health, deadline, signal and reaping.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::future::pending;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use serde_json::{Map, Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
+use tokio::process::Command;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tracing::debug;
 use walkdir::WalkDir;
 
 use super::failure::Evidence;
 use super::launcher::Download;
 use super::log::{Lack, Log};
+use super::output::OutputReader;
 use super::process::{self, ProcessGroup};
-use super::transcript::{Line, Transcript};
+use super::query::cannot_run;
 use super::upstream::{Address, Upstream};
-use super::vigil;
+use super::{progress, vigil};
+use crate::blocking::{self, BRIEF_TIMEOUT, lock};
 use crate::estimate::DeviceBuffers;
 use crate::fault::Fault;
-use crate::probe::work_done;
+use crate::probe;
 use crate::units::ModelId;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
-const LONGEST_LINE: u64 = 8192;
 
+/// News of a child. `Exited` always comes, and comes last.
 #[derive(Debug)]
 pub enum Report {
+    /// With its process id, which is also that of its group.
+    Started(u32),
+    /// How far its load has come, in the engine's own fields.
+    Progress(Value),
     Ready(Box<Ready>),
+    /// It has given up its model after `sleep-idle-seconds`, or has taken it up again.
+    Sleeping(bool),
     Exited(Exit),
 }
 
@@ -55,6 +63,8 @@ pub struct Supervisor {
     pub load_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
     pub download: Option<Download>,
+    /// Whether it has `sleep-idle-seconds`.
+    pub may_sleep: bool,
     pub upstream: Upstream,
     pub ended: watch::Sender<Option<Fault>>,
     pub report: Box<dyn Fn(Report) + Send + Sync>,
@@ -66,37 +76,56 @@ enum Ending {
     Stalled(Duration),
 }
 
-#[derive(Clone, Default)]
-struct SharedLog(Arc<Mutex<Log>>);
-
-impl SharedLog {
-    fn lock(&self) -> MutexGuard<'_, Log> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Supervisor {
     pub async fn run(
         self,
+        command: Command,
+        reader: OutputReader,
+        mut stop: oneshot::Receiver<Duration>,
+    ) {
+        let program = command.as_std().get_program().display().to_string();
+        let started = tokio::select! {
+            started = ProcessGroup::spawn(command) => Some(started),
+            _ = &mut stop => None,
+        };
+        let exit = match started {
+            Some(Ok((process, output))) => self.supervise(process, output, reader, stop).await,
+            Some(Err(error)) => {
+                Exit { code: 1, fault: Some(cannot_run(&program, &error)), lack: None }
+            }
+            None => Exit { code: 0, fault: None, lack: None },
+        };
+        if let Address::Socket(path) = self.upstream.address.clone() {
+            let remove = move || std::fs::remove_file(path);
+            tokio::spawn(blocking::run("sockets", BRIEF_TIMEOUT, remove));
+        }
+        let told = exit.fault.clone().unwrap_or_else(|| {
+            let cause = format!("model '{}' was stopped before it had answered", self.model);
+            Fault::passing(cause, "send the request again once warmbunk is back")
+        });
+        // In this order, so that a request that is sent again finds the exit already known.
+        (self.report)(Report::Exited(exit));
+        self.ended.send_replace(Some(told));
+    }
+
+    async fn supervise(
+        &self,
         mut process: ProcessGroup,
         output: pipe::Receiver,
-        audience: Audience,
+        reader: OutputReader,
         stop: oneshot::Receiver<Duration>,
-    ) {
-        let log = SharedLog::default();
-        let output_ends =
-            tokio::spawn(read_output(output, audience, log.clone())).map(drop).shared();
-        let (pid, mut was_ready) = (process.id(), false);
-        let load = async {
-            tokio::select! {
-                () = self.wait_until_healthy() => {}
-                quiet = self.wait_until_stalled(pid, &log) => return quiet,
+    ) -> Exit {
+        let log = Arc::new(Mutex::new(Log::default()));
+        let output_ends = tokio::spawn(reader.read(output, log.clone())).map(drop).shared();
+        let pid = process.id();
+        (self.report)(Report::Started(pid));
+        let mut was_ready = false;
+        let until_stalled = async {
+            if let Err(quiet) = self.load(pid, &log).await {
+                return quiet;
             }
-            let ready = self.describe(&log).await;
             was_ready = true;
-            log.lock().clear();
-            (self.report)(Report::Ready(Box::new(ready)));
-            vigil::until_hung(&self.upstream, pid, self.stall_timeout).await
+            self.serve(pid).await
         };
         let (ending, status) = tokio::select! {
             status = process.wait() => (Ending::ByItself, status),
@@ -108,40 +137,57 @@ impl Supervisor {
                 let _ = timeout_at(deadline, output_ends.clone()).await;
                 (Ending::Ordered, status)
             }
-            quiet = load => (Ending::Stalled(quiet), process.stop(Duration::ZERO).await),
+            quiet = until_stalled => (Ending::Stalled(quiet), process.stop(Duration::ZERO).await),
         };
         drop(process);
-        if let Address::Socket(path) = &self.upstream.address {
-            let _ = std::fs::remove_file(path);
-        }
         // Its last words may still be in the pipe.
         let _ = timeout(Duration::from_millis(500), output_ends).await;
 
-        let fault = {
-            let evidence = Evidence {
-                model: &self.model,
-                is_download: self.download.is_some(),
-                log: &log.lock(),
-            };
-            match ending {
-                Ending::Ordered => None,
-                Ending::Stalled(quiet) if was_ready => Some(evidence.hung(quiet)),
-                Ending::Stalled(quiet) => Some(evidence.stalled(quiet)),
-                Ending::ByItself => Some(evidence.died(&status, was_ready)),
-            }
+        let log = lock(&log);
+        let evidence =
+            Evidence { model: &self.model, is_download: self.download.is_some(), log: &log };
+        let fault = match ending {
+            Ending::Ordered => None,
+            Ending::Stalled(quiet) if was_ready => Some(evidence.hung(quiet)),
+            Ending::Stalled(quiet) => Some(evidence.stalled(quiet)),
+            Ending::ByItself => Some(evidence.died(&status, was_ready)),
         };
-        let told = fault.clone().unwrap_or_else(|| {
-            let cause = format!("model '{}' was stopped before it had answered", self.model);
-            Fault::passing(cause, "send the request again once warmbunk is back")
-        });
-        // In this order, so that a request that is sent again finds the exit already known.
-        let code = status.map_or(1, process::exit_code);
-        let lack = log.lock().lack().filter(|_| fault.is_some());
-        (self.report)(Report::Exited(Exit { code, fault, lack }));
-        self.ended.send_replace(Some(told));
+        let lack = if fault.is_some() { log.lack() } else { None };
+        Exit { code: status.map_or(1, process::exit_code), fault, lack }
     }
 
-    /// The engine has no way to announce it. Asking adds at most a hundredth to the load, or 10 ms.
+    /// Reports the child ready. Fails with `gateway.load-timeout` if the load makes no progress.
+    async fn load(&self, pid: u32, log: &Mutex<Log>) -> Result<(), Duration> {
+        let follow = async {
+            progress::follow_load(&self.upstream, &self.report).await;
+            pending().await
+        };
+        tokio::select! {
+            () = self.wait_until_healthy() => {}
+            () = follow => {}
+            quiet = self.wait_until_stalled(pid, log) => return Err(quiet),
+        }
+        let ready = self.describe(log).await;
+        lock(log).clear();
+        (self.report)(Report::Ready(Box::new(ready)));
+        Ok(())
+    }
+
+    /// Returns only if the loaded child hangs, with for how long it has.
+    async fn serve(&self, pid: u32) -> Duration {
+        let follow = async {
+            if self.may_sleep {
+                progress::follow_sleep(&self.upstream, &self.report).await;
+            }
+            pending().await
+        };
+        tokio::select! {
+            quiet = vigil::until_hung(&self.upstream, pid, self.stall_timeout) => quiet,
+            never = follow => never,
+        }
+    }
+
+    /// Not every engine announces it. Asking adds at most a hundredth to the load, or 10 ms.
     async fn wait_until_healthy(&self) {
         let start = Instant::now();
         while self.upstream.get("/health").await.is_none() {
@@ -153,17 +199,20 @@ impl Supervisor {
     }
 
     /// Returns `gateway.load-timeout` once that long has passed without output or work.
-    async fn wait_until_stalled(&self, pid: u32, log: &SharedLog) -> Duration {
+    async fn wait_until_stalled(&self, pid: u32, log: &Mutex<Log>) -> Duration {
         let Some(limit) = self.load_timeout else {
-            return std::future::pending().await;
+            return pending().await;
         };
-        let (mut seen, mut since) = ((0, 0, 0), Instant::now());
+        let mut seen = (0, 0, 0);
+        let mut since = Instant::now();
         while since.elapsed() < limit {
             sleep(PROGRESS_INTERVAL).await;
             let downloaded = self.bytes_downloaded().await;
-            let progress = (work_done(pid), downloaded, log.lock().lines_seen());
+            let work = probe::activity(pid).await.unwrap_or_default().work_done;
+            let progress = (work, downloaded, lock(log).lines_seen());
             if progress != seen {
-                (seen, since) = (progress, Instant::now());
+                seen = progress;
+                since = Instant::now();
             }
         }
         limit
@@ -174,59 +223,39 @@ impl Supervisor {
         else {
             return 0;
         };
-        let sizes = || {
-            WalkDir::new(folder)
-                .into_iter()
-                .filter_map(|entry| entry.ok()?.metadata().ok())
-                .map(|about| about.len())
-                .sum()
+        let lane = format!("download {}", folder.display());
+        let total_size = || {
+            let files = WalkDir::new(folder).into_iter().flatten();
+            files.filter_map(|entry| entry.metadata().ok()).map(|about| about.len()).sum()
         };
-        tokio::task::spawn_blocking(sizes).await.unwrap_or(0)
+        blocking::run(lane, BRIEF_TIMEOUT, total_size).await.unwrap_or(0)
     }
 
-    async fn describe(&self, log: &SharedLog) -> Ready {
+    async fn describe(&self, log: &Mutex<Log>) -> Ready {
         let (models, props) =
             tokio::join!(self.upstream.get("/v1/models"), self.upstream.get("/props"));
-        let mut info = Map::new();
-        if let Some(meta) = models.as_ref().and_then(|models| models.pointer("/data/0/meta")) {
-            info.insert("meta".to_owned(), meta.clone());
-        }
-        if let Some(modalities) = props.as_ref().and_then(|props| props.get("modalities")) {
-            let extra = [("vision", "image"), ("audio", "audio")].into_iter();
-            let extra = extra.filter(|(key, _)| modalities[key] == true).map(|(_, name)| name);
-            let input: Vec<&str> = ["text"].into_iter().chain(extra).collect();
-            let architecture = json!({"input_modalities": input, "output_modalities": ["text"]});
-            info.insert("architecture".to_owned(), architecture);
-        }
-        let context_length =
-            props.and_then(|it| it.pointer("/default_generation_settings/n_ctx")?.as_u64());
+        let props = props.unwrap_or_default();
+        let listed = |key| models.as_ref()?.pointer("/data/0")?.get(key).cloned();
+        let context_length = props["default_generation_settings"]["n_ctx"].as_u64();
         let context_length = context_length.filter(|tokens| *tokens > 0);
-        info.extend(context_length.map(|tokens| ("context_length".to_owned(), json!(tokens))));
-        Ready { info, context_length, buffers: log.lock().buffers.totals() }
+        let fields = [
+            ("meta", listed("meta")),
+            ("architecture", listed("architecture").or_else(|| architecture_in(&props))),
+            ("context_length", context_length.map(Value::from)),
+        ];
+        let info = fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        Ready { info: info.collect(), context_length, buffers: lock(log).buffers.totals() }
     }
 }
 
-/// Where an engine's lines go, besides its own log.
-pub struct Audience {
-    pub model: ModelId,
-    pub transcript: Transcript,
-    /// Its hub token, which nobody is to see.
-    pub secret: Option<String>,
-}
-
-async fn read_output(output: pipe::Receiver, audience: Audience, log: SharedLog) {
-    let Audience { model, transcript, secret } = audience;
-    let mut output = BufReader::new(output);
-    let mut bytes = Vec::new();
-    while let Ok(1..) = (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut bytes).await {
-        let mut line = String::from_utf8_lossy(&bytes);
-        if let Some(secret) = secret.as_deref().filter(|secret| line.contains(secret)) {
-            line = line.replace(secret, "[hidden]").into();
+/// The `architecture` of `/models`, for an engine that gives its modalities only in `/props`.
+fn architecture_in(props: &Value) -> Option<Value> {
+    let modalities = props.get("modalities")?;
+    let mut input = vec!["text"];
+    for (key, name) in [("vision", "image"), ("audio", "audio"), ("video", "video")] {
+        if modalities[key] == true {
+            input.push(name);
         }
-        debug!(target: "engine", "[{model}] {}", line.trim_end());
-        if let Some(text) = log.lock().push(&line) {
-            transcript.push(Line { model: model.clone(), text });
-        }
-        bytes.clear();
     }
+    Some(json!({"input_modalities": input, "output_modalities": ["text"]}))
 }

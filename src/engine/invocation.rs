@@ -7,7 +7,9 @@ use tokio::process::Command;
 use super::query::{complaint, query};
 use super::{Engine, environment};
 use crate::fault::Fault;
-use crate::preset::{Options, Value, Variables};
+use crate::preset::{Options, Value, Variables, is_true};
+
+const UNIFIED_MEMORY: &str = "GGML_CUDA_ENABLE_UNIFIED_MEMORY";
 
 #[derive(Clone, Debug)]
 pub struct Invocation {
@@ -26,10 +28,19 @@ impl Invocation {
         self.variables.get(name).cloned().or_else(|| std::env::var(name).ok())
     }
 
-    /// The options as the child will see them: over those in its `LLAMA_ARG_*` variables.
+    /// Whether CUDA may put into RAM what does not fit the card.
+    pub fn uses_unified_memory(&self) -> bool {
+        let value = self.variable(UNIFIED_MEMORY).unwrap_or_default();
+        is_true(&value).unwrap_or_else(|| value.parse::<i64>().is_ok_and(|number| number != 0))
+    }
+
+    /// The options as the child will see them: over those in its `LLAMA_ARG_*` variables, which
+    /// are over those in the engine's `config.ini`.
     pub fn effective_options(&self) -> Options {
-        let mut all = environment::inherited_options(&self.engine.flags, &self.variables);
-        all.overlay(&self.options);
+        let mut given = environment::inherited_options(&self.engine.flags, &self.variables);
+        given.overlay(&self.options);
+        let mut all = self.engine.config.options.clone();
+        all.accumulate(&given);
         all
     }
 
@@ -60,7 +71,9 @@ impl Invocation {
         }
         let reason = complaint(&output).unwrap_or_else(|| output.status.to_string());
         let cause = format!("llama-server rejects its options: {reason}");
-        Err(Fault::lasting(cause, "correct that option in the preset"))
+        let configs = self.engine.config.paths.iter();
+        let other_places: String = configs.map(|it| format!(", or in {}", it.display())).collect();
+        Err(Fault::lasting(cause, format!("correct that option in the preset{other_places}")))
     }
 
     /// Such as `version: 9222 (abc1234)`.
@@ -119,9 +132,16 @@ impl Invocation {
     }
 
     pub(super) fn command(&self) -> Command {
-        let mut command = Command::new(&self.engine.path);
+        let mut command = self.engine.command();
         let mut options = self.options.clone();
+        options.overlay(&self.engine.config.resets);
         environment::prepare(&mut command, &self.variables, &mut options);
+        // Older builds ask only whether it is set, and newer ones take only a number.
+        if self.uses_unified_memory() {
+            command.env(UNIFIED_MEMORY, "1");
+        } else {
+            command.env_remove(UNIFIED_MEMORY);
+        }
         command.args(options.args());
         command
     }

@@ -1,7 +1,6 @@
 //! Starting a child.
 
 use std::io;
-use std::marker::PhantomData;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,11 +8,11 @@ use std::time::Duration;
 use tokio::sync::{oneshot, watch};
 use tracing::debug;
 
-use super::child::{Audience, Report, Supervisor};
+use super::child::{Report, Supervisor};
 use super::invocation::alias_for;
-use super::process::ProcessGroup;
+use super::output::OutputReader;
 use super::query::cannot_run;
-use super::sockets::SocketFolder;
+use super::sockets::Sockets;
 use super::upstream::{Address, Upstream};
 use super::{Engine, Invocation, Transcript};
 use crate::fault::Fault;
@@ -35,17 +34,14 @@ pub struct Download {
     pub folder: Option<PathBuf>,
 }
 
-/// Not `Send`, and so never on a pool's thread: a child dies with the thread that spawned it.
+/// Starts children, and holds what they all share.
 pub struct Launcher {
-    sockets: SocketFolder,
+    pub sockets: Sockets,
     pub transcript: Transcript,
-    _stays_on_its_thread: PhantomData<*const ()>,
 }
 
 /// The owner's end of a running child. Dropping it kills the child.
 pub struct Child {
-    /// Also the id of its process group.
-    pub pid: u32,
     pub upstream: Upstream,
     stop: Option<oneshot::Sender<Duration>>,
 }
@@ -61,13 +57,14 @@ impl Child {
 
 impl Launcher {
     pub fn new() -> Result<Self, Fault> {
-        let sockets = SocketFolder::create().map_err(|error| {
+        let sockets = Sockets::create().map_err(|error| {
             let cause = format!("cannot make a folder for the engines' sockets: {error}");
             Fault::lasting(cause, "set TMPDIR to a short path that you can write to")
         })?;
-        Ok(Self { sockets, transcript: Transcript::default(), _stays_on_its_thread: PhantomData })
+        Ok(Self { sockets, transcript: Transcript::default() })
     }
 
+    /// Returns at once. Whether the program could be started comes as a report.
     pub fn launch(
         &mut self,
         instance: InstanceId,
@@ -85,33 +82,34 @@ impl Launcher {
             Address::Loopback(port) => command.args(["127.0.0.1", "--port", &port.to_string()]),
         };
         debug!("running {:?}", command.as_std().get_args().collect::<Vec<_>>());
-        let (process, output) = ProcessGroup::spawn(command).map_err(failed)?;
 
         let (ended, ending) = watch::channel(None);
         let (stop, stop_order) = oneshot::channel();
         let upstream = Upstream::new(address, ending);
-        let child = Child { pid: process.id(), upstream: upstream.clone(), stop: Some(stop) };
-        let token = invocation.options.text("hf-token").map(str::to_owned);
+        let child = Child { upstream: upstream.clone(), stop: Some(stop) };
+        let options = invocation.effective_options();
+        let token = options.text("hf-token").map(str::to_owned);
         let secret = token.or(invocation.variable("HF_TOKEN")).filter(|it| !it.is_empty());
-        let audience =
-            Audience { model: model.clone(), transcript: self.transcript.clone(), secret };
+        let reader =
+            OutputReader { model: model.clone(), transcript: self.transcript.clone(), secret };
         let supervisor = Supervisor {
             model,
             load_timeout,
             stall_timeout,
             download,
+            may_sleep: options.integer("sleep-idle-seconds").is_some_and(|seconds| seconds > 0),
             upstream,
             ended,
             report: Box::new(report),
         };
-        tokio::spawn(supervisor.run(process, output, audience, stop_order));
+        tokio::spawn(supervisor.run(command, reader, stop_order));
         Ok(child)
     }
 
-    fn address(&mut self, instance: InstanceId, engine: &Engine) -> io::Result<Address> {
+    fn address(&self, instance: InstanceId, engine: &Engine) -> io::Result<Address> {
         let host = engine.flags.find("host");
         if host.is_some_and(|host| host.flag.description.contains(".sock")) {
-            return self.sockets.path_for(instance).map(Address::Socket);
+            return Ok(Address::Socket(self.sockets.path_for(instance)));
         }
         let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         Ok(Address::Loopback(free.local_addr()?.port()))

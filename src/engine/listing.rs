@@ -9,6 +9,7 @@ use tracing::debug;
 
 use super::query::{complaint, query};
 use super::{Invocation, buffers, environment};
+use crate::blocking::{self, DISK_TIMEOUT};
 use crate::estimate::DeviceBuffers;
 use crate::fault::Fault;
 use crate::preset::Variables;
@@ -28,6 +29,7 @@ const SIZING_OPTIONS: &[&str] = &[
     "n-gpu-layers",
     "override-kv",
     "override-tensor",
+    "shard",
     "split-mode",
     "swa-full",
     "tensor-split",
@@ -46,7 +48,7 @@ impl Invocation {
 
     /// The output of `--list-devices`. It takes memory on each CUDA card for a moment.
     pub async fn list_devices(&self) -> Option<String> {
-        let mut command = Command::new(&self.engine.path);
+        let mut command = self.engine.command();
         command.arg("--list-devices").envs(self.device_variables());
         stdout_of(command).await
     }
@@ -54,7 +56,7 @@ impl Invocation {
     /// The same for one `rpc` worker, which must be serving no engine.
     pub async fn list_worker(&self, address: &str) -> Option<String> {
         const PATIENCE: Duration = Duration::from_secs(20);
-        let mut command = Command::new(&self.engine.path);
+        let mut command = self.engine.command();
         command.args(["--rpc", address, "--list-devices"]).envs(self.device_variables());
         command.env("CUDA_VISIBLE_DEVICES", "");
         timeout(PATIENCE, stdout_of(command)).await.ok()?
@@ -67,19 +69,31 @@ impl Invocation {
         listed.filter(|address| !address.is_empty()).map(str::to_owned).collect()
     }
 
-    /// What `llama-fit-params`, if it lies beside the engine, makes of `model` in so many separate
+    /// What the engine's `llama-fit-params`, if it has one, makes of `model` in so many separate
     /// caches. It allocates no buffer.
     pub async fn second_opinion(&self, model: &str, streams: u64) -> Option<DeviceBuffers> {
-        let engine = &self.engine.path;
-        let places = [Some(engine.clone()), engine.canonicalize().ok()].into_iter().flatten();
-        let program =
-            places.map(|it| it.with_file_name("llama-fit-params")).find(|it| it.exists())?;
         let mut options = self.effective_options();
         options.retain(|flag| flag.is_any(SIZING_OPTIONS));
-        let mut command = Command::new(program);
+        let mut command = self.fit_params().await?;
         command.args(["--fit-print", "on", "--model", model, "--parallel", &streams.to_string()]);
         command.args(options.args()).envs(self.device_variables()).env("GGML_NO_BACKTRACE", "1");
         Some(buffers::from_table(&stdout_of(command).await?)).filter(|table| !table.is_empty())
+    }
+
+    /// A subcommand of the all-in-one binary, or else a program beside the engine.
+    async fn fit_params(&self) -> Option<Command> {
+        let engine = self.engine.path.clone();
+        if self.engine.is_all_in_one {
+            let mut command = Command::new(engine);
+            command.arg("fit-params");
+            return Some(command);
+        }
+        let lane = format!("beside {}", engine.display());
+        let find = move || {
+            let places = [Some(engine.clone()), engine.canonicalize().ok()].into_iter().flatten();
+            places.map(|it| it.with_file_name("llama-fit-params")).find(|it| it.exists())
+        };
+        blocking::run(lane, DISK_TIMEOUT, find).await?.map(Command::new)
     }
 }
 

@@ -3,48 +3,103 @@
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Output, Stdio};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, PropagateThreadDeath};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 use tracing::debug;
 
-/// The kernel kills the child when the *thread* that spawned it ends.
+use crate::blocking::DISK_TIMEOUT;
+
+/// How long a killed process may take to go. One that is stuck in the kernel never does.
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Keeps alive the thread that started a child. The kernel kills the child when that thread ends.
+struct ParentThread {
+    _release: mpsc::Sender<()>,
+}
+
+/// Runs `start` on a thread of its own, since starting a program blocks until it has been read.
+async fn start_on_own_thread<T: Send + 'static>(
+    start: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<(T, ParentThread)> {
+    let (reply, started) = oneshot::channel();
+    let (release, released) = mpsc::channel();
+    let runtime = tokio::runtime::Handle::current();
+    std::thread::Builder::new().name("parent".to_owned()).stack_size(256 << 10).spawn(
+        move || {
+            let _context = runtime.enter();
+            drop(reply.send(start()));
+            let _ = released.recv();
+        },
+    )?;
+    let started = timeout(DISK_TIMEOUT, started).await;
+    let started = started.map_err(|_| io::Error::other("its disk does not answer"))?;
+    Ok((started.map_err(io::Error::other)??, ParentThread { _release: release }))
+}
+
 fn spawn_tied(mut command: Command) -> io::Result<Box<dyn ChildWrapper>> {
     command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
     let tie = PropagateThreadDeath::new(Signal::KILL.as_raw())?;
     CommandWrap::from(command).wrap(tie).spawn()
 }
 
+fn group_of(leader: &dyn ChildWrapper) -> io::Result<Pid> {
+    let id = leader.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
+    id.ok_or_else(|| io::Error::other("the process has no id"))
+}
+
+/// Kills a process group when it is dropped.
+struct GroupGuard(Pid);
+
+impl Drop for GroupGuard {
+    fn drop(&mut self) {
+        let _ = kill_process_group(self.0, Signal::KILL);
+    }
+}
+
+/// Runs a command to its end. Dropping the future kills it, and whatever it has started.
 pub async fn output(mut command: Command) -> io::Result<Output> {
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    Box::into_pin(spawn_tied(command)?.wait_with_output()).await
+    let (child, _parent) = start_on_own_thread(|| spawn_tied(command)).await?;
+    let guard = GroupGuard(group_of(&*child)?);
+    let output = Box::into_pin(child.wait_with_output()).await;
+    // Once the leader is reaped, its id may be given to another process.
+    std::mem::forget(guard);
+    output
 }
 
 /// A child and whatever it starts. Dropping it kills them all.
 pub struct ProcessGroup {
+    group: GroupGuard,
     leader: Box<dyn ChildWrapper>,
-    id: Pid,
     _sentinel: Option<tokio::process::Child>,
+    _parent: ParentThread,
 }
 
 impl ProcessGroup {
     /// Also returns the child's stdout and stderr, as one stream.
-    pub fn spawn(mut command: Command) -> io::Result<(Self, pipe::Receiver)> {
+    pub async fn spawn(mut command: Command) -> io::Result<(Self, pipe::Receiver)> {
         let (writer, output) = pipe::pipe()?;
         let writer = writer.into_blocking_fd()?;
         command.stdout(writer.try_clone()?).stderr(writer);
-        let leader = spawn_tied(command)?;
-        let id = (leader.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?)))
-            .ok_or_else(|| io::Error::other("the process has no id"))?;
-        let _sentinel = post_sentinel(id).inspect_err(|error| debug!("no sentinel: {error}")).ok();
-        Ok((Self { leader, id, _sentinel }, output))
+        let start = || {
+            let leader = spawn_tied(command)?;
+            let group = GroupGuard(group_of(&*leader)?);
+            let sentinel = post_sentinel(group.0);
+            Ok((group, leader, sentinel.inspect_err(|error| debug!("no sentinel: {error}")).ok()))
+        };
+        let ((group, leader, _sentinel), _parent) = start_on_own_thread(start).await?;
+        Ok((Self { group, leader, _sentinel, _parent }, output))
     }
 
     pub fn id(&self) -> u32 {
-        self.id.as_raw_pid().unsigned_abs()
+        self.group.0.as_raw_pid().unsigned_abs()
     }
 
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
@@ -54,19 +109,13 @@ impl ProcessGroup {
     /// SIGTERM, and SIGKILL after `grace`.
     pub async fn stop(&mut self, grace: Duration) -> io::Result<ExitStatus> {
         if !grace.is_zero() {
-            let _ = kill_process_group(self.id, Signal::TERM);
-            if let Ok(status) = tokio::time::timeout(grace, self.wait()).await {
+            let _ = kill_process_group(self.group.0, Signal::TERM);
+            if let Ok(status) = timeout(grace, self.wait()).await {
                 return status;
             }
         }
-        let _ = kill_process_group(self.id, Signal::KILL);
-        self.wait().await
-    }
-}
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        let _ = kill_process_group(self.id, Signal::KILL);
+        let _ = kill_process_group(self.group.0, Signal::KILL);
+        timeout(KILL_TIMEOUT, self.wait()).await?
     }
 }
 

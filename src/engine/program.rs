@@ -1,79 +1,127 @@
 //! One build of llama-server, and its options.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use super::environment;
-use super::query::{complaint, query};
+use super::config::{Config, ConfigFile};
+use super::help::{SERVE, Subject};
+use crate::blocking::{self, DISK_TIMEOUT};
 use crate::fault::Fault;
 use crate::flags::FlagTable;
-use crate::store::{Stamp, Store, Stored, fingerprint};
+use crate::store::{Stamp, Store, fingerprint};
+
+/// The programs that are looked for on PATH when none is named, in this order.
+pub const USUAL_NAMES: [&str; 2] = ["llama-server", "llama"];
 
 #[derive(Debug)]
 pub struct Engine {
     pub path: PathBuf,
-    pub flags: FlagTable,
-    /// Of the binary when it gave these options.
-    pub stamp: Option<Stamp>,
+    /// Whether it is `llama`, which takes the server's options after `serve`.
+    pub is_all_in_one: bool,
+    pub flags: Arc<FlagTable>,
+    pub config: Config,
+    /// The binary and the places of `config.ini`, as they were when they were read.
+    pub watched: Vec<(PathBuf, Option<Stamp>)>,
     /// Changes with the binary or its libraries.
     pub build: u64,
 }
 
-/// An engine's `--help`, which takes a CUDA build seconds to print.
-#[derive(Serialize, Deserialize)]
-struct Help {
-    files: BTreeMap<String, Stamp>,
-    text: String,
+/// Which program to open, and the variables of a section that change what it is.
+#[derive(Clone, Debug, Default)]
+pub struct EngineSource {
+    pub program: PathBuf,
+    pub library_path: Option<String>,
+    pub config_home: Option<PathBuf>,
 }
 
-impl Stored for Help {
-    const FOLDER: &str = "engines";
-    const FORMAT: u32 = 1;
+/// What the disk says of an engine.
+struct OnDisk {
+    path: PathBuf,
+    stamp: Option<Stamp>,
+    build_files: BTreeMap<String, Stamp>,
+    configs: Vec<ConfigFile>,
 }
 
-impl Engine {
-    pub async fn open(
-        program: &Path,
-        library_path: Option<&str>,
-        store: &Store,
-    ) -> Result<Self, Fault> {
-        let path = which::which(program).map_err(|_| not_found(program))?;
-        let (stamp, files) = (Stamp::of(&path), build_files(&path));
-        let build = fingerprint(&files);
-        let name = format!(
-            "{:016x}.json",
-            BuildHasherDefault::<DefaultHasher>::new().hash_one((&path, library_path))
-        );
-        if let Some(help) = store.read::<Help>(&name).filter(|help| help.files == files)
-            && let Some(flags) = server_flags(&help.text)
-        {
-            return Ok(Self { path, flags, stamp, build });
-        }
-        let mut command = Command::new(&path);
-        environment::withhold_all_options(command.arg("--help"));
-        command.envs(library_path.map(|folders| ("LD_LIBRARY_PATH", folders)));
-        let output = query(command).await?;
-        let text = String::from_utf8_lossy(&output.stdout).into_owned();
-        let Some(flags) = server_flags(&text) else {
-            let said =
-                complaint(&output).map(|line| format!(" (it says: {line})")).unwrap_or_default();
-            return Err(Fault::lasting(
-                format!("`{} --help` lists no llama-server options{said}", path.display()),
-                "run that command yourself, and name a llama-server that works",
-            ));
-        };
-        store.cache(&name, &Help { files, text });
-        Ok(Self { path, flags, stamp, build })
+impl OnDisk {
+    fn read(source: &EngineSource) -> Result<Self, Fault> {
+        let path = find(&source.program).ok_or_else(|| not_found(&source.program))?;
+        Ok(Self {
+            stamp: Stamp::of(&path),
+            build_files: build_files(&path),
+            configs: ConfigFile::read_all(source.config_home.as_deref()),
+            path,
+        })
     }
 }
 
-fn server_flags(help: &str) -> Option<FlagTable> {
-    Some(FlagTable::from_help(help))
-        .filter(|flags| ["model", "host", "port"].iter().all(|key| flags.find(key).is_some()))
+impl Engine {
+    pub async fn open(source: &EngineSource, store: &Store) -> Result<Self, Fault> {
+        let lane = format!("engine {source:?}");
+        let owned = source.clone();
+        let found = blocking::run(&lane, DISK_TIMEOUT, move || OnDisk::read(&owned)).await;
+        let OnDisk { path, stamp, build_files, mut configs } =
+            found.ok_or_else(|| no_answer(&source.program))??;
+        let mut watched = vec![(path.clone(), stamp)];
+        watched.extend(configs.iter().map(|file| (file.path.clone(), file.stamp)));
+        configs.retain(|file| file.stamp.is_some());
+
+        let subject = Subject {
+            path: &path,
+            library_path: source.library_path.as_deref(),
+            config_home: source.config_home.as_deref(),
+        };
+        let config_paths: Vec<&Path> = configs.iter().map(|file| file.path.as_path()).collect();
+        let recalled = subject.recall(store).await;
+        let mut help = match &recalled {
+            Some(help) if help.files == build_files && help.server_flags().is_some() => {
+                help.clone()
+            }
+            _ => subject.ask_for_help(build_files, &config_paths).await?,
+        };
+        if !configs.is_empty() && help.reads_config.is_none() {
+            help.reads_config = subject.reads_config(help.is_all_in_one).await?;
+        }
+        if recalled.as_ref() != Some(&help) {
+            subject.remember(store, help.clone()).await;
+        }
+
+        if help.reads_config == Some(false) {
+            configs.clear();
+        }
+        let flags = Arc::new(FlagTable::from_help(&help.text));
+        let table = flags.clone();
+        let config = blocking::run(lane, DISK_TIMEOUT, move || Config::new(&configs, &table)).await;
+        Ok(Self {
+            config: config.ok_or_else(|| no_answer(&source.program))?,
+            is_all_in_one: help.is_all_in_one,
+            build: fingerprint(&help.files),
+            path,
+            flags,
+            watched,
+        })
+    }
+
+    /// The words that start the server, before its options.
+    pub fn words(&self) -> Vec<String> {
+        let subcommand = self.is_all_in_one.then(|| SERVE.to_owned());
+        [self.path.to_string_lossy().into_owned()].into_iter().chain(subcommand).collect()
+    }
+
+    /// The server's command, without options.
+    pub(super) fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(self.is_all_in_one.then_some(SERVE));
+        command
+    }
+}
+
+/// Also takes `llama serve` as people write it, with its subcommand.
+fn find(program: &Path) -> Option<PathBuf> {
+    let without_subcommand = || program.to_str()?.strip_suffix(SERVE)?.strip_suffix(' ');
+    which::which(program).ok().or_else(|| which::which(without_subcommand()?.trim_end()).ok())
 }
 
 /// The binary and llama.cpp's libraries around it: in a shared build the options live in those.
@@ -86,6 +134,14 @@ fn build_files(binary: &Path) -> BTreeMap<String, Stamp> {
         libraries.filter(|entry| entry.file_name().to_string_lossy().starts_with("libllama"));
     let paths = libraries.map(|entry| entry.path()).chain([binary.clone()]);
     paths.filter_map(|path| Some((path.display().to_string(), Stamp::of(&path)?))).collect()
+}
+
+/// For an engine whose files or whose `--help` take too long.
+pub fn no_answer(program: &Path) -> Fault {
+    Fault::passing(
+        format!("{} does not answer", program.display()),
+        "check the disk or mount that holds it, and run it yourself with --help",
+    )
 }
 
 fn not_found(program: &Path) -> Fault {

@@ -10,7 +10,7 @@ use super::process;
 use crate::fault::Fault;
 
 /// A CUDA build can take many seconds from a cold disk.
-const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn query(command: Command) -> Result<Output, Fault> {
     let program = command.as_std().get_program().display().to_string();
@@ -18,7 +18,7 @@ pub async fn query(command: Command) -> Result<Output, Fault> {
         Ok(output) => output.map_err(|error| cannot_run(&program, &error)),
         Err(_) => Err(Fault::passing(
             format!("{program} hangs before it has read its options"),
-            "run it yourself with --version, and see whether the GPU driver answers",
+            "check that the files which its options name can be read, and that the GPU driver answers",
         )),
     }
 }

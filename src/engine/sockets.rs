@@ -6,7 +6,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
+use tokio::sync::watch;
+use tracing::warn;
 
+use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::units::InstanceId;
 
 const PREFIX: &str = "warmbunk-";
@@ -15,15 +18,45 @@ const MARKER: &str = "in-use";
 /// A socket's whole path must fit in 107 bytes.
 const LONGEST_PARENT: usize = 60;
 
+/// The folder that is in use now.
+#[derive(Clone, Debug)]
+pub struct Sockets(watch::Sender<SocketFolder>);
+
+impl Sockets {
+    pub fn create() -> io::Result<Self> {
+        SocketFolder::create().map(watch::Sender::new).map(Self)
+    }
+
+    pub fn path_for(&self, instance: InstanceId) -> PathBuf {
+        self.0.borrow().folder.path().join(format!("{}.sock", instance.0))
+    }
+
+    /// Makes a new folder if a cleaner of temporary files, or a logout, has removed this one.
+    pub async fn repair(&self) {
+        let current = self.0.clone();
+        let check = move || {
+            let marker = current.borrow().folder.path().join(MARKER);
+            if marker.exists() {
+                return;
+            }
+            match SocketFolder::create() {
+                Ok(folder) => drop(current.send_replace(folder)),
+                Err(error) => warn!("cannot make a folder for the engines' sockets: {error}"),
+            }
+        };
+        blocking::run("sockets", BRIEF_TIMEOUT, check).await;
+    }
+}
+
 #[derive(Debug)]
-pub struct SocketFolder {
+struct SocketFolder {
     folder: TempDir,
     /// Tells other gateways, and systemd-tmpfiles, to leave the folder alone.
     _lock: File,
 }
 
 impl SocketFolder {
-    pub fn create() -> io::Result<Self> {
+    fn create() -> io::Result<Self> {
         let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
         let parents = runtime.into_iter().chain([std::env::temp_dir()]);
         let mut usable =
@@ -42,14 +75,6 @@ impl SocketFolder {
         lock.lock()?;
         File::create(folder.path().join(MARKER))?;
         Ok(Self { folder, _lock: lock })
-    }
-
-    /// A cleaner of temporary files, or a logout, may have removed the folder.
-    pub fn path_for(&mut self, instance: InstanceId) -> io::Result<PathBuf> {
-        if !self.folder.path().join(MARKER).exists() {
-            *self = Self::create()?;
-        }
-        Ok(self.folder.path().join(format!("{}.sock", instance.0)))
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::upstream::Upstream;
-use crate::probe::{cpu_time, work_done};
+use crate::probe;
 
 /// For an engine that does not even answer `/health`.
 const DEAF_LIMIT: Duration = Duration::from_secs(10);
@@ -55,7 +55,9 @@ pub async fn until_hung(upstream: &Upstream, pid: u32, limit: Option<Duration>) 
             continue;
         }
         let before = (signs, used);
-        (signs, used) = ((traffic.heard.load(Relaxed), work_done(pid)), cpu_time(pid));
+        let activity = probe::activity(pid).await.unwrap_or_default();
+        signs = (traffic.heard.load(Relaxed), activity.work_done);
+        used = activity.cpu_time;
         if signs != before.0 || used > before.1 + idling(interval, waiting) {
             (still, deaf_looks) = (Duration::ZERO, 0);
             continue;

@@ -1,5 +1,6 @@
 //! Starting and stopping engines, and what they report.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,9 @@ use crate::warm::{Keeper, Setup};
 pub struct Running {
     pub model: ModelId,
     pub child: Child,
+    /// Its process id, which is also that of its group. `None` until the program has started.
+    pub pid: Option<u32>,
+    only_downloads: bool,
     started: Instant,
     pub is_ready: bool,
     pub observer: Observer,
@@ -39,23 +43,14 @@ impl Gateway {
         let outbox = self.outbox.clone();
         let report = move |report| drop(outbox.send(Message::Child(instance, report)));
         let child = self.launcher.launch(instance, plan.launch, report)?;
-        let verb = if plan.profile.only_downloads { "downloading" } else { "loading" };
-        let expected = plan.expectation;
-        let is_news = !expected.warnings.is_empty() && self.warned.insert(expected.key);
-        info!(
-            "{verb} {model} (pid {}){}",
-            child.pid,
-            wording::expectation(&expected, &self.readings)
-        );
-        for warning in expected.warnings.iter().filter(|_| is_news) {
-            warn!("model '{model}': {warning}");
-        }
-        let observer =
-            Observer::new(expected, self.inspector.sizer.records.clone(), &self.readings);
+        let records = self.inspector.sizer().records.clone();
+        let observer = Observer::new(plan.expectation, records, &self.readings);
         let keeper = self.keeper_for(model, &child, plan.warmth);
         let running = Running {
             model: model.clone(),
             child,
+            pid: None,
+            only_downloads: plan.profile.only_downloads,
             started: Instant::now(),
             is_ready: false,
             keeper,
@@ -99,7 +94,41 @@ impl Gateway {
         }
     }
 
-    pub(super) fn ready(&mut self, instance: InstanceId, ready: Ready) {
+    pub(super) fn hear(&mut self, instance: InstanceId, report: Report) {
+        match report {
+            Report::Started(pid) => self.started(instance, pid),
+            Report::Progress(progress) => {
+                if let Some(running) = self.running.get(&instance).filter(|it| !it.only_downloads) {
+                    self.board.announce_progress(&running.model, progress);
+                }
+            }
+            Report::Ready(ready) => self.ready(instance, *ready),
+            Report::Sleeping(is_sleeping) => self.board.set_sleeping(instance, is_sleeping),
+            Report::Exited(exit) => self.exited(instance, exit),
+        }
+    }
+
+    fn started(&mut self, instance: InstanceId, pid: u32) {
+        let Some(running) = self.running.get_mut(&instance) else {
+            return;
+        };
+        running.pid = Some(pid);
+        let Running { model, observer: Observer { expected, .. }, .. } = &*running;
+        let verb = if running.only_downloads { "downloading" } else { "loading" };
+        info!("{verb} {model} (pid {pid}){}", wording::expectation(expected, &self.readings));
+        if !expected.warnings.is_empty() && self.warned.insert(expected.key) {
+            for warning in &expected.warnings {
+                warn!("model '{model}': {warning}");
+            }
+        }
+    }
+
+    /// Each engine's instance, by the id of its process group.
+    pub(super) fn instances_by_group(&self) -> HashMap<u32, InstanceId> {
+        self.running.iter().filter_map(|(id, running)| Some((running.pid?, *id))).collect()
+    }
+
+    fn ready(&mut self, instance: InstanceId, ready: Ready) {
         if let Some(running) = self.running.get_mut(&instance) {
             info!("{} is ready after {:.1?}", running.model, running.started.elapsed());
             running.is_ready = true;
@@ -114,7 +143,7 @@ impl Gateway {
         self.apply(Event::Ready(instance));
     }
 
-    pub(super) fn exited(&mut self, instance: InstanceId, exit: Exit) {
+    fn exited(&mut self, instance: InstanceId, exit: Exit) {
         if let Some(running) = self.running.remove(&instance) {
             self.note_exit(instance, &running.model, &exit);
             if exit.lack == Some(Lack::Vram) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
+use super::sections::Switch;
 use super::status::{Change, Status, View};
 use super::{Grant, Message, Overview, Reservation, reload, wording};
 use crate::catalog::{Catalog, Entry, Forecast, Inspector};
@@ -38,13 +39,9 @@ impl Handle {
         self.catalog.borrow().clone()
     }
 
-    /// Empty if they take too long.
+    /// For each section. One that takes too long has an earlier forecast, or an empty one.
     pub async fn forecasts(&self) -> HashMap<ModelId, Arc<Forecast>> {
-        const PATIENCE: Duration = Duration::from_secs(5);
-        let (inspector, catalog) = (self.inspector.clone(), self.catalog());
-        // A task of its own, so that the next caller finds what this one has not waited for.
-        let finding = tokio::spawn(async move { inspector.forecasts(&catalog).await });
-        tokio::time::timeout(PATIENCE, finding).await.ok().and_then(Result::ok).unwrap_or_default()
+        self.inspector.forecasts(&self.catalog()).await
     }
 
     /// Reads the preset and the folders of models again. Fails if the file as a whole is unusable.
@@ -64,11 +61,11 @@ impl Handle {
     }
 
     /// Returns once the gateway has switched to it.
-    pub(super) async fn replace_catalog(&self, catalog: Catalog) {
-        let mut switch = self.catalog.clone();
-        switch.mark_unchanged();
-        let _ = self.outbox.send(Message::Catalog(Arc::new(catalog)));
-        let _ = switch.changed().await;
+    pub(super) async fn replace_catalog(&self, switch: Switch) {
+        let mut catalog = self.catalog.clone();
+        catalog.mark_unchanged();
+        let _ = self.outbox.send(Message::Catalog(switch));
+        let _ = catalog.changed().await;
     }
 
     /// Waits until the model serves. Dropping the future gives up its place in the queue.

@@ -9,14 +9,25 @@ use tracing::{info, warn};
 use super::memory::Readings;
 use super::status::{Condition, Share};
 use super::{Gateway, Message};
-use crate::devices::{Available, Device};
+use crate::blocking::{self, BRIEF_TIMEOUT};
+use crate::devices::{Available, Device, Ram};
 use crate::estimate::Timings;
 use crate::probe::{self, CardReading};
 use crate::schedule::{Event, Urgency};
-use crate::units::{InstanceId, PoolId, RequestId};
+use crate::units::{InstanceId, PoolId, RequestId, Size};
 
 /// While somebody waits, a listing is believed for this long.
 const LISTING_LIFE: Duration = Duration::from_secs(3);
+
+/// One reading of all memory.
+pub struct Measured {
+    cards: Vec<CardReading>,
+    /// The GPUs that only an engine can read, if it was asked.
+    listed: Option<BTreeMap<PoolId, Device>>,
+    ram: Option<Ram>,
+    /// What each engine holds of RAM.
+    resident: BTreeMap<InstanceId, Size>,
+}
 
 impl Gateway {
     /// A listing takes a run of the engine, so it is repeated only when a decision depends on it.
@@ -27,20 +38,25 @@ impl Gateway {
             Urgency::Changed => true,
         };
         let (probe, inspector) = (self.probe.clone(), self.inspector.clone());
+        let groups = self.instances_by_group();
         self.in_background(async move {
-            let listed = match lists_again {
-                true => Some(inspector.sizer.machine.read_listed().await),
-                false => None,
+            let mut listed = None;
+            if lists_again {
+                listed = Some(inspector.sizer().machine.read_listed().await);
+            }
+            let read_host = move || {
+                let resident = groups.into_iter().map(|(pid, id)| (id, probe::resident(pid)));
+                (resident.collect(), probe::ram())
             };
-            Message::Cards(probe.read().await, listed)
+            let (cards, host) =
+                tokio::join!(probe.read(), blocking::run("engines' ram", BRIEF_TIMEOUT, read_host));
+            let (resident, ram) = host.unwrap_or_default();
+            Message::Measured(Measured { cards, listed, ram, resident })
         });
     }
 
-    pub(super) fn sampled(
-        &mut self,
-        cards: Vec<CardReading>,
-        listed: Option<BTreeMap<PoolId, Device>>,
-    ) {
+    pub(super) fn sampled(&mut self, Measured { cards, listed, ram, resident }: Measured) {
+        self.inspector.note_cards(&cards);
         if let Some(listed) = &listed {
             self.listed_at = (!listed.is_empty()).then(Instant::now);
         }
@@ -51,10 +67,8 @@ impl Gateway {
                 *booked.entry(device.pool.clone()).or_default() += reported;
             }
         }
-        let pids = || self.running.iter().map(|(id, running)| (running.child.pid, *id));
-        let resident = pids().map(|(pid, id)| (id, probe::resident(pid))).collect();
         self.readings = Readings {
-            instances_by_group: pids().collect(),
+            instances_by_group: self.instances_by_group(),
             understated: self
                 .running
                 .iter()
@@ -62,7 +76,7 @@ impl Gateway {
                 .map(|(id, _)| *id)
                 .collect(),
             listed: listed.unwrap_or_else(|| std::mem::take(&mut self.readings.listed)),
-            ram: probe::ram(),
+            ram,
             cards,
             booked,
         };

@@ -11,6 +11,7 @@ mod reservation;
 mod sections;
 mod status;
 mod timeline;
+mod watcher;
 mod wording;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -22,23 +23,25 @@ use tracing::{info, warn};
 
 pub use handle::{Handle, Lease};
 pub use overview::Overview;
+pub use reload::SECTION_TIMEOUT;
 pub use status::{Change, Status};
 pub use wording::{loading, not_loaded};
 
 use crate::catalog::{Catalog, Entry, Inspector, Loader, Plan, Sizer};
-use crate::devices::Device;
 use crate::engine::{Launcher, Report, Upstream};
 use crate::estimate::Timings;
 use crate::fault::Fault;
-use crate::probe::{CardReading, Probe};
+use crate::probe::Probe;
 use crate::schedule::{Action, Demand, Event, Refusal, Scheduler};
-use crate::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
+use crate::units::{ClientId, InstanceId, ModelId, RequestId, Size};
 use crate::warm::{Archive, Keeper, Tallies};
 use children::Running;
+use measuring::Measured;
 use memory::Readings;
 use overview::Look;
 use reload::Reloader;
 use reservation::{Loan, Reservation};
+use sections::Switch;
 use status::Board;
 use timeline::Timeline;
 
@@ -57,12 +60,11 @@ enum Message {
         reply: Reply,
     },
     Child(InstanceId, Report),
-    /// With the GPUs that only an engine can read, if it was asked.
-    Cards(Vec<CardReading>, Option<BTreeMap<PoolId, Device>>),
+    Measured(Measured),
     Answered(RequestId, InstanceId, Timings),
     /// With the version of the section that was inspected.
     Inspected(Arc<Entry>, Result<Box<Plan>, Fault>),
-    Catalog(Arc<Catalog>),
+    Catalog(Switch),
     Saved(InstanceId),
     Reserve(oneshot::Sender<Result<Reservation, Fault>>),
     Unreserve,
@@ -124,6 +126,7 @@ impl Gateway {
         let ((outbox, inbox), (reloads, orders)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (catalog, board) = (watch::Sender::new(Arc::new(catalog)), Board::new());
+        tokio::spawn(sizer.records.clone().prune_daily());
         let inspector = Arc::new(Inspector::new(sizer, archive));
         let launcher = Launcher::new()?;
         let handle = Handle {
@@ -184,7 +187,7 @@ impl Gateway {
             self.receive(message);
             self.board.publish(self.scheduler.phases());
         }
-        self.inspector.sizer.records.flush();
+        self.inspector.sizer().records.save().await;
     }
 
     fn apply(&mut self, event: Event) {
@@ -212,7 +215,7 @@ impl Gateway {
                 self.apply(Event::Request { request, model, demand, client });
             }
             Message::Inspected(entry, outcome) => self.inspected(&entry, outcome),
-            Message::Catalog(catalog) => self.switch_to(catalog),
+            Message::Catalog(switch) => self.switch_to(switch),
             Message::Saved(instance) => self.signal(instance),
             Message::Reserve(reply) => self.reserve(reply),
             Message::Unreserve => self.unreserve(),
@@ -224,12 +227,11 @@ impl Gateway {
             Message::Look { may_wake_cards, reply } => self.look(may_wake_cards, reply),
             Message::Looked(look) => self.show(look),
             Message::Ping(reply) => drop(reply.send(())),
-            Message::Cards(cards, listed) => self.sampled(cards, listed),
+            Message::Measured(measured) => self.sampled(measured),
             Message::Answered(request, instance, timings) => {
                 self.answered(request, instance, &timings)
             }
-            Message::Child(instance, Report::Ready(ready)) => self.ready(instance, *ready),
-            Message::Child(instance, Report::Exited(exit)) => self.exited(instance, exit),
+            Message::Child(instance, report) => self.hear(instance, report),
         }
     }
 

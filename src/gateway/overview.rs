@@ -4,11 +4,13 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::memory::Readings;
 use super::timeline::Timeline;
 use super::{Gateway, Message, wording};
-use crate::devices::{Device, Gauge};
+use crate::blocking::BRIEF_TIMEOUT;
+use crate::devices::{Available, Device, Gauge};
 use crate::engine::Invocation;
 use crate::probe::CardReading;
 use crate::schedule::Wait;
@@ -63,7 +65,12 @@ impl Gateway {
         let engine = Invocation::bare(self.catalog.borrow().engine.clone());
         self.in_background(async move {
             let cards = if may_wake_cards { Some(probe.read().await) } else { None };
-            let devices = inspector.sizer.machine.local_devices(&engine).await;
+            inspector.note_cards(cards.as_deref().unwrap_or_default());
+            let sizer = inspector.sizer();
+            // A task of its own, so that a listing that takes long is there for a later look.
+            let listing = tokio::spawn(async move { sizer.machine.local_devices(&engine).await });
+            let devices = timeout(BRIEF_TIMEOUT, listing).await.ok().and_then(Result::ok);
+            let devices = devices.unwrap_or_default();
             Message::Looked(Look { cards, devices, reply })
         });
     }
@@ -71,9 +78,10 @@ impl Gateway {
     pub(super) fn show(&self, Look { cards, devices, reply }: Look) {
         let readings = Readings {
             cards: cards.unwrap_or_else(|| self.readings.cards.clone()),
-            instances_by_group: self.running.iter().map(|(id, it)| (it.child.pid, *id)).collect(),
+            instances_by_group: self.instances_by_group(),
             ..self.readings.clone()
         };
+        self.inspector.note_available(self.available(&readings));
         let cards = readings.cards.iter().map(|reading| Occupancy {
             busy_percent: reading.busy_percent,
             ..self.occupancy(&reading.card.id, &reading.card.name, reading.card.capacity, &readings)
@@ -98,6 +106,21 @@ impl Gateway {
             timeline: self.timeline.clone(),
             is_reserved: self.loan.is_some(),
         });
+    }
+
+    /// What a model could have of each card, were all but the pinned ones evicted.
+    fn available(&self, readings: &Readings) -> Available {
+        let catalog = self.catalog.borrow();
+        let is_pinned =
+            |id: &str| catalog.process(id).is_some_and(|entry| entry.section.policy.pin);
+        let mut available = Available::new();
+        for CardReading { card, .. } in &readings.cards {
+            let Occupancy { free, models, .. } =
+                self.occupancy(&card.id, "", card.capacity, readings);
+            let evictable = models.iter().filter(|model| !is_pinned(&model.id));
+            available.insert(card.id.clone(), free + evictable.map(|model| model.bytes).sum());
+        }
+        available
     }
 
     fn occupancy(&self, pool: &PoolId, name: &str, total: Size, readings: &Readings) -> Occupancy {

@@ -1,31 +1,29 @@
 //! Applying edits while serving, and keeping the last good version through bad ones.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tracing::{error, info, warn};
 
+use super::sections::Switch;
+use super::watcher::{self, Stamps};
 use super::{Handle, Status};
+use crate::blocking;
 use crate::catalog::{Catalog, Entry, Inspector, Loader, Reviewer};
 use crate::diagnostic::Severity;
 use crate::fault::{Fault, FaultKind};
-use crate::store::Stamp;
-
-/// Polled, because inotify misses a file that is mounted into a container. An edit applies when
-/// two looks in a row agree, so within twice this.
-const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 /// With more sections changed than this, only those that run get a dry run: each takes the engine
 /// a good part of a second.
 const SMALL_EDIT: usize = 3;
 
-pub type Order = oneshot::Sender<Result<(), Fault>>;
+/// How long one section's engine or files may delay an edit for the others, at each step.
+pub const SECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Watched = Vec<(PathBuf, Option<Stamp>)>;
+pub type Order = oneshot::Sender<Result<(), Fault>>;
 
 pub struct Reloader {
     pub loader: Loader,
@@ -33,28 +31,40 @@ pub struct Reloader {
     pub gateway: Handle,
 }
 
+/// A section that was usable, and has been changed.
+struct Edit {
+    /// Its index among the new catalog's entries.
+    place: usize,
+    earlier: Arc<Entry>,
+    edited: Arc<Entry>,
+}
+
 impl Reloader {
-    pub async fn run(self, mut orders: mpsc::UnboundedReceiver<Order>) {
-        let mut applied = self.gateway.catalog().watched.clone();
+    pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+        self.loader.section_timeout = Some(SECTION_TIMEOUT);
+        let preset = self.gateway.catalog().path.clone();
+        let mut applied = self.watched();
         loop {
-            let order = tokio::select! {
-                Some(order) = orders.recv() => Some(order),
-                () = until_changed(applied.clone()) => None,
-            };
-            let now = look_again(applied.clone()).await;
+            let mut order = None;
+            tokio::select! {
+                Some(next) = orders.recv() => order = Some(next),
+                changed = watcher::until_changed(&applied, &preset) => applied.extend(changed),
+                () = self.loader.engines.until_late_one_ends() => {}
+            }
             let outcome = self.reload().await;
-            applied = match &outcome {
-                Ok(()) => self.gateway.catalog().watched.clone(),
-                Err(fault) => {
-                    warn!("{fault}");
-                    now
-                }
-            };
+            match &outcome {
+                Ok(()) => applied = self.watched(),
+                Err(fault) => warn!("{fault}"),
+            }
             self.gateway.note_rejection(outcome.clone().err());
             if let Some(order) = order {
                 let _ = order.send(outcome);
             }
         }
+    }
+
+    fn watched(&self) -> Stamps {
+        self.gateway.catalog().watched.iter().cloned().collect()
     }
 
     async fn reload(&self) -> Result<(), Fault> {
@@ -67,96 +77,93 @@ impl Reloader {
         };
         let old = self.gateway.catalog();
         let engine = self.loader.default_engine().await.map_err(rejected)?;
-        let mut new = self.loader.load(engine).await.map_err(rejected)?;
-        if let Some(reason) = new.document.looks_cut_from(&old.document) {
-            let cause = format!("{} looks half-written, because {reason}", new.path.display());
-            return Err(rejected(Fault::lasting(
-                cause,
-                "run `warmbunk check`, and save it whole, with a line end after its last line",
-            )));
+        let new = self.loader.load(engine).await.map_err(rejected)?;
+        let earlier = old.clone();
+        let (edits, new) = blocking::compute(move || (compare(&earlier, &new), new)).await;
+        let edits = edits.map_err(rejected)?;
+
+        let is_small_edit = edits.len() <= SMALL_EDIT;
+        let reviewer = Reviewer::default();
+        let mut reviews = Vec::new();
+        for edit in &edits {
+            reviews.push(self.objection(edit, is_small_edit, &reviewer));
         }
-        log_problems(&new, Some(&old));
-        let earlier_of = |entry: &Entry| {
-            old.get(&entry.section.id)
-                .filter(|earlier| earlier.section.error.is_none() && !earlier.is_like(entry))
-        };
-        let is_small_edit =
-            new.entries().iter().filter_map(|entry| earlier_of(entry)).count() <= SMALL_EDIT;
-        let (mut entries, mut reviewer) = (new.entries().to_vec(), Reviewer::default());
-        for entry in &mut entries {
-            if let Some(earlier) = earlier_of(entry)
-                && let Some(fault) =
-                    self.objection(earlier, entry, is_small_edit, &mut reviewer).await
-            {
-                warn!("[{}] keeps its last good version: {fault}", entry.section.id);
-                new.watched.extend(entry.watch_files());
-                *entry = Arc::new(Entry { stale: Some(fault), ..Entry::clone(earlier) });
+        let objections = blocking::all(reviews).await;
+        let (entries, to_watch, mut new) = blocking::compute(move || {
+            let mut entries = new.entries().to_vec();
+            let silent = entries.iter().filter(|entry| entry.is_engine_silent);
+            let mut to_watch: BTreeSet<_> = silent.flat_map(|it| it.files_to_watch()).collect();
+            for (Edit { place, earlier, edited }, objection) in edits.into_iter().zip(objections) {
+                if let Some(fault) = objection {
+                    warn!("[{}] keeps its last good version: {fault}", edited.section.id);
+                    to_watch.extend(edited.files_to_watch());
+                    entries[place] = Arc::new(Entry { stale: Some(fault), ..(*earlier).clone() });
+                }
             }
-        }
-        new.set_entries(entries);
-        info!("reloaded {}: {} models", new.path.display(), new.entries().len());
-        self.gateway.replace_catalog(new).await;
+            (entries, to_watch, new)
+        })
+        .await;
+        new.watched.extend(watcher::stamps_of(to_watch).await);
+        info!("reloaded {}: {} models", new.path.display(), entries.len());
+        let earlier = old.clone();
+        let switch = blocking::compute(move || {
+            new.set_entries(entries);
+            Switch::between(&earlier, new)
+        });
+        self.gateway.replace_catalog(switch.await).await;
+        // Freeing thousands of sections takes a while too.
+        blocking::compute(move || drop(old)).await;
         Ok(())
     }
 
     /// Why the edited section cannot load, if the earlier one can.
-    async fn objection(
-        &self,
-        earlier: &Arc<Entry>,
-        edited: &Arc<Entry>,
-        is_small_edit: bool,
-        reviewer: &mut Reviewer,
-    ) -> Option<Fault> {
+    async fn objection(&self, edit: &Edit, is_small: bool, reviewer: &Reviewer) -> Option<Fault> {
+        let Edit { earlier, edited, .. } = edit;
         let is_running = !matches!(self.gateway.status(&edited.section.id), Status::Unloaded(_));
-        let (mut taken, pair) = (std::mem::take(reviewer), [earlier.clone(), edited.clone()]);
-        let errors;
-        (errors, *reviewer) =
-            spawn_blocking(move || (pair.map(|entry| taken.first_error(&entry)), taken))
-                .await
-                .ok()?;
-        match errors {
-            [Some(_), _] if !is_running => None,
-            [_, Some(problem)] => Some(edited.fault(&problem)),
-            _ if is_running || is_small_edit => {
-                let outcome = self
-                    .inspector
-                    .inspect(edited, &self.inspector.sizer.machine.usually_available, None)
-                    .await;
-                outcome.err().filter(|fault| fault.kind == FaultKind::Lasting)
-            }
-            _ => None,
+        if let Some(fault) = first_fault(edited, reviewer).await {
+            let is_earlier_usable = is_running || first_fault(earlier, reviewer).await.is_none();
+            return is_earlier_usable.then_some(fault);
         }
+        if !is_running && (!is_small || first_fault(earlier, reviewer).await.is_some()) {
+            return None;
+        }
+        let sizer = self.inspector.sizer();
+        let inspection = self.inspector.inspect(edited, &sizer.machine.usually_available, None);
+        let fault = timeout(2 * SECTION_TIMEOUT, inspection).await.ok()?.err()?;
+        (fault.kind == FaultKind::Lasting).then_some(fault)
     }
 }
 
-fn look(watched: &Watched) -> Watched {
-    watched.iter().map(|(path, _)| (path.clone(), Stamp::of(path))).collect()
+/// The first thing in a section or in its files that keeps it from loading.
+async fn first_fault(entry: &Arc<Entry>, reviewer: &Reviewer) -> Option<Fault> {
+    let subject = entry.clone();
+    let mut reviewer = reviewer.clone();
+    let review = move || reviewer.first_error(&subject);
+    match blocking::run(entry.lane(), SECTION_TIMEOUT, review).await {
+        Some(problem) => problem.map(|problem| entry.fault(&problem)),
+        None => Some(entry.files_do_not_answer()),
+    }
 }
 
-async fn look_again(watched: Watched) -> Watched {
-    spawn_blocking(move || look(&watched)).await.unwrap_or_default()
-}
-
-/// All the looks are on one thread, so that they do not wake the gateway's.
-async fn until_changed(applied: Watched) {
-    let (_waiting, given_up) = std::sync::mpsc::channel::<()>();
-    let watch = move || {
-        let mut seen = applied.clone();
-        while given_up.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            let now = look(&applied);
-            // Each file by itself, so that a model still being copied holds up no edit.
-            if now
-                .iter()
-                .zip(&seen)
-                .zip(&applied)
-                .any(|((now, seen), applied)| now == seen && now != applied)
-            {
-                return;
-            }
-            seen = now;
+/// Logs the new catalog's problems, and returns its edits. Fails if the file is half-written.
+fn compare(old: &Catalog, new: &Catalog) -> Result<Vec<Edit>, Fault> {
+    if let Some(reason) = new.document.looks_cut_from(&old.document) {
+        return Err(Fault::lasting(
+            format!("{} looks half-written, because {reason}", new.path.display()),
+            "run `warmbunk check`, and save it whole, with a line end after its last line",
+        ));
+    }
+    log_problems(new, Some(old));
+    let mut edits = Vec::new();
+    for (place, edited) in new.entries().iter().enumerate() {
+        if let Some(earlier) = old.get(&edited.section.id)
+            && earlier.section.error.is_none()
+            && !earlier.is_like(edited)
+        {
+            edits.push(Edit { place, earlier: earlier.clone(), edited: edited.clone() });
         }
-    };
-    let _ = spawn_blocking(watch).await;
+    }
+    Ok(edits)
 }
 
 /// Leaves out what was said of `earlier`.

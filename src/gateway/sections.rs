@@ -1,6 +1,7 @@
 //! Keeping the scheduler's view of each section current: inspections, and switches of catalog.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Gateway, Message};
 use crate::catalog::{Catalog, Entry, Plan};
@@ -10,31 +11,60 @@ use crate::preset::Policy;
 use crate::schedule::{Event, Scheduler, Turns};
 use crate::units::{ModelId, Size};
 
-impl Gateway {
-    /// Only the sections that differ are touched, and a model that ran comes back by itself.
-    pub(super) fn switch_to(&mut self, catalog: Arc<Catalog>) {
-        let old = self.catalog.send_replace(catalog.clone());
-        self.inspector.archive.set_whole_budget(catalog.largest_warm_disk());
-        self.chats.retain(|section| catalog.get(section).is_some());
+/// A new catalog, and the processes that it changes or removes.
+pub struct Switch {
+    catalog: Arc<Catalog>,
+    changes: Vec<ProcessChange>,
+}
+
+struct ProcessChange {
+    model: ModelId,
+    is_removed: bool,
+    needs_restart: bool,
+    pin: bool,
+    ttl: Option<Duration>,
+    turns: Turns,
+}
+
+impl Switch {
+    /// Compares every section, so it belongs on another thread.
+    pub fn between(old: &Catalog, new: Catalog) -> Self {
+        let mut changes = Vec::new();
         for before in old.processes() {
-            let model = before.section.id.clone();
-            let after = catalog.process(&model);
+            let after = new.process(&before.section.id);
             if after.is_some_and(|after| after.is_like(before)) {
                 continue;
             }
-            let needs_restart = after.is_none_or(|after| !after.runs_like(before));
-            if needs_restart && after.is_some() && self.scheduler.keeps(&model) {
-                self.handle.preload_process(&model);
-            }
-            self.board.clear(&model);
             let Policy { pin, ttl, hold, patience, .. } = after.unwrap_or(before).section.policy;
-            self.apply(Event::Changed {
-                model,
-                needs_restart,
+            changes.push(ProcessChange {
+                model: before.section.id.clone(),
+                is_removed: after.is_none(),
+                needs_restart: after.is_none_or(|after| !after.runs_like(before)),
                 pin,
                 ttl,
                 turns: Turns { hold, patience },
             });
+        }
+        Self { catalog: Arc::new(new), changes }
+    }
+}
+
+impl Gateway {
+    /// Only the sections that differ are touched, and a model that ran comes back by itself.
+    pub(super) fn switch_to(&mut self, Switch { catalog, changes }: Switch) {
+        self.catalog.send_replace(catalog.clone());
+        self.inspector.archive.set_whole_budget(catalog.largest_warm_disk());
+        self.chats.retain(|section| catalog.get(section).is_some());
+        let active = self.scheduler.phases();
+        for ProcessChange { model, is_removed, needs_restart, pin, ttl, turns } in changes {
+            self.board.clear(&model);
+            if !active.contains_key(&model) {
+                continue;
+            }
+            if needs_restart && !is_removed && self.scheduler.keeps(&model) {
+                self.handle.preload_process(&model);
+            }
+            self.apply(Event::Changed { model, needs_restart, pin, ttl, turns });
         }
         self.board.announce_reload();
     }
@@ -71,8 +101,10 @@ impl Gateway {
         let gpus = self.running.values().flat_map(|running| &running.observer.expected.gpus);
         let workers = gpus.filter(|(device, _)| device.gauge == Gauge::Worker);
         let addresses = workers.map(|(device, _)| device.description.clone()).collect();
-        inspector.sizer.machine.busy_workers.send_replace(addresses);
+        inspector.sizer().machine.busy_workers.send_replace(addresses);
+        let sockets = self.launcher.sockets.clone();
         self.in_background(async move {
+            sockets.repair().await;
             let Some(entry) = catalog.process(&model) else {
                 return Message::Event(Event::Inspected {
                     outcome: Err(catalog.not_found(&model)),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -43,9 +44,15 @@ pub struct Loaded {
     pub upstream: Upstream,
     pub info: Map<String, Value>,
     condition: watch::Sender<Condition>,
+    is_sleeping: AtomicBool,
 }
 
 impl Loaded {
+    /// Whether the process has given up its model after `sleep-idle-seconds`.
+    pub fn is_sleeping(&self) -> bool {
+        self.is_sleeping.load(Ordering::Relaxed)
+    }
+
     pub fn condition(&self) -> Condition {
         self.condition.borrow().clone()
     }
@@ -71,6 +78,8 @@ pub struct Share {
 #[derive(Clone, Debug)]
 pub enum Change {
     Status(ModelId, Status),
+    /// How far a load has come, in the engine's own fields.
+    Progress(ModelId, Value),
     Reloaded,
 }
 
@@ -100,10 +109,22 @@ impl Board {
     }
 
     pub fn loaded(&mut self, instance: InstanceId, upstream: Upstream, info: Map<String, Value>) {
-        self.loaded.insert(
-            instance,
-            Arc::new(Loaded { upstream, info, condition: watch::Sender::default() }),
-        );
+        let condition = watch::Sender::default();
+        let loaded = Loaded { upstream, info, condition, is_sleeping: AtomicBool::new(false) };
+        self.loaded.insert(instance, Arc::new(loaded));
+    }
+
+    pub fn set_sleeping(&self, instance: InstanceId, is_sleeping: bool) {
+        let model = self.phases.iter().find(|(_, phase)| **phase == Phase::Loaded(instance));
+        if let (Some((model, _)), Some(loaded)) = (model, self.loaded.get(&instance)) {
+            loaded.is_sleeping.store(is_sleeping, Ordering::Relaxed);
+            let _ =
+                self.changes.send(Change::Status(model.clone(), Status::Loaded(loaded.clone())));
+        }
+    }
+
+    pub fn announce_progress(&self, model: &ModelId, progress: Value) {
+        let _ = self.changes.send(Change::Progress(model.clone(), progress));
     }
 
     /// Returns what it was before.

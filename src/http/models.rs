@@ -1,6 +1,8 @@
 //! The router's own routes, in the router's shapes.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::http::header::CONTENT_TYPE;
@@ -12,9 +14,11 @@ use serde_json::{Value, json};
 use super::App;
 use super::request::{Head, Query, missing_model};
 use super::route::Route;
-use crate::catalog::Entry;
+use crate::blocking;
+use crate::catalog::{Entry, Forecast, Modalities};
 use crate::fault::{Fault, FaultKind};
-use crate::gateway::{Change, Status};
+use crate::gateway::{Change, Handle, Status};
+use crate::preset::Source;
 use crate::secrets;
 use crate::store::unix_seconds;
 use crate::units::ModelId;
@@ -27,69 +31,92 @@ pub async fn list(app: &App, query: &Query) -> Result<Response, Fault> {
     if query.reload {
         app.gateway.reload().await?;
     }
-    let mut entries = app.gateway.catalog().entries().to_vec();
-    entries.sort_by_key(|entry| entry.section.id.clone());
     let forecasts = app.gateway.forecasts().await;
-    let length = |entry: &Entry| forecasts.get(&entry.section.id)?.context_length;
-    let data: Vec<Value> = entries.iter().map(|it| describe(app, it, length(it))).collect();
-    let mut list = json!({"object": "list", "data": data});
-    if let Some(fault) = app.gateway.rejection() {
-        list["stale"] = json!(fault.to_string());
-    }
-    Ok(json(&list))
+    let gateway = app.gateway.clone();
+    let render = move || {
+        let mut entries = gateway.catalog().entries().to_vec();
+        entries.sort_by_key(|entry| entry.section.id.clone());
+        let data: Vec<Value> =
+            entries.iter().map(|it| describe(&gateway, it, &forecasts)).collect();
+        let mut list = json!({"object": "list", "data": data});
+        if let Some(fault) = gateway.rejection() {
+            list["stale"] = json!(fault.to_string());
+        }
+        json(&list)
+    };
+    Ok(blocking::compute(render).await)
 }
 
 /// `GET /v1/models/NAME`: one entry of the list.
 pub async fn one(app: &App, name: &str) -> Result<Response, Fault> {
     let found = app.gateway.resolve(name).await;
     let entry = found.map_err(|fault| Fault { kind: FaultKind::NotFound, ..fault })?;
-    let forecasts = app.gateway.forecasts().await;
-    let length = forecasts.get(&entry.section.id).and_then(|it| it.context_length);
-    Ok(json(&describe(app, &entry, length)))
+    Ok(json(&describe(&app.gateway, &entry, &app.gateway.forecasts().await)))
 }
 
-fn describe(
-    app: &App,
-    Entry { section, engine, stale, .. }: &Entry,
-    context_length: Option<u64>,
-) -> Value {
-    let status = app.gateway.status(&section.id);
-    let mut options = section.options.clone();
-    options.remove("hf-token");
-    let own = [&engine.path.to_string_lossy(), "--alias", &section.id].map(str::to_owned);
-    let args = options.args().into_iter().map(|word| secrets::hide(&word));
-    let args: Vec<String> = own.into_iter().chain(args).collect();
-    let has_projector = options.text("mmproj").is_some_and(|path| !path.is_empty());
-    let input: &[&str] = if has_projector { &["text", "image"] } else { &["text"] };
-    let mut entry = json!({
+fn describe(gateway: &Handle, entry: &Entry, forecasts: &HashMap<ModelId, Arc<Forecast>>) -> Value {
+    let section = &entry.section;
+    let status = gateway.status(&section.id);
+    let forecast = forecasts.get(&section.id).cloned().unwrap_or_default();
+    let aliases: Vec<&String> = section.aliases.iter().chain(&section.router_name).collect();
+    let mut described = json!({
         "id": section.id,
-        "aliases": section.aliases,
+        "aliases": aliases,
         "tags": section.tags(),
         "object": "model",
-        "context_length": context_length,
+        "context_length": forecast.context_length,
         "owned_by": "llamacpp",
         "created": unix_seconds() as u64,
-        "status": {"value": status.name(), "args": args, "preset": format!("[{}]\n{}\n", section.id, secrets::hide(&options.ini_lines()))},
-        "architecture": {"input_modalities": input, "output_modalities": ["text"]},
+        "status": describe_status(entry, &status),
+        "architecture": forecast.modalities.clone().unwrap_or_else(Modalities::text_only),
+        "source": section.source,
+        "can_remove": section.source == Source::Cache,
     });
+    if let Some(sidecars) = &forecast.sidecars {
+        described["sidecars"] = json!(sidecars);
+    }
+    if let Status::Loaded(loaded) = status {
+        for (key, value) in &loaded.info {
+            described[key] = value.clone();
+        }
+    }
+    described
+}
+
+fn describe_status(entry: &Entry, status: &Status) -> Value {
+    let id = &entry.section.id;
+    let mut options = entry.section.options.clone();
+    options.remove("hf-token");
+    let mut args = entry.engine.words();
+    args.extend(["--alias".to_owned(), id.to_string()]);
+    args.extend(options.args().iter().map(|word| secrets::hide(word)));
+    let preset = format!("[{id}]\n{}\n", secrets::hide(&options.ini_lines()));
+    let mut described = json!({"value": router_state(status), "args": args, "preset": preset});
     match status {
         Status::Loaded(loaded) => {
-            loaded.info.iter().for_each(|(key, value)| entry[key] = value.clone());
             if let Some(reason) = loaded.condition().degraded {
-                entry["status"]["degraded"] = json!(reason);
+                described["degraded"] = json!(reason);
             }
         }
         Status::Unloaded(Some(failure)) => {
-            entry["status"]["failed"] = json!(true);
-            entry["status"]["exit_code"] = json!(failure.exit_code);
-            entry["status"]["error"] = json!(failure.message);
+            described["failed"] = json!(true);
+            described["exit_code"] = json!(failure.exit_code);
+            described["error"] = json!(failure.message);
         }
         _ => {}
     }
-    if let Some(fault) = stale {
-        entry["status"]["stale"] = json!(fault.to_string());
+    if let Some(fault) = &entry.stale {
+        described["stale"] = json!(fault.to_string());
     }
-    entry
+    described
+}
+
+/// The router has a state of its own for a process that sleeps.
+fn router_state(status: &Status) -> &'static str {
+    match status {
+        Status::Loaded(loaded) if loaded.is_sleeping() => "sleeping",
+        _ => status.name(),
+    }
 }
 
 pub fn props(app: &App) -> Response {
@@ -142,13 +169,16 @@ pub fn events(app: &App) -> Sse<impl Stream<Item = Result<Event, Infallible>> + 
     });
     let gateway = app.gateway.clone();
     let frames = changes.flat_map(move |change| {
+        let sections_of = |process| gateway.catalog().sections_of(&process).into_iter();
         stream::iter(match change {
-            Change::Status(process, status) => gateway
-                .catalog()
-                .sections_of(&process)
-                .iter()
-                .map(|model| frame(model, &status))
-                .collect(),
+            Change::Status(process, status) => {
+                sections_of(process).map(|model| frame(&model, &status)).collect()
+            }
+            Change::Progress(process, progress) => {
+                let data = json!({"status": "loading", "progress": progress});
+                let frame = |model| json!({"model": model, "event": "status_change", "data": data});
+                sections_of(process).map(frame).collect()
+            }
             Change::Reloaded => vec![json!({"model": "*", "event": "models_reload"})],
         })
     });
@@ -157,7 +187,7 @@ pub fn events(app: &App) -> Sse<impl Stream<Item = Result<Event, Infallible>> + 
 
 /// The router announces a load as `model_status`, and every later state as `status_change`.
 fn frame(model: &ModelId, status: &Status) -> Value {
-    let mut data = json!({"status": status.name()});
+    let mut data = json!({"status": router_state(status)});
     match status {
         Status::Loaded(loaded) => data["info"] = json!(loaded.info),
         Status::Unloaded(failure) => {

@@ -1,6 +1,7 @@
 //! `GET /api/status` and `/api/logs`: warmbunk's own view of its models.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use axum::response::Response;
 use serde_json::{Value, json};
@@ -8,17 +9,44 @@ use serde_json::{Value, json};
 use super::App;
 use super::models;
 use super::request::Query;
+use crate::blocking;
 use crate::catalog::{Entry, Forecast};
 use crate::diagnostic::Diagnostic;
 use crate::fault::Fault;
-use crate::gateway::{Overview, Status};
+use crate::gateway::{Handle, Overview, Status};
 use crate::probe;
 use crate::store::unix_seconds;
+use crate::units::ModelId;
 
 pub async fn status(app: &App) -> Result<Response, Fault> {
-    // In this order, so that the states are no older than the rest.
-    let forecasts = app.gateway.forecasts().await;
-    let (overview, catalog) = (app.gateway.overview(true).await?, app.gateway.catalog());
+    // In this order, so that each fit is judged by the reading that is shown beside it.
+    let overview = app.gateway.overview(true).await?;
+    let (forecasts, ram) = tokio::join!(app.gateway.forecasts(), probe::read_ram());
+    let gateway = app.gateway.clone();
+    let mut status = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "now": unix_seconds(),
+        "reserved": overview.is_reserved,
+        "stale": gateway.rejection().map(|fault| fault.to_string()),
+        "devices": overview.devices,
+        "ram": ram.map(|ram| json!({"total": ram.total, "available": ram.available})),
+        "waiting": overview.waiting,
+        "timeline": overview.timeline.spells,
+        "requests": app.history.recent(),
+    });
+    let render = move || {
+        status["models"] = describe_all(&gateway, &forecasts, &overview);
+        models::json(&status)
+    };
+    Ok(blocking::compute(render).await)
+}
+
+fn describe_all(
+    gateway: &Handle,
+    forecasts: &HashMap<ModelId, Arc<Forecast>>,
+    overview: &Overview,
+) -> Value {
+    let catalog = gateway.catalog();
     let mut problems: HashMap<Option<&str>, Vec<&Diagnostic>> = HashMap::new();
     for problem in &catalog.diagnostics {
         problems.entry(problem.section.as_deref()).or_default().push(problem);
@@ -26,32 +54,20 @@ pub async fn status(app: &App) -> Result<Response, Fault> {
     let described = catalog.entries().iter().map(|entry| {
         let forecast = forecasts.get(&entry.section.id).cloned().unwrap_or_default();
         let own = problems.remove(&Some(&*entry.section.id)).unwrap_or_default();
-        describe(app, entry, &forecast, own, &overview)
+        describe(gateway, entry, &forecast, own, overview)
     });
-    let all: Vec<Value> = described.collect();
-    Ok(models::json(&json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "now": unix_seconds(),
-        "reserved": overview.is_reserved,
-        "stale": app.gateway.rejection().map(|fault| fault.to_string()),
-        "devices": overview.devices,
-        "ram": probe::ram().map(|ram| json!({"total": ram.total, "available": ram.available})),
-        "models": all,
-        "waiting": overview.waiting,
-        "timeline": overview.timeline.spells,
-        "requests": app.history.recent(),
-    })))
+    described.collect()
 }
 
 fn describe(
-    app: &App,
+    gateway: &Handle,
     entry: &Entry,
     forecast: &Forecast,
     problems: Vec<&Diagnostic>,
     overview: &Overview,
 ) -> Value {
     let id = &entry.section.id;
-    let (status, process) = (app.gateway.status(id), app.gateway.process_of(id));
+    let (status, process) = (gateway.status(id), gateway.process_of(id));
     let stale = entry.stale.as_ref().map(|fault| {
         Diagnostic::warning(
             format!("its last good version serves: {}", fault.cause),
@@ -73,6 +89,7 @@ fn describe(
     });
     match status {
         Status::Loaded(loaded) => {
+            model["sleeping"] = json!(loaded.is_sleeping());
             let condition = json!(loaded.condition());
             let real_length = loaded.info.get_key_value("context_length");
             for (key, value) in condition.as_object().into_iter().flatten().chain(real_length) {
@@ -82,7 +99,7 @@ fn describe(
         Status::Unloaded(Some(failure)) => model["error"] = json!(failure.message),
         _ => {}
     }
-    if let Some(tally) = app.gateway.warm_tally(id) {
+    if let Some(tally) = gateway.warm_tally(id) {
         model["warm"] = json!(tally);
     }
     model

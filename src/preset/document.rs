@@ -42,6 +42,16 @@ impl Document {
         self.drafts.iter().chain([&self.global]).map(|draft| draft.policy.engine_choice()).collect()
     }
 
+    /// An engine that can stand in for the default one, because no section needs that.
+    pub fn engine_for_all(&self) -> Option<EngineChoice> {
+        if self.global.policy.engine.is_some() {
+            return Some(self.global.policy.engine_choice());
+        }
+        let mut sections = self.drafts.iter().filter(|draft| draft.block.header.is_some());
+        let first = sections.clone().next()?;
+        sections.all(|draft| draft.policy.engine.is_some()).then(|| first.policy.engine_choice())
+    }
+
     pub fn line(&self, number: usize) -> &str {
         self.lines.get(number.wrapping_sub(1)).map_or("", |line| &line.text)
     }

@@ -5,9 +5,11 @@ mod command_line;
 pub mod conflicts;
 mod document;
 pub mod edit;
+mod engine_config;
 pub mod export;
 mod keys;
 mod lines;
+mod names;
 mod options;
 mod pasted;
 mod policy;
@@ -21,24 +23,36 @@ mod values;
 
 pub use command_line::CommandLine;
 pub use document::Document;
+pub use engine_config::engine_config;
+pub use names::last_tag;
 pub use options::{Options, Setting, Value};
 pub use policy::{EngineChoice, Policy, Variables};
 pub use scope::{LISTENER_OPTIONS, ROUTER_OPTIONS};
-pub use sections::{Context, Discovered};
+pub use sections::{Context, Discovered, Preset};
 pub use values::is_true;
 
 use crate::diagnostic::Diagnostic;
 use crate::units::ModelId;
+
+/// Where a model comes from, by the router's names.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Preset,
+    ModelsDir,
+    Cache,
+}
 
 /// One model: its section, merged over `[*]` and under the command line.
 #[derive(Clone, Debug)]
 pub struct Section {
     pub id: ModelId,
     pub aliases: Vec<String>,
+    /// The router's spelling of `id`, where that differs and is no other model's name.
+    pub router_name: Option<String>,
     pub options: Options,
     pub policy: Policy,
-    /// Whether the file has it, or it was only found on disk.
-    pub is_written: bool,
+    pub source: Source,
     /// The first error that disables the section.
     pub error: Option<Diagnostic>,
 }

@@ -69,6 +69,20 @@ impl Options {
         self.0.extend(stronger.0.clone());
     }
 
+    /// Lays `later` over these as the engine does when it reads one source after another: lists
+    /// add up, and all else is replaced.
+    pub fn accumulate(&mut self, later: &Self) {
+        for Setting { flag, value, span } in later.iter() {
+            let value = match (self.text(flag.key()), value) {
+                (Some(list), Value::Text(more)) if flag.adds_up() => {
+                    Value::Text(format!("{list},{more}"))
+                }
+                _ => value.clone(),
+            };
+            self.set(flag, value, *span);
+        }
+    }
+
     /// Finds an option by any of its positive names.
     pub fn get(&self, key: &str) -> Option<&Setting> {
         self.iter().find(|setting| setting.flag.is(key))

@@ -67,6 +67,8 @@ pub struct EngineChoice {
     pub program: Option<String>,
     /// A fork may not even print its help without it.
     pub library_path: Option<String>,
+    /// The folder above its `llama.cpp/config.ini`, if the section's variables move that.
+    pub config_home: Option<String>,
 }
 
 impl Policy {
@@ -103,7 +105,9 @@ impl Policy {
     }
 
     pub fn engine_choice(&self) -> EngineChoice {
+        let below_home = || Some(format!("{}/.config", self.variables.get("HOME")?));
         EngineChoice {
+            config_home: self.variables.get("XDG_CONFIG_HOME").cloned().or_else(below_home),
             program: self.engine.clone(),
             library_path: self.variables.get("LD_LIBRARY_PATH").cloned(),
         }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::document::{Document, Draft, GLOBAL};
 use super::lines::{Block, Entry};
+use super::names::router_spelling;
 use super::scope::Scope;
-use super::{CommandLine, EngineChoice, Options, Section, conflicts, split_names};
+use super::{CommandLine, EngineChoice, Options, Section, Source, conflicts, split_names};
 use crate::diagnostic::Diagnostic;
 use crate::flags::FlagTable;
 
@@ -14,6 +15,7 @@ use crate::flags::FlagTable;
 pub struct Discovered {
     pub name: String,
     pub options: Vec<(&'static str, String)>,
+    pub source: Source,
 }
 
 pub struct Context<'a> {
@@ -45,7 +47,7 @@ struct Merger<'a> {
 
 impl Document {
     pub fn sections(&self, context: &Context) -> Preset {
-        let mut found: BTreeMap<&str, &Discovered> =
+        let found: BTreeMap<&str, &Discovered> =
             context.discovered.iter().map(|d| (&*d.name, d)).collect();
         let names = self
             .drafts
@@ -65,10 +67,17 @@ impl Document {
                 diagnostics: [&self.diagnostics[..], &context.command_line.warnings].concat(),
             },
         };
+        let mut unclaimed = found.clone();
         for draft in &self.drafts {
-            merger.add(draft, draft.block.header.and_then(|_| found.remove(&*draft.block.name)));
+            let name = &draft.block.name;
+            let same_name = found.get(&**name).or_else(|| found.get(&*router_spelling(name)));
+            let model = draft.block.header.and(same_name.copied());
+            if let Some(model) = model {
+                unclaimed.remove(&*model.name);
+            }
+            merger.add(draft, model);
         }
-        for model in found.into_values() {
+        for model in unclaimed.into_values() {
             let block = Block { name: model.name.clone(), ..Block::default() };
             let (policy, engine_span) = (self.global.policy.clone(), self.global.engine_span);
             merger.add(&Draft { block, policy, engine_span }, Some(model));
@@ -76,6 +85,7 @@ impl Document {
         if merger.globals.is_empty() {
             merger.global_for(&self.global);
         }
+        give_router_names(&mut merger.preset.sections);
         let mut seen = HashSet::new();
         merger.preset.diagnostics.retain(|problem| seen.insert(problem.clone()));
         merger.preset.diagnostics.sort_by_key(|problem| problem.span);
@@ -123,11 +133,7 @@ impl<'a> Merger<'a> {
             }
         }
         let (mut options, global_error) = self.global_for(draft);
-        let on_disk: Vec<Entry> = found
-            .iter()
-            .flat_map(|model| &model.options)
-            .map(|(key, value)| Entry::unwritten(key, value))
-            .collect();
+        let on_disk = found.map_or_else(Vec::new, |model| on_disk(model, block, scope));
         let CommandLine { entries, overrides, .. } = self.context.command_line;
         for entries in [&on_disk, &block.entries, entries, overrides] {
             problems.extend(scope.apply(entries, &mut options));
@@ -140,8 +146,12 @@ impl<'a> Merger<'a> {
         problems.extend(conflicts::among_options(&options, block.header));
         let error = report(&mut self.preset, &block.name, problems).or(global_error);
         let (id, policy) = (block.name.as_str().into(), draft.policy.clone());
-        let is_written = block.header.is_some() || found.is_none();
-        self.preset.sections.push(Section { id, aliases, options, policy, is_written, error });
+        let source = match found {
+            Some(model) if block.header.is_none() => model.source,
+            _ => Source::Preset,
+        };
+        let section = Section { id, aliases, router_name: None, options, policy, source, error };
+        self.preset.sections.push(section);
     }
 
     fn claim_aliases(
@@ -165,6 +175,30 @@ impl<'a> Merger<'a> {
             owner == name
         });
         aliases
+    }
+}
+
+/// The options that load a discovered model. The engine prefers `hf-repo` to `model`, so a cached
+/// model gives none to a section that names weights of its own.
+fn on_disk(model: &Discovered, block: &Block, scope: Scope) -> Vec<Entry> {
+    let mut own = Options::default();
+    scope.apply(&block.entries, &mut own);
+    if model.source == Source::Cache && own.names_weights() {
+        return Vec::new();
+    }
+    model.options.iter().map(|(key, value)| Entry::unwritten(key, value)).collect()
+}
+
+/// Of several sections with one spelling the last gets it, as in the router.
+fn give_router_names(sections: &mut [Section]) {
+    let ids = sections.iter().map(|section| section.id.to_string());
+    let aliases = sections.iter().flat_map(|section| section.aliases.iter().cloned());
+    let mut taken: HashSet<String> = ids.chain(aliases).collect();
+    for section in sections.iter_mut().rev() {
+        let name = router_spelling(&section.id);
+        if taken.insert(name.clone()) {
+            section.router_name = Some(name);
+        }
     }
 }
 

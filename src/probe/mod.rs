@@ -1,28 +1,21 @@
-//! Readings of the cards and of RAM. A driver's calls block, so they have a thread of their own.
+//! Readings of the cards, of RAM and of processes. The calls block, so they run on other threads.
 
 mod amd;
+mod cards;
 mod nvml;
 mod processes;
 mod ram;
 
 use std::path::Path;
-use std::sync::mpsc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-use tokio::time::timeout;
-use tracing::{debug, warn};
-
+pub use cards::Probe;
 pub use nvml::version as nvidia_driver;
-pub use processes::{cpu_time, engine_groups, resident, work_done};
+pub use processes::{cpu_time, engine_groups, resident};
 
+use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::devices::{Card, Ram};
 use crate::units::Size;
-
-/// A wedged driver must not wedge the gateway.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// Waking a card that has no persistence daemon takes seconds.
-const START_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct CardReading {
@@ -42,38 +35,22 @@ pub struct CardProcess {
     pub held: Size,
 }
 
-type Reply = oneshot::Sender<Vec<CardReading>>;
+/// What a process and its descendants have done so far. Both figures only grow.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// The MiB that they have read, written and held.
+    pub work_done: u64,
+    pub cpu_time: Duration,
+}
 
-#[derive(Clone, Debug)]
-pub struct Probe(mpsc::Sender<Reply>);
+pub async fn activity(pid: u32) -> Option<Activity> {
+    let read = move || Activity { work_done: processes::work_done(pid), cpu_time: cpu_time(pid) };
+    blocking::run(format!("process {pid}"), BRIEF_TIMEOUT, read).await
+}
 
-impl Probe {
-    /// Also returns a first reading of the cards, each vendor's in PCI order.
-    pub async fn start() -> (Self, Vec<CardReading>) {
-        let (requests, inbox) = mpsc::channel::<Reply>();
-        let thread = std::thread::Builder::new().name("probe".to_owned());
-        if let Err(error) = thread.spawn(move || answer(&inbox)) {
-            warn!("cannot watch the GPU: {error}");
-        }
-        let probe = Self(requests);
-        let readings = probe.read_within(START_PATIENCE).await;
-        (probe, readings)
-    }
-
-    /// A card that cannot be read is left out: unknown is neither full nor empty.
-    pub async fn read(&self) -> Vec<CardReading> {
-        self.read_within(PATIENCE).await
-    }
-
-    async fn read_within(&self, patience: Duration) -> Vec<CardReading> {
-        let (reply, readings) = oneshot::channel();
-        let _ = self.0.send(reply);
-        let Ok(readings) = timeout(patience, readings).await else {
-            warn!("the GPU's driver does not answer; see whether nvidia-smi or rocm-smi does");
-            return Vec::new();
-        };
-        readings.unwrap_or_default()
-    }
+/// [`ram`], read on another thread.
+pub async fn read_ram() -> Option<Ram> {
+    blocking::run("ram", BRIEF_TIMEOUT, ram).await?
 }
 
 /// `None` without `/proc`.
@@ -81,9 +58,10 @@ pub fn ram() -> Option<Ram> {
     ram::read(Path::new("/"))
 }
 
-/// Whatever the cgroup allows of it.
-pub fn installed_ram() -> Option<Size> {
-    kib_field(&std::fs::read_to_string("/proc/meminfo").ok()?, "MemTotal:")
+/// The machine's RAM, whatever the cgroup allows of it.
+pub async fn installed_ram() -> Option<Size> {
+    let read = || kib_field(&std::fs::read_to_string("/proc/meminfo").ok()?, "MemTotal:");
+    blocking::run("ram", BRIEF_TIMEOUT, read).await?
 }
 
 /// The cores that this process may use, and their hardware threads. Neither is 0.
@@ -91,19 +69,6 @@ pub fn processors() -> (u64, u64) {
     let threads = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
     let has_siblings = number_in(Path::new("/sys/devices/system/cpu/smt/active")) == Some(1);
     (if has_siblings { threads.div_ceil(2) } else { threads }, threads)
-}
-
-fn answer(inbox: &mpsc::Receiver<Reply>) {
-    let opened = nvml::Driver::open().inspect_err(|error| match nvml::is_absent(error) {
-        true => debug!("no NVIDIA driver: {error}"),
-        false => warn!("NVML does not start: {error}; see whether nvidia-smi does"),
-    });
-    let mut nvidia = opened.ok();
-    for reply in inbox.iter().filter(|reply| !reply.is_closed()) {
-        let mut cards = nvidia.as_mut().map(nvml::Driver::read).unwrap_or_default();
-        cards.extend(amd::read(Path::new("/")));
-        let _ = reply.send(cards);
-    }
 }
 
 /// The number that a file holds and nothing else.

@@ -72,7 +72,7 @@ pub fn engine_groups() -> HashSet<u32> {
         Some("sh") => {
             read(*pid, "cmdline").is_some_and(|line| line.ends_with("warmbunk-sentinel\0"))
         }
-        name => name == Some("llama-server"),
+        name => matches!(name, Some("llama-server" | "llama")),
     };
     pids.filter(is_engine).filter_map(group_of).collect()
 }

@@ -29,7 +29,7 @@ use crate::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
 use backoff::Backoff;
 use instance::{Instance, Instances, State};
 use ledger::Ledger;
-use queue::{Queue, Waiter};
+use queue::{Queue, RanOut, Waiter};
 use ram::HostPool;
 use sampling::Sampling;
 use turns::SwapCost;
@@ -207,10 +207,27 @@ impl Scheduler {
         if !self.queue.awaits_inspection(model) {
             return;
         }
-        match outcome {
-            Ok(profile) => self.queue.set_profile(model, profile),
-            Err(fault) => self.refuse_all(model, &Refusal::Failed(fault)),
+        let profile = match outcome {
+            Ok(profile) => profile,
+            Err(fault) => return self.refuse_all(model, &Refusal::Failed(fault)),
+        };
+        let revision = profile.revision;
+        if let Err(fault) = self.queue.set_profile(self.now, model, profile) {
+            self.load_failed(model.clone(), revision, fault);
         }
+    }
+
+    fn load_failed(&mut self, model: ModelId, revision: u64, fault: Fault) {
+        self.refuse_all(&model, &Refusal::Failed(fault.clone()));
+        self.backoff.load_failed(self.now, model, revision, fault);
+    }
+
+    /// Whether evictions could give `profile` more memory than it has had.
+    fn has_company(&self, model: &ModelId, profile: &Profile) -> bool {
+        self.instances.values().any(|other| {
+            let shares = profile.claim.is_empty() || profile.claim.keys().any(|it| other.uses(it));
+            other.model != *model && shares && !other.profile.pin && !other.profile.only_downloads
+        })
     }
 
     fn sampled(&mut self, now: Duration, sample: &Sample) -> bool {
@@ -252,11 +269,10 @@ impl Scheduler {
         };
         let until = now + RELEASE_DEADLINE;
         let state = std::mem::replace(&mut instance.state, State::Releasing { until });
-        let (model, revision) = (instance.model.clone(), instance.profile.revision);
-        let is_retried = state == State::Starting
-            && is_out_of_memory
-            && self.queue.retry(&model, &instance.profile);
-        if instance.profile.claim.is_empty() {
+        let model = instance.model.clone();
+        let profile = instance.profile.clone();
+        let revision = profile.revision;
+        if profile.claim.is_empty() {
             self.instances.remove(&id);
         } else {
             self.sampling.memory_changed();
@@ -266,10 +282,12 @@ impl Scheduler {
                 self.swap_costs.entry(model).or_default().stop = now.saturating_sub(since)
             }
             (_, None) => {}
-            (State::Starting, _) if is_retried => {}
             (State::Starting, Some(fault)) => {
-                self.refuse_all(&model, &Refusal::Failed(fault.clone()));
-                self.backoff.load_failed(now, model, revision, fault);
+                let had_company = self.has_company(&model, &profile);
+                let failed = RanOut { profile, fault: fault.clone(), had_company };
+                if !is_out_of_memory || !self.queue.retry(&model, failed) {
+                    self.load_failed(model, revision, fault);
+                }
             }
             (_, Some(fault)) => self.backoff.crashed(now, model, revision, fault),
         }

@@ -10,6 +10,11 @@ use super::{Action, Demand, Profile, Reason, Refusal, Scheduler, Urgency};
 use crate::devices::Claim;
 use crate::units::{InstanceId, ModelId, PoolId};
 
+/// How long later models wait behind one whose inspection has not come back.
+const HEAD_START: Duration = Duration::from_secs(1);
+/// After a wait, an older inspection is repeated before anything is stopped or started for it.
+const INSPECTION_LIFE: Duration = Duration::from_millis(100);
+
 /// What earlier waiters are after. A later one may not take it, or they could wait for ever.
 #[derive(Default)]
 struct Reserved {
@@ -114,7 +119,11 @@ impl Scheduler {
             return self.accept_loads(model);
         }
         let Some((profile, may_evict)) = self.profile_of(model, has_fresh_sample) else {
-            reserved.everything = true;
+            if self.has_lost_head_start(model) {
+                self.make_room(model, &[]);
+            } else {
+                reserved.everything = true;
+            }
             return;
         };
         if has_fresh_sample || profile.claim.is_empty() {
@@ -131,12 +140,14 @@ impl Scheduler {
                 .or(self.hopeless(&profile).filter(|_| would_evict));
             match objection.map_or(verdict, Verdict::Refuse) {
                 Verdict::Refuse(refusal) => return self.refuse_all(model, &refusal),
+                Verdict::Start if self.is_inspection_old(now, model) => self.inspect(model),
                 Verdict::Start => return self.spawn(now, model, profile),
                 Verdict::Wait(victims) if self.defer(now, model, &victims) => {
-                    self.make_room(model, &[])
+                    self.make_room(model, &[]);
                 }
-                Verdict::Wait(victims) => self.make_room(model, &victims),
+                Verdict::Wait(victims) => self.evict(now, model, &victims),
             }
+            self.note_wait(model);
             self.accept_loads(model);
         } else {
             self.sampling.want();
@@ -149,20 +160,45 @@ impl Scheduler {
     fn profile_of(&mut self, model: &ModelId, has_fresh_sample: bool) -> Option<(Profile, bool)> {
         let group = self.queue.group(model)?;
         match &group.inspection {
-            Inspection::Passed(profile) => {
+            Inspection::Passed { profile, .. } => {
                 let may_evict = group.waiters.iter().any(|w| w.demand != Demand::Preload);
                 return Some((profile.clone(), may_evict));
             }
-            Inspection::NotAsked if has_fresh_sample => {
-                let available = self.ledger.available(&self.instances);
-                let ram = self.host.map(|host| host.attainable);
-                self.actions.push(Action::Inspect { model: model.clone(), available, ram });
-                group.inspection = Inspection::Asked;
-            }
+            Inspection::NotAsked if has_fresh_sample => self.inspect(model),
             Inspection::NotAsked => self.sampling.want(),
-            Inspection::Asked => {}
+            Inspection::Asked { .. } => {}
         }
         None
+    }
+
+    fn inspect(&mut self, model: &ModelId) {
+        if let Some(group) = self.queue.group(model) {
+            let available = self.ledger.available(&self.instances);
+            let ram = self.host.map(|host| host.attainable);
+            self.actions.push(Action::Inspect { model: model.clone(), available, ram });
+            group.inspection = Inspection::Asked { head_start_until: Some(self.now + HEAD_START) };
+        }
+    }
+
+    fn has_lost_head_start(&self, model: &ModelId) -> bool {
+        matches!(self.queue.inspection(model), Some(Inspection::Asked { head_start_until: None }))
+    }
+
+    fn is_inspection_old(&self, now: Duration, model: &ModelId) -> bool {
+        match self.queue.inspection(model) {
+            Some(Inspection::Passed { at, has_waited, .. }) => {
+                *has_waited && now > *at + INSPECTION_LIFE
+            }
+            _ => false,
+        }
+    }
+
+    fn note_wait(&mut self, model: &ModelId) {
+        if let Some(group) = self.queue.group(model)
+            && let Inspection::Passed { has_waited, .. } = &mut group.inspection
+        {
+            *has_waited = true;
+        }
     }
 
     fn accept_loads(&mut self, model: &ModelId) {
@@ -197,11 +233,25 @@ impl Scheduler {
         true
     }
 
-    /// Drains exactly `victims` for `waiter`, and stops none until all are idle: if the waiter
-    /// leaves before then, nothing has been lost.
+    /// Stops none of `victims` until all are idle and the waiter's files are known to be good. If
+    /// the waiter leaves or fails before then, nothing has been lost.
+    fn evict(&mut self, now: Duration, waiter: &ModelId, victims: &[InstanceId]) {
+        self.make_room(waiter, victims);
+        let is_busy = |id| self.instances.get(id).is_some_and(|victim| victim.leases > 0);
+        if victims.is_empty() || victims.iter().any(is_busy) {
+            return;
+        }
+        if self.is_inspection_old(now, waiter) {
+            return self.inspect(waiter);
+        }
+        for id in victims {
+            self.stop(*id, Reason::RoomFor(waiter.clone()));
+        }
+    }
+
+    /// Drains exactly `victims` for `waiter`, and lets any others that drained for it serve again.
     fn make_room(&mut self, waiter: &ModelId, victims: &[InstanceId]) {
         let reason = Reason::RoomFor(waiter.clone());
-        let mut all_idle = true;
         for (id, instance) in &mut self.instances {
             if !victims.contains(id) {
                 if instance.drains_for() == Some(waiter) {
@@ -209,16 +259,12 @@ impl Scheduler {
                 }
                 continue;
             }
-            all_idle &= instance.leases == 0;
             if instance.state == State::Serving {
                 instance.state = State::Draining(reason.clone());
                 if instance.leases > 0 {
                     self.actions.push(Action::Drain { instance: *id, waiter: waiter.clone() });
                 }
             }
-        }
-        for id in victims.iter().filter(|_| all_idle) {
-            self.stop(*id, reason.clone());
         }
     }
 }

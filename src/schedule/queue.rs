@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Demand, Profile};
+use crate::fault::Fault;
 use crate::units::{ClientId, InstanceId, ModelId, RequestId, Size};
 
 #[derive(Debug)]
@@ -19,8 +20,25 @@ pub struct Waiter {
 #[derive(Debug)]
 pub enum Inspection {
     NotAsked,
-    Asked,
-    Passed(Profile),
+    Asked {
+        /// Until then, later models keep their place behind this one. Afterwards it may be hanging.
+        head_start_until: Option<Duration>,
+    },
+    Passed {
+        profile: Profile,
+        at: Duration,
+        /// Whether the model has had to wait since, during which its files may have changed.
+        has_waited: bool,
+    },
+}
+
+/// A load that ran out of memory.
+#[derive(Debug)]
+pub struct RanOut {
+    pub profile: Profile,
+    pub fault: Fault,
+    /// Whether other models held memory that evicting them would free.
+    pub had_company: bool,
 }
 
 #[derive(Debug)]
@@ -28,8 +46,8 @@ pub struct Group {
     pub model: ModelId,
     pub waiters: Vec<Waiter>,
     pub inspection: Inspection,
-    /// After a load that ran out of memory: the certain part of what that load claimed.
-    pub retry_below: Option<Size>,
+    /// The last try of this load, which the next must improve on.
+    pub ran_out: Option<RanOut>,
     /// When a hold or a model's patience, which it waits for, will end.
     pub deferred_until: Option<Duration>,
     pub deferred_for: Option<InstanceId>,
@@ -64,13 +82,20 @@ impl Queue {
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.0.iter().filter_map(|group| group.deferred_until).min()
+        let head_starts = self.0.iter().filter_map(|group| match group.inspection {
+            Inspection::Asked { head_start_until } => head_start_until,
+            _ => None,
+        });
+        self.0.iter().filter_map(|group| group.deferred_until).chain(head_starts).min()
     }
 
     /// The pass that follows sets them again.
     pub fn forget_deadlines_up_to(&mut self, now: Duration) {
         for group in &mut self.0 {
             group.deferred_until.take_if(|until| *until <= now);
+            if let Inspection::Asked { head_start_until } = &mut group.inspection {
+                head_start_until.take_if(|until| *until <= now);
+            }
         }
     }
 
@@ -81,7 +106,7 @@ impl Queue {
                 model,
                 waiters: vec![waiter],
                 inspection: Inspection::NotAsked,
-                retry_below: None,
+                ran_out: None,
                 deferred_until: None,
                 deferred_for: None,
             }),
@@ -100,10 +125,12 @@ impl Queue {
         place.map_or_else(Vec::new, |place| self.0.remove(place).waiters)
     }
 
+    pub fn inspection(&self, model: &ModelId) -> Option<&Inspection> {
+        self.0.iter().find(|group| group.model == *model).map(|group| &group.inspection)
+    }
+
     pub fn awaits_inspection(&self, model: &ModelId) -> bool {
-        self.0
-            .iter()
-            .any(|group| group.model == *model && matches!(group.inspection, Inspection::Asked))
+        matches!(self.inspection(model), Some(Inspection::Asked { .. }))
     }
 
     pub fn forget_inspection(&mut self, model: &ModelId) {
@@ -112,28 +139,50 @@ impl Queue {
         }
     }
 
-    pub fn set_profile(&mut self, model: &ModelId, mut profile: Profile) {
+    /// Fails with the last try, if that ran out of memory and this one would be the same.
+    pub fn set_profile(
+        &mut self,
+        now: Duration,
+        model: &ModelId,
+        mut profile: Profile,
+    ) -> Result<(), Fault> {
         let Some(group) = self.group(model) else {
-            return;
+            return Ok(());
         };
-        // A retry that has not become smaller gets its cards, or else RAM, to itself.
-        if group.retry_below.is_some_and(|failed| certain_part(&profile) >= failed) {
-            profile.claim.values_mut().for_each(|need| need.full = Size::MAX);
-            if profile.claim.is_empty() {
-                profile.ram.mapped = Size::MAX;
+        if let Some(failed) = &group.ran_out
+            && certain_part(&profile) >= certain_part(&failed.profile)
+        {
+            if !failed.had_company || is_exclusive(&failed.profile) {
+                return Err(failed.fault.clone());
             }
+            make_exclusive(&mut profile);
         }
-        group.inspection = Inspection::Passed(profile);
+        group.inspection = Inspection::Passed { profile, at: now, has_waited: false };
+        Ok(())
     }
 
-    /// Keeps the waiters of a load that ran out of memory for another, unless that was the other.
-    pub fn retry(&mut self, model: &ModelId, failed: &Profile) -> bool {
-        let Some(group) = self.group(model).filter(|group| group.retry_below.is_none()) else {
+    /// Keeps the waiters of a load that ran out of memory, for another inspection. Says whether
+    /// there are any.
+    pub fn retry(&mut self, model: &ModelId, failed: RanOut) -> bool {
+        let Some(group) = self.group(model) else {
             return false;
         };
-        (group.retry_below, group.inspection) = (Some(certain_part(failed)), Inspection::NotAsked);
+        group.ran_out = Some(failed);
+        group.inspection = Inspection::NotAsked;
         true
     }
+}
+
+/// Has it claim its cards, or else RAM, for itself.
+fn make_exclusive(profile: &mut Profile) {
+    profile.claim.values_mut().for_each(|need| need.full = Size::MAX);
+    if profile.claim.is_empty() {
+        profile.ram.mapped = Size::MAX;
+    }
+}
+
+fn is_exclusive(profile: &Profile) -> bool {
+    profile.ram.mapped == Size::MAX || profile.claim.values().any(|need| need.full == Size::MAX)
 }
 
 fn certain_part(profile: &Profile) -> Size {

@@ -52,7 +52,7 @@ impl Scheduler {
                 _ => Obstacle::ExitOf(own.model.clone()),
             };
         }
-        if !matches!(group.inspection, Inspection::Passed(_)) {
+        if !matches!(group.inspection, Inspection::Passed { .. }) {
             return Obstacle::Inspection;
         }
         let one_that = |test: fn(&Instance) -> bool| {

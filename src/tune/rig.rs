@@ -170,11 +170,12 @@ impl Rig {
             download: None,
         };
         let ((sender, reports), start) = (mpsc::unbounded_channel(), Instant::now());
+        self.launcher.sockets.repair().await;
         self.launches += 1;
         let child = self
             .launcher
             .launch(InstanceId(self.launches), launch, move |it| drop(sender.send(it)))?;
-        let (pid, engine) = (child.pid, child.upstream.clone());
+        let engine = child.upstream.clone();
         let silent = |reason: &dyn std::fmt::Display| {
             Fault::lasting(
                 format!(
@@ -184,12 +185,18 @@ impl Rig {
                 "see whether it answers through the gateway",
             )
         };
-        let ready = match self.running.insert((child, reports)).1.recv().await {
-            Some(Report::Ready(ready)) => ready,
-            Some(Report::Exited(Exit { fault: Some(fault), lack, .. })) => {
-                return Err(Failure { fault, is_out_of_memory: lack.is_some() });
+        let (_, reports) = self.running.insert((child, reports));
+        let mut pid = 0;
+        let ready = loop {
+            match reports.recv().await {
+                Some(Report::Started(id)) => pid = id,
+                Some(Report::Progress(_) | Report::Sleeping(_)) => {}
+                Some(Report::Ready(ready)) => break ready,
+                Some(Report::Exited(Exit { fault: Some(fault), lack, .. })) => {
+                    return Err(Failure { fault, is_out_of_memory: lack.is_some() });
+                }
+                Some(Report::Exited(_)) | None => return Err(silent(&"it has stopped").into()),
             }
-            _ => return Err(silent(&"it has stopped").into()),
         };
         let load_time = start.elapsed();
 

@@ -1,3 +1,5 @@
+mod companions;
+
 use serde_json::{Value, json};
 
 use crate::support::*;

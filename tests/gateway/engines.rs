@@ -1,5 +1,7 @@
 //! One file, several builds.
 
+mod config_file;
+
 use std::io::Write;
 
 use crate::support::*;
@@ -48,4 +50,41 @@ fn an_engines_options_are_cached_until_it_changes_or_the_cache_is_unusable() {
     std::fs::File::options().append(true).open(&cached).unwrap().write_all(b"damage").unwrap();
     assert_eq!(helps_after_a_check(), 4);
     assert_eq!(home.run("check --state-dir small.gguf/impossible").0, 0);
+}
+
+#[test]
+fn the_all_in_one_binary_is_an_engine_named_or_found_on_path() {
+    let home = Home::new(&format!("{TWO_MODELS}gateway.engine = ./llama serve\n"));
+    let usage = "echo 'Usage: llama <command>'; echo '  serve  HTTP API server'";
+    let serve = format!("shift; exec '{}' \"$@\"", stand_in_engine().display());
+    home.write_script("llama", &format!("case $1 in serve) {serve};; *) {usage};; esac"));
+    let folder = home.path("");
+    let gateway = home.with_variable("PATH", folder).serve("--engine llama-server");
+    for model in ["a", "b"] {
+        gateway.ask(model).ok();
+        assert_eq!(gateway.entry(model)["status"]["args"][1], "serve");
+    }
+}
+
+#[test]
+fn an_engine_that_the_file_names_for_all_needs_none_on_path() {
+    for preset in ["[*]\ngateway.engine = ./fork\n[a]\n", "[a]\ngateway.engine = ./fork\n"] {
+        let home = Home::new(&format!("{preset}model = small.gguf\n")).with_fork();
+        assert_says(&home.run("check --engine mistyped").1, &["mistyped is not on PATH"]);
+        home.serve("--engine llama-server").ask("a").ok();
+    }
+}
+
+#[test]
+fn an_engine_that_hangs_costs_only_its_section_and_only_until_it_answers() {
+    let home = Home::new(TWO_MODELS);
+    let wait = "until [ -e answers ]; do /bin/sleep 0.05; done";
+    home.write_script("slow", &format!("{wait}\nexec '{}' \"$@\"", stand_in_engine().display()));
+    let gateway = home.serve("");
+    gateway.write("models-preset.ini", &format!("{TWO_MODELS}[c]\n[d]\ngateway.engine = ./slow\n"));
+    gateway.get("/models?reload=1").ok();
+    gateway.ask("c").ok();
+    gateway.ask("d").assert_error(503, &["./slow does not answer"]);
+    gateway.open_gate("answers");
+    eventually("it serves", || gateway.ask("d").status == 200);
 }

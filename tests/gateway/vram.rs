@@ -1,5 +1,7 @@
 //! Admission through the real NVML code, on the pretend card.
 
+mod changes;
+
 use crate::support::*;
 
 /// `large.gguf` has 10,000 MiB of weights, and 160 MiB of cache at this context.

@@ -34,7 +34,7 @@ pub async fn tune(args: &TuneArgs, engine_args: &[String]) -> Result<ExitCode, F
 async fn measure(args: &TuneArgs, engine_args: &[String], tuner: &mut Option<Tuner>) -> Ending {
     let (mut rig, catalog) = open(&args.measure, engine_args).await?;
     let section = &catalog.find(&args.model)?.section;
-    if args.write && !section.is_written {
+    if args.write && section.source != crate::preset::Source::Preset {
         let cause = format!("'{}' has no section in the preset to write to", section.id);
         return Err(Fault::lasting(cause, format!("add the line [{}] first", section.id)).into());
     }

@@ -22,6 +22,8 @@ pub struct Bench {
     pub requests: u64,
     /// Of the requests that follow.
     pub client: Option<ClientId>,
+    /// The model whose inspections never come back.
+    pub hanging: Option<ModelId>,
 }
 
 #[derive(PartialEq)]
@@ -49,6 +51,7 @@ impl Bench {
             ram: None,
             requests: 0,
             client: None,
+            hanging: None,
         }
     }
 
@@ -73,6 +76,7 @@ impl Bench {
         let (mut told, mut answers) = (Vec::new(), Vec::new());
         for action in self.scheduler.handle(self.now, event) {
             match action {
+                Action::Inspect { model, .. } if self.hanging.as_ref() == Some(&model) => {}
                 Action::Inspect { model, .. } => {
                     let outcome = self.profiles.get(&model).cloned();
                     let outcome = outcome.ok_or(Fault::lasting("no file", ""));

@@ -90,3 +90,27 @@ fn a_model_keeps_the_room_that_it_is_known_to_grow_into() {
     bench.idle("a");
     assert_eq!(bench.ask("b"), "stop a");
 }
+
+#[test]
+fn a_load_that_runs_out_of_memory_on_an_empty_card_is_repeated_only_if_it_shrinks() {
+    let mut bench = Bench::new(None, &[("a", 9, 9)]);
+    assert_eq!(bench.ask("a"), "spawn a");
+    for smaller in [8, 7, 6] {
+        bench.profile("a").claim = [("card".into(), Need::exact(gib(smaller)))].into();
+        assert_eq!(bench.run_out_of_memory("a"), "spawn a");
+    }
+    assert_eq!(bench.run_out_of_memory("a"), "refuse 1 Failed");
+}
+
+#[test]
+fn a_margin_evicts_others_and_refuses_nothing() {
+    let mut bench = Bench::new(None, &[("a", 7, 7), ("b", 7, 7), ("whole", 16, 16)]);
+    bench.scheduler.keep_free(gib(3));
+    bench.idle("a");
+    assert_eq!(bench.ask("b"), "stop a");
+    assert_eq!(bench.exit("a"), "spawn b");
+    bench.ready("b");
+    bench.leave(2);
+    assert_eq!(bench.ask("whole"), "stop b");
+    assert_eq!(bench.exit("b"), "spawn whole");
+}

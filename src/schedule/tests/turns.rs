@@ -67,3 +67,33 @@ fn by_default_patience_is_four_round_trips_from_when_the_model_was_ready() {
         assert_eq!(bench.wait(2), "drain a");
     }
 }
+
+#[test]
+fn an_inspection_that_hangs_keeps_its_place_only_briefly() {
+    let mut bench = Bench::new(None, &[("a", 4, 4), ("stuck", 4, 4)]);
+    bench.hanging = Some("stuck".into());
+    assert_eq!([bench.ask("stuck"), bench.ask("a")], ["", ""]);
+    assert_eq!(bench.wait(1), "spawn a");
+}
+
+#[test]
+fn a_model_is_inspected_again_before_a_long_drain_ends_in_an_eviction() {
+    let mut bench = two_large();
+    let open = bench.busy("a");
+    assert_eq!(bench.ask("b"), "drain a");
+    bench.wait(5);
+    bench.profiles.remove("b");
+    assert_eq!(bench.leave(open), "refuse 2 Failed");
+    assert_eq!(bench.ask("a"), "grant 3");
+}
+
+#[test]
+fn a_victim_serves_again_if_that_second_inspection_hangs() {
+    let mut bench = two_large();
+    let open = bench.busy("a");
+    bench.ask("b");
+    bench.wait(5);
+    bench.hanging = Some("b".into());
+    assert_eq!([bench.leave(open), bench.ask("a")], ["", ""]);
+    assert_eq!(bench.wait(1), "grant 3");
+}

@@ -16,7 +16,7 @@ pub use card::Card;
 pub use client::{CHAT, Reply};
 pub use gateway::{Gateway, is_alive, signal};
 pub use home::{Home, TWO_MODELS};
-pub use models::{write_dense_model, write_hybrid_model, write_model};
+pub use models::{write_dense_model, write_hybrid_model, write_model, write_projector};
 pub use programs::{real_engine, real_model, stand_in_engine};
 pub use router::Router;
 

@@ -22,6 +22,16 @@ pub fn write_hybrid_model(path: &Path) {
     write(path, 0..10, 1, "ssm_out");
 }
 
+/// A projector without weights. `sense` is `vision` or `audio`.
+pub fn write_projector(path: &Path, sense: &str) {
+    let mut metadata = Metadata::new();
+    metadata.insert("general.architecture".into(), MetadataValue::String("clip".into()));
+    metadata.insert(format!("clip.has_{sense}_encoder"), MetadataValue::Bool(true));
+    let mut file = File::create(path).unwrap();
+    GGUFHeader::new(0, metadata.len() as u64).write_to(&mut file).unwrap();
+    metadata.write_to(&mut file).unwrap();
+}
+
 fn write(path: &Path, blocks: Range<u64>, mib: u64, part: &str) {
     let mut metadata = Metadata::new();
     metadata.insert("general.architecture".into(), MetadataValue::String("toy".into()));

@@ -1,0 +1,115 @@
+//! One section, with the engine that runs it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Files, paths};
+use crate::diagnostic::Diagnostic;
+use crate::engine::{Engine, Invocation};
+use crate::fault::Fault;
+use crate::preset::{Options, Section};
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub section: Section,
+    pub engine: Arc<Engine>,
+    /// Whether its own engine has not answered, which may pass.
+    pub is_engine_silent: bool,
+    pub preset: Arc<PathBuf>,
+    /// Why the file's newer version of the section is not in use.
+    pub stale: Option<Fault>,
+}
+
+impl Entry {
+    /// What to run. It looks at the disk, for a file that has appeared beside the preset since.
+    pub fn invocation(&self) -> Invocation {
+        let mut options = self.section.options.clone();
+        paths::resolve(&mut options, &self.preset);
+        self.invocation_with(options)
+    }
+
+    /// The options as the child will see them, inherited ones included. It touches no file.
+    pub fn effective_options(&self) -> Options {
+        self.invocation_with(self.section.options.clone()).effective_options()
+    }
+
+    /// The name that the child puts in its replies, which is not always the section's.
+    pub fn engine_alias(&self) -> String {
+        self.invocation_with(Options::default()).reported_name(&self.section.id)
+    }
+
+    fn invocation_with(&self, options: Options) -> Invocation {
+        let variables = self
+            .section
+            .policy
+            .variables
+            .iter()
+            .map(|(name, text)| (name.clone(), paths::with_home(text)));
+        Invocation { engine: self.engine.clone(), options, variables: variables.collect() }
+    }
+
+    /// The files whose arrival or completion could repair the section.
+    pub fn files_to_watch(&self) -> Vec<PathBuf> {
+        let written =
+            paths::inputs(&self.section.options).chain(self.section.policy.engine.as_deref());
+        written.flat_map(|path| paths::places(path, &self.preset)).collect()
+    }
+
+    /// The files and repositories that it reads.
+    fn inputs(&self) -> BTreeSet<&str> {
+        let options = &self.section.options;
+        let repos = ["hf-repo", "hf-repo-draft"].into_iter().filter_map(|key| options.text(key));
+        paths::inputs(options).chain(repos).collect()
+    }
+
+    /// The lane for calls to its files. Sections share it only if they would all hang together.
+    pub fn lane(&self) -> String {
+        format!("files {:?} {:?}", self.engine.path, self.inputs())
+    }
+
+    pub fn files_do_not_answer(&self) -> Fault {
+        let inputs = Vec::from_iter(self.inputs()).join(", ");
+        Fault::passing(
+            format!("its files do not answer ({inputs})"),
+            "check the disk or mount that holds them",
+        )
+    }
+
+    /// Whether a process started for `other` would do for this too.
+    pub fn runs_like(&self, other: &Self) -> bool {
+        let process = |entry: &Self| {
+            let mut options = entry.section.options.clone();
+            options.remove("tags");
+            let is_usable = entry.section.error.is_none();
+            (
+                entry.engine.path.clone(),
+                entry.engine.config.options.args(),
+                options.args(),
+                entry.section.policy.variables.clone(),
+                is_usable,
+            )
+        };
+        process(self) == process(other)
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.runs_like(other) && self.section.policy == other.section.policy
+    }
+
+    /// Fails with the first error in the section or in its `files`.
+    pub fn check(&self, files: &Files) -> Result<(), Fault> {
+        match self.section.error.as_ref().or(files.error()) {
+            Some(problem) => Err(self.fault(problem)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn fault(&self, problem: &Diagnostic) -> Fault {
+        let cause = problem.located(&self.preset.display().to_string());
+        if self.is_engine_silent {
+            return Fault::passing(cause, &problem.hint);
+        }
+        Fault::lasting(cause, &problem.hint)
+    }
+}
