@@ -60,16 +60,18 @@ impl Headers {
         let weights_path = weights.as_ref().map(|wanted| wanted.path.clone());
         let weights_id = weights.as_ref().map_or(0, |wanted| identity(&wanted.parts()));
         let other_ids: Vec<u64> = others.iter().map(|wanted| identity(&wanted.parts())).collect();
-        let mut read = |wanted: &Wanted, weights: Option<&Header>| {
-            let header = self
-                .read(wanted)
-                .and_then(|header| misuse(wanted, &header, weights).map_or(Ok(header), Err));
-            header.map_err(|problem| problems.push(problem.at(wanted.setting.span))).ok()
+        let mut read = |wanted: &Wanted| {
+            self.read(wanted).map_err(|problem| problems.push(problem.at(wanted.setting.span))).ok()
         };
-        let header = weights.as_ref().and_then(|wanted| read(wanted, None));
+        let header = weights.as_ref().and_then(&mut read);
+        let companions: Vec<_> = others.iter().map(read).collect();
+        let all = weights.iter().zip([&header]).chain(others.iter().zip(&companions));
+        for (wanted, own) in all {
+            let problem = own.as_ref().and_then(|own| misuse(wanted, own, header.as_deref()));
+            problems.extend(problem.map(|problem| problem.at(wanted.setting.span)));
+        }
         let mut model = Model::default();
-        for wanted in &others {
-            let companion = read(wanted, header.as_deref());
+        for (wanted, companion) in others.iter().zip(companions) {
             match wanted.purpose {
                 Purpose::Projector => model.projector = companion,
                 Purpose::Draft => model.draft = companion,

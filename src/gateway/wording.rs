@@ -83,7 +83,7 @@ pub fn refusal(model: &ModelId, refusal: Refusal, readings: &Readings) -> Fault 
             format!(
                 "model '{model}' ran out of memory with {free} free, and evicting others would give it no more"
             ),
-            "raise n-cpu-moe or lower ctx-size, or unload the other models to have it tried again",
+            "lower ctx-size or keep more of it in RAM (`warmbunk plan` shows how), or unload the other models to have it tried again",
         ),
         Refusal::Pinned(pinned) => Fault::new(
             until_freed,

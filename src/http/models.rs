@@ -89,7 +89,7 @@ fn describe_status(entry: &Entry, status: &Status) -> Value {
     options.remove("hf-token");
     let mut args = entry.engine.words();
     args.extend(["--alias".to_owned(), id.to_string()]);
-    args.extend(options.args().iter().map(|word| secrets::hide(word)));
+    args.extend(secrets::hide_in_arguments(&options.args()));
     let preset = format!("[{id}]\n{}\n", secrets::hide(&options.ini_lines()));
     let mut described = json!({"value": router_state(status), "args": args, "preset": preset});
     match status {
@@ -130,7 +130,7 @@ pub fn props(app: &App) -> Response {
         "ui_settings": {},
         "webui_settings": {},
         "build_info": concat!("warmbunk-", env!("CARGO_PKG_VERSION")),
-        "cors_proxy_enabled": false,
+        "cors_proxy_enabled": app.access.cors_proxy_enabled,
     }))
 }
 

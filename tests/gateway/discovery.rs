@@ -37,11 +37,8 @@ fn a_folder_gives_models_with_their_shards_and_companions() {
 fn cached_models_are_listed_and_a_section_resolves_to_its_file() {
     let home = Home::new("[mine]\nhf = org/repo:f16\n");
     let snapshot = |file| format!("hub/models--org--repo/snapshots/1/{file}.gguf");
-    home.add_small_models(&[
-        &snapshot("x-BF16"),
-        &snapshot("Q4/x-UD-Q4_K_XL"),
-        &snapshot("mmproj-F32"),
-    ]);
+    home.add_small_models(&[&snapshot("x-BF16"), &snapshot("Q4/x-UD-Q4_K_XL")]);
+    write_projector(&home.path(&snapshot("mmproj-F32")), "vision");
     home.write(&snapshot("x-F16"), "GGUF");
     home.write("hub/models--org--repo/refs/main", "1\n");
     let cached = |tag| format!("org/repo:{tag}: --hf-repo org/repo:{tag}");

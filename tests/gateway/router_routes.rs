@@ -1,3 +1,5 @@
+mod differential;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -22,7 +24,7 @@ fn the_list_has_the_routers_fields_and_no_token() {
     ]);
     let preset = "[b]\ntags = y, x\nctx-size = 8\nmodel = small.gguf\n\n";
     let expected = json!({
-        "id": "b", "aliases": ["bee"], "tags": ["x", "y"], "object": "model", "owned_by": "llamacpp", "created": null, "context_length": 256,
+        "id": "b", "aliases": ["bee"], "tags": ["x", "y"], "object": "model", "owned_by": "llamacpp", "source": "preset", "can_remove": false, "created": null, "context_length": 256,
         "status": {"value": "unloaded", "args": args, "preset": preset},
         "architecture": {"input_modalities": ["text"], "output_modalities": ["text"]},
     });

@@ -12,13 +12,19 @@ pub struct Router {
 }
 
 impl Router {
-    /// It logs to `router.log`.
     pub fn start(home: &Home, preset: &str) -> Self {
+        Self::start_with(home, preset, "")
+    }
+
+    /// With more flags. It logs to `router.log`.
+    pub fn start_with(home: &Home, preset: &str, flags: &str) -> Self {
         let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let log = File::create(home.path("router.log")).unwrap();
         let mut command = Command::new(real_engine());
         command.args(["--models-preset", preset, "--port", &free.port().to_string()]);
         command
+            .args(flags.split_whitespace())
+            .env("HOME", home.path(""))
             .current_dir(home.path(""))
             .env("LLAMA_CACHE", "hub")
             .env("LLAMA_ARG_MODELS_MAX", "1");
