@@ -35,6 +35,8 @@ pub async fn on_signal(
     gateway.shut_down(drain_timeout);
     let _ = close.send(());
     let _ = timeout(drain_timeout, signals.next()).await;
+    // Sooner than the first, after a second signal.
+    exit_after(after_drain);
     gateway.shut_down(Duration::ZERO);
     sleep(KILL_TIMEOUT).await;
 }
