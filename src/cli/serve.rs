@@ -44,6 +44,7 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
     report_devices(&devices, &sizer.machine.cards);
     report_keys(&args, &sockets, &keys);
     let tools = ToolSettings::read(&catalog, &loader.command_line);
+    let tools_enabled = tools.as_ref().is_some_and(ToolSettings::has_tools);
     let cors_proxy_enabled = tools.as_ref().is_some_and(ToolSettings::has_cors_proxy);
     let mut tool_server = start_tools(tools, &sockets, &keys).await?;
 
@@ -75,6 +76,7 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
             cors_headers: args.cors.cors_headers.clone(),
             cors_credentials: args.cors.allows_credentials(),
             tool_server: tool_server.as_ref().map(ToolServer::upstream),
+            tools_enabled,
             cors_proxy_enabled,
         },
         autoload: args.autoload(),

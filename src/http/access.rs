@@ -35,6 +35,8 @@ pub struct Access {
     pub cors_credentials: bool,
     /// The process behind `/tools` and `/cors-proxy`, or why it is down. `None` if they are off.
     pub tool_server: Option<watch::Receiver<Result<Upstream, Fault>>>,
+    /// Whether `/tools` is on.
+    pub tools_enabled: bool,
     /// Whether `/cors-proxy` is on, which `/props` tells the chat page.
     pub cors_proxy_enabled: bool,
 }

@@ -35,14 +35,16 @@ impl ToolSettings {
         invocation.options =
             command_line.tool_options(invocation.effective_options(), &catalog.engine.flags);
         let settings = Self(invocation);
-        let has_tools = ["tools", "mcp-servers-config", "mcp-servers-json"]
-            .iter()
-            .any(|key| settings.options().text(key).is_some());
-        (has_tools || settings.has_cors_proxy()).then_some(settings)
+        (settings.has_tools() || settings.has_cors_proxy()).then_some(settings)
     }
 
     fn options(&self) -> &Options {
         &self.0.options
+    }
+
+    pub fn has_tools(&self) -> bool {
+        let sources = ["tools", "mcp-servers-config", "mcp-servers-json"];
+        sources.iter().any(|key| self.options().text(key).is_some())
     }
 
     pub fn has_cors_proxy(&self) -> bool {

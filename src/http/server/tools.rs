@@ -31,7 +31,9 @@ pub async fn answer(app: &App, route: &str, request: Request) -> Response {
 async fn forward(app: &App, route: &str, request: Request) -> Result<Response, Fault> {
     let is_for_chat_page = request.uri().path().starts_with(chat_page::PREFIX);
     app.access.check_key(request.headers(), is_for_chat_page)?;
-    let Some(tool_server) = &app.access.tool_server else {
+    let is_enabled =
+        if route == "/tools" { app.access.tools_enabled } else { app.access.cors_proxy_enabled };
+    let (true, Some(tool_server)) = (is_enabled, &app.access.tool_server) else {
         return Ok(disabled());
     };
     let (mut parts, body) = request.into_parts();

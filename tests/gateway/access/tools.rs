@@ -108,3 +108,52 @@ fn a_tool_that_the_engine_lacks_stops_the_start() {
     assert_eq!(code, 1, "{said}");
     assert_says(&said, &["the tool server", "read_minds", "check --tools"]);
 }
+
+fn engine_has(flag: &str) -> bool {
+    let help = std::process::Command::new(real_engine()).arg("--help").output().unwrap();
+    String::from_utf8_lossy(&help.stdout).contains(flag)
+}
+
+/// Notes its process id, and gives one answer that suits each of the protocol's three requests.
+const MCP_SERVER: &str = r#"echo $$ >> mcp-pids
+result='{"protocolVersion": "2024-11-05", "capabilities": {"tools": {}},'
+result="$result"' "tools": [{"name": "greet", "inputSchema": {"type": "object"}}],'
+result="$result"' "content": [{"type": "text", "text": "'$GREETING'"}]}'
+while read -r line; do
+    case $line in *'"id":'*)
+        id=${line#*'"id":'}
+        echo '{"jsonrpc": "2.0", "id": '"${id%%[,\}]*}"', "result": '"$result}"
+    esac
+done"#;
+
+#[test]
+fn an_mcp_server_keeps_its_definition_private_and_dies_with_the_gateway() {
+    let home = home();
+    if !engine_has("--mcp-servers-json") {
+        let (code, said) = home.run("serve --mcp-servers-json {}");
+        assert_eq!(code, 2, "{said}");
+        return assert_says(&said, &["unknown option `--mcp-servers-json`"]);
+    }
+    home.write("mcp.sh", MCP_SERVER);
+    let server = json!({"command": "/bin/sh", "args": ["mcp.sh"], "env": {"GREETING": "sesame"}});
+    let servers = json!({"mcpServers": {"mine": server}}).to_string();
+    let gateway = home.with_variable("LLAMA_ARG_MCP_SERVERS_JSON", servers).serve("");
+    let reply = gateway.post("/tools", json!({"tool": "mine_greet", "params": {}}));
+    assert_eq!(reply.ok()["plain_text_response"], "sesame");
+    let command_line = std::fs::read_to_string(format!("/proc/{}/cmdline", tool_server(&gateway)));
+    assert!(!command_line.unwrap().contains("sesame"));
+    gateway.signal(Signal::KILL);
+    for pid in gateway.read("mcp-pids").lines() {
+        eventually("the MCP server dies", || !is_alive(pid.parse().unwrap()));
+    }
+}
+
+#[test]
+fn the_mcp_proxy_fetches_for_the_chat_page() {
+    let allow_private = "--ui-mcp-proxy-allow-private-urls";
+    let extra = if engine_has(allow_private) { allow_private } else { "" };
+    let gateway = home().serve(&format!("--ui-mcp-proxy {extra}"));
+    let fetched = gateway.get(&format!("/cors-proxy?url=http://{}/health", gateway.address));
+    assert_eq!(fetched.ok()["status"], "ok");
+    assert_eq!(gateway.get("/tools").json()["error"]["type"], "feature_disabled");
+}
