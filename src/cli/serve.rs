@@ -29,10 +29,12 @@ use crate::warm::Archive;
 
 pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let inherited = listener::inherited()?;
-    let keys = listener::api_keys(&args.api_key, args.api_key_file.as_deref())?;
+    let mut keys = listener::api_keys(&args.api_key, args.api_key_file.as_deref())?;
     let (opened, (probe, sizer, _)) =
         tokio::join!(open_catalog(&args.source, engine_args), sizer(&args.source));
     let (loader, catalog) = opened?;
+    // A key in llama.cpp's own `config.ini` guards the router, so the gateway must not be open.
+    keys.extend(catalog.engine.config.api_keys.iter().cloned());
     // Now, while nothing is loaded and the cards have room for it.
     let devices = sizer.machine.local_devices(&Invocation::bare(catalog.engine.clone())).await;
     let sockets = match inherited {
