@@ -108,10 +108,11 @@ impl Capabilities {
             Route::Reranking if !ranks(options) => {
                 Some(("reranking", "set `reranking = true` in its section, if it is a reranker"))
             }
-            Route::Transcription | Route::Realtime
-                if has_no_projector || self.lacks(entry).await.audio_input =>
-            {
+            Route::Transcription if has_no_projector || self.lacks(entry).await.audio_input => {
                 Some(("audio input", SET_PROJECTOR))
+            }
+            Route::Realtime if has_no_projector || self.lacks(entry).await.audio_input => {
+                Some(("realtime transcription", SET_PROJECTOR))
             }
             Route::Speech if has_no_projector => Some(("audio generation", SET_PROJECTOR)),
             Route::Decision if self.lacks(entry).await.decisions => {

@@ -152,7 +152,6 @@ impl Editor<'_> {
         if field == REASONING_BUDGET && object.get("reasoning_budget_start_tag").is_some() {
             return Err(NeedsOwnProcess);
         }
-        let is_strict = self.defaults.has_strict_fields;
         for key in names_of(field) {
             let Some(own) = object.raw(key) else {
                 continue;
@@ -163,7 +162,7 @@ impl Editor<'_> {
                     continue;
                 }
                 // Older engines go back to their built-in order, whatever the command line says.
-                if !is_strict {
+                if !self.defaults.has_strict_fields {
                     return Err(NeedsOwnProcess);
                 }
                 self.set(object, key, default);
@@ -176,13 +175,20 @@ impl Editor<'_> {
                 self.merge_arguments(object, arguments)?;
             } else if number.is_some_and(|number| asks_for_default(field, number)) {
                 self.set(object, key, default);
-            } else if field == REASONING_BUDGET && !(is_strict && number.is_some()) {
-                return Err(NeedsOwnProcess);
-            } else if number.is_none() && !is_strict {
+            } else if !self.overrides_command_line(field, number.is_some()) {
                 return Err(NeedsOwnProcess);
             }
         }
         Ok(())
+    }
+
+    /// Whether the command line is sure to have no say once the client has given a value.
+    fn overrides_command_line(&self, field: &str, is_number: bool) -> bool {
+        let is_strict = self.defaults.has_strict_fields;
+        if field == REASONING_BUDGET {
+            return is_strict && is_number;
+        }
+        is_strict || is_number
     }
 
     /// Adds the template's arguments that the client's own lack.
