@@ -18,7 +18,7 @@ pub fn memory() {
     let gateway = Home::new(TWO_MODELS).serve("");
     let report =
         |when: &str| println!("  {:>6.1} MiB {when}", process::resident_mib(gateway.pid()));
-    let turn = request("/v1/infill", &crate::latency::conversation(400));
+    let turn = request("/completions", &crate::latency::conversation(400));
     (0..1000).for_each(|_| _ = timed(&gateway.address, &turn));
     gateway.status();
     report("after 1,000 requests of 400 kB");
@@ -36,7 +36,7 @@ pub fn memory() {
             .for_each(|stream| assert!(stream.read_line(&mut String::new()).unwrap() > 0));
         report(&format!("with {STREAMS} open streams, from requests of {kilobytes} kB"));
     }
-    let largest = request("/v1/infill", &crate::latency::conversation(40_000));
+    let largest = request("/completions", &crate::latency::conversation(40_000));
     timed(&gateway.address, &largest);
     std::thread::sleep(Duration::from_secs(1));
     report("after those, and one request of 40 MB");

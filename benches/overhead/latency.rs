@@ -8,7 +8,7 @@ use crate::wire::{request, timed};
 use crate::{Sample, interleaved};
 
 /// The stand-in reads its body without parsing it. To the gateway it is a turn like any other.
-const TURN: &str = "/v1/infill";
+const TURN: &str = "/completions";
 
 /// An agent's history: source code, full of escapes, in messages of 1 kB.
 pub fn conversation(kilobytes: usize) -> Value {

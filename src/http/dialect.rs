@@ -115,7 +115,7 @@ impl Dialect {
         format!("{name}data: {body}\n\n").into()
     }
 
-    fn body(self, fault: &Fault) -> Value {
+    pub fn body(self, fault: &Fault) -> Value {
         let (status, openai_type, anthropic_type) = classify(fault.kind);
         let error =
             |kind| json!({"code": status.as_u16(), "message": fault.to_string(), "type": kind});

@@ -1,6 +1,8 @@
 //! The WebSocket `/v1/realtime`: a tunnel to the engine, which holds a lease while it is open.
 
+use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -8,7 +10,13 @@ use axum::http::header::{CONNECTION, UPGRADE};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use tungstenite::handshake::server::create_response_with_body;
+use tungstenite::protocol::frame::Frame;
+use tungstenite::protocol::frame::coding::{Data, OpCode};
 
 use super::App;
 use super::dialect::Dialect;
@@ -19,6 +27,9 @@ use super::request::{Query, missing_model_in_query};
 use super::route::Route;
 use crate::fault::Fault;
 
+/// For a client to read an error and close its side.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// Whether a request asks to open it.
 pub fn serves(request: &Request) -> bool {
     let protocol = request.headers().get(UPGRADE).map(HeaderValue::as_bytes);
@@ -27,18 +38,45 @@ pub fn serves(request: &Request) -> bool {
         && protocol.is_some_and(|name| name.eq_ignore_ascii_case(b"websocket"))
 }
 
-pub async fn answer(app: &App, query: &Query, request: Request) -> Result<Response, Fault> {
+/// A browser does not show why a handshake is refused. So, as on the router, the socket opens in
+/// any case, and a failure is its one message.
+pub async fn answer(app: &App, query: &Query, mut request: Request) -> Result<Response, Fault> {
+    let accepted = create_response_with_body(&request, Body::empty).map_err(|error| {
+        Fault::lasting(format!("the handshake is malformed: {error}"), "use a WebSocket client")
+    })?;
+    let client = hyper::upgrade::on(&mut request);
     let receipt = app.history.open(&request);
-    open(app, query, request, &receipt).await.inspect_err(|fault| receipt.failed(fault))
+    let fault = match open(app, query, request, client.clone(), &receipt).await {
+        Ok(response) => return Ok(response),
+        Err(fault) => fault,
+    };
+    receipt.failed(&fault);
+    tokio::spawn(timeout(CLOSE_TIMEOUT, send_error(client, fault)));
+    Ok(accepted)
+}
+
+async fn send_error(client: OnUpgrade, fault: Fault) -> io::Result<()> {
+    let mut event = Dialect::OpenAi.body(&fault);
+    event["type"] = "error".into();
+    let mut frames = Vec::new();
+    let message = Frame::message(event.to_string(), OpCode::Data(Data::Text), true);
+    for frame in [message, Frame::close(None)] {
+        frame.format(&mut frames).map_err(io::Error::other)?;
+    }
+    let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
+    client.write_all(&frames).await?;
+    client.shutdown().await?;
+    // Closing a socket that has unread data would reset it, and could lose the message.
+    tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)
 }
 
 async fn open(
     app: &App,
     query: &Query,
-    mut request: Request,
+    request: Request,
+    client: OnUpgrade,
     receipt: &Receipt,
 ) -> Result<Response, Fault> {
-    let client = hyper::upgrade::on(&mut request);
     let name = query.model.as_ref().ok_or_else(missing_model_in_query)?;
     let entry = app.gateway.resolve(name).await?;
     receipt.is_for(&entry.section.id);
@@ -49,10 +87,8 @@ async fn open(
         prompt: Arc::default(),
         account: app.limits.account(),
     };
-    let delivery = match proxy::admit(app, query, name, &entry, call, receipt).await {
-        Ok(delivery) => delivery,
-        Err(refusal) => return Ok(Dialect::OpenAi.refusal(&refusal)),
-    };
+    let admitted = proxy::admit(app, query, name, &entry, call, receipt).await;
+    let delivery = admitted.map_err(|refusal| refusal.fault)?;
     let lease = delivery.target().await?.lease;
     let visit = delivery.visit(&lease).await;
     let mut handshake = for_the_engine(&delivery.parts, Vec::new());

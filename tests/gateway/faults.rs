@@ -25,9 +25,9 @@ fn a_crash_ends_each_stream_with_an_error_event_in_its_dialect() {
         dialects.clone().map(|(path, ..)| gateway.events(path, Some(request.clone())));
     streams.iter_mut().for_each(|stream| assert_eq!(stream.next(), "data: first\n\n"));
     signal(gateway.last_pid(), Signal::KILL);
-    for (stream, (_, prefix, kind)) in streams.into_iter().zip(dialects) {
+    for (mut stream, (_, prefix, kind)) in streams.into_iter().zip(dialects) {
         let event: Value =
-            serde_json::from_str(stream.rest().strip_prefix(prefix).unwrap()).unwrap();
+            serde_json::from_str(stream.next().strip_prefix(prefix).unwrap()).unwrap();
         assert_eq!(event["type"], kind);
         assert_says(event["error"]["message"].as_str().unwrap(), &["'a' crashed", "SIGKILL"]);
     }

@@ -170,8 +170,13 @@ fn the_websocket_reaches_the_engine_as_through_the_router() {
 #[test]
 fn a_websocket_that_cannot_work_loads_nothing() {
     let gateway = Home::new(TWO_MODELS).serve("");
-    for (query, status) in [("", 400), ("?model=nobody", 400), ("?model=a", 501)] {
-        assert_eq!(first_error(&gateway.address, &format!("/v1/realtime{query}")), Err(status));
+    for (query, phrase) in [
+        ("", "model name is missing"),
+        ("?model=nobody", "'nobody' not found"),
+        ("?model=a", "does not support realtime transcription"),
+    ] {
+        let error = first_error(&gateway.address, &format!("/v1/realtime{query}")).unwrap();
+        assert_says(error["message"].as_str().unwrap(), &[phrase]);
     }
     assert_eq!(gateway.starts(), "");
 }
