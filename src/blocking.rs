@@ -15,6 +15,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 /// For files of models and engines. A disk that has to spin up needs about half of it.
 pub const DISK_TIMEOUT: Duration = Duration::from_secs(20);
+/// For the state folder, without which a model still runs, but not as well.
+pub const STATE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For what can be done without, such as a cache or a reading from `/proc`.
 pub const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -11,7 +11,7 @@ use tracing::info;
 use super::files::{self, Files, Headers};
 use super::forecast::{Forecast, Forecasts};
 use super::{Catalog, Entry, Expectation, Sizer, Sizing, memory_warnings, warmth};
-use crate::blocking::{self, BRIEF_TIMEOUT, DISK_TIMEOUT, lock};
+use crate::blocking::{self, DISK_TIMEOUT, STATE_TIMEOUT, lock};
 use crate::devices::{Available, Claim, RamClaim};
 use crate::engine::{Download, Invocation, Launch};
 use crate::fault::Fault;
@@ -168,7 +168,7 @@ impl Inspector {
 
     async fn folder_for_conversations(&self) -> io::Result<PathBuf> {
         let archive = self.archive.clone();
-        let folder = blocking::run("warm folder", BRIEF_TIMEOUT, move || archive.folder()).await;
+        let folder = blocking::run("warm folder", STATE_TIMEOUT, move || archive.folder()).await;
         folder.unwrap_or_else(|| Err(io::Error::other("it does not answer")))
     }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use crate::blocking::{self, BRIEF_TIMEOUT, DISK_TIMEOUT, lock};
+use crate::blocking::{self, BRIEF_TIMEOUT, DISK_TIMEOUT, STATE_TIMEOUT, lock};
 use crate::estimate::Experience;
 use crate::store::{Store, Stored, unix_seconds};
 
@@ -61,17 +61,21 @@ impl Records {
     /// From the disk, where another process may have written it. If that hangs, from memory.
     pub async fn read(&self, key: u64) -> Experience {
         let Self { store, memory } = self.clone();
-        let refresh = move || match store.read(&name(key)) {
-            Some(experience) => lock(&memory).on_disk.insert(key, experience),
-            None => lock(&memory).on_disk.remove(&key),
+        let refresh = move || {
+            let experience = store.read(&name(key)).unwrap_or_default();
+            lock(&memory).on_disk.insert(key, experience);
         };
-        blocking::run(Experience::FOLDER, BRIEF_TIMEOUT, refresh).await;
+        blocking::run(Experience::FOLDER, STATE_TIMEOUT, refresh).await;
         lock(&self.memory).latest(key)
     }
 
-    /// Changes a record that has been [`read`](Self::read). It does not wait for the disk.
+    /// Changes a record, without waiting for the disk. One that [`read`](Self::read) has never
+    /// got is left alone, since the change would replace what the disk holds.
     pub fn update(&self, key: u64, change: impl FnOnce(&mut Experience)) {
         let mut memory = lock(&self.memory);
+        if !memory.on_disk.contains_key(&key) {
+            return;
+        }
         let mut experience = memory.latest(key);
         change(&mut experience);
         memory.unwritten.insert(key, experience);

@@ -85,7 +85,8 @@ impl Launcher {
 
         let (ended, ending) = watch::channel(None);
         let (stop, stop_order) = oneshot::channel();
-        let upstream = Upstream::new(address, ending);
+        let api_key = engine.config.api_keys.first().map(String::as_str);
+        let upstream = Upstream::new(address, api_key, ending);
         let child = Child { upstream: upstream.clone(), stop: Some(stop) };
         let options = invocation.effective_options();
         let token = options.text("hf-token").map(str::to_owned);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{Request, Response};
 use serde_json::Value;
 use tokio::net::{TcpStream, UnixStream};
@@ -81,6 +81,8 @@ const QUIET_TIME: Duration = Duration::from_millis(1200);
 #[derive(Clone, Debug)]
 pub struct Upstream {
     pub(super) address: Address,
+    /// The `Authorization` header, for a child that demands a key.
+    authorization: Option<HeaderValue>,
     /// Set once the process has ended, to what its open requests should be told.
     ending: watch::Receiver<Option<Fault>>,
     quiet_until: watch::Sender<Instant>,
@@ -99,9 +101,19 @@ impl Drop for Abandonment<'_> {
 }
 
 impl Upstream {
-    pub(super) fn new(address: Address, ending: watch::Receiver<Option<Fault>>) -> Self {
+    pub(super) fn new(
+        address: Address,
+        api_key: Option<&str>,
+        ending: watch::Receiver<Option<Fault>>,
+    ) -> Self {
+        let header = |key| {
+            let mut value = HeaderValue::try_from(format!("Bearer {key}").into_bytes()).ok()?;
+            value.set_sensitive(true);
+            Some(value)
+        };
         Self {
             address,
+            authorization: api_key.and_then(header),
             ending,
             quiet_until: watch::Sender::new(Instant::now()),
             traffic: Arc::default(),
@@ -144,6 +156,9 @@ impl Upstream {
         mut request: Request<Vec<Bytes>>,
     ) -> Result<Response<Answer>, SendError> {
         request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
+        if let Some(authorization) = &self.authorization {
+            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+        }
         let _waiting = self.traffic.wait();
         match &self.address {
             Address::Socket(path) => {

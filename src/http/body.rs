@@ -106,9 +106,7 @@ pub async fn scan<T: Send + 'static>(
         return Ok(work(body));
     }
     let body = body.clone();
-    let outcome = tokio::task::spawn_blocking(move || work(&body)).await;
-    outcome
-        .map_err(|error| Fault::passing(format!("the request was not read: {error}"), "try again"))
+    Ok(crate::blocking::compute(move || work(&body)).await)
 }
 
 pub fn out_of_memory() -> Fault {

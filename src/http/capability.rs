@@ -3,23 +3,21 @@
 //! Only what is certain is refused. What the options and the files leave open is the engine's to say.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use axum::http::StatusCode;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
+use super::media::Media;
 use super::route::Route;
+use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::catalog::{Entry, Headers};
 use crate::estimate::Model;
 use crate::fault::Fault;
 use crate::gguf::Meta;
 use crate::preset::Options;
 use crate::units::ModelId;
-
-/// Files that take longer are left to the checks before a load, which name the cause.
-const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A request that cannot work, with the status that the engine would give it.
 pub struct Refusal {
@@ -30,7 +28,7 @@ pub struct Refusal {
 /// What a model's files say that it cannot do. What is unknown is false.
 #[derive(Clone, Copy, Default)]
 struct Lacks {
-    /// Its weights are not there, which a download may change.
+    /// Its weights cannot be read, which a download may change.
     weights: bool,
     /// It keeps no cache, and so cannot generate.
     generation: bool,
@@ -38,21 +36,25 @@ struct Lacks {
     decisions: bool,
     /// It has a projector, but only for images.
     audio_input: bool,
+    /// It has a projector, but only for sound.
+    image_input: bool,
 }
 
 impl Lacks {
     fn of(model: &Model) -> Self {
         let architecture = model.header.architecture();
-        let audio_encoder =
-            model.projector.as_ref().and_then(|it| it.metadata.get("clip.has_audio_encoder"));
+        let lacks_encoder = |key: &str| {
+            let projector = model.projector.as_ref();
+            projector.is_some_and(|it| it.metadata.get(key).is_none_or(|it| *it == Meta::Number(0)))
+        };
         Self {
             weights: false,
             generation: architecture.ends_with("bert")
                 || architecture.contains("-bert-")
                 || architecture.starts_with("gemma-embedding"),
             decisions: model.header.parameter("decision.type").is_none(),
-            audio_input: model.projector.is_some()
-                && audio_encoder.is_none_or(|it| *it == Meta::Number(0)),
+            audio_input: lacks_encoder("clip.has_audio_encoder"),
+            image_input: lacks_encoder("clip.has_vision_encoder"),
         }
     }
 }
@@ -65,18 +67,20 @@ pub struct Capabilities(Mutex<HashMap<ModelId, Reading>>);
 
 impl Capabilities {
     /// `path` is decoded.
-    pub async fn refusal(&self, entry: &Arc<Entry>, route: Route, path: &str) -> Option<Refusal> {
+    pub async fn refusal(
+        &self,
+        entry: &Arc<Entry>,
+        route: Route,
+        path: &str,
+        media: Media,
+    ) -> Option<Refusal> {
         if entry.section.error.is_some() {
             return None;
         }
         let id = &entry.section.id;
         if route.generates() {
-            if !self.lacks(entry).await.generation {
-                return None;
-            }
+            let fault = self.why_no_generation(entry, media).await?;
             self.readings().remove(id);
-            let cause = format!("model '{id}' is an encoder, and cannot generate text");
-            let fault = Fault::lasting(cause, "use it for embeddings, and ask a chat model here");
             return Some(Refusal { status: StatusCode::INTERNAL_SERVER_ERROR, fault });
         }
         let options = entry.effective_options();
@@ -90,6 +94,27 @@ impl Capabilities {
         self.readings().remove(id);
         let fault = Fault::lasting(format!("model '{id}' does not support {feature}"), next_step);
         Some(Refusal { status: StatusCode::NOT_IMPLEMENTED, fault })
+    }
+
+    async fn why_no_generation(&self, entry: &Arc<Entry>, media: Media) -> Option<Fault> {
+        let id = &entry.section.id;
+        let lacks = self.lacks(entry).await;
+        if lacks.generation {
+            let cause = format!("model '{id}' is an encoder, and cannot generate text");
+            return Some(Fault::lasting(cause, "use it for embeddings, and ask a chat model here"));
+        }
+        let has_no_projector = !may_have_projector(&entry.effective_options());
+        let kind = if media.has_image && (has_no_projector || lacks.image_input) {
+            "image"
+        } else if media.has_audio && (has_no_projector || lacks.audio_input) {
+            "audio"
+        } else {
+            return None;
+        };
+        Some(Fault::lasting(
+            format!("{kind} input is not supported by model '{id}'"),
+            "set `mmproj` in its section to a projector for it, or ask another model",
+        ))
     }
 
     /// What the route needs and the section lacks, and the next step.
@@ -125,7 +150,7 @@ impl Capabilities {
         }
     }
 
-    /// The files are read once for each version of a section, so a hung mount takes one thread.
+    /// The files are read once for each version of a section.
     async fn lacks(&self, entry: &Arc<Entry>) -> Lacks {
         let reading = {
             let mut readings = self.readings();
@@ -147,19 +172,16 @@ impl Capabilities {
     }
 
     fn readings(&self) -> MutexGuard<'_, HashMap<ModelId, Reading>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        blocking::lock(&self.0)
     }
 }
 
+/// Files that take long are left to the checks before a load, which name the cause.
 async fn read_files(entry: Arc<Entry>) -> Lacks {
-    let reading = tokio::task::spawn_blocking(move || {
-        Headers::default().open(&entry.invocation()).model.as_ref().map(Lacks::of)
-    });
-    match tokio::time::timeout(READ_TIMEOUT, reading).await {
-        Ok(Ok(Some(lacks))) => lacks,
-        Ok(Ok(None)) => Lacks { weights: true, ..Lacks::default() },
-        _ => Lacks::default(),
-    }
+    let lane = entry.lane();
+    let read = move || Headers::default().open(&entry.invocation()).model.as_ref().map(Lacks::of);
+    let lacks = blocking::run(lane, BRIEF_TIMEOUT, read).await.flatten();
+    lacks.unwrap_or(Lacks { weights: true, ..Lacks::default() })
 }
 
 fn embeds(options: &Options) -> bool {

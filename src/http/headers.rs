@@ -3,7 +3,7 @@
 use axum::extract::Request;
 use axum::http::header::CONNECTION;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, Uri};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use axum::response::Response;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -62,6 +62,8 @@ pub fn for_the_client(mut response: Response<Answer>) -> Response<Answer> {
     *response.version_mut() = axum::http::Version::default();
     let headers = response.headers_mut();
     remove_hop_by_hop(headers);
+    // As the router does, so that nginx passes each token on at once.
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
     let is_cors = |name: &&HeaderName| name.as_str().starts_with("access-control-");
     for name in headers.keys().filter(is_cors).cloned().collect::<Vec<_>>() {
         headers.remove(name);

@@ -16,6 +16,7 @@ mod form;
 mod headers;
 mod heartbeat;
 mod history;
+mod media;
 mod metrics;
 mod models;
 mod object;
@@ -70,7 +71,7 @@ impl App {
 /// Every fault becomes a response here, in the dialect of its route.
 async fn answer(State(app): State<Arc<App>>, request: Request) -> Response {
     let (uri, receipt) = (request.uri().clone(), app.receipt_for(&request));
-    route(&app, request, receipt.as_ref()).await.unwrap_or_else(|fault| {
+    let mut response = route(&app, request, receipt.as_ref()).await.unwrap_or_else(|fault| {
         receipt.inspect(|receipt| receipt.failed(&fault));
         let mut response = Dialect::of(uri.path()).response(&fault);
         if fault.kind == FaultKind::Unauthorized && uri.path().starts_with(chat_page::PREFIX) {
@@ -78,7 +79,10 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> Response {
             response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
         }
         response
-    })
+    });
+    // Some clients recognise llama-server by this.
+    response.headers_mut().entry(SERVER).or_insert(HeaderValue::from_static("llama.cpp"));
+    response
 }
 
 async fn route(app: &App, request: Request, receipt: Option<&Receipt>) -> Result<Response, Fault> {

@@ -154,10 +154,8 @@ pub async fn unload(app: &App, request: Request) -> Result<Response, Fault> {
 /// The outer fault is the body's, and the inner one an unknown name's.
 async fn model_named_in(app: &App, request: Request) -> Result<Result<ModelId, Fault>, Fault> {
     let (parts, body) = request.into_parts();
-    let name = Head::of(&parts.headers, &app.limits.receive(body).await?, Route::Other)
-        .await?
-        .model
-        .ok_or_else(missing_model)?;
+    let head = Head::of(&parts.headers, &app.limits.receive(body).await?, Route::Other).await?;
+    let name = head.model.or(Query::of(&parts.uri).model).ok_or_else(missing_model)?;
     Ok(app.gateway.resolve(&name).await.map(|entry| entry.section.id.clone()))
 }
 

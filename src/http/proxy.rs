@@ -17,6 +17,7 @@ use super::dialect::Dialect;
 use super::headers::{CONVERSATION_ID, for_the_client, for_the_engine};
 use super::heartbeat::Heartbeat;
 use super::history::Receipt;
+use super::media::Media;
 use super::request::{Head, Query, invalid_json, missing_model, missing_model_in_query};
 use super::route::{Route, decode_path};
 use super::{App, no_route};
@@ -31,6 +32,7 @@ pub struct Call {
     pub parts: Parts,
     pub body: Bytes,
     pub prompt: Arc<Prompt>,
+    pub media: Media,
     pub account: Account,
 }
 
@@ -70,7 +72,7 @@ pub async fn forward(
     let conversation = parts.headers.get(CONVERSATION_ID).filter(|id| !id.is_empty()).cloned();
     let is_for_opencode =
         parts.headers.get(USER_AGENT).is_some_and(|it| it.as_bytes().starts_with(b"opencode"));
-    let call = Call { route, parts, body, prompt: head.prompt.clone(), account };
+    let call = Call { route, parts, body, prompt: head.prompt.clone(), media: head.media, account };
     let mut delivery = match admit(app, query, name, &entry, call, receipt).await {
         Ok(delivery) => delivery,
         Err(refusal) => return Ok(dialect.refusal(&refusal)),
@@ -100,7 +102,7 @@ pub async fn admit(
     call: Call,
     receipt: &Receipt,
 ) -> Result<Delivery, Refusal> {
-    let Call { route, parts, body, prompt, account } = call;
+    let Call { route, parts, body, prompt, media, account } = call;
     let section = entry.section.id.clone();
     let path = decode_path(parts.uri.path());
     // Only a generation that is running can be controlled.
@@ -108,7 +110,8 @@ pub async fn admit(
     let is_loaded = matches!(app.gateway.status(&section), Status::Loaded(_));
     // The usual request, which must not wait for a look at the model's files.
     let is_usual = is_loaded && route.generates();
-    if !is_usual && let Some(refusal) = app.history.capabilities.refusal(entry, route, &path).await
+    if !is_usual
+        && let Some(refusal) = app.history.capabilities.refusal(entry, route, &path, media).await
     {
         if !is_loaded {
             receipt.failed(&refusal.fault);

@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use super::body::{out_of_memory, scan};
 use super::budget::{Account, Budget, guarded};
 use super::form;
+use super::media::Media;
 use super::object::Object;
 use super::route::Route;
 use crate::fault::Fault;
@@ -92,6 +93,7 @@ pub struct Head {
     pub is_stream: bool,
     /// Empty unless it is a turn of a conversation that can be kept.
     pub prompt: Arc<Prompt>,
+    pub media: Media,
     pub filename: Option<String>,
 }
 
@@ -139,8 +141,14 @@ fn head_of_json(body: &[u8], route: Route, account: &Account) -> Result<Head, Fa
         model: name(&request, "model", &outline),
         is_stream: request.get("stream") == Some("true"),
         prompt: Arc::default(),
+        media: Media::default(),
         filename: name(&request, "filename", &outline),
     };
+    if route == Route::Chat
+        && let Some(messages) = request.get("messages").or(request.get("input"))
+    {
+        head.media = Media::in_messages(messages);
+    }
     if route.generates() && !manages_its_slot(&request) {
         head.prompt = Arc::new(prompt(&request, &outline, account)?);
     }

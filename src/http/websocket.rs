@@ -81,6 +81,7 @@ async fn open(
     let entry = app.gateway.resolve(name).await?;
     receipt.is_for(&entry.section.id);
     let call = proxy::Call {
+        media: Default::default(),
         route: Route::Realtime,
         parts: request.into_parts().0,
         body: Bytes::new(),

@@ -54,7 +54,7 @@ pub struct Archive {
 
 /// A file that the engine is to write. Dropping it removes the file.
 pub struct Draft {
-    name: String,
+    pub name: String,
     pub file: Temporary,
 }
 

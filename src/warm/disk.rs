@@ -4,26 +4,34 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use crate::blocking::{self, STATE_TIMEOUT};
 
 /// For reading gigabytes from a slow disk.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
-/// For listing, linking and removing, on a disk that may have to spin up first.
-const FOLDER_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Runs work that reads a slot's file.
+/// Runs work that reads the slot's file called `name`.
 pub async fn on_file<T: Send + 'static>(
+    name: String,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    timeout(READ_TIMEOUT, spawn_blocking(work)).await??
+    let lane = format!("slot file {name}");
+    blocking::run(lane, READ_TIMEOUT, work).await.ok_or(io::ErrorKind::TimedOut)?
 }
 
-/// Runs work that only lists, links or removes files.
+/// Runs work that only lists, makes or removes files in the archive.
 pub async fn on_folder<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    timeout(FOLDER_TIMEOUT, spawn_blocking(work)).await??
+    blocking::run("archive", STATE_TIMEOUT, work).await.ok_or(io::ErrorKind::TimedOut)?
+}
+
+/// Runs work that links or removes `path`, which may lie in a section's own folder.
+pub async fn on_path<T: Send + 'static>(
+    path: PathBuf,
+    work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let lane = format!("slot folder {:?}", path.parent());
+    blocking::run(lane, STATE_TIMEOUT, || work(path)).await.ok_or(io::ErrorKind::TimedOut)?
 }
 
 /// A file that is removed when this is dropped, in the background.
@@ -41,7 +49,7 @@ impl Temporary {
     /// Removes it now, so that its name can be used again.
     pub async fn remove(mut self) {
         if let Some(path) = self.0.take() {
-            let _ = on_folder(move || std::fs::remove_file(path)).await;
+            let _ = on_path(path, std::fs::remove_file).await;
         }
     }
 }
@@ -51,7 +59,7 @@ impl Drop for Temporary {
         if let Some(path) = self.0.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn_blocking(move || std::fs::remove_file(path));
+            runtime.spawn(on_path(path, std::fs::remove_file));
         }
     }
 }

@@ -209,7 +209,7 @@ impl Keeper {
 
     async fn restore(&self, saved: &Arc<Saved>) -> Result<(), CallError> {
         let (archive, subject) = (self.archive.clone(), saved.clone());
-        let file = disk::on_file(move || archive.verify(&subject)).await?;
+        let file = disk::on_file(saved.name.clone(), move || archive.verify(&subject)).await?;
         let mut slots = self.slots.list().await?;
         slots.sort_by_key(|slot| (slot.is_busy, slot.task));
         let target = slots.first().map_or(0, |slot| slot.id);

@@ -154,7 +154,9 @@ impl Keeper {
         };
         if needs_rewind && setup.can_rewind {
             let (path, wanted) = (draft.file.path().to_owned(), conversation.prompt_tokens);
-            match disk::on_file(move || slots::tokens_in(&path, tokens, wanted)).await {
+            match disk::on_file(draft.name.clone(), move || slots::tokens_in(&path, tokens, wanted))
+                .await
+            {
                 Ok(prompt) => {
                     let slot = self.slots.rewind(are_slots_intact.then_some(slot), &prompt).await?;
                     *are_slots_intact = !setup.clears_idle_slots;
@@ -168,7 +170,10 @@ impl Keeper {
         }
         let (archive, signature) = (self.archive.clone(), conversation.signature.clone());
         let counts = [tokens, conversation.prompt_tokens.min(tokens)];
-        let saved = disk::on_file(move || archive.commit(draft, signature, counts, bytes)).await?;
+        let saved = disk::on_file(draft.name.clone(), move || {
+            archive.commit(draft, signature, counts, bytes)
+        })
+        .await?;
         self.book().note_saved(&saved);
         self.tidy(conversation.outgrows.clone()).await;
         self.tally.send_modify(|tally| tally.saves += 1);

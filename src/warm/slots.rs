@@ -116,7 +116,7 @@ impl Slots {
 
 /// Shows a file to the engine in the section's own folder.
 async fn link_to(file: PathBuf, link: PathBuf) -> io::Result<Temporary> {
-    let linking = disk::on_folder(move || {
+    let linking = disk::on_path(link, |link| {
         let _ = std::fs::remove_file(&link);
         std::os::unix::fs::symlink(file, &link)?;
         Ok(Temporary::new(link))

@@ -52,3 +52,22 @@ fn its_address_and_alias_do_not_hide_a_child() {
     let question = json!({"model": "a", "prompt": "Hi", "max_tokens": 1});
     assert_eq!(gateway.post("/v1/completions", question).ok()["model"], "a");
 }
+
+#[test]
+fn its_keys_guard_the_gateway_as_they_guard_the_router() {
+    for config in ["[*]\nc = 512\napi-key = other,secret\n", "c = 512\napi-key-file = keys\n"] {
+        let home = home(config, "");
+        home.write("keys", "other\nsecret\n");
+        let router = Router::start(&home, "models-preset.ini");
+        let gateway = home.serve("");
+        for key in ["secret", "wrong"] {
+            let [ours, theirs] = [&gateway.address, &router.address].map(|address| {
+                let client = reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE);
+                let request = client.build().unwrap().post(format!("http://{address}/tokenize"));
+                Reply::to(request.bearer_auth(key).json(&json!({"model": "a", "content": "Hi"})))
+            });
+            assert_eq!(ours.status, theirs.status, "{key}: {}", ours.text);
+            assert!(key == "wrong" || ours.status == 200);
+        }
+    }
+}

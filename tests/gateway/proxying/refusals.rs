@@ -60,6 +60,14 @@ fn what_the_engine_would_refuse_evicts_nothing() {
     ] {
         gateway.post(path, json!({"model": model})).assert_error(status, &[phrase]);
     }
+    for (path, key, part) in [
+        (CHAT, "messages", "image_url"),
+        ("/v1/messages", "messages", "image"),
+        ("/v1/responses", "input", "input_image"),
+    ] {
+        let request = json!({"model": "b", key: [{"role": "user", "content": [{"type": part}]}]});
+        gateway.post(path, request).assert_error(500, &["image input is not supported", "mmproj"]);
+    }
     for model in ["b", "sees"] {
         let request = gateway.request(Method::POST, "/v1/audio/transcriptions");
         Reply::to(request.multipart(Form::new().text("model", model)))

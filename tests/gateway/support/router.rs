@@ -36,14 +36,18 @@ impl Router {
                 "the router refuses:\n{}",
                 home.read(preset)
             );
-            router.models().is_some()
+            router.get("/health").is_some()
         });
         router
     }
 
     pub fn models(&self) -> Option<serde_json::Value> {
+        self.get("/models")
+    }
+
+    fn get(&self, path: &str) -> Option<serde_json::Value> {
         let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
-        let reply = client.get(format!("http://{}/models", self.address)).send().ok()?;
+        let reply = client.get(format!("http://{}{path}", self.address)).send().ok()?;
         reply.error_for_status().ok()?.json().ok()
     }
 }

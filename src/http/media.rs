@@ -1,0 +1,81 @@
+//! Whether a chat request carries images or sound, in any dialect.
+
+use std::fmt;
+
+use memchr::memmem;
+use serde::Deserializer as _;
+use serde::de::{SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::object::Object;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Media {
+    pub has_image: bool,
+    pub has_audio: bool,
+}
+
+impl Media {
+    /// `messages` is the JSON text of a request's `messages` or `input`.
+    pub fn in_messages(messages: &str) -> Self {
+        let mut media = Self::default();
+        let mentions = |word: &str| memmem::find(messages.as_bytes(), word.as_bytes()).is_some();
+        if !mentions("image") && !mentions("input_audio") {
+            return media;
+        }
+        for_each_member(messages, "content", |content| {
+            for_each_member(content, "type", |kind| match kind {
+                r#""image_url""# | r#""image""# | r#""input_image""# => media.has_image = true,
+                r#""input_audio""# => media.has_audio = true,
+                _ => {}
+            });
+        });
+        media
+    }
+}
+
+/// Calls `found` with the member `key` of each object in `array`. It builds no tree.
+fn for_each_member(array: &str, key: &str, mut found: impl FnMut(&str)) {
+    if !array.starts_with('[') {
+        return;
+    }
+    let items = EachItem(|item: &str| {
+        if item.starts_with('{')
+            && let Some(value) = Object::read(item, &[key]).ok().and_then(|item| item.get(key))
+        {
+            found(value);
+        }
+    });
+    // A syntax error would have been met when the whole body was read.
+    let _ = serde_json::Deserializer::from_str(array).deserialize_seq(items);
+}
+
+struct EachItem<F>(F);
+
+impl<'a, F: FnMut(&str)> Visitor<'a> for EachItem<F> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element::<&RawValue>()? {
+            self.0(item.get());
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn only_the_type_of_a_part_of_a_message_counts() {
+    for (messages, has_image, has_audio) in [
+        (r#"[{"content": "x"}, {"content": [1, {"type": "image_url"}]}]"#, true, false),
+        (r#"[{"content": [{"type": "input_audio"}, {"type": "image"}]}]"#, true, true),
+        (r#"[{"content": [{"type": "tool_use", "input": {"type": "image"}}]}]"#, false, false),
+        (r#"[{"content": "an image", "type": "image"}]"#, false, false),
+        (r#""input_image""#, false, false),
+    ] {
+        assert_eq!(Media::in_messages(messages), Media { has_image, has_audio }, "{messages}");
+    }
+}
