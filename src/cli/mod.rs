@@ -19,6 +19,7 @@ mod write;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use crate::catalog::{
     Catalog, Loader, Machine, Records, Sizer, Sources, available_without_engines,
@@ -133,7 +134,17 @@ async fn open_catalog(
     source: &SourceArgs,
     engine_args: &[String],
 ) -> Result<(Loader, Catalog), Failure> {
+    open_catalog_within(source, engine_args, None).await
+}
+
+/// The same, but it goes on without what takes longer than `section_timeout`.
+async fn open_catalog_within(
+    source: &SourceArgs,
+    engine_args: &[String],
+    section_timeout: Option<Duration>,
+) -> Result<(Loader, Catalog), Failure> {
     let mut loader = loader(source);
+    loader.section_timeout = section_timeout;
     let engine = loader.default_engine().await?;
     loader.command_line = CommandLine::read(engine_args, &engine.flags)
         .map_err(|problem| Failure::Usage(Fault::lasting(problem.message, problem.hint)))?;

@@ -6,6 +6,7 @@ mod tools;
 
 use std::fs::File;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
@@ -16,7 +17,7 @@ use super::args::ServeArgs;
 use super::listener::{self, Sockets};
 use super::service::notify;
 use super::signals::StopSignals;
-use super::{Failure, cannot_start, open_catalog, sizer};
+use super::{Failure, cannot_start, open_catalog_within, sizer};
 use crate::catalog::Catalog;
 use crate::devices::{Card, Device};
 use crate::engine::Invocation;
@@ -27,11 +28,17 @@ use crate::registry::{self, Address, Record};
 use crate::store::Store;
 use crate::warm::Archive;
 
+/// How long one section's engine or files may delay the start for the others. An engine that
+/// answers later is taken on then.
+const START_TIMEOUT: Duration = Duration::from_secs(8);
+
 pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let inherited = listener::inherited()?;
     let mut keys = listener::api_keys(&args.api_key, args.api_key_file.as_deref())?;
-    let (opened, (probe, sizer, _)) =
-        tokio::join!(open_catalog(&args.source, engine_args), sizer(&args.source));
+    let (opened, (probe, sizer, _)) = tokio::join!(
+        open_catalog_within(&args.source, engine_args, Some(START_TIMEOUT)),
+        sizer(&args.source)
+    );
     let (loader, catalog) = opened?;
     // A key in llama.cpp's own `config.ini` guards the router, so the gateway must not be open.
     keys.extend(catalog.engine.config.api_keys.iter().cloned());

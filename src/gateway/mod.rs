@@ -23,7 +23,6 @@ use tracing::{info, warn};
 
 pub use handle::{Handle, Lease};
 pub use overview::Overview;
-pub use reload::SECTION_TIMEOUT;
 pub use status::{Change, Status};
 pub use wording::{loading, not_loaded};
 

@@ -21,7 +21,7 @@ use crate::fault::{Fault, FaultKind};
 const SMALL_EDIT: usize = 3;
 
 /// How long one section's engine or files may delay an edit for the others, at each step.
-pub const SECTION_TIMEOUT: Duration = Duration::from_secs(5);
+const SECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type Order = oneshot::Sender<Result<(), Fault>>;
 

@@ -14,6 +14,7 @@ mod control;
 mod discovery;
 mod engines;
 mod faults;
+mod isolation;
 mod learning;
 mod limits;
 mod observing;

@@ -20,8 +20,8 @@ fn stdout_of(command: &mut Command) -> String {
 
 /// `cargo test` builds the stand-ins, but not when it is given a filter or a target.
 static STAND_INS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-    let build =
-        "build --quiet --message-format=json --example stand-in-engine --example stand_in_nvml";
+    let build = "build --quiet --message-format=json --example stand-in-engine \
+        --example stand_in_nvml --example stand_in_disk";
     let profile = (!cfg!(debug_assertions)).then_some("--release");
     let messages = stdout_of(Command::new(env!("CARGO")).args(build.split(' ')).args(profile));
     let messages =
@@ -39,6 +39,10 @@ pub fn stand_in_engine() -> &'static Path {
 
 pub fn stand_in_nvml() -> &'static Path {
     stand_in("libstand_in_nvml.so")
+}
+
+pub fn stand_in_disk() -> &'static Path {
+    stand_in("libstand_in_disk.so")
 }
 
 fn fetch(script: &str) -> PathBuf {
