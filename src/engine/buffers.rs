@@ -11,34 +11,64 @@ const MOST_BUFFER_TYPES: usize = 64;
 pub struct BufferLines {
     /// Empty during `--fit`'s dry passes, whose models have no size.
     totals: DeviceBuffers,
-    /// A context may reserve its compute buffer several times.
-    compute_of_context: BTreeMap<String, Size>,
+    /// A context may reserve its compute buffer several times. This has the largest so far, by the
+    /// function that reports it and the buffer type, since the projector has a buffer of its own.
+    reserved: BTreeMap<(String, String), Size>,
+}
+
+/// `load_tensors:   CUDA0 model buffer size =  94.16 MiB`
+struct BufferLine<'a> {
+    function: &'a str,
+    device: &'a str,
+    /// The first word of what the buffer is for.
+    kind: &'a str,
+    size: Size,
+}
+
+impl<'a> BufferLine<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (subject, figure) = line.split_once(" size = ")?;
+        let (function, description) = subject.rsplit_once(": ")?;
+        let mut words = description.split_whitespace();
+        Some(Self {
+            function,
+            device: words.next()?.trim_end_matches("_Split"),
+            kind: words.next()?,
+            size: Size::mib(1).times(figure.split_once(" MiB")?.0.trim().parse().ok()?),
+        })
+    }
 }
 
 impl BufferLines {
-    /// `load_tensors:   CUDA0 model buffer size =  94.16 MiB`
-    pub fn push(&mut self, line: &str) -> Option<()> {
+    pub fn push(&mut self, line: &str) {
         if line.contains("constructing llama_context") {
-            self.compute_of_context.clear();
+            self.reserved.clear();
         }
-        let (subject, figure) = line.split_once(" size = ")?;
-        let mut words = subject.rsplit_once(": ")?.1.split_whitespace();
-        let (device, kind) = (words.next()?, words.next()?);
-        let size = Size::mib(1).times(figure.split_once(" MiB")?.0.trim().parse().ok()?);
+        let Some(BufferLine { function, device, kind, size }) = BufferLine::parse(line) else {
+            return;
+        };
         let is_real = !self.totals.is_empty() || (kind == "model" && size > Size::ZERO);
-        (is_real && self.totals.len() < MOST_BUFFER_TYPES).then_some(())?;
-        let device = device.trim_end_matches("_Split").to_owned();
+        if !is_real || self.totals.len().max(self.reserved.len()) >= MOST_BUFFER_TYPES {
+            return;
+        }
         match kind {
-            "model" | "LoRA" | "MoE" => self.totals.entry(device).or_default().weights += size,
-            "KV" | "RS" => self.totals.entry(device).or_default().context += size,
+            "model" | "LoRA" | "MoE" => self.on(device).weights += size,
+            "KV" | "RS" | "rotation" | "DSV4" => self.on(device).context += size,
+            // `layer input` and `h_nextn` hand the main model's states to a drafter.
+            "layer" | "h_nextn" => self.on(device).compute += size,
             "compute" => {
-                let largest = self.compute_of_context.entry(device.clone()).or_default();
-                self.totals.entry(device).or_default().compute += size - *largest;
-                *largest = size.max(*largest);
+                let key = (function.to_owned(), device.to_owned());
+                let largest = self.reserved.entry(key).or_default();
+                let growth = size - *largest;
+                *largest += growth;
+                self.on(device).compute += growth;
             }
             _ => {}
         }
-        Some(())
+    }
+
+    fn on(&mut self, device: &str) -> &mut Buffers {
+        self.totals.entry(device.to_owned()).or_default()
     }
 
     /// By buffer type: a device's name, `CPU_Mapped`, `RPC0[host:port]`. Empty if none was printed.
@@ -70,12 +100,12 @@ mod tests {
     fn a_dry_pass_and_a_second_reservation_are_not_counted_but_a_draft_is() {
         let load = |model, cache, compute| {
             format!(
-                "0.1 I load_tensors:   CUDA0 model buffer size = {model:8.2} MiB\n\
-                 0.1 I llama_context: constructing llama_context\n\
-                 0.1 I llama_kv_cache:  CUDA0 KV buffer size = {cache:8.2} MiB\n\
-                 0.1 I llama_kv_cache: size =  192.00 MiB (  4096 cells)\n\
-                 0.1 I sched_reserve:  CUDA0 compute buffer size = {compute:8.2} MiB\n\
-                 0.1 I sched_reserve:  CUDA0 compute buffer size = {compute:8.2} MiB\n"
+                "load_tensors:   CUDA0 model buffer size = {model:8.2} MiB\n\
+                 llama_context: constructing llama_context\n\
+                 llama_kv_cache:  CUDA0 KV buffer size = {cache:8.2} MiB\n\
+                 llama_kv_cache: size =  192.00 MiB (  4096 cells)\n\
+                 sched_reserve:  CUDA0 compute buffer size = {compute:8.2} MiB\n\
+                 sched_reserve:  CUDA0 compute buffer size = {compute:8.2} MiB\n"
             )
         };
         let mut lines = BufferLines::default();
@@ -85,6 +115,24 @@ mod tests {
         }
         let totals = lines.totals();
         assert_eq!((totals.len(), in_mib(&totals["CUDA0"])), (1, [750, 200, 100]));
+    }
+
+    #[test]
+    fn every_kind_of_buffer_counts_and_a_projector_has_its_own() {
+        let mut lines = BufferLines::default();
+        for line in [
+            "load_tensors:        CUDA0 model buffer size =   700.00 MiB",
+            "llama_kv_cache:      CUDA0 KV buffer size =   100.00 MiB",
+            "init_rotation:      CUDA0 rotation buffer size =     4.00 MiB",
+            "llama_dsv4_comp_state:      CUDA0 DSV4 csa state buffer size =    20.00 MiB",
+            "sched_reserve:      CUDA0 compute buffer size =   100.00 MiB",
+            "layer_inp_dev_alloc:      CUDA0 layer input buffer size =   200.00 MiB (5 layers)",
+            "h_nextn_dev_alloc:      CUDA0 h_nextn buffer size =    40.00 MiB",
+            "mtmd_context:      CUDA0 compute buffer size =    60.00 MiB",
+        ] {
+            lines.push(line);
+        }
+        assert_eq!(in_mib(&lines.totals()["CUDA0"]), [700, 124, 400]);
     }
 
     #[test]

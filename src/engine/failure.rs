@@ -1,8 +1,11 @@
 //! Why a child ended, in words that name the next step.
 
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
+
+use rustix::process::Signal;
 
 use super::log::{Lack, Log};
 use super::process;
@@ -42,12 +45,15 @@ impl Evidence<'_> {
     pub fn died(&self, status: &io::Result<ExitStatus>, was_ready: bool) -> Fault {
         let was_killed = status.as_ref().is_ok_and(|status| process::was_killed(*status));
         let how = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
-        let (what, words) = match was_ready {
-            true => ("crashed", self.log.last_errors()),
-            false => (self.failure(), self.log.complaint()),
-        };
-        let words = words.filter(|_| !was_killed).map(|words| format!(": {words}"));
-        let cause = format!("model '{}' {what} ({how}){}", self.model, words.unwrap_or_default());
+        let has_aborted =
+            status.as_ref().is_ok_and(|it| it.signal() == Some(Signal::ABORT.as_raw()));
+        let what = if was_ready { "crashed" } else { self.failure() };
+        let words =
+            if was_ready { self.log.last_errors(has_aborted) } else { self.log.complaint() };
+        let mut cause = format!("model '{}' {what} ({how})", self.model);
+        if !was_killed && let Some(words) = words {
+            cause = format!("{cause}: {words}");
+        }
         if was_killed {
             Fault::passing(
                 cause,
@@ -58,12 +64,17 @@ impl Evidence<'_> {
         } else if self.log.lack().is_some() {
             Fault::passing(
                 cause,
-                "free some memory, or lower ctx-size or n-gpu-layers, or raise n-cpu-moe",
+                "free some memory, or lower ctx-size; `warmbunk plan` shows what else would fit",
             )
         } else if self.is_download {
             Fault::lasting(
                 cause,
                 "check the repository's name and quantisation, the network, free disk space, and hf-token",
+            )
+        } else if self.log.prints_prompts_unmarked() {
+            Fault::passing(
+                cause,
+                "the next request starts it again; its errors are left out while `verbose` mixes them with prompts",
             )
         } else if was_ready {
             Fault::passing(cause, "the next request starts it again")

@@ -29,13 +29,16 @@ impl Transcript {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn push(&self, line: Line) {
+    /// Adds each line of a message.
+    pub(super) fn push(&self, message: Line) {
         let mut lines = self.lines();
-        if lines.kept.len() == KEPT_LINES {
-            lines.kept.pop_front();
+        for text in message.text.lines() {
+            if lines.kept.len() == KEPT_LINES {
+                lines.kept.pop_front();
+            }
+            lines.kept.push_back(Line { model: message.model.clone(), text: text.to_owned() });
+            lines.total += 1;
         }
-        lines.kept.push_back(line);
-        lines.total += 1;
     }
 
     /// The lines after the first `seen`, and how many there have been. A count from an earlier run
