@@ -1,6 +1,8 @@
 //! How right `warmbunk plan` is, and what it costs: `cargo bench --bench memory`.
+//! With `-- --measure` it writes `server.tsv` anew, from the engine in `WARMBUNK_TEST_ENGINE`.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout)]
 
+#[allow(dead_code)]
 mod accuracy;
 mod shapes;
 #[allow(dead_code, unused_imports)]
@@ -32,6 +34,11 @@ fn cost(command: &mut Command) -> (f64, f64) {
 }
 
 fn main() {
+    if std::env::args().any(|word| word == "--measure") {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/memory/server.tsv");
+        std::fs::write(path, accuracy::new_table()).unwrap();
+        return;
+    }
     let home = Home::new("[a]\nmodel = m\nngl = 99\nc = 32768\nn-cpu-moe = auto");
     let home = home.with_engine(real_engine());
     shapes::write("qwen35-35b-q4_k_xl", 248_320, &home.path("m"));

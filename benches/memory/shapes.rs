@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{BufWriter, Seek, Write};
 use std::path::Path;
 
+const SHAPES: &str = include_str!("shapes.txt");
 const ALIGNMENT: u64 = 32;
 const TEXT: u32 = 8;
 const LIST: u32 = 9;
@@ -46,13 +47,33 @@ fn names(name: &str, blocks: &str) -> Vec<String> {
 
 /// With `words` made-up tokens, and as many merges.
 pub fn write(shape: &str, words: usize, path: &Path) {
-    let (_, lines) = include_str!("shapes.txt").split_once(&format!("[{shape}]\n")).unwrap();
+    write_part(shape, words, path, |_| true);
+}
+
+/// Every shape under its name, and these parts of them:
+/// - `mtp-27b`, as the converter writes an MTP file: all keys, but of the blocks only the last;
+/// - `27b-without-ffn` and `27b-ffn`, which together are `qwen35-27b-iq3_xxs`.
+pub fn write_all(folder: &Path) {
+    for shape in SHAPES.lines().filter_map(|line| line.strip_prefix('[')?.strip_suffix(']')) {
+        write(shape, 0, &folder.join(shape));
+    }
+    let is_mtp = |name: &str| name.starts_with("blk.64.") || !name.starts_with("blk.");
+    write_part("qwen35-27b-mtp-iq4_xs", 0, &folder.join("mtp-27b"), is_mtp);
+    for (file, has_ffn) in [("27b-without-ffn", false), ("27b-ffn", true)] {
+        let is_kept = |name: &str| name.contains(".ffn_") == has_ffn;
+        write_part("qwen35-27b-iq3_xxs", 0, &folder.join(file), is_kept);
+    }
+}
+
+/// With only some of the tensors.
+fn write_part(shape: &str, words: usize, path: &Path, is_kept: impl Fn(&str) -> bool) {
+    let (_, lines) = SHAPES.split_once(&format!("[{shape}]\n")).unwrap();
     let (mut keys, mut tensors, mut offset) = (Vec::new(), Vec::new(), 0_u64);
     for line in lines.lines().take_while(|line| !line.is_empty()) {
         match line.split(' ').collect::<Vec<_>>()[..] {
             [key, kind, value] => keys.push(metadata(key, kind, value)),
             [name, kind, dimensions, bytes, blocks] => {
-                for name in names(name, blocks) {
+                for name in names(name, blocks).into_iter().filter(|name| is_kept(name)) {
                     let mut entry = text(&name);
                     entry.extend((dimensions.split('x').count() as u32).to_le_bytes());
                     entry.extend(

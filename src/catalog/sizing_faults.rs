@@ -68,9 +68,16 @@ pub fn memory_warnings(fitting: &Fitting, footprint: &Footprint, ram: Option<Siz
         } else {
             "more than the eighth that"
         };
+        // Under `auto`, no higher value is enough, or it would have been chosen.
+        let would_help = fitting.lowest_cpu_moe().is_some();
+        let or_experts = if would_help && !fitting.settings.fit_chooses_context() {
+            " or raise n-cpu-moe"
+        } else {
+            ""
+        };
         warnings.push(format!(
             "it overshoots the card by {}, {fate} GGML_CUDA_ENABLE_UNIFIED_MEMORY can page through RAM; \
-             to keep it fast, lower ctx-size or raise n-cpu-moe",
+             to keep it fast, lower ctx-size{or_experts}",
             over.sum::<Size>()
         ));
     }

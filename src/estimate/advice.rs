@@ -1,11 +1,13 @@
 //! The settings with which a section fits.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::settings::{CELL_STEP, Context};
-use super::{Fitting, Settings, Tuned};
+use super::{Experience, Fitting, Settings, Tuned};
 use crate::devices::NOISE;
-use crate::gguf::bytes_per_element;
+use crate::gguf::{Role, bytes_per_element};
 use crate::units::{PoolId, Size};
 
 /// Enough for a coding agent.
@@ -100,6 +102,29 @@ impl Fitting<'_> {
     /// What `n-cpu-moe = auto` comes to, if anything is enough. Where `--fit` chooses the context,
     /// it leaves room for an agent's, and not for all that the model was trained with.
     pub fn auto_cpu_moe(&self) -> Option<u64> {
+        let lowest = self.tuned_or_lowest()?;
+        match &self.experience.shortage {
+            Some(shortage) if self.has_run_out_at(shortage.cpu_moe) => {
+                Some(lowest.max(self.next_after_shortage(shortage.cpu_moe)?))
+            }
+            _ => Some(lowest),
+        }
+    }
+
+    /// Each shortage moves twice as many blocks' experts as the one before, so that few loads are
+    /// needed however wrong the estimate is. `None` if all experts were in RAM already.
+    fn next_after_shortage(&self, failed: u64) -> Option<u64> {
+        let experience = Experience { shortage: None, ..self.experience.clone() };
+        let first_try = Fitting { experience: &experience, ..*self }.tuned_or_lowest()?;
+        let experts = self.model.header.tensors.iter().filter(|it| it.role == Role::Experts);
+        let blocks: BTreeSet<u64> = experts.filter_map(|tensor| tensor.block).collect();
+        let moved_so_far = blocks.range(first_try.min(failed)..failed).count();
+        let next = blocks.range(failed..).take(moved_so_far + 1).last()?.saturating_add(1);
+        let has_loaded = self.experience.loads.keys().copied().find(|value| *value > failed);
+        Some(has_loaded.map_or(next, |value| value.min(next)))
+    }
+
+    fn tuned_or_lowest(&self) -> Option<u64> {
         let Some(Tuned { cpu_moe, free }) = &self.experience.tuned else {
             return self.lowest_for_auto();
         };
@@ -108,11 +133,11 @@ impl Fitting<'_> {
         };
         let has_run_out = self.experience.shortage_at(*cpu_moe).is_some();
         let has_as_much = !free.is_empty() && free.iter().all(has);
-        match has_as_much && !has_run_out {
-            true => Some(*cpu_moe),
-            // A lower value may fit, and has been measured to be slower.
-            false => self.lowest_for_auto().map(|lowest| lowest.max(*cpu_moe)),
+        if has_as_much && !has_run_out {
+            return Some(*cpu_moe);
         }
+        // A lower value may fit, and has been measured to be slower.
+        self.lowest_for_auto().map(|lowest| lowest.max(*cpu_moe))
     }
 
     fn lowest_for_auto(&self) -> Option<u64> {
@@ -132,16 +157,14 @@ impl Fitting<'_> {
     /// What one request will be allowed, once `--fit` has had its say.
     pub fn context_length(&self) -> u64 {
         let Self { model, settings, .. } = self;
-        let seen =
-            self.experience.loads.get(&settings.main.cpu_moe).and_then(|it| it.context_length);
-        let may_shrink = settings.fit_chooses_context() && !self.fits();
-        if let Some(tokens) = seen.filter(|_| may_shrink || !settings.fit_chooses_context()) {
-            return tokens;
-        }
-        let mut tokens = settings.context.asked(&model.header);
-        if may_shrink {
-            let fitted = self.within_fit_margins(|fitting, base| fitting.largest_context_of(base));
-            tokens = fitted.unwrap_or(0).max(settings.context.smallest(&model.header)).min(tokens);
+        let largest = settings.context.largest(&model.header);
+        let tokens = self.fitted_context().unwrap_or(largest);
+        let load = self.experience.loads.get(&settings.main.cpu_moe);
+        // What `--fit` left of it at a busier time says nothing where all of it fits.
+        if (tokens < largest || !settings.fit_chooses_context())
+            && let Some(seen) = load.and_then(|load| load.context_length)
+        {
+            return seen;
         }
         settings.context_per_request(tokens, &model.header)
     }

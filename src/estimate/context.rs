@@ -19,6 +19,7 @@ const UNDERSTOOD: &[&str] = &[
     "key_length_swa",
     "kv_lora_rank",
     "q_lora_rank",
+    "recurrent_layers",
     "shared_kv_layers",
     "sliding_window",
     "sliding_window_pattern",
@@ -66,6 +67,14 @@ pub struct BlockCache {
     pub history: Need,
     pub state: Need,
     pub slides: bool,
+    /// How many cells one token can attend to.
+    pub cells: u64,
+    /// Of one head.
+    pub key_length: u64,
+    /// The room in which a GPU copies a cache that is in RAM. Latent keys come again as values.
+    pub copy: Size,
+    /// The copy in `f16` that CUDA makes of a cache of another type, to read a prompt.
+    pub conversion: Size,
 }
 
 /// `blocks` share one cache, whose keys and values have these `types`.
@@ -89,14 +98,23 @@ pub fn by_block(
             let [k, v] = types.each_ref().map(|it| bytes_per_element(it).unwrap_or(unknown_type));
             Size(cells(settings, tokens, layer.window)).times(layer.key * k + value * v)
         };
-        let least = history(settings.context.smallest(header), 0.0);
-        let full = history(settings.context.largest(header), 2.0);
+        let rotations =
+            if settings.rules.keeps_rotations { layer.rotations(types) } else { Size::ZERO };
+        let least = history(settings.context.smallest(header), 0.0) + rotations;
+        let full = history(settings.context.largest(header), 2.0) + rotations;
+        let all_cells = cells(settings, settings.context.largest(header), layer.window);
+        let converted = |elements, name: &str| if name == "f16" { 0.0 } else { 2.0 * elements };
         BlockCache {
             block: layer.block,
             history: Need { least, full }.certain_if(is_certain),
             state: Need::exact(Size(settings.slots).times(4.0 * layer.state))
                 .certain_if(is_certain),
             slides: layer.window.is_some(),
+            cells: all_cells / settings.streams(),
+            key_length: layer.head[0],
+            copy: full.times(if value > 0.0 { 1.5 } else { 2.0 }),
+            conversion: Size(all_cells)
+                .times(converted(layer.key, &types[0]) + converted(value, &types[1])),
         }
     };
     layers.iter().map(cache).collect()
@@ -118,6 +136,29 @@ struct Layer {
     value: f64,
     state: f64,
     window: Option<u64>,
+    /// The sizes of one head's key and value.
+    head: [u64; 2],
+}
+
+impl Layer {
+    /// The matrices by which keys and values are rotated before they are quantised.
+    fn rotations(&self, types: &[String; 2]) -> Size {
+        const SMALLEST: u64 = 64;
+        let is_rotated = |name: &str, head: u64| {
+            (name.starts_with('q') || name.starts_with("iq"))
+                && head > 0
+                && head.is_multiple_of(SMALLEST)
+        };
+        let mut size = Size::ZERO;
+        if is_rotated(&types[0], self.head[0]) {
+            let side = 1 << self.head[0].trailing_zeros();
+            size += Size(side).times(4.0 * side as f64);
+        }
+        if is_rotated(&types[1], self.head[1]) {
+            size += Size(4 * SMALLEST * SMALLEST);
+        }
+        size
+    }
 }
 
 struct Shape<'a> {
@@ -144,7 +185,7 @@ impl<'a> Shape<'a> {
         let is_recurrent = self.recurrent.contains(&block);
         let state = if is_recurrent { self.state } else { 0.0 };
         if is_recurrent && !self.with_attention_output.contains(&block) {
-            return Layer { block, key: 0.0, value: 0.0, state, window: None };
+            return Layer { block, key: 0.0, value: 0.0, state, window: None, head: [0, 0] };
         }
         let at = |key: &str| self.header.number_at(&["attention.", key].concat(), block);
         let window = at("sliding_window").filter(|window| *window > 0 && self.slides(block));
@@ -152,13 +193,16 @@ impl<'a> Shape<'a> {
         let heads = at("head_count").unwrap_or(1);
         let kv_heads = at("head_count_kv").unwrap_or(heads);
         let per_head = self.header.number("embedding_length").and_then(|e| e.checked_div(heads));
-        let width = |key: &str| {
+        let head_size = |key: &str| {
             let sliding = window.and_then(|_| at(&format!("{key}_swa")));
-            sliding.or_else(|| at(key)).or(per_head).unwrap_or(0) as f64 * kv_heads as f64
+            let size = sliding.or_else(|| at(key)).or(per_head).unwrap_or(0);
+            if kv_heads > 0 { size } else { 0 }
         };
         // Latent attention derives the values from the keys.
-        let value = if at("key_length_mla").is_some() { 0.0 } else { width("value_length") };
-        Layer { block, key: width("key_length"), value, state, window }
+        let value_head = if at("key_length_mla").is_some() { 0 } else { head_size("value_length") };
+        let head = [head_size("key_length"), value_head];
+        let [key, value] = head.map(|size| size as f64 * kv_heads as f64);
+        Layer { block, key, value, state, window, head }
     }
 
     fn slides(&self, block: u64) -> bool {

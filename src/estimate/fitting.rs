@@ -5,7 +5,7 @@ use super::footprint::{Footprint, Usage};
 use super::placement::Placement;
 use super::settings::Split;
 use super::{Experience, Model, Settings, context, section};
-use crate::devices::{Claim, Device, Gauge, NOISE, Need, RamClaim};
+use crate::devices::{Claim, Device, Gauge, NOISE, Need, RamClaim, is_more};
 use crate::units::Size;
 
 /// The driver's context and the engine's scratch pools, for each process on each card.
@@ -71,18 +71,28 @@ impl Fitting<'_> {
         settings
     }
 
-    /// From the headers, and from `llama-fit-params` where they do not say enough.
-    fn computed(&self, settings: &Settings) -> Footprint {
+    /// The buffers, from the headers, and from `llama-fit-params` where they do not say enough.
+    pub(super) fn buffers(&self, settings: &Settings, with_drafter: bool) -> Footprint {
+        let settings = &settings.for_model(self.model);
         let mut footprint = section::main_model(&self.model.header, settings, self.devices);
         self.follow_second_opinion(&mut footprint);
         footprint.add(&section::companions(self.model, settings, self.devices), true);
+        if with_drafter {
+            footprint.add(&section::drafter(self.model, settings, self.devices), true);
+        }
         if let Some(arena) = settings.arena {
             section::confine_to_arena(&mut footprint, arena);
         }
+        footprint
+    }
+
+    /// The buffers and the reserves, before any measurement.
+    pub(super) fn computed(&self, settings: &Settings) -> Footprint {
+        let mut footprint = self.buffers(settings, true);
         footprint.host.reserve = Need::estimated(HOST_RESERVE);
         for (device, usage) in self.devices.iter().zip(&mut footprint.devices) {
             if let Some(usage) = usage.as_mut().filter(|_| device.gauge != Gauge::Host) {
-                usage.reserve += Need::estimated(GPU_RESERVE);
+                usage.reserve += Need::estimated(GPU_RESERVE + usage.backend_scratch);
             }
         }
         footprint
@@ -93,8 +103,10 @@ impl Fitting<'_> {
             return;
         };
         let mut asked = self.with_cpu_moe(*cpu_moe);
-        // It cannot be told of slots that share a cache.
+        // It cannot be told of drafters, or of slots that share a cache, and reserves all logits.
+        asked.drafters.clear();
         asked.slots = asked.streams();
+        asked.embeds = true;
         let ours = section::main_model(&self.model.header, &asked, self.devices);
         let our_context = ours.context();
         let their_context: Size = theirs.values().map(|buffers| buffers.context).sum();
@@ -147,6 +159,7 @@ impl Fitting<'_> {
                     usage.context = usage.context.corrected_to(context);
                 }
                 usage.compute = Need::estimated(compute);
+                usage.reserve = Need::estimated(usage.reserve.full - usage.backend_scratch);
                 usage.has_measured_buffers = is_reported;
             }
             if let Some(process) = seen.process {
@@ -172,6 +185,12 @@ impl Fitting<'_> {
                 usage.settle_at(total - computed.total().full);
             }
         }
+    }
+
+    /// Whether this `n-cpu-moe` has run out of memory with as much as there is now.
+    pub(super) fn has_run_out_at(&self, cpu_moe: u64) -> bool {
+        let room = self.devices.iter().map(|device| (device.pool.clone(), device.room)).collect();
+        self.experience.shortage_at(cpu_moe).is_some_and(|it| !is_more(&room, &it.free))
     }
 
     /// What has run out of memory needs more than it had.

@@ -21,6 +21,8 @@ pub struct Usage {
     pub compute: Need,
     /// What the process takes besides its buffers, and what has to stay free.
     pub reserve: Need,
+    /// The part of the reserve that a card's backend adds to the compute buffer.
+    pub backend_scratch: Size,
     /// Whether the first three are from the engine's own report of a load.
     pub has_measured_buffers: bool,
     /// Whether the total is the driver's figure for a load.
@@ -122,6 +124,7 @@ impl Footprint {
             usage.weights += added.weights.certain_if(is_certain);
             usage.context += added.context.certain_if(is_certain);
             usage.compute += added.compute;
+            usage.backend_scratch += added.backend_scratch;
         }
     }
 }

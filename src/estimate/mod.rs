@@ -7,9 +7,12 @@ mod advice;
 mod compute;
 mod context;
 mod experience;
+mod fit;
 mod fitting;
 mod footprint;
 mod placement;
+mod reader;
+mod rules;
 mod section;
 mod settings;
 mod speed;
@@ -22,6 +25,7 @@ pub use context::is_understood;
 pub use experience::{
     Buffers, DeviceBuffers, Experience, Load, Seen, Shortage, Sweep, SweepTrial, Tuned, buffers_on,
 };
+pub use fit::Fitted;
 pub use fitting::Fitting;
 pub use footprint::{Basis, Footprint, Usage};
 pub use settings::{Context, Settings};

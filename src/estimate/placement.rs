@@ -9,6 +9,8 @@ use crate::gguf::Header;
 
 pub struct Placement<'a> {
     devices: &'a [Device],
+    /// The devices that the model may use, in the engine's order.
+    pub chosen: Vec<usize>,
     /// The devices that get a share, each with where its share ends, of 1 in all.
     ends: Vec<(usize, f32)>,
     first_block: u64,
@@ -46,7 +48,8 @@ impl<'a> Placement<'a> {
         // The output counts as one more block, and is the first to go to a GPU.
         let blocks_on_gpus = offload.gpu_layers.unwrap_or(u64::MAX).min(header.blocks() + 1);
         let first_block = header.blocks() + 1 - blocks_on_gpus;
-        Self { devices, is_fixed: has_shares || ends.len() < 2, ends, first_block, blocks_on_gpus }
+        let is_fixed = has_shares || ends.len() < 2;
+        Self { devices, chosen, ends, first_block, blocks_on_gpus, is_fixed }
     }
 
     pub fn of_block(&self, block: u64) -> Place {
@@ -70,6 +73,17 @@ impl<'a> Placement<'a> {
 
     pub fn first_gpu(&self) -> Place {
         self.shares().next().map_or(Place::Host, |(place, _)| place)
+    }
+
+    /// Whether it is a GPU of this machine, and not an `rpc` worker's or RAM.
+    pub fn is_local_gpu(&self, place: Place) -> bool {
+        matches!(place, Place::Device(index) if self.devices[index].gauge != Gauge::Worker)
+    }
+
+    /// Where a projector goes unless told: to the first GPU of this machine, or else of a worker.
+    pub fn default_gpu(&self) -> Place {
+        let gpus = choose(None, self.devices).into_iter().map(Place::Device);
+        gpus.min_by_key(|place| !self.is_local_gpu(*place)).unwrap_or(Place::Host)
     }
 
     /// For a device's name, a buffer type such as `CUDA0` or `CPU`, or `none`.

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::compute::Graph;
+use super::compute::{Graph, RoughGraph};
+use super::context::BlockCache;
 use super::footprint::{Footprint, Place, Usage};
 use super::placement::Placement;
 use super::settings::{Offload, Split};
@@ -17,11 +18,12 @@ const PROJECTOR_COMPUTE: Size = Size::mib(256);
 /// The main model alone, which is all that `llama-fit-params` sees.
 pub fn main_model(header: &Header, settings: &Settings, devices: &[Device]) -> Footprint {
     let mut network = Network::new(header, &settings.main, settings, devices);
-    network.add_model(header.main_blocks());
+    network.add_weights();
+    network.add_context_of(0..header.main_blocks(), &settings.main.cache_types);
     network.footprint
 }
 
-/// All but the main model and the reserves.
+/// The projector, the adapters, and what other options add to the main model.
 pub fn companions(model: &Model, settings: &Settings, devices: &[Device]) -> Footprint {
     let header = &*model.header;
     let mut beside = Network::new(header, &settings.main, settings, devices);
@@ -30,29 +32,42 @@ pub fn companions(model: &Model, settings: &Settings, devices: &[Device]) -> Foo
     }
     beside.add_expert_cache();
     beside.add_earlier_states();
-    if settings.drafts_with("mtp") && model.draft.is_none() {
-        beside.add_caches(header.main_blocks()..header.blocks(), &settings.draft.cache_types);
-        beside.add_compute();
-    }
-    let projector_place = match &settings.projector_device {
-        Some(name) => beside.placement.named(name),
-        None => beside.placement.first_gpu(),
-    };
-    let mut footprint = beside.footprint;
     if let Some(projector) = &model.projector {
-        footprint.at(projector_place).weights += Need::exact(projector.weights());
-        footprint.at(projector_place).compute += Need::estimated(PROJECTOR_COMPUTE);
+        let place = match &settings.projector_device {
+            Some(name) => beside.placement.named(name),
+            None => beside.placement.default_gpu(),
+        };
+        beside.footprint.at(place).weights += Need::exact(projector.weights());
+        beside.footprint.at(place).compute += Need::estimated(PROJECTOR_COMPUTE);
     }
-    if let Some(header) = &model.draft {
-        let mut draft = Network::new(header, &settings.draft, settings, devices);
-        draft.add_model(if settings.drafts_with("mtp") {
-            header.blocks()
-        } else {
-            header.main_blocks()
-        });
-        // The others borrow tensors or the cache from the main model, each in its own way.
-        footprint.add(&draft.footprint, settings.drafters.iter().all(|kind| kind == "simple"));
+    beside.footprint
+}
+
+/// The draft model, or the context in which the main model's own MTP blocks draft.
+pub fn drafter(model: &Model, settings: &Settings, devices: &[Device]) -> Footprint {
+    let settings = &settings.for_draft();
+    let header = model.draft.as_ref().unwrap_or(&model.header);
+    let uses_mtp = settings.drafts_with("mtp");
+    let blocks = if uses_mtp && header.main_blocks() < header.blocks() {
+        header.main_blocks()..header.blocks()
+    } else if model.draft.is_some() {
+        0..header.main_blocks()
+    } else {
+        return Footprint::empty(devices.len());
+    };
+    let offload = if model.draft.is_some() { &settings.draft } else { &settings.main };
+    let mut network = Network::new(header, offload, settings, devices);
+    if model.draft.is_some() {
+        network.add_weights();
     }
+    network.add_context_of(blocks, &settings.draft.cache_types);
+
+    // The other kinds borrow tensors or the cache from the main model, each in its own way.
+    let is_certain = model.draft.is_none()
+        || (uses_mtp && header.has_mtp_head())
+        || settings.drafters.iter().all(|kind| kind == "simple");
+    let mut footprint = Footprint::empty(devices.len());
+    footprint.add(&network.footprint, is_certain);
     footprint
 }
 
@@ -86,20 +101,43 @@ impl<'a> Network<'a> {
         Self { header, offload, settings, placement, footprint: Footprint::empty(devices.len()) }
     }
 
-    fn add_model(&mut self, cached_blocks: u64) {
-        let (header, settings) = (self.header, self.settings);
+    fn add_weights(&mut self) {
+        let header = self.header;
+        let rules = self.settings.rules;
         let mtp_blocks = header.main_blocks()..header.blocks();
         let all_readable = self.offload.overrides.iter().all(|it| it.pattern.is_some());
-        let drafts_with_mtp = settings.drafts_with("mtp");
+        let drafts_with_mtp = self.settings.drafts_with("mtp");
         for (tensor, block) in weights::by_block(header) {
-            // Newer engines skip the MTP blocks unless they draft with them.
-            let may_be_skipped =
-                block.is_some_and(|it| mtp_blocks.contains(&it)) && !drafts_with_mtp;
-            self.add_tensor(tensor, block, all_readable && !may_be_skipped);
+            let is_unused = !drafts_with_mtp && block.is_some_and(|it| mtp_blocks.contains(&it));
+            let stays_on_disk = tensor.name == "per_layer_token_embd.weight"
+                && tensor.size > self.settings.largest_resident_table;
+            let is_copy_in_ram = tensor.role == Role::Lookup
+                && block.is_some()
+                && self.place_of(tensor, block) == Place::Host;
+            if stays_on_disk
+                || (is_unused && rules.skips_unused_mtp)
+                || (is_copy_in_ram && rules.shares_tied_embeddings)
+            {
+                continue;
+            }
+            // Older builds skip an unused block in some architectures, and load it in others.
+            self.add_tensor(tensor, block, all_readable && !is_unused);
         }
-        let shared = header.number("attention.shared_kv_layers").unwrap_or(0);
-        self.add_caches(0..cached_blocks.saturating_sub(shared), &self.offload.cache_types);
-        self.add_compute();
+    }
+
+    /// The caches and the compute buffer of a context that runs `blocks`.
+    fn add_context_of(&mut self, blocks: Range<u64>, types: &[String; 2]) {
+        let shared = self.header.number("attention.shared_kv_layers").unwrap_or(0);
+        let cached = blocks.start..blocks.end.saturating_sub(shared);
+        let caches = context::by_block(self.header, self.settings, types, cached);
+        for cache in &caches {
+            self.add_context(cache.block, cache.history + cache.state);
+        }
+        if self.settings.rules.limits_outputs {
+            self.add_compute(&Graph::new(self.header, self.settings, blocks, &caches), &caches);
+        } else {
+            self.add_rough_compute();
+        }
     }
 
     fn place_of(&self, tensor: &Tensor, block: Option<u64>) -> Place {
@@ -138,23 +176,17 @@ impl<'a> Network<'a> {
         }
     }
 
-    fn add_caches(&mut self, blocks: Range<u64>, types: &[String; 2]) {
-        for cache in context::by_block(self.header, self.settings, types, blocks) {
-            self.add_context(cache.block, cache.history + cache.state);
-        }
-    }
-
-    /// A recurrent layer cannot step back, so it keeps its state after each drafted token.
     fn add_earlier_states(&mut self) {
         let (header, settings) = (self.header, self.settings);
-        if settings.drafters.iter().all(|kind| kind == "simple") {
+        let copies = settings.earlier_states(header);
+        if copies == 0 {
             return;
         }
         // For other drafters it depends on the build.
-        let is_certain = settings.drafts_with("mtp") && header.main_blocks() < header.blocks();
+        let is_certain = settings.drafts_with("mtp");
         let types = &self.offload.cache_types;
         for cache in context::by_block(header, settings, types, 0..header.main_blocks()) {
-            let states = cache.state.times(settings.longest_draft as f64);
+            let states = cache.state.times(copies as f64);
             self.add_context(cache.block, states.certain_if(is_certain));
         }
     }
@@ -176,24 +208,91 @@ impl<'a> Network<'a> {
         }
     }
 
-    fn add_compute(&mut self) {
-        let graph = Graph::new(self.header, self.settings);
-        let output =
-            self.header.tensor("output.weight").or(self.header.tensor("token_embd.weight"));
-        let output = output.map(|tensor| self.place_of(tensor, Some(self.header.blocks())));
-        let logits_at = |place| if output == Some(place) { graph.logits } else { Size::ZERO };
-        self.footprint.host.compute += Need::estimated(graph.inputs + logits_at(Place::Host));
+    fn place_of_output(&self) -> Option<Place> {
+        let header = self.header;
+        let output = header.tensor("output.weight").or(header.tensor("token_embd.weight"))?;
+        Some(self.place_of(output, Some(header.blocks())))
+    }
 
-        // To read a prompt, the first GPU copies a block's weights from RAM, two at a time.
+    /// To read a prompt, the first GPU copies a block's weights from RAM, two at a time.
+    fn borrowed_weights(&self) -> Size {
+        if !self.settings.borrows_weights {
+            return Size::ZERO;
+        }
         let mut in_ram: Vec<_> = self.tensors_in_ram().map(|it| (it.block, it.size)).collect();
         in_ram.sort_unstable();
-        let blocks = in_ram.chunk_by(|a, b| a.0 == b.0).filter(|_| self.settings.borrows_weights);
+        let blocks = in_ram.chunk_by(|a, b| a.0 == b.0);
         let largest_two =
             blocks.map(|block| block.iter().rev().take(2).map(|(_, size)| *size).sum());
-        let mut borrowed: Size = largest_two.max().unwrap_or_default();
+        largest_two.max().unwrap_or_default()
+    }
+
+    fn add_rough_compute(&mut self) {
+        let graph = RoughGraph::new(self.header, self.settings);
+        let output = self.place_of_output();
+        let logits_at = |place| if output == Some(place) { graph.logits } else { Size::ZERO };
+        self.footprint.host.compute += Need::estimated(graph.inputs + logits_at(Place::Host));
+        let mut borrowed = self.borrowed_weights();
         for (place, _) in self.placement.shares() {
             let largest = logits_at(place).max(graph.activations + std::mem::take(&mut borrowed));
             self.footprint.at(place).compute += Need::estimated(largest + graph.attention);
+        }
+    }
+
+    /// Whether the engine overlaps the GPUs' work, as it does if they hold the whole model.
+    fn is_pipeline(&self) -> bool {
+        let Offload { gpu_layers, cpu_moe, cpu_ffn, overrides, spills, .. } = self.offload;
+        let moves_tensors =
+            *cpu_moe > 0 || *cpu_ffn > 0 || !overrides.is_empty() || !spills.is_empty();
+        self.placement.chosen.len() > 1
+            && self.settings.split == Split::Layer
+            && self.settings.cache_on_gpu
+            && gpu_layers.is_none_or(|layers| layers > self.header.blocks())
+            && !moves_tensors
+    }
+
+    /// Each step runs where its weights are.
+    fn add_compute(&mut self, graph: &Graph, caches: &[BlockCache]) {
+        let mut steps = vec![(Place::Host, graph.input())];
+        steps.extend(self.place_of_output().map(|place| (place, graph.output())));
+        for tensor in self.header.tensors.iter().filter(|tensor| tensor.role != Role::Other) {
+            let place = self.place_of(tensor, tensor.block);
+            let is_apart = tensor.block.is_some_and(|it| self.placement.of_block(it) != place);
+            steps.extend(graph.step(tensor, is_apart).map(|size| (place, size)));
+        }
+        let is_divided = self.settings.split == Split::Tensor;
+        let largest_at = |place: Place| {
+            let is_there =
+                |at: Place| at == place || (is_divided && ![at, place].contains(&Place::Host));
+            steps.iter().filter(|(at, _)| is_there(*at)).map(|(_, size)| *size).max()
+        };
+        let in_ram = largest_at(Place::Host).unwrap_or_default() + graph.masks();
+        self.footprint.host.compute += Need::estimated(in_ram);
+        if self.is_pipeline() {
+            self.footprint.host.compute += Need::estimated(graph.pipeline_copies(false));
+            let gpus = self.placement.shares().map(|(place, _)| place);
+            for (nth, place) in gpus.filter(|place| largest_at(*place).is_some()).enumerate() {
+                let copies = graph.pipeline_copies(nth == 0);
+                self.footprint.at(place).compute += Need::estimated(copies);
+            }
+        }
+
+        let borrowed = self.borrowed_weights();
+        let mut gpus = self.placement.shares().map(|(place, _)| place);
+        let borrower = gpus.find(|place| self.placement.is_local_gpu(*place));
+        for (place, _) in self.placement.shares() {
+            let own = largest_at(place).map_or(Size::ZERO, |size| size + graph.masks());
+            // An rpc worker does neither of these two.
+            let mut on_card = own;
+            if self.placement.is_local_gpu(place) && self.settings.flash_attention {
+                on_card += caches.iter().map(|cache| cache.conversion).max().unwrap_or_default();
+            }
+            if borrower == Some(place) && borrowed > Size::ZERO {
+                on_card = on_card.max(in_ram + borrowed);
+            }
+            let usage = self.footprint.at(place);
+            usage.compute += Need::estimated(own);
+            usage.backend_scratch += on_card - own;
         }
     }
 }

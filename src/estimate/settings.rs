@@ -1,11 +1,19 @@
 //! The options that bear on memory, with the engine's defaults filled in.
 
+use std::collections::BTreeMap;
+
 use regex_lite::Regex;
 
+use super::Model;
+use super::reader::Reader;
+use super::rules::EngineRules;
 use crate::flags::FlagTable;
 use crate::gguf::Header;
 use crate::preset::Options;
 use crate::units::Size;
+
+/// The drafters that sample a whole block of tokens in one pass.
+const BLOCK_DRAFTERS: [&str; 4] = ["dflash", "dflash2", "dspark", "lilicorr"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Context {
@@ -22,12 +30,9 @@ pub enum Context {
 }
 
 impl Context {
-    /// What every build gives, memory permitting.
+    /// The `ctx-size` that it loads with, memory permitting.
     pub fn asked(self, header: &Header) -> u64 {
-        match self {
-            Self::Tokens(tokens) => tokens,
-            _ => header.trained_context(),
-        }
+        self.largest(header)
     }
 
     pub fn largest(self, header: &Header) -> u64 {
@@ -41,10 +46,21 @@ impl Context {
 
     pub fn smallest(self, header: &Header) -> u64 {
         match self {
-            Self::Fitted { floor, .. } => floor.min(self.asked(header)),
-            _ => self.asked(header),
+            Self::Fitted { copies, floor } => {
+                floor.min(header.trained_context()).saturating_mul(copies)
+            }
+            _ => self.largest(header),
         }
     }
+}
+
+/// What `--fit` keeps in RAM of a block that is on a GPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spill {
+    Experts,
+    /// Of the feed-forward network, all but the up projection.
+    GateAndDown,
+    Down,
 }
 
 /// One `pattern=buffer` of `override-tensor`.
@@ -65,6 +81,8 @@ pub struct Offload {
     pub cpu_moe: u64,
     pub cpu_ffn: u64,
     pub overrides: Vec<Override>,
+    /// By block. No option sets these.
+    pub spills: BTreeMap<u64, Spill>,
     pub cache_types: [String; 2],
 }
 
@@ -79,6 +97,7 @@ pub enum Split {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    pub rules: EngineRules,
     pub main: Offload,
     pub draft: Offload,
     pub split: Split,
@@ -97,15 +116,24 @@ pub struct Settings {
     pub swa_full: bool,
     pub flash_attention: bool,
     pub ubatch: u64,
+    pub draft_ubatch: u64,
+    /// Whether every token of a batch is an output, as it is for embeddings and ranking.
+    pub embeds: bool,
     /// The kinds of `spec-type` that draft with a network, without their `draft-`.
     pub drafters: Vec<String>,
+    /// Whether the draft model's header decides the kind, because `spec-type` is unset.
+    pub reads_draft_type: bool,
     pub longest_draft: u64,
+    /// The same for the kinds that look up earlier text; 0 without any.
+    pub longest_lookup: u64,
     pub expert_cache: Size,
     /// A fork's limit on context and compute on the card.
     pub arena: Option<Size>,
     /// Whether the GPU borrows weights from RAM to read a prompt.
     pub borrows_weights: bool,
     pub is_mapped: bool,
+    /// A larger table of per-layer embeddings stays on disk.
+    pub largest_resident_table: Size,
     /// `cache-ram`; `Size::MAX` for no limit.
     pub prompt_cache: Size,
     pub checkpoints: u64,
@@ -113,140 +141,99 @@ pub struct Settings {
     pub fit_margins: Vec<Size>,
     /// Whether CUDA may overflow into RAM.
     pub may_overflow: bool,
-}
-
-struct Reader<'a> {
-    options: &'a Options,
-    flags: &'a FlagTable,
-}
-
-impl Reader<'_> {
-    fn count(&self, key: &str) -> Option<u64> {
-        self.options.integer(key).and_then(|number| u64::try_from(number).ok())
-    }
-
-    fn positive(&self, key: &str) -> Option<u64> {
-        self.count(key).filter(|number| *number > 0)
-    }
-
-    /// For an option whose default differs between builds.
-    fn or_default(&self, key: &str) -> Option<i64> {
-        self.options.integer(key).or_else(|| self.flags.find(key)?.flag.default()?.parse().ok())
-    }
-
-    fn is_on(&self, key: &str, default: bool) -> bool {
-        self.options.switch(key).unwrap_or(default)
-    }
-
-    fn list(&self, key: &str) -> impl Iterator<Item = &str> {
-        self.options.text(key).into_iter().flat_map(|list| list.split([',', '/']).map(str::trim))
-    }
-
-    /// `suffix` is `-draft` for the draft model's options.
-    fn offload(&self, suffix: &str) -> Offload {
-        let key = |name: &str| format!("{name}{suffix}");
-        let text = |name: &str| self.options.text(&key(name));
-        let overrides = text("override-tensor").unwrap_or_default().split(',');
-        let overrides = overrides.filter_map(|item| item.split_once('='));
-        let cache_type = |name| text(name).unwrap_or("f16").to_owned();
-        Offload {
-            devices: text("device").or(self.options.text("device")).map(str::to_owned),
-            gpu_layers: match text("n-gpu-layers") {
-                Some("all" | "-2") => Some(u64::MAX),
-                _ => self.count(&key("n-gpu-layers")),
-            },
-            cpu_moe: match self.is_on(&key("cpu-moe"), false) {
-                true => u64::MAX,
-                false => self.count(&key("n-cpu-moe")).unwrap_or(0),
-            },
-            cpu_ffn: self.count(&key("n-cpu-ffn")).unwrap_or(0),
-            overrides: overrides
-                .map(|(pattern, buffer)| Override {
-                    pattern: Regex::new(pattern).ok(),
-                    buffer: buffer.to_owned(),
-                })
-                .collect(),
-            cache_types: [cache_type("cache-type-k"), cache_type("cache-type-v")],
-        }
-    }
-
-    fn fit_margins(&self) -> Vec<Size> {
-        let written = self.list("fit-target").filter_map(|mib| mib.parse().ok());
-        let margins: Vec<Size> = written.map(Size::mib).collect();
-        if margins.is_empty() { vec![Size::mib(1024)] } else { margins }
-    }
-
-    fn is_mapped(&self) -> bool {
-        match self.options.text("load-mode") {
-            Some(mode) => matches!(mode, "auto" | "mmap"),
-            None => {
-                self.is_on("mmap", true) && !self.is_on("mlock", false) && !self.is_on("dio", false)
-            }
-        }
-    }
+    /// All the RAM that the machine has, which is what `--fit` fills where there is no GPU.
+    pub installed_ram: Option<Size>,
 }
 
 impl Settings {
-    /// `may_overflow`: whether the engine's environment has `GGML_CUDA_ENABLE_UNIFIED_MEMORY`.
+    /// `may_overflow`: whether `GGML_CUDA_ENABLE_UNIFIED_MEMORY` is on for the engine.
     pub fn new(options: &Options, flags: &FlagTable, may_overflow: bool) -> Self {
-        let read = Reader { options, flags };
-        let fit = read.is_on("fit", true);
-        let parallel =
-            read.or_default("parallel").filter(|slots| *slots > 0).map(i64::unsigned_abs);
-        let (slots, slot_limit) = (parallel.unwrap_or(4), read.positive("kv-unified-per-slot"));
+        let rules = EngineRules::new(flags);
+        let read = Reader { options, flags, rules };
+        let parallel = read.count_or_default("parallel").filter(|slots| *slots > 0);
+        let slots = parallel.unwrap_or(4);
         let unified_cache = parallel.is_none() || read.is_on("kv-unified", false);
-        // Builds with this option multiply the trained context by the slots, and by YaRN's factor.
-        let is_newer = flags.find("kv-unified-per-slot").is_some();
-        let is_stretched = is_newer && options.text("rope-scaling") == Some("yarn");
-        let factor =
-            options.text("rope-scale").filter(|_| is_stretched).and_then(|it| it.parse().ok());
-        let multiplies = fit && !unified_cache && is_newer;
-        let copies = if multiplies { slots } else { 1 };
+        let batch = read.positive("batch-size").unwrap_or(2048);
+        let ubatch = read.positive("ubatch-size").unwrap_or(512).min(batch);
         let arena = ["shared-device-memory-mib", "kv-stream-arena-mib"];
         let drafters = read.list("spec-type").filter_map(|kind| kind.strip_prefix("draft-"));
         Self {
+            rules,
             main: read.offload(""),
             draft: read.offload("-draft"),
-            split: match options.text("split-mode") {
-                Some("none") => Split::Single(options.integer("main-gpu").unwrap_or(0) as usize),
-                Some("row") => Split::Row,
-                Some("tensor") => Split::Tensor,
-                _ => Split::Layer,
-            },
+            split: read.split(),
             shares: read.list("tensor-split").map(|share| share.parse().unwrap_or(0.0)).collect(),
-            projector_device: match read.is_on("mmproj-offload", true) {
-                true => options.text("mmproj-device").map(str::to_owned),
-                false => Some("none".to_owned()),
-            },
-            context: match (read.count("ctx-size"), slot_limit) {
-                (None, Some(limit)) => Context::Tokens(limit.saturating_mul(slots)),
-                (None, _) if fit => {
-                    Context::Fitted { copies, floor: read.count("fit-ctx").unwrap_or(4096) }
-                }
-                (None | Some(0), _) => Context::Trained { copies },
-                (Some(tokens), _) => Context::Tokens(tokens),
-            },
-            slot_limit,
-            stretch: factor.map(|factor| (factor, read.positive("yarn-orig-ctx"))),
+            projector_device: read.projector_device(),
+            context: read.context(slots, if unified_cache { 1 } else { slots }),
+            slot_limit: read.positive("kv-unified-per-slot"),
+            stretch: read.stretch(),
             slots,
             unified_cache,
             cache_on_gpu: read.is_on("kv-offload", true),
             swa_full: read.is_on("swa-full", false),
             flash_attention: read.is_on("flash-attn", true),
-            ubatch: (read.positive("ubatch-size").unwrap_or(512))
-                .min(read.positive("batch-size").unwrap_or(2048)),
+            ubatch,
+            draft_ubatch: read.positive("spec-draft-n-ubatch").unwrap_or(ubatch).min(batch),
+            embeds: read.embeds(),
             drafters: drafters.map(str::to_owned).collect(),
-            longest_draft: read.or_default("spec-draft-n-max").unwrap_or(3).max(0).unsigned_abs(),
+            reads_draft_type: rules.reads_draft_type && options.get("spec-type").is_none(),
+            longest_draft: read.count_or_default("spec-draft-n-max").unwrap_or(3),
+            longest_lookup: read.longest_lookup(),
             expert_cache: Size::mib(read.count("moe-cache-mib").unwrap_or(0)),
             arena: arena.iter().find_map(|key| read.positive(key)).map(Size::mib),
             borrows_weights: read.is_on("op-offload", true),
             is_mapped: read.is_mapped(),
+            largest_resident_table: read.largest_resident_table(),
             prompt_cache: u64::try_from(read.or_default("cache-ram").unwrap_or(0))
                 .map_or(Size::MAX, Size::mib),
-            checkpoints: read.or_default("ctx-checkpoints").unwrap_or(0).max(0).unsigned_abs(),
-            fit_margins: if fit { read.fit_margins() } else { Vec::new() },
+            checkpoints: read.count_or_default("ctx-checkpoints").unwrap_or(0),
+            fit_margins: read.fit_margins(),
             may_overflow,
+            installed_ram: None,
         }
+    }
+
+    /// With the kind of drafter that the engine reads from the draft model's header.
+    pub(super) fn for_model(&self, model: &Model) -> Self {
+        let mut settings = self.clone();
+        match &model.draft {
+            Some(draft) if self.reads_draft_type && draft.has_mtp_head() => {
+                settings.drafters = vec!["mtp".to_owned()];
+            }
+            Some(draft) if self.reads_draft_type && draft.architecture() == "dflash" => {
+                settings.drafters = vec!["dflash".to_owned()];
+            }
+            _ => {}
+        }
+        settings
+    }
+
+    /// Those of the drafter's context.
+    pub(super) fn for_draft(&self) -> Self {
+        let drafts_in_blocks = self.drafters.iter().any(|it| BLOCK_DRAFTERS.contains(&it.as_str()));
+        Self {
+            ubatch: self.draft_ubatch,
+            embeds: false,
+            longest_draft: if drafts_in_blocks { self.longest_draft } else { 0 },
+            longest_lookup: 0,
+            ..self.clone()
+        }
+    }
+
+    /// How many tokens of a micro-batch the engine reserves logits for.
+    pub(super) fn outputs(&self) -> u64 {
+        if self.embeds {
+            return u64::MAX;
+        }
+        let drafted = if self.drafters.is_empty() { 0 } else { self.longest_draft };
+        self.slots.saturating_mul(drafted.max(self.longest_lookup).saturating_add(1))
+    }
+
+    /// A recurrent layer cannot step back, so it keeps its state after each drafted token. The engine
+    /// cannot do so for Qwen3-Next, and does not for a simple draft model.
+    pub(super) fn earlier_states(&self, header: &Header) -> u64 {
+        let is_simple = self.drafters.iter().all(|kind| kind == "simple");
+        if is_simple || header.architecture() == "qwen3next" { 0 } else { self.longest_draft }
     }
 
     /// For a machine with one GPU, whatever the section calls it.

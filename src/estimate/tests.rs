@@ -1,3 +1,5 @@
+mod current;
+
 use super::*;
 use crate::devices::{Device, Gauge, Need};
 use crate::flags::tests::table;
@@ -300,6 +302,32 @@ fn a_shortage_is_forgotten_once_the_next_value_has_had_ample_room() {
         case.experience.shortage = Some(Shortage { cpu_moe: 0, free, unix_time: 0 });
         case.has_seen(1, process_mib);
         assert_eq!(case.fitting().lowest_cpu_moe(), Some(lowest));
+    }
+}
+
+/// The values that `auto` tries while every load runs out of memory.
+fn values_tried(model: &Model, lines: &str) -> Vec<u64> {
+    let mut case = case(model, lines, &[9000]);
+    let mut tried = Vec::new();
+    while let Some(cpu_moe) = case.fitting().auto_cpu_moe().filter(|_| tried.len() < 50) {
+        tried.push(cpu_moe);
+        let free = [("GPU-0".into(), Size::mib(9000))].into();
+        case.experience.shortage = Some(Shortage { cpu_moe, free, unix_time: 0 });
+    }
+    tried
+}
+
+#[test]
+fn auto_takes_ever_longer_steps_until_every_expert_is_in_ram() {
+    let with_experts_in_every = |step| {
+        let mut model = toy(&[("block_count", Meta::Number(40))]);
+        let experts = (0..40).step_by(step).map(|it| tensor(&format!("blk.{it}.ffn_up_exps"), 100));
+        Arc::make_mut(&mut model.header).tensors = experts.collect();
+        model
+    };
+    for lines in ["ngl = 99, c = 4096", "ngl = 99", ""] {
+        assert_eq!(values_tried(&with_experts_in_every(1), lines), [0, 1, 3, 7, 15, 31, 40]);
+        assert_eq!(values_tried(&with_experts_in_every(4), lines), [0, 1, 9, 25, 37]);
     }
 }
 

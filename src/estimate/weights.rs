@@ -2,7 +2,7 @@
 
 use super::footprint::Place;
 use super::placement::Placement;
-use super::settings::Offload;
+use super::settings::{Offload, Spill};
 use crate::gguf::{Header, Role, Tensor};
 
 /// A model's tensors, each with its block. The output is one more block, and the input none.
@@ -27,8 +27,22 @@ pub fn moved(tensor: &Tensor, offload: &Offload, placement: &Placement) -> Optio
     if tensor.block.is_some_and(|block| block < first_kept) {
         return Some(Place::Host);
     }
+    let spill = tensor.block.and_then(|block| offload.spills.get(&block));
+    if spill.is_some_and(|spill| is_spilled(tensor, *spill)) {
+        return Some(Place::Host);
+    }
     let chosen = offload.overrides.iter().find(|candidate| {
         (candidate.pattern.as_ref()).is_some_and(|pattern| pattern.is_match(&tensor.name))
     });
     chosen.map(|chosen| placement.named(&chosen.buffer))
+}
+
+fn is_spilled(tensor: &Tensor, spill: Spill) -> bool {
+    match spill {
+        Spill::Experts => tensor.role == Role::Experts,
+        Spill::GateAndDown => {
+            tensor.name.contains(".ffn_gate") || tensor.name.contains(".ffn_down")
+        }
+        Spill::Down => tensor.name.contains(".ffn_down"),
+    }
 }

@@ -113,6 +113,12 @@ impl Header {
         self.blocks().saturating_sub(self.number("nextn_predict_layers").unwrap_or(0))
     }
 
+    /// Whether its last block predicts further tokens. It may be the file's only block.
+    pub fn has_mtp_head(&self) -> bool {
+        let last = self.blocks().saturating_sub(1);
+        self.tensor(&format!("blk.{last}.nextn.eh_proj.weight")).is_some()
+    }
+
     /// An embedding or reranking model that reads its input at once, and so keeps no cache.
     pub fn is_encoder(&self) -> bool {
         self.number("attention.causal") == Some(0)

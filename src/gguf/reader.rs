@@ -80,7 +80,7 @@ pub fn read(file: impl Read + Seek, length: u64) -> Result<Header> {
     };
     let data_start = (reader.position.checked_next_multiple_of(alignment))
         .ok_or(GgufError::Corrupt("its alignment is invalid"))?;
-    header.tensors = size_tensors(entries, data_start, length)?;
+    header.tensors = size_tensors(entries, alignment, data_start, length)?;
     Ok(header)
 }
 
@@ -88,17 +88,33 @@ struct TensorEntry {
     name: String,
     rows: u64,
     offset: u64,
+    type_id: u32,
     /// `None` for a storage type that is unknown here.
     size: Option<u64>,
+}
+
+/// Where the offsets contradict llama.cpp's meaning of a disputed type, the file is a fork's.
+fn forget_forks_types(entries: &mut [TensorEntry], alignment: u64) {
+    let is_from_fork = entries.windows(2).any(|pair| {
+        let padded = pair[0].size.and_then(|size| size.checked_next_multiple_of(alignment));
+        types::is_disputed(pair[0].type_id) && padded != Some(pair[1].offset - pair[0].offset)
+    });
+    if is_from_fork {
+        for entry in entries.iter_mut().filter(|entry| types::is_disputed(entry.type_id)) {
+            entry.size = None;
+        }
+    }
 }
 
 /// A tensor of unknown type is as large as the gap to the next one.
 fn size_tensors(
     mut entries: Vec<TensorEntry>,
+    alignment: u64,
     data_start: u64,
     length: u64,
 ) -> Result<Vec<Tensor>> {
     entries.sort_by_key(|entry| entry.offset);
+    forget_forks_types(&mut entries, alignment);
     let end_of = |entry: &TensorEntry| entry.offset.saturating_add(entry.size.unwrap_or(1));
     let expected = entries.iter().map(end_of).max().map(|end| end.saturating_add(data_start));
     if let Some(expected) = expected.filter(|expected| *expected > length) {
@@ -232,10 +248,12 @@ impl<R: Read + Seek> Reader<R> {
         }
         let elements = (shape.into_iter().try_fold(1, u64::checked_mul))
             .ok_or(GgufError::Corrupt("a tensor is impossibly large"))?;
+        let type_id = self.u32()?;
         Ok(TensorEntry {
             name,
             rows: shape[1],
-            size: types::bytes_of(self.u32()?, elements),
+            type_id,
+            size: types::bytes_of(type_id, elements),
             offset: self.u64()?,
         })
     }

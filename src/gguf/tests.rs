@@ -68,6 +68,29 @@ fn an_unknown_tensor_type_is_sized_by_its_offsets() {
     assert_eq!(header.tensor("blk.1.up").unwrap().size, Size(544));
 }
 
+/// Two tensors of 1,024 elements, `bytes` apart, and `length` bytes of data.
+fn two_tensors(type_id: u32, bytes: u64, length: u64) -> Result<Header, GgufError> {
+    let mut file = [&b"GGUF\x03\0\0\0"[..], &2_u64.to_le_bytes(), &[0; 8]].concat();
+    for (name, offset) in [(b'a', 0), (b'b', bytes)] {
+        file.extend([&1_u64.to_le_bytes()[..], &[name], &1_u32.to_le_bytes()].concat());
+        file.extend([&1024_u64.to_le_bytes()[..], &type_id.to_le_bytes()].concat());
+        file.extend(offset.to_le_bytes());
+    }
+    file.resize(file.len().next_multiple_of(32) + length as usize, 0);
+    parse(&file)
+}
+
+#[test]
+fn the_newest_types_are_sized_and_a_forks_use_of_their_ids_is_no_truncation() {
+    for (type_id, bytes) in [(40, 576_u64), (41, 144), (42, 288), (43, 1024)] {
+        let padded = bytes.next_multiple_of(32);
+        assert_eq!(two_tensors(type_id, padded, 2 * padded).unwrap().weights(), Size(2 * bytes));
+        let error = two_tensors(type_id, padded, padded + bytes - 1).unwrap_err();
+        assert!(error.to_string().contains("truncated"), "{type_id}: {error}");
+        assert_eq!(two_tensors(type_id, 128, 256).unwrap().weights(), Size(256));
+    }
+}
+
 #[test]
 fn a_web_page_saved_as_a_model_is_not_gguf() {
     assert!(matches!(parse(b"<!DOCTYPE html>"), Err(GgufError::NotGguf)));

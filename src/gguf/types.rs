@@ -1,6 +1,6 @@
 //! ggml's storage types.
 
-/// Id, name, elements in a block, and bytes in a block. Only types that forks number alike.
+/// Id, name, elements in a block, and bytes in a block.
 const TYPES: &[(u32, &str, u64, u64)] = &[
     (0, "f32", 1, 4),
     (1, "f16", 1, 2),
@@ -32,7 +32,16 @@ const TYPES: &[(u32, &str, u64, u64)] = &[
     (34, "tq1_0", 256, 54),
     (35, "tq2_0", 256, 66),
     (39, "mxfp4", 32, 17),
+    (40, "nvfp4", 64, 36),
+    (41, "q1_0", 128, 18),
+    (42, "q2_0", 64, 18),
+    (43, "f8_e4m3", 1, 1),
 ];
+
+/// Whether forks have given this id to types of their own.
+pub fn is_disputed(id: u32) -> bool {
+    id >= 40
+}
 
 pub fn bytes_of(id: u32, elements: u64) -> Option<u64> {
     let &(_, _, block, bytes) = TYPES.iter().find(|kind| kind.0 == id)?;

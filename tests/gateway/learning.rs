@@ -73,7 +73,7 @@ fn what_ran_out_of_memory_alone_evicts_no_more() {
     restart(&mut gateway);
     gateway.ask("b").ok();
     gateway.ask("a").assert_error(503, &["ran out of memory with 15.6 GiB free"]);
-    assert_eq!(gateway.starts(), "a a b");
+    assert_eq!(gateway.starts(), "a b");
 }
 
 #[test]

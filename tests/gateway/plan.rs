@@ -83,12 +83,46 @@ fn the_context_of_one_request_is_listed_before_any_load() {
 }
 
 #[test]
-fn weights_and_context_are_the_engines_on_six_architectures() {
+fn weights_context_and_compute_are_the_engines_on_six_architectures() {
+    let is_current = crate::accuracy::is_current();
     let rows = crate::accuracy::compare();
-    assert_eq!(rows.len(), 81);
+    assert_eq!(rows.len(), if is_current { 141 } else { 81 });
+    // May's table is from a Vulkan device, whose compute buffers follow no simple rule.
+    let compute_error = if is_current { 64.0 } else { 750.0 };
     for row in rows {
-        assert!(row.worst_exact_part() <= 2.0, "{}: {:?} {:?}", row.case, row.on_gpu, row.in_ram);
+        let is_right = row.worst_exact_part() <= 2.0 && row.on_gpu[2].abs() <= compute_error;
+        assert!(is_right, "{}: {:?} {:?}", row.case, row.on_gpu, row.in_ram);
     }
+    // May's figures need a device with a real card's limits, so only these can be measured again.
+    if is_current {
+        for (stored, measured) in crate::accuracy::measure_again(10) {
+            assert_eq!(stored, measured);
+        }
+    }
+}
+
+#[test]
+fn a_section_that_fit_would_cut_down_fits_and_says_what_goes() {
+    let home = Home::new("[a]\nmodel = large.gguf\noverride-kv = toy.context_length=int:1000000");
+    let roomy = home.plan("--vram 16GiB --ram 64GiB");
+    assert_eq!(
+        [&roomy["fits"], &roomy["context_length"]],
+        [&json!(true), &roomy["fit"]["ctx_size"]]
+    );
+    assert_eq!(roomy["devices"][0]["weights"], 10_000 * MIB);
+
+    let tight = home.plan("--vram 8GiB --ram 64GiB");
+    let changes = json!({"ctx_size": 4096, "n_gpu_layers": null, "layers_with_experts_in_ram": 5});
+    assert_eq!([&tight["fits"], &tight["fit"]], [&json!(true), &changes]);
+    assert_eq!([&tight["devices"][0]["weights"], &tight["host"]["weights"]], [5000 * MIB; 2]);
+    let (code, text) = home.run("plan --vram 8GiB --ram 64GiB");
+    assert_eq!(code, 0);
+    assert_says(&text, &["a: fits, once --fit", "context to 4096 tokens", "experts of 5 layers"]);
+
+    // It neither looks at RAM, nor moves weights that the section has placed.
+    assert_eq!(home.plan("--vram 8GiB --ram 4GiB")["fits"], false);
+    assert_eq!(home.plan("a --vram 8GiB --ram 64GiB -ngl 99")["fits"], false);
+    assert_eq!(home.plan("a --vram 16GiB --ram 64GiB -c 4096")["fit"], Value::Null);
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! llama-server itself, with SmolLM2.
 
+mod logs;
+mod memory;
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use reqwest::Method;
@@ -163,9 +166,11 @@ fn the_router_accepts_an_export_and_gives_it_the_same_options() {
 
     let list = Router::start(&home, "exported.ini").models().unwrap();
     let mut theirs = list["data"][0]["status"]["args"].as_array().unwrap()[1..].to_vec();
-    for own in ["--host", "--port", "--alias"] {
-        let at = theirs.iter().position(|word| word == own).unwrap();
-        theirs.drain(at..at + 2);
+    // Only newer routers set the colours.
+    for own in ["--host", "--port", "--alias", "--log-colors"] {
+        if let Some(at) = theirs.iter().position(|word| word == own) {
+            theirs.drain(at..at + 2);
+        }
     }
     assert_eq!(json!(theirs), home.check("")["models"][0]["args"]);
     assert_eq!(list["data"][0]["aliases"], json!(["z"]));
@@ -193,47 +198,6 @@ fn the_example_presets_lack_only_their_files_and_engines() {
                 example.display()
             );
         }
-    }
-}
-
-/// The sum of the engine's `KIND buffer size` lines.
-fn reported_mib(log: &str, device: &str, kind: &str) -> f64 {
-    let marker = format!(" {device} {kind} buffer size = ");
-    let sizes = log.lines().filter_map(|line| line.split_once(&marker));
-    sizes.map(|(_, size)| size.trim_end_matches("MiB").trim().parse::<f64>().unwrap()).sum()
-}
-
-/// Needs Mesa's software Vulkan device, which `.ci/run` installs. Without it the model runs on the
-/// CPU, and only its context is compared.
-#[test]
-fn a_plan_with_a_draft_matches_the_engines_buffers_and_is_then_measured() {
-    let _turn = take_turn();
-    let model = "smollm2-135m-instruct.gguf";
-    let preset = format!(
-        "[a]\nmodel = {model}\nmd = {model}\nspec-type = draft-simple\nngl = 20\nngld = 9\nts = 3,1\n\
-         c = 3000\nnp = 2\nctk = q8_0\nfa = on\nfit = off\nwarmup = off\nlv = 4"
-    );
-    let home = home(&preset).with_variable("GGML_VK_VISIBLE_DEVICES", "0,0");
-    let gateway = home.with_variable("WARMBUNK_LOG", "engine=debug").serve("");
-    let planned = gateway.plan("");
-    assert_eq!(gateway.entry("a")["context_length"], 1536);
-    gateway.post("/tokenize", json!({"model": "a", "content": "Hi"})).ok();
-    assert_eq!(gateway.entry("a")["context_length"], 1536);
-
-    let devices = planned["devices"].as_array().unwrap();
-    let gpus = devices.iter().flat_map(|it| {
-        let name = it["name"].as_str().unwrap();
-        [(&it["weights"], name, "model"), (&it["context"], name, "KV")]
-    });
-    for (bytes, device, kind) in gpus.chain([(&planned["host"]["context"], "CPU", "KV")]) {
-        let (ours, theirs) =
-            (bytes.as_f64().unwrap() / 1048576.0, reported_mib(&gateway.log(), device, kind));
-        assert!((ours - theirs).abs() < 0.1, "{device} {kind}: {ours} for {theirs}");
-    }
-    for index in 0..devices.len() {
-        eventually("it is recorded", || {
-            gateway.plan("")["devices"][index]["basis"]["compute"] == "measured"
-        });
     }
 }
 

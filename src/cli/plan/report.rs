@@ -1,13 +1,14 @@
 //! One section's plan, as `--json` prints it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use crate::catalog::{Entry, Files, Machine, Sizing, memory_warnings};
 use crate::devices::{Available, Gauge, RamClaim, ram_demand};
-use crate::estimate::{self, Basis, Fitting, SmallerCache, Usage};
+use crate::estimate::{self, Basis, Fitted, Fitting, Footprint, SmallerCache, Usage};
 use crate::fault::Fault;
+use crate::gguf::{Header, Role};
 use crate::units::{ModelId, PoolId, Size};
 
 #[derive(Default, Serialize)]
@@ -36,6 +37,54 @@ impl Pool {
     }
 }
 
+/// What `--fit` is expected to change.
+#[derive(Serialize)]
+pub struct FitChanges {
+    /// For all slots together; `None` if it is not shrunk.
+    pub ctx_size: Option<u64>,
+    /// `None` if all layers stay on the GPUs.
+    pub n_gpu_layers: Option<u64>,
+    /// Of the layers on the GPUs, how many of the last have experts in RAM.
+    pub layers_with_experts_in_ram: usize,
+}
+
+impl FitChanges {
+    fn new(fitted: &Fitted, header: &Header) -> Self {
+        let main = &fitted.settings.main;
+        let mut changes =
+            Self { ctx_size: None, n_gpu_layers: None, layers_with_experts_in_ram: 0 };
+        if fitted.shrinks_context {
+            changes.ctx_size = Some(fitted.settings.context.largest(header));
+        }
+        if fitted.moves_weights {
+            changes.n_gpu_layers = main.gpu_layers.filter(|layers| *layers <= header.blocks());
+            let experts = header.tensors.iter().filter(|tensor| tensor.role == Role::Experts);
+            let blocks: BTreeSet<u64> = experts.filter_map(|tensor| tensor.block).collect();
+            changes.layers_with_experts_in_ram =
+                blocks.iter().filter(|block| main.spills.contains_key(block)).count();
+        }
+        changes
+    }
+
+    fn warning(&self) -> String {
+        let mut steps = Vec::new();
+        if let Some(tokens) = self.ctx_size {
+            steps.push(format!("shrink its context to {tokens} tokens"));
+        }
+        if let Some(layers) = self.n_gpu_layers {
+            steps.push(format!("keep only {layers} layers on the GPU"));
+        }
+        if self.layers_with_experts_in_ram > 0 {
+            steps
+                .push(format!("move experts of {} layers to RAM", self.layers_with_experts_in_ram));
+        }
+        format!(
+            "llama-server's --fit will {}; set the values yourself to decide what goes",
+            steps.join(", and ")
+        )
+    }
+}
+
 #[derive(Default, Serialize)]
 pub struct Report {
     pub id: ModelId,
@@ -45,6 +94,8 @@ pub struct Report {
     /// What `auto` comes to, or the section's own value.
     pub n_cpu_moe: Option<u64>,
     pub context_length: Option<u64>,
+    /// `None` if it loads as it is written.
+    pub fit: Option<FitChanges>,
     pub lowest_n_cpu_moe: Option<u64>,
     pub largest_ctx_size: Option<u64>,
     pub most_n_gpu_layers: Option<u64>,
@@ -100,29 +151,39 @@ impl Report {
         report
     }
 
-    fn describe(&mut self, sizing: &Sizing, fitting: &Fitting, ram: Option<Size>) {
-        let (footprint, settings, header) =
-            (fitting.footprint(), fitting.settings, &fitting.model.header);
-        self.ram = fitting.ram_claim(&footprint, sizing.weights_id);
-        let in_ram = ram.is_none_or(|ram| self.ram.private.full + self.ram.mapped <= ram);
-        let on_gpus = fitting.holds(&footprint);
-        self.fits = in_ram && fitting.holds_with_overflow(&footprint);
-        let is_adjusted =
-            !on_gpus && (settings.fit_places_weights() || settings.fit_chooses_context());
-        let is_settled =
-            fitting.is_split_fixed(&footprint) && !(is_adjusted && settings.fit_places_weights());
+    /// `footprint` is what it takes after `--fit`.
+    fn describe_pools(&mut self, fitting: &Fitting, footprint: &Footprint, ram: Option<Size>) {
+        let is_settled = self.fit.is_none();
         for (index, usage) in footprint.used() {
             let device = &fitting.devices[index];
+            let is_settled = is_settled && fitting.is_split_fixed(footprint);
             let pool = Pool::new(&device.name, usage, Some(device.room), is_settled);
             self.devices.push(Pool { description: device.description.clone(), ..pool });
+        }
+        self.host = Pool::new("RAM", &footprint.host, ram, is_settled);
+
+        // A section shares a card only where `--fit` would leave all of it there.
+        for (index, usage) in fitting.footprint().used() {
+            let device = &fitting.devices[index];
             let takes = match device.gauge {
                 Gauge::Host => continue,
                 Gauge::Blind | Gauge::Worker => device.room.max(Size(1)),
-                Gauge::Driver | Gauge::Listing => usage.total().full,
+                Gauge::Driver | Gauge::Listing => usage.total().full.min(device.room),
             };
             self.takes.insert(device.pool.clone(), (takes, device.room));
         }
-        self.host = Pool::new("RAM", &footprint.host, ram, !is_adjusted);
+    }
+
+    fn describe(&mut self, sizing: &Sizing, fitting: &Fitting, ram: Option<Size>) {
+        let settings = fitting.settings;
+        let header = &fitting.model.header;
+        let footprint = fitting.footprint_after_fit();
+        self.ram = fitting.ram_claim(&footprint, sizing.weights_id);
+        let in_ram = ram.is_none_or(|ram| self.ram.private.full + self.ram.mapped <= ram);
+        self.fits = in_ram && fitting.holds_with_overflow(&footprint);
+        let fitted = fitting.fitted().filter(|it| it.shrinks_context || it.moves_weights);
+        self.fit = fitted.map(|fitted| FitChanges::new(&fitted, header));
+        self.describe_pools(fitting, &footprint, ram);
         (self.is_auto, self.has_experts) = (sizing.is_auto, header.has_experts());
         self.n_cpu_moe = self.has_experts.then_some(settings.main.cpu_moe.min(header.blocks()));
         self.context_length = sizing.context_length();
@@ -132,18 +193,11 @@ impl Report {
         self.smaller_caches = advisor.smaller_caches();
         if !self.devices.is_empty() {
             self.lowest_n_cpu_moe = fitting.lowest_cpu_moe();
-            self.most_n_gpu_layers = fitting.most_gpu_layers().filter(|_| !on_gpus);
+            if !fitting.fits() {
+                self.most_n_gpu_layers = fitting.most_gpu_layers();
+            }
         }
-        if is_adjusted {
-            let means = match (settings.fit_chooses_context(), settings.fit_places_weights()) {
-                (true, true) => "shrink its context, and then move weights to RAM",
-                (true, false) => "shrink its context",
-                _ => "move weights to RAM",
-            };
-            self.warnings.push(format!(
-                "llama-server's --fit will {means}; set the values yourself to decide what goes"
-            ));
-        }
+        self.warnings.extend(self.fit.as_ref().map(FitChanges::warning));
         if !estimate::is_understood(header) && fitting.experience.nearest_load(0).is_none() {
             let source = match fitting.experience.second_opinion {
                 Some(_) => "so its figures follow llama-fit-params",

@@ -23,13 +23,14 @@ fn section(report: &Report, all_together: bool) -> String {
     let is_sized = report.host.total > Size::ZERO;
     let verdict = match (is_sized, report.fits) {
         (false, _) => "cannot be sized",
+        (true, true) if report.fit.is_some() => "fits, once --fit has cut it down",
         (true, true) => "fits",
         (true, false) => "does not fit",
     };
     let mut lines = Vec::new();
     if is_sized {
         lines.extend(report.devices.iter().chain([&report.host]).flat_map(pool));
-        lines.push(limits(report));
+        lines.extend(limits(report));
         lines.extend(report.smaller_caches.iter().map(|cache| smaller_cache(cache, report)));
     }
     if !report.runs_beside.is_empty() && !all_together {
@@ -85,7 +86,10 @@ fn pool(pool: &Pool) -> [String; 2] {
     ]
 }
 
-fn limits(report: &Report) -> String {
+/// Each holds with the other settings as they are written.
+fn limits(report: &Report) -> Option<String> {
+    // Where `--fit` finds a way, it is no news that one option alone is not enough.
+    let names_dead_ends = !(report.fits && report.fit.is_some());
     let mut limits = Vec::new();
     if report.has_experts && !report.devices.is_empty() {
         let auto = report.n_cpu_moe.filter(|_| report.is_auto);
@@ -93,16 +97,18 @@ fn limits(report: &Report) -> String {
         match report.lowest_n_cpu_moe {
             Some(_) if report.lowest_n_cpu_moe == auto => {}
             Some(count) => limits.push(format!("lowest n-cpu-moe: {count}")),
-            None => limits.push("no n-cpu-moe is enough".to_owned()),
+            None if names_dead_ends => limits.push("no n-cpu-moe is enough".to_owned()),
+            None => {}
         }
     }
-    limits.push(match report.largest_ctx_size {
-        Some(tokens) => format!("largest ctx-size: {tokens}"),
-        None => "no ctx-size is small enough".to_owned(),
-    });
+    match report.largest_ctx_size {
+        Some(tokens) => limits.push(format!("largest ctx-size: {tokens}")),
+        None if names_dead_ends => limits.push("no ctx-size is small enough".to_owned()),
+        None => {}
+    }
     let layers = report.most_n_gpu_layers.filter(|_| report.lowest_n_cpu_moe.is_none());
     limits.extend(layers.map(|count| format!("most n-gpu-layers: {count}")));
-    limits.join("; ")
+    (!limits.is_empty()).then(|| limits.join("; "))
 }
 
 fn smaller_cache(cache: &SmallerCache, report: &Report) -> String {
