@@ -3,6 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+/// Options whose value is a list with commas, to which each repetition of the flag adds.
+pub const ADDITIVE: &[&str] = &[
+    "alias",
+    "control-vector",
+    "control-vector-scaled",
+    "lora",
+    "lora-scaled",
+    "override-kv",
+    "override-tensor",
+    "override-tensor-draft",
+    "shard",
+];
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Flag {
     /// As listed, dashes included: the positive names, then the negative ones.
@@ -62,17 +75,7 @@ impl Flag {
 
     /// Whether the value is a list with commas, to which each repetition of the flag adds.
     pub fn adds_up(&self) -> bool {
-        self.is_any(&[
-            "alias",
-            "control-vector",
-            "control-vector-scaled",
-            "lora",
-            "lora-scaled",
-            "override-kv",
-            "override-tensor",
-            "override-tensor-draft",
-            "shard",
-        ])
+        self.is_any(ADDITIVE)
     }
 
     /// Whether the value is `on`, `off` or the like, which looks optional and is not.

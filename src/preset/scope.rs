@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::lines::Entry;
 use super::{Options, keys, renames, values};
 use crate::diagnostic::{Diagnostic, Severity};
-use crate::flags::{Flag, FlagTable};
+use crate::flags::{ADDITIVE, Flag, FlagTable};
 
 /// Options about the port that clients connect to. A child that got one would be unreachable.
 pub const LISTENER_OPTIONS: &[&str] = &[
@@ -52,17 +52,6 @@ pub fn is_for_tools(flag: &Flag) -> bool {
 
 /// Options that make the engine print something and exit.
 pub const COMMANDS: &[&str] = &["help", "version", "list-devices", "cache-list", "completion-bash"];
-
-/// Options whose value is a list with commas, to which each repetition of the flag adds.
-const ADDITIVE: [&str; 7] = [
-    "override-tensor",
-    "override-tensor-draft",
-    "override-kv",
-    "lora",
-    "lora-scaled",
-    "control-vector",
-    "control-vector-scaled",
-];
 
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {

@@ -66,7 +66,7 @@ fn the_thread_of_the_streams_touches_no_file_and_starts_no_process() {
     for model in ["a", "b", "a"] {
         gateway.post(CHAT, json!({"model": model, "messages": messages})).ok();
     }
-    gateway.await_log("restored");
+    gateway.await_log("from a saved conversation");
     gateway.write("models-preset.ini", &format!("{preset}c = 512\n[c]\nmodel = absent.gguf\n"));
     for path in ["/models?reload=1", "/api/status", "/metrics", "/props?model=a", "/api/logs"] {
         assert_eq!(gateway.get(path).status, 200, "{path}");

@@ -49,7 +49,10 @@ macro_rules! intercept {
         unsafe extern "C" fn $name($($argument: $kind),*) -> $result {
             type Real = unsafe extern "C" fn($($kind),*) -> $result;
             unsafe {
-                before(stringify!($name), CStr::from_ptr($path));
+                // Rust's library passes no path when it asks whether the kernel has `statx`.
+                if !$path.is_null() {
+                    before(stringify!($name), CStr::from_ptr($path));
+                }
                 let real = dlsym(RTLD_NEXT, concat!(stringify!($name), "\0").as_ptr().cast());
                 std::mem::transmute::<*mut c_void, Real>(real)($($argument),*)
             }
@@ -68,4 +71,5 @@ intercept!(mkdir(path: Text, mode: c_uint) -> c_int, path);
 intercept!(unlink(path: Text) -> c_int, path);
 intercept!(rename(from: Text, to: Text) -> c_int, to);
 intercept!(symlink(target: Text, link: Text) -> c_int, link);
-intercept!(fork() -> c_int, c"".as_ptr());
+const NO_PATH: Text = c"".as_ptr();
+intercept!(fork() -> c_int, NO_PATH);
