@@ -3,30 +3,24 @@
 //! The product is the `warmbunk` program and its HTTP API; the library only backs the binary.
 //! `docs/architecture.md` maps the modules.
 
+mod api;
+mod backend;
+mod base;
 mod blocking;
 mod catalog;
 mod cli;
+mod config;
 mod connect;
-mod devices;
-mod diagnostic;
-mod engine;
 mod estimate;
-mod fault;
-mod flags;
 mod gateway;
 mod gguf;
-mod http;
-mod outline;
-mod preset;
-mod probe;
-mod registry;
-mod remote;
+mod hardware;
+mod llama;
+mod models;
+mod planner;
+mod platform;
 mod schedule;
-mod search;
-mod secrets;
-mod store;
+mod state;
 mod tune;
-mod units;
-mod warm;
 
 pub use cli::run;

@@ -10,12 +10,12 @@ use futures_util::future::{BoxFuture, Shared};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::paths;
+use crate::backend::llama::binary::{Engine, EngineSource, no_answer};
+use crate::base::error::Fault;
 use crate::blocking::{self, DISK_TIMEOUT, lock};
-use crate::engine::{Engine, EngineSource, no_answer};
-use crate::fault::Fault;
-use crate::preset::EngineChoice;
-use crate::store::Store;
+use crate::config::policy::EngineChoice;
+use crate::models::paths;
+use crate::state::store::Store;
 
 pub type Opened = Result<Arc<Engine>, Fault>;
 

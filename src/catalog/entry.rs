@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Files, paths};
-use crate::diagnostic::Diagnostic;
-use crate::engine::{Engine, Invocation};
-use crate::fault::Fault;
-use crate::preset::{Options, Section};
+use crate::backend::llama::binary::Engine;
+use crate::backend::llama::invocation::Invocation;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::Fault;
+use crate::config::Section;
+use crate::llama::options::Options;
+use crate::models::files::Files;
+use crate::models::paths;
 
 #[derive(Clone, Debug)]
 pub struct Entry {

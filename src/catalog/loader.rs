@@ -7,18 +7,22 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::discovery::Discovery;
 use super::engines::{Engines, Opened};
-use super::hub::{self, Hub};
-use super::{Catalog, Entry, folder, paths, source};
+use super::entry::Entry;
+use super::{Catalog, source};
+use crate::backend::llama::binary::{Engine, EngineSource, USUAL_NAMES};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::{Fault, FaultKind};
 use crate::blocking::{self, DISK_TIMEOUT};
-use crate::diagnostic::Diagnostic;
-use crate::engine::{Engine, EngineSource, USUAL_NAMES};
-use crate::fault::{Fault, FaultKind};
-use crate::preset::{
-    CommandLine, Context, Discovered, Document, EngineChoice, Preset, Section, Source,
-};
-use crate::store::{Stamp, Store};
+use crate::config::ini::command_line::CommandLine;
+use crate::config::ini::document::Document;
+use crate::config::ini::sections::{Context, Discovered, Preset};
+use crate::config::policy::EngineChoice;
+use crate::config::{Section, Source};
+use crate::models::discovery::Discovery;
+use crate::models::hf_cache::{self, Hub};
+use crate::models::{folder, paths};
+use crate::state::store::{Stamp, Store};
 
 pub struct Sources {
     pub preset: Option<PathBuf>,
@@ -154,7 +158,8 @@ impl Loader {
     }
 
     async fn discover(&self, hub: &Hub, timeout: Duration) -> Result<Vec<Discovered>, Fault> {
-        let cached = async { self.in_cache.scan(hub.root()?, hub::models_in, timeout).await.ok() };
+        let cached =
+            async { self.in_cache.scan(hub.root()?, hf_cache::models_in, timeout).await.ok() };
         let in_folder = async {
             let Some(folder) = &self.sources.models_dir else {
                 return Ok(Vec::new());

@@ -1,55 +1,24 @@
 //! The preset file's sections, joined with their engines and their files.
 
-mod discovery;
-mod engines;
-mod entry;
-mod expectation;
-mod files;
-mod folder;
-mod forecast;
-mod hub;
-mod inspect;
-mod loader;
-mod locate;
-mod machine;
-mod modalities;
-mod paths;
-mod records;
-mod review;
-mod shards;
-mod sharing;
-mod sizing;
-mod sizing_faults;
-mod source;
-mod starter;
-mod warmth;
+pub mod engines;
+pub mod entry;
+pub mod loader;
+pub mod review;
+pub mod source;
+pub mod variants;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use entry::Entry;
-pub use expectation::Expectation;
-pub use files::{Files, Headers};
-pub use forecast::Forecast;
-pub use inspect::{Inspector, Plan};
-pub use loader::{Loader, Sources};
-pub use machine::{Machine, available_without_engines};
-pub use modalities::Modalities;
-pub use records::Records;
-pub use review::Reviewer;
-pub use sharing::Variant;
-pub use sizing::{Sizer, Sizing};
-pub use sizing_faults::memory_warnings;
-pub use source::{PRESET_NAME, config_folder, read_preset};
-pub use starter::first_preset;
-
-use crate::diagnostic::{Diagnostic, by_likeness, shorten};
-use crate::engine::Engine;
-use crate::fault::Fault;
-use crate::preset::Document;
-use crate::store::Stamp;
-use crate::units::{ModelId, Size};
+use crate::backend::llama::binary::Engine;
+use crate::base::diagnostic::{Diagnostic, by_likeness, shorten};
+use crate::base::error::Fault;
+use crate::base::units::{ModelId, Size};
+use crate::config::ini::document::Document;
+use crate::state::store::Stamp;
+use entry::Entry;
+use variants::Variant;
 
 #[derive(Debug)]
 pub struct Catalog {
@@ -94,7 +63,7 @@ impl Catalog {
         });
         let ids = entries.iter().map(|entry| (entry.section.id.to_string(), entry.clone()));
         self.by_name = aliases.chain(ids).collect();
-        self.variants = sharing::variants(&entries);
+        self.variants = variants::variants(&entries);
         let all = self.variants.values().map(|variant| &variant.process).chain(&entries);
         self.processes = all.map(|entry| (entry.section.id.clone(), entry.clone())).collect();
         self.entries = entries;

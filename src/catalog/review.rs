@@ -1,8 +1,8 @@
 //! The problems of a section that only its files can show.
 
-use super::Entry;
-use super::files::Headers;
-use crate::diagnostic::Diagnostic;
+use super::entry::Entry;
+use crate::base::diagnostic::Diagnostic;
+use crate::models::files::Headers;
 
 #[derive(Clone, Default)]
 pub struct Reviewer(Headers);

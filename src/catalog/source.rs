@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::fault::Fault;
+use crate::base::error::Fault;
 
 pub const PRESET_NAME: &str = "models-preset.ini";
 const LARGEST: u64 = 4 << 20;

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 
-use super::connect::ConnectArgs;
-use super::control::{GatewayArgs, LoadArgs, LogsArgs, UnloadArgs};
+use super::connect::args::ConnectArgs;
+use super::control::GatewayArgs;
+use super::control::loading::{LoadArgs, UnloadArgs};
+use super::control::logs::LogsArgs;
 use super::doctor::DoctorArgs;
-use super::listener::{self, CorsArgs, UrlArgs};
+use super::listener::args::{self, CorsArgs, UrlArgs};
 use super::measure::args::{BenchArgs, TuneArgs};
 use super::service::ServiceArgs;
-use crate::units::{Size, parse_duration};
+use crate::base::units::{Size, parse_duration};
 
 const PASSED_ON: &str = "Any other llama-server flag, such as `-ngl 99`, applies to every section.";
 
@@ -147,14 +149,14 @@ pub struct ServeArgs {
         value_name = "HOST,...",
         env = "LLAMA_ARG_HOST",
         default_value = "127.0.0.1",
-        value_parser = listener::host_list
+        value_parser = args::host_list
     )]
     pub host: String,
     /// The port to listen on
     #[arg(long, env = "LLAMA_ARG_PORT", default_value_t = 8080)]
     pub port: u16,
     /// Let other programs with this flag listen on the same port
-    #[arg(long, env = "LLAMA_ARG_REUSE_PORT", value_parser = listener::switch)]
+    #[arg(long, env = "LLAMA_ARG_REUSE_PORT", value_parser = args::switch)]
     pub reuse_port: bool,
     #[command(flatten)]
     pub url: UrlArgs,
@@ -224,7 +226,7 @@ impl ServeArgs {
     }
 
     pub fn static_folder(&self) -> Option<&Path> {
-        listener::optional_path(&self.path)
+        args::optional_path(&self.path)
     }
 
     /// Those that differ from their defaults, apart from paths and keys.
@@ -268,7 +270,7 @@ impl ServeArgs {
 /// Whether `LLAMA_ARG_{name}` or `LLAMA_ARG_NO_{name}` turns a switch off.
 pub fn is_off(name: &str) -> bool {
     let value = std::env::var(format!("LLAMA_ARG_{name}"));
-    value.is_ok_and(|text| crate::preset::is_true(&text) == Some(false))
+    value.is_ok_and(|text| crate::llama::values::is_true(&text) == Some(false))
         || std::env::var_os(format!("LLAMA_ARG_NO_{name}")).is_some()
 }
 

@@ -8,9 +8,10 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use serde_json::{Value, json};
 
 use super::print;
-use crate::catalog::{Catalog, Reviewer};
-use crate::diagnostic::{Diagnostic, Severity};
-use crate::secrets;
+use crate::base::diagnostic::{Diagnostic, Severity};
+use crate::base::redact;
+use crate::catalog::Catalog;
+use crate::catalog::review::Reviewer;
 
 pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
     let (mut problems, mut reviewer) = (catalog.diagnostics.clone(), Reviewer::default());
@@ -18,7 +19,7 @@ pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
     for entry in catalog.entries() {
         let (section, found) = (&entry.section, reviewer.review(entry));
         let usable = section.error.is_none() && !found.iter().any(Diagnostic::is_error);
-        let args = secrets::hide_in_arguments(&section.options.args());
+        let args = redact::hide_in_arguments(&section.options.args());
         models.push(
             json!({"id": section.id, "aliases": section.aliases, "usable": usable, "args": args}),
         );
@@ -54,10 +55,8 @@ fn render(problem: &Diagnostic, catalog: &Catalog) -> String {
     let path = catalog.path.display().to_string();
     let section = problem.section.as_ref().map(|name| format!("in [{name}]"));
     let group = Group::with_title(level.primary_title(&problem.message));
-    let text = problem
-        .span
-        .map(|span| secrets::hide(catalog.document.line(span.line)))
-        .unwrap_or_default();
+    let text =
+        problem.span.map(|span| redact::hide(catalog.document.line(span.line))).unwrap_or_default();
     let group = match problem.span {
         Some(span) => {
             let underline = AnnotationKind::Primary.span(span.start..span.end).label(section);

@@ -8,14 +8,17 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::args::ServeArgs;
+use super::listener::keys;
 use super::{Failure, listener, loader, open_catalog, print, sizer};
-use crate::catalog::{Catalog, Reviewer, Sizer};
-use crate::engine::Invocation;
-use crate::fault::Fault;
-use crate::probe;
-use crate::registry::Contact;
-use crate::store::{Store, free_space};
-use crate::units::Size;
+use crate::backend::llama::invocation::Invocation;
+use crate::base::error::Fault;
+use crate::base::units::Size;
+use crate::catalog::Catalog;
+use crate::catalog::review::Reviewer;
+use crate::hardware::nvml;
+use crate::planner::sizing::Sizer;
+use crate::state::running_gateways::Contact;
+use crate::state::store::{Store, free_space};
 
 #[derive(Args)]
 pub struct DoctorArgs {
@@ -97,7 +100,7 @@ fn render(Check { name, status, message, hint }: &Check) -> String {
 }
 
 async fn driver(sizer: &Sizer) -> Check {
-    match tokio::task::spawn_blocking(probe::nvidia_driver).await.ok().flatten() {
+    match tokio::task::spawn_blocking(nvml::version).await.ok().flatten() {
         Some(Ok(version)) => Check::ok("driver", format!("NVIDIA {version}")),
         Some(Err(cause)) => Check::warning(
             "driver",
@@ -152,7 +155,7 @@ fn files(catalog: &Catalog) -> Vec<Check> {
 }
 
 async fn port(args: &ServeArgs) -> Result<Check, Fault> {
-    let keys = listener::api_keys(&args.api_key, args.api_key_file.as_deref())?;
+    let keys = keys::api_keys(&args.api_key, args.api_key_file.as_deref())?;
     let address = listener::resolve(&args.host, args.port).await?;
     let state = match listener::bind(args).await {
         Ok(_) => "is free",

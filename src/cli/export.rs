@@ -3,8 +3,11 @@
 use std::process::ExitCode;
 
 use super::{print, remark};
-use crate::catalog::{Catalog, Headers, Sizer};
-use crate::preset::{Policy, export};
+use crate::catalog::Catalog;
+use crate::config::ini::export;
+use crate::config::policy::Policy;
+use crate::models::files::Headers;
+use crate::planner::sizing::Sizer;
 
 /// Each section stands alone, with `[*]` merged in: the two programs then cannot merge differently.
 pub async fn export(catalog: &Catalog, sizer: &Sizer, as_json: bool) -> ExitCode {

@@ -1,38 +1,42 @@
 //! Arguments and printing.
 
-mod args;
-mod check;
-mod connect;
-mod control;
-mod doctor;
-mod export;
-mod listener;
-mod logging;
-mod manual;
-mod measure;
-mod plan;
-mod serve;
-mod service;
-mod signals;
-mod table;
-mod write;
+pub mod args;
+pub mod check;
+pub mod connect;
+pub mod control;
+pub mod doctor;
+pub mod export;
+pub mod listener;
+pub mod logging;
+pub mod manual;
+pub mod measure;
+pub mod plan;
+pub mod serve;
+pub mod service;
+pub mod table;
+pub mod write;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::catalog::{
-    Catalog, Loader, Machine, Records, Sizer, Sources, available_without_engines,
-};
-use crate::diagnostic::Diagnostic;
-use crate::fault::Fault;
-use crate::preset::CommandLine;
-use crate::probe::{self, CardReading, Probe};
-use crate::store::Store;
+use crate::base::devices::CardReading;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::Fault;
+use crate::catalog::Catalog;
+use crate::catalog::loader::{Loader, Sources};
+use crate::config::ini::command_line::CommandLine;
+use crate::hardware::cards::Probe;
+use crate::hardware::{self};
+use crate::planner::machine::{Machine, available_without_engines};
+use crate::planner::sizing::Sizer;
+use crate::state::load_records::Records;
+use crate::state::store::Store;
 use args::{Command, SourceArgs};
+use control::loading;
 
 /// Why a command stopped.
-enum Failure {
+pub enum Failure {
     Problem(Fault),
     Usage(Fault),
 }
@@ -92,14 +96,14 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
             Ok(plan::plan(&args, &opened?.1, &sizer, &available_without_engines(&readings), ram)
                 .await?)
         }
-        Command::Tune(args) => measure::tune(&args, engine_args).await,
-        Command::Bench(args) => measure::bench(&args, engine_args).await,
+        Command::Tune(args) => measure::tune::tune(&args, engine_args).await,
+        Command::Bench(args) => measure::bench::bench(&args, engine_args).await,
         Command::Init(args) => finished(write::init(args).await),
         Command::Set(args) => finished(write::set(args).await),
-        Command::Ps(args) => finished(control::ps(args).await),
-        Command::Load(args) => finished(control::load(args).await),
-        Command::Unload(args) => finished(control::unload(args).await),
-        Command::Logs(args) => finished(control::logs(args).await),
+        Command::Ps(args) => finished(control::ps::ps(args).await),
+        Command::Load(args) => finished(loading::load(args).await),
+        Command::Unload(args) => finished(loading::unload(args).await),
+        Command::Logs(args) => finished(control::logs::logs(args).await),
         Command::Doctor(args) => Ok(doctor::doctor(args, engine_args).await),
         Command::Service(args) => finished(service::service(args, engine_args).await),
         Command::Completions { shell } => printed(&manual::completions(args::grammar(), shell)),
@@ -156,7 +160,7 @@ async fn open_catalog_within(
 async fn sizer(source: &SourceArgs) -> (Probe, Sizer, Vec<CardReading>) {
     let (probe, readings) = Probe::start().await;
     let records = Records::new(Store::at(source.state_dir.clone()));
-    (probe, Sizer::new(Machine::new(&readings, probe::read_ram().await), records), readings)
+    (probe, Sizer::new(Machine::new(&readings, hardware::read_ram().await), records), readings)
 }
 
 /// Unlike `print!`, these do not panic when the reader has gone.

@@ -6,12 +6,16 @@ use std::path::{Path, PathBuf};
 
 use super::args::{InitArgs, SetArgs};
 use super::{loader, print, sizer};
-use crate::catalog::{self, Catalog, Loader, PRESET_NAME, Reviewer};
-use crate::diagnostic::Diagnostic;
-use crate::fault::Fault;
-use crate::preset::edit;
-use crate::store;
-use crate::tune::Changes;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::error::Fault;
+use crate::catalog::Catalog;
+use crate::catalog::loader::Loader;
+use crate::catalog::review::Reviewer;
+use crate::catalog::source::{self, PRESET_NAME};
+use crate::config::ini::edit;
+use crate::planner::starter_preset;
+use crate::state::store;
+use crate::tune::trial_runner::Changes;
 
 pub fn cannot_write(path: &Path, error: &std::io::Error) -> Fault {
     Fault::lasting(
@@ -32,7 +36,7 @@ pub async fn init(args: InitArgs) -> Result<(), Fault> {
     let folder = args.folder.or(args.source.models_dir.clone()).unwrap_or_else(|| ".".into());
     let engine = loader(&args.source).default_engine().await?;
     let (text, count) =
-        catalog::first_preset(&folder, &engine, &sizer(&args.source).await.1).await?;
+        starter_preset::first_preset(&folder, &engine, &sizer(&args.source).await.1).await?;
     // Appending cannot destroy a file that has appeared meanwhile.
     let file = File::options().create(true).append(true).open(&path);
     file.and_then(|mut file| file.write_all(text.as_bytes()))
@@ -62,7 +66,7 @@ pub fn check_writable(loader: &Loader) -> Result<(), Fault> {
 /// All of `changes` or none, in the file as it is now.
 pub async fn change(loader: &Loader, model: &str, changes: &Changes) -> Result<(), Fault> {
     let (path, engine) = (loader.preset()?, loader.default_engine().await?);
-    let file = catalog::read_preset(path)?;
+    let file = source::read_preset(path)?;
     let before = loader.load_from(&file, engine.clone()).await?;
     let (section, flags) = match model {
         "*" => ("*", &engine.flags),

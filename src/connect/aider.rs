@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use serde_json::json;
 use yaml_rust2::Yaml;
 
+use super::model::Model;
 use super::yaml::{Document, quoted};
-use super::{Merge, Model, Setup, Unfit, json};
+use super::{Merge, Setup, Unfit, json};
 
 const PREFIX: &str = "warmbunk/";
 /// Aider's `openai` provider insists on a key, and would send the one that is meant for OpenAI.

@@ -2,8 +2,9 @@
 
 use yaml_rust2::Yaml;
 
+use super::model::Model;
 use super::yaml::{Document, quoted};
-use super::{KEY_VARIABLE, Model, NAME, Setup, Unfit};
+use super::{KEY_VARIABLE, NAME, Setup, Unfit};
 
 pub fn merge(setup: &Setup, text: &str) -> Result<String, Unfit> {
     let mut document = Document::parse(text)?;

@@ -1,17 +1,19 @@
 //! Coding agents' configs. Each is an edit of a file's text; a new config is the edit of no text.
 
-mod aider;
-mod claude_code;
-mod codex;
-mod continue_dev;
-mod json;
-mod model;
-mod opencode;
-mod yaml;
+pub mod aider;
+pub mod claude_code;
+pub mod codex;
+pub mod continue_dev;
+pub mod json;
+pub mod model;
+pub mod opencode;
+#[cfg(test)]
+mod tests;
+pub mod yaml;
 
 use std::path::{Path, PathBuf};
 
-pub use model::Model;
+use model::Model;
 
 /// What the gateway is called in a client's config, and how its entries are found again.
 const NAME: &str = "warmbunk";
@@ -132,6 +134,3 @@ impl Client {
         format!("{start} If the gateway has a key, put it in {variable}.")
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -2,7 +2,7 @@
 
 use crate::estimate;
 use crate::gguf::{Header, Meta};
-use crate::preset::Options;
+use crate::llama::options::Options;
 
 /// More than this is taken from the prompt's share for nothing: agents ask for no more.
 const LONGEST_ANSWER: u64 = 32_000;

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
-use super::{KEY_VARIABLE, Model, NAME, Setup, Surroundings, Unfit, json};
+use super::model::Model;
+use super::{KEY_VARIABLE, NAME, Setup, Surroundings, Unfit, json};
 
 pub fn place(around: &Surroundings) -> PathBuf {
     (around.variable)("OPENCODE_CONFIG").unwrap_or_else(|| {

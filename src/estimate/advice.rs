@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::settings::{CELL_STEP, Context};
-use super::{Experience, Fitting, Settings, Tuned};
-use crate::devices::NOISE;
-use crate::gguf::{Role, bytes_per_element};
-use crate::units::{PoolId, Size};
+use super::estimator::Fitting;
+use super::load_history::{Experience, Tuned};
+use super::settings::{CELL_STEP, Context, Settings};
+use crate::base::devices::NOISE;
+use crate::base::units::{PoolId, Size};
+use crate::gguf::Role;
+use crate::gguf::types::bytes_per_element;
 
 /// Enough for a coding agent.
 pub const AGENT_CONTEXT: u64 = 32768;

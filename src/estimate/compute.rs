@@ -3,11 +3,10 @@
 
 use std::ops::Range;
 
-use super::Settings;
 use super::context::BlockCache;
-use super::settings::pad;
+use super::settings::{Settings, pad};
+use crate::base::units::Size;
 use crate::gguf::{Header, Role, Tensor};
-use crate::units::Size;
 
 /// For builds that reserve logits for a whole micro-batch, which dwarf most other steps.
 pub struct RoughGraph {

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::Settings;
-use super::settings::pad;
-use crate::devices::Need;
-use crate::gguf::{Header, Meta, Role, bytes_per_element};
-use crate::units::Size;
+use super::settings::{Settings, pad};
+use crate::base::devices::Need;
+use crate::base::units::Size;
+use crate::gguf::types::bytes_per_element;
+use crate::gguf::{Header, Meta, Role};
 
 /// The `attention.` keys whose effect on the cache is known. Any other makes it an estimate.
 const UNDERSTOOD: &[&str] = &[

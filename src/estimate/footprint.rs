@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::devices::Need;
-use crate::units::Size;
+use crate::base::devices::Need;
+use crate::base::units::Size;
 
 /// Where a figure comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

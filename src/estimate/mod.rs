@@ -1,35 +1,26 @@
 //! How much memory a section needs on each GPU and in RAM, from its options and its files' headers.
 //!
-//! Every figure is a [`Need`](crate::devices::Need). What the headers settle goes into both of its
+//! Every figure is a [`Need`](crate::base::devices::Need). What the headers settle goes into both of its
 //! halves; what they leave open goes into `full` only, so that no preset is refused on a guess.
 
-mod advice;
-mod compute;
-mod context;
-mod experience;
-mod fit;
-mod fitting;
-mod footprint;
-mod placement;
-mod reader;
-mod rules;
-mod section;
-mod settings;
-mod speed;
-mod weights;
+pub mod advice;
+pub mod compute;
+pub mod context;
+pub mod engine_fit;
+pub mod estimator;
+pub mod footprint;
+pub mod load_history;
+pub mod option_reader;
+pub mod placement;
+pub mod rules;
+pub mod section;
+pub mod settings;
+pub mod slowdown;
+#[cfg(test)]
+mod tests;
+pub mod weights;
 
 use std::sync::Arc;
-
-pub use advice::{AGENT_CONTEXT, SmallerCache};
-pub use context::is_understood;
-pub use experience::{
-    Buffers, DeviceBuffers, Experience, Load, Seen, Shortage, Sweep, SweepTrial, Tuned, buffers_on,
-};
-pub use fit::Fitted;
-pub use fitting::Fitting;
-pub use footprint::{Basis, Footprint, Usage};
-pub use settings::{Context, Settings};
-pub use speed::{Pace, Slowdown, Speeds, Timings};
 
 use crate::gguf::Header;
 
@@ -42,6 +33,3 @@ pub struct Model {
     /// LoRA adapters and control vectors.
     pub adapters: Vec<Arc<Header>>,
 }
-
-#[cfg(test)]
-mod tests;

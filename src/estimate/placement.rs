@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::footprint::Place;
 use super::settings::{Offload, Settings, Split};
-use crate::devices::{Device, Gauge};
+use crate::base::devices::{Device, Gauge};
 use crate::gguf::Header;
 
 pub struct Placement<'a> {

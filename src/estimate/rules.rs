@@ -1,6 +1,6 @@
 //! What differs between builds of llama-server in how they use memory.
 
-use crate::flags::FlagTable;
+use crate::llama::flags::FlagTable;
 
 /// No option announces any of these. Each is read from an option that llama.cpp gained at about the
 /// same time or later, so that a build in between gets the older rule, which asks for more memory.

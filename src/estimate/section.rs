@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use super::compute::{Graph, RoughGraph};
-use super::context::BlockCache;
+use super::context::{self, BlockCache};
 use super::footprint::{Footprint, Place, Usage};
 use super::placement::Placement;
-use super::settings::{Offload, Split};
-use super::{Model, Settings, context, weights};
-use crate::devices::{Device, Need};
+use super::settings::{Offload, Settings, Split};
+use super::{Model, weights};
+use crate::base::devices::{Device, Need};
+use crate::base::units::Size;
 use crate::gguf::{Header, Role, Tensor};
-use crate::units::Size;
 
 /// What an image of ordinary size takes to encode.
 const PROJECTOR_COMPUTE: Size = Size::mib(256);

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use regex_lite::Regex;
 
 use super::Model;
-use super::reader::Reader;
+use super::option_reader::Reader;
 use super::rules::EngineRules;
-use crate::flags::FlagTable;
+use crate::base::units::Size;
 use crate::gguf::Header;
-use crate::preset::Options;
-use crate::units::Size;
+use crate::llama::flags::FlagTable;
+use crate::llama::options::Options;
 
 /// The drafters that sample a whole block of tokens in one pass.
 const BLOCK_DRAFTERS: [&str; 4] = ["dflash", "dflash2", "dspark", "lilicorr"];

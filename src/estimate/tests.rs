@@ -1,11 +1,15 @@
 mod current;
 
+use super::estimator::Fitting;
+use super::footprint::{Footprint, Usage};
+use super::load_history::{Experience, Load, Seen, Shortage};
+use super::settings::Settings;
 use super::*;
-use crate::devices::{Device, Gauge, Need};
-use crate::flags::tests::table;
+use crate::base::devices::{Device, Gauge, Need};
+use crate::base::units::Size;
+use crate::config::ini::tests::options;
 use crate::gguf::{Meta, Tensor};
-use crate::preset::tests::options;
-use crate::units::Size;
+use crate::llama::flags::tests::table;
 
 fn tensor(name: &str, mib: u64) -> Tensor {
     Tensor::new(name.to_owned(), Size::mib(mib), 1)

@@ -7,16 +7,23 @@ use std::time::Duration;
 
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
+use super::overview::Overview;
+use super::reservation::Reservation;
 use super::sections::Switch;
 use super::status::{Change, Status, View};
-use super::{Grant, Message, Overview, Reservation, reload, wording};
-use crate::catalog::{Catalog, Entry, Forecast, Inspector};
-use crate::engine::{Transcript, Upstream};
-use crate::estimate::Timings;
-use crate::fault::Fault;
-use crate::schedule::{Demand, Ending, Event};
-use crate::units::{ClientId, InstanceId, ModelId, RequestId};
-use crate::warm::{Keeper, Tallies, Tally};
+use super::{Grant, Message, errors, reload};
+use crate::backend::llama::warm::slot_manager::Keeper;
+use crate::backend::llama::warm::stats::{Tallies, Tally};
+use crate::backend::transcript::Transcript;
+use crate::backend::upstream::Upstream;
+use crate::base::error::Fault;
+use crate::base::units::{ClientId, InstanceId, ModelId, RequestId};
+use crate::catalog::Catalog;
+use crate::catalog::entry::Entry;
+use crate::estimate::slowdown::Timings;
+use crate::planner::forecast::Forecast;
+use crate::planner::preflight::Inspector;
+use crate::schedule::messages::{Demand, Ending, Event};
 
 type Outbox = mpsc::UnboundedSender<Message>;
 
@@ -48,7 +55,7 @@ impl Handle {
     pub async fn reload(&self) -> Result<(), Fault> {
         let (order, outcome) = oneshot::channel();
         let _ = self.reloads.send(order);
-        outcome.await.unwrap_or_else(|_| Err(wording::shutting_down()))
+        outcome.await.unwrap_or_else(|_| Err(errors::shutting_down()))
     }
 
     /// Why the file as it is now is not in use.
@@ -78,7 +85,7 @@ impl Handle {
         let demand = if may_load { Demand::Use } else { Demand::UseIfLoaded };
         let (request, granted) = self.ask(model, demand, client);
         let ticket = Ticket { request, ending: Ending::Abandoned, outbox: self.outbox.clone() };
-        let (instance, upstream, keeper) = granted.await?.ok_or_else(wording::shutting_down)?;
+        let (instance, upstream, keeper) = granted.await?.ok_or_else(errors::shutting_down)?;
         Ok(Lease { upstream, keeper, instance, ticket })
     }
 
@@ -130,7 +137,7 @@ impl Handle {
             let _ = tokio::time::timeout(Duration::from_secs(2), changes.recv()).await;
             current = self.call(Message::Current).await?;
         }
-        self.catalog().find(&current.ok_or_else(wording::none_current)?).cloned()
+        self.catalog().find(&current.ok_or_else(errors::none_current)?).cloned()
     }
 
     pub fn warm_tally(&self, section: &ModelId) -> Option<Tally> {
@@ -157,7 +164,7 @@ impl Handle {
     ) -> Result<T, Fault> {
         let (reply, answer) = oneshot::channel();
         let _ = self.outbox.send(message(reply));
-        answer.await.map_err(|_| wording::shutting_down())
+        answer.await.map_err(|_| errors::shutting_down())
     }
 
     pub fn shut_down(&self, grace: Duration) {
@@ -184,7 +191,7 @@ impl Handle {
         let (reply, outcome) = oneshot::channel();
         let model = model.clone();
         let _ = self.outbox.send(Message::Request { request, model, demand, client, reply });
-        (request, async { outcome.await.unwrap_or_else(|_| Err(wording::shutting_down())) })
+        (request, async { outcome.await.unwrap_or_else(|_| Err(errors::shutting_down())) })
     }
 }
 

@@ -9,12 +9,12 @@ use tracing::{info, warn};
 use super::memory::Readings;
 use super::status::{Condition, Share};
 use super::{Gateway, Message};
+use crate::base::devices::{Available, CardReading, Device, Ram};
+use crate::base::units::{InstanceId, PoolId, RequestId, Size};
 use crate::blocking::{self, BRIEF_TIMEOUT};
-use crate::devices::{Available, Device, Ram};
-use crate::estimate::Timings;
-use crate::probe::{self, CardReading};
-use crate::schedule::{Event, Urgency};
-use crate::units::{InstanceId, PoolId, RequestId, Size};
+use crate::estimate::slowdown::Timings;
+use crate::platform::process_stats;
+use crate::schedule::messages::{Event, Urgency};
 
 /// While somebody waits, a listing is believed for this long.
 const LISTING_LIFE: Duration = Duration::from_secs(3);
@@ -45,8 +45,9 @@ impl Gateway {
                 listed = Some(inspector.sizer().machine.read_listed().await);
             }
             let read_host = move || {
-                let resident = groups.into_iter().map(|(pid, id)| (id, probe::resident(pid)));
-                (resident.collect(), probe::ram())
+                let resident =
+                    groups.into_iter().map(|(pid, id)| (id, process_stats::resident(pid)));
+                (resident.collect(), crate::hardware::ram())
             };
             let (cards, host) =
                 tokio::join!(probe.read(), blocking::run("engines' ram", BRIEF_TIMEOUT, read_host));
@@ -113,7 +114,7 @@ impl Gateway {
             return;
         };
         let observer = &running.observer;
-        let share = |(device, usage): &(Device, crate::estimate::Usage)| Share {
+        let share = |(device, usage): &(Device, crate::estimate::footprint::Usage)| Share {
             name: device.name.clone(),
             planned: usage.total().full,
             actual: observer.takes(device),

@@ -3,10 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::devices::{Available, Device, Ram};
-use crate::probe::{CardProcess, CardReading};
-use crate::schedule::{Reading, Sample};
-use crate::units::{InstanceId, PoolId, Size};
+use crate::base::devices::{Available, CardProcess, CardReading, Device, Ram};
+use crate::base::units::{InstanceId, PoolId, Size};
+use crate::schedule::messages::{Reading, Sample};
 
 #[derive(Clone, Default)]
 pub struct Readings {

@@ -1,18 +1,18 @@
 //! The scheduler's sole owner: events in, actions out, status published.
 
-mod children;
-mod handle;
-mod measuring;
-mod memory;
-mod observer;
-mod overview;
-mod reload;
-mod reservation;
-mod sections;
-mod status;
-mod timeline;
-mod watcher;
-mod wording;
+pub mod errors;
+pub mod handle;
+pub mod instances;
+pub mod load_monitor;
+pub mod measuring;
+pub mod memory;
+pub mod overview;
+pub mod reload;
+pub mod reservation;
+pub mod sections;
+pub mod status;
+pub mod timeline;
+pub mod watcher;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -21,23 +21,28 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
-pub use handle::{Handle, Lease};
-pub use overview::Overview;
-pub use status::{Change, Status};
-pub use wording::{loading, not_loaded};
-
-use crate::catalog::{Catalog, Entry, Inspector, Loader, Plan, Sizer};
-use crate::engine::{Launcher, Report, Upstream};
-use crate::estimate::Timings;
-use crate::fault::Fault;
-use crate::probe::Probe;
-use crate::schedule::{Action, Demand, Event, Refusal, Scheduler};
-use crate::units::{ClientId, InstanceId, ModelId, RequestId, Size};
-use crate::warm::{Archive, Keeper, Tallies};
-use children::Running;
+use crate::backend::launcher::Launcher;
+use crate::backend::llama::warm::archive::Archive;
+use crate::backend::llama::warm::slot_manager::Keeper;
+use crate::backend::llama::warm::stats::Tallies;
+use crate::backend::supervisor::Report;
+use crate::backend::upstream::Upstream;
+use crate::base::error::Fault;
+use crate::base::units::{ClientId, InstanceId, ModelId, RequestId, Size};
+use crate::catalog::Catalog;
+use crate::catalog::entry::Entry;
+use crate::catalog::loader::Loader;
+use crate::estimate::slowdown::Timings;
+use crate::hardware::cards::Probe;
+use crate::planner::preflight::{Inspector, Plan};
+use crate::planner::sizing::Sizer;
+use crate::schedule::Scheduler;
+use crate::schedule::messages::{Action, Demand, Event, Refusal};
+use handle::Handle;
+use instances::Running;
 use measuring::Measured;
 use memory::Readings;
-use overview::Look;
+use overview::{Look, Overview};
 use reload::Reloader;
 use reservation::{Loan, Reservation};
 use sections::Switch;
@@ -207,7 +212,7 @@ impl Gateway {
                 if self.replies.len() >= self.bounds.waiting_requests
                     && !self.scheduler.keeps(&model) =>
             {
-                let _ = reply.send(Err(wording::queue_is_full()));
+                let _ = reply.send(Err(errors::queue_is_full()));
             }
             Message::Request { request, model, demand, client, reply } => {
                 self.replies.insert(request, reply);
@@ -285,7 +290,7 @@ impl Gateway {
                 | Refusal::Pinned(_)
         );
         let is_unheard = refusal == Refusal::NoRoom;
-        let fault = wording::refusal(model, refusal, &self.readings);
+        let fault = errors::refusal(model, refusal, &self.readings);
         if is_unheard || (is_failure && self.board.failed(model, 1, &fault)) {
             warn!("{fault}");
         }

@@ -8,14 +8,13 @@ use tokio::time::timeout;
 
 use super::memory::Readings;
 use super::timeline::Timeline;
-use super::{Gateway, Message, wording};
+use super::{Gateway, Message, errors};
+use crate::backend::llama::invocation::Invocation;
+use crate::base::devices::{Available, CardReading, Device, Gauge};
+use crate::base::units::{ModelId, PoolId, Size};
 use crate::blocking::BRIEF_TIMEOUT;
-use crate::devices::{Available, Device, Gauge};
-use crate::engine::Invocation;
-use crate::probe::CardReading;
-use crate::schedule::Wait;
-use crate::store::unix_seconds;
-use crate::units::{ModelId, PoolId, Size};
+use crate::schedule::waiting::Wait;
+use crate::state::store::unix_seconds;
 
 pub struct Overview {
     pub devices: Vec<Occupancy>,
@@ -94,7 +93,7 @@ impl Gateway {
             model,
             requests,
             since: start + since.as_secs_f64(),
-            reason: wording::obstacle(&obstacle),
+            reason: errors::obstacle(&obstacle),
         };
         let processes = self.running.values().map(|running| &running.model);
         let _ = reply.send(Overview {

@@ -8,13 +8,18 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tracing::{error, info, warn};
 
+use super::handle::Handle;
 use super::sections::Switch;
+use super::status::Status;
 use super::watcher::{self, Stamps};
-use super::{Handle, Status};
+use crate::base::diagnostic::Severity;
+use crate::base::error::{Fault, FaultKind};
 use crate::blocking;
-use crate::catalog::{Catalog, Entry, Inspector, Loader, Reviewer};
-use crate::diagnostic::Severity;
-use crate::fault::{Fault, FaultKind};
+use crate::catalog::Catalog;
+use crate::catalog::entry::Entry;
+use crate::catalog::loader::Loader;
+use crate::catalog::review::Reviewer;
+use crate::planner::preflight::Inspector;
 
 /// With more sections changed than this, only those that run get a dry run: each takes the engine
 /// a good part of a second.

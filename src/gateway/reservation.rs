@@ -3,10 +3,10 @@
 use tokio::sync::{mpsc, oneshot};
 use tracing::info;
 
-use super::{Gateway, Message, wording};
-use crate::fault::Fault;
-use crate::schedule::Event;
-use crate::units::ModelId;
+use super::{Gateway, Message, errors};
+use crate::base::error::Fault;
+use crate::base::units::ModelId;
+use crate::schedule::messages::Event;
 
 /// Ends when it is dropped.
 pub struct Reservation {
@@ -36,7 +36,7 @@ pub struct Loan {
 impl Gateway {
     pub(super) fn reserve(&mut self, reply: oneshot::Sender<Result<Reservation, Fault>>) {
         if self.loan.is_some() {
-            return drop(reply.send(Err(wording::reserved())));
+            return drop(reply.send(Err(errors::reserved())));
         }
         info!("reserved for a measurement: open answers finish, and new requests get 503");
         let catalog = self.handle.catalog();

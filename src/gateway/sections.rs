@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Gateway, Message};
-use crate::catalog::{Catalog, Entry, Plan};
-use crate::devices::{Available, Gauge};
-use crate::fault::Fault;
-use crate::preset::Policy;
-use crate::schedule::{Event, Scheduler, Turns};
-use crate::units::{ModelId, Size};
+use crate::base::devices::{Available, Gauge};
+use crate::base::error::Fault;
+use crate::base::units::{ModelId, Size};
+use crate::catalog::Catalog;
+use crate::catalog::entry::Entry;
+use crate::config::policy::Policy;
+use crate::planner::preflight::Plan;
+use crate::schedule::Scheduler;
+use crate::schedule::messages::{Event, Turns};
 
 /// A new catalog, and the processes that it changes or removes.
 pub struct Switch {

@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::{broadcast, watch};
 
-use crate::engine::Upstream;
-use crate::fault::Fault;
-use crate::schedule::Phase;
-use crate::units::{InstanceId, ModelId, Size};
+use crate::backend::upstream::Upstream;
+use crate::base::error::Fault;
+use crate::base::units::{InstanceId, ModelId, Size};
+use crate::schedule::messages::Phase;
 
 #[derive(Clone, Debug)]
 pub enum Status {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 
-use crate::store::unix_seconds;
-use crate::units::{InstanceId, ModelId};
+use crate::base::units::{InstanceId, ModelId};
+use crate::state::store::unix_seconds;
 
 const KEPT_SPELLS: usize = 100;
 

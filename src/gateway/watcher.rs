@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use crate::blocking::{self, BRIEF_TIMEOUT};
-use crate::store::{Stamp, fingerprint};
+use crate::state::store::{Stamp, fingerprint};
 
 /// An edit applies when two looks in a row agree, so within twice this.
 const POLL_INTERVAL: Duration = Duration::from_millis(400);

@@ -1,14 +1,13 @@
 //! What a GGUF file says of its model, read without touching the tensor data.
 
-mod reader;
-mod types;
+pub mod reader;
+#[cfg(test)]
+mod tests;
+pub mod types;
 
 use std::collections::HashMap;
 
-pub use reader::{GgufError, read};
-pub use types::bytes_per_element;
-
-use crate::units::Size;
+use crate::base::units::Size;
 
 /// The engine prefers the first, where a file has both and a request has tools.
 const TEMPLATE_KEYS: [&str; 2] = ["tokenizer.chat_template.tool_use", "tokenizer.chat_template"];
@@ -171,6 +170,3 @@ impl Header {
         self.tensors.iter().map(|tensor| tensor.size).sum()
     }
 }
-
-#[cfg(test)]
-mod tests;

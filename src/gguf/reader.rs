@@ -5,7 +5,7 @@
 use std::io::{self, BufReader, Read, Seek};
 
 use super::{Header, Meta, TEMPLATE_KEYS, Tensor, types};
-use crate::units::Size;
+use crate::base::units::Size;
 
 #[derive(Debug, thiserror::Error)]
 pub enum GgufError {

@@ -3,6 +3,7 @@ use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use gguf_rs_lib::format::{GGUFValueType, MetadataArray};
 use gguf_rs_lib::prelude::{GGUFBuilder, GGUFTensorType, MetadataValue};
 
+use super::reader::{GgufError, read};
 use super::*;
 
 fn sample() -> Vec<u8> {

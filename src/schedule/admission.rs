@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::Scheduler;
 use super::instance::{Instance, Instances, State};
 use super::ledger::Ledger;
+use super::messages::{Profile, Refusal};
 use super::ram::{self, HostPool};
 use super::victims::{self, Candidate, Shortfall};
-use super::{Profile, Refusal, Scheduler};
-use crate::devices::{Need, RamClaim, is_more};
-use crate::units::{InstanceId, ModelId, PoolId, Size};
+use crate::base::devices::{Need, RamClaim, is_more};
+use crate::base::units::{InstanceId, ModelId, PoolId, Size};
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {

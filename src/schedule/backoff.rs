@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Refusal;
-use crate::fault::Fault;
-use crate::units::ModelId;
+use super::messages::Refusal;
+use crate::base::error::Fault;
+use crate::base::units::ModelId;
 
 const FREE_STRIKES: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

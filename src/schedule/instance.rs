@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::messages::{Profile, Reason};
 use super::turns::Hold;
-use super::{Profile, Reason};
-use crate::devices::GROWTH;
-use crate::units::{InstanceId, ModelId, PoolId, Size};
+use crate::base::devices::GROWTH;
+use crate::base::units::{InstanceId, ModelId, PoolId, Size};
 
 pub type Instances = BTreeMap<InstanceId, Instance>;
 

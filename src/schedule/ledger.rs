@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::instance::{Instance, Instances};
-use super::{Reading, Sample};
-use crate::devices::{Available, NOISE};
-use crate::units::{PoolId, Size};
+use super::messages::{Reading, Sample};
+use crate::base::devices::{Available, NOISE};
+use crate::base::units::{PoolId, Size};
 
 /// What an engine may still allocate once it is ready.
 const LARGEST_GROWTH: Size = Size::mib(1024);

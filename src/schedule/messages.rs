@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::devices::{Available, Claim, Ram, RamClaim};
-use crate::fault::Fault;
-use crate::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
+use crate::base::devices::{Available, Claim, Ram, RamClaim};
+use crate::base::error::Fault;
+use crate::base::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
 
 #[derive(Clone, Debug)]
 pub enum Event {

@@ -3,32 +3,32 @@
 //! [`Scheduler::handle`] applies one event and then reconsiders every waiter. Time is the
 //! duration since any fixed start.
 
-mod admission;
-mod backoff;
-mod instance;
-mod ledger;
-mod messages;
-mod pass;
-mod queue;
-mod ram;
-mod sampling;
-mod turns;
-mod victims;
-mod waiting;
+pub mod admission;
+pub mod backoff;
+pub mod instance;
+pub mod ledger;
+pub mod messages;
+pub mod pass;
+pub mod queue;
+pub mod ram;
+pub mod sampling;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+pub mod turns;
+pub mod victims;
+pub mod waiting;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use messages::{
-    Action, Demand, Ending, Event, Phase, Profile, Reading, Reason, Refusal, Sample, Turns, Urgency,
-};
-pub use waiting::{Obstacle, Wait};
-
-use crate::fault::Fault;
-use crate::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
+use crate::base::error::Fault;
+use crate::base::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
 use backoff::Backoff;
 use instance::{Instance, Instances, State};
 use ledger::Ledger;
+use messages::{Action, Demand, Ending, Event, Phase, Profile, Reason, Refusal, Sample, Turns};
 use queue::{Queue, RanOut, Waiter};
 use ram::HostPool;
 use sampling::Sampling;
@@ -366,8 +366,3 @@ impl Scheduler {
         self.actions.extend(refusals);
     }
 }
-
-#[cfg(test)]
-mod simulation;
-#[cfg(test)]
-mod tests;

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::Scheduler;
 use super::admission::Verdict;
 use super::instance::{Instance, State};
+use super::messages::{Action, Demand, Profile, Reason, Refusal, Urgency};
 use super::queue::Inspection;
-use super::{Action, Demand, Profile, Reason, Refusal, Scheduler, Urgency};
-use crate::devices::Claim;
-use crate::units::{InstanceId, ModelId, PoolId};
+use crate::base::devices::Claim;
+use crate::base::units::{InstanceId, ModelId, PoolId};
 
 /// How long later models wait behind one whose inspection has not come back.
 const HEAD_START: Duration = Duration::from_secs(1);

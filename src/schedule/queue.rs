@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Demand, Profile};
-use crate::fault::Fault;
-use crate::units::{ClientId, InstanceId, ModelId, RequestId, Size};
+use super::messages::{Demand, Profile};
+use crate::base::error::Fault;
+use crate::base::units::{ClientId, InstanceId, ModelId, RequestId, Size};
 
 #[derive(Debug)]
 pub struct Waiter {

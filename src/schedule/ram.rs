@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::instance::{Instance, Instances};
-use crate::devices::{Ram, RamClaim, ram_demand};
-use crate::units::{InstanceId, Size};
+use crate::base::devices::{Ram, RamClaim, ram_demand};
+use crate::base::units::{InstanceId, Size};
 
 #[derive(Clone, Copy, Debug)]
 pub struct HostPool {

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::Scheduler;
 use super::instance::Instance;
+use super::messages::Ending;
 use super::queue::Waiter;
-use super::{Ending, Scheduler};
-use crate::units::{ClientId, ModelId};
+use crate::base::units::{ClientId, ModelId};
 
 const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 pub const MOST_PATIENCE: Duration = Duration::from_secs(180);

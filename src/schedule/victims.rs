@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::instance::Instance;
-use crate::units::{InstanceId, Size};
+use crate::base::units::{InstanceId, Size};
 
 pub type Candidate<'a> = (InstanceId, &'a Instance);
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Scheduler;
 use super::instance::{Instance, State};
 use super::queue::{Group, Inspection};
-use crate::units::ModelId;
+use crate::base::units::ModelId;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {

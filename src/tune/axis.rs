@@ -1,7 +1,7 @@
 //! The option that is tuned, and how its values relate to the search's.
 
-use crate::estimate::Fitting;
-use crate::units::Size;
+use crate::base::units::Size;
+use crate::estimate::estimator::Fitting;
 
 /// The search counts what stays off the GPU.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,8 +1,8 @@
 //! What the section says before it is tuned, and what follows from that for the result.
 
 use super::axis::Axis;
-use super::rig::Prepared;
-use crate::estimate::AGENT_CONTEXT;
+use super::trial_runner::Prepared;
+use crate::estimate::advice::AGENT_CONTEXT;
 
 #[derive(Debug)]
 pub struct Baseline {

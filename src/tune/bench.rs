@@ -4,13 +4,13 @@ use tokio::time::Instant;
 use tracing::info;
 
 use super::measurement::{self, Failure, Measurement};
-use super::rig::{Changes, Prepared, Rig};
-use super::wording::{describe, summary, time_left};
+use super::search::Outcome;
+use super::text::{describe, summary, time_left};
+use super::trial_runner::{Changes, Prepared, Rig};
 use super::workload::Workload;
-use crate::devices::NOISE;
-use crate::search::Outcome;
-use crate::store::fingerprint;
-use crate::units::ModelId;
+use crate::base::devices::NOISE;
+use crate::base::units::ModelId;
+use crate::state::store::fingerprint;
 
 /// Reading a prompt so many times as fast with less VRAM shows that the other row has spilled.
 const SPILL_FACTOR: f64 = 1.5;

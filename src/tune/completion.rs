@@ -12,8 +12,8 @@ use hyper::Request;
 use hyper::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use crate::engine::{CallError, Upstream};
-use crate::estimate::Timings;
+use crate::backend::upstream::{CallError, Upstream};
+use crate::estimate::slowdown::Timings;
 
 /// For a deep context on a slow machine.
 pub const PATIENCE: Duration = Duration::from_secs(3600);

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use super::search::Outcome;
 use super::workload::Timed;
-use crate::catalog::Expectation;
-use crate::devices::NEARLY_FULL;
-use crate::estimate::Load;
-use crate::fault::Fault;
-use crate::search::Outcome;
-use crate::units::Size;
+use crate::base::devices::NEARLY_FULL;
+use crate::base::error::Fault;
+use crate::base::units::Size;
+use crate::estimate::load_history::Load;
+use crate::planner::expectation::Expectation;
 
 /// Builds differ in whether they round the context up to a step of this many tokens.
 const CONTEXT_SLACK: u64 = 256;

@@ -1,23 +1,14 @@
 //! Measuring real loads: `tune` for the fastest setting, and `bench` for a table of them.
 
-mod axis;
-mod baseline;
-mod bench;
-mod completion;
-mod measurement;
-mod refine;
-mod reservation;
-mod rig;
-mod tuner;
-mod wording;
-mod workload;
-
-pub use axis::Axis;
-pub use bench::{Row, bench};
-pub use measurement::Failure;
-pub use refine::{Attempt, Knob, LARGEST_UBATCH, Refinement};
-pub use reservation::Exclusive;
-pub use rig::{Changes, Rig};
-pub use tuner::Tuner;
-pub use wording::describe;
-pub use workload::Workload;
+pub mod axis;
+pub mod baseline;
+pub mod bench;
+pub mod completion;
+pub mod measurement;
+pub mod refine;
+pub mod reservation;
+pub mod search;
+pub mod text;
+pub mod trial_runner;
+pub mod tuner;
+pub mod workload;

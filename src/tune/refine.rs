@@ -4,14 +4,15 @@ use tracing::{info, warn};
 
 use super::axis::Axis;
 use super::measurement::{self, Failure, Measurement};
-use super::rig::{Changes, Prepared, Rig};
+use super::search::{Goal, Outcome, Speed};
+use super::text::{describe, summary};
+use super::trial_runner::{Changes, Prepared, Rig};
 use super::tuner::Tuner;
-use super::wording::{describe, summary};
 use super::workload::Timed;
-use crate::estimate::{Experience, Fitting};
-use crate::fault::Fault;
-use crate::probe;
-use crate::search::{Goal, Outcome, Speed};
+use crate::base::error::Fault;
+use crate::estimate::estimator::Fitting;
+use crate::estimate::load_history::Experience;
+use crate::hardware;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Knob {
@@ -44,7 +45,7 @@ impl Knob {
                 )
             }
             Self::Threads => {
-                let (cores, threads) = probe::processors();
+                let (cores, threads) = hardware::processors();
                 (
                     positive("threads").unwrap_or(cores),
                     vec![cores / 2, cores * 3 / 4, cores - 1, cores, threads],

@@ -6,10 +6,10 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tracing::info;
 
-use crate::engine::Answer;
-use crate::fault::Fault;
-use crate::registry::{self, Contact};
-use crate::store::Store;
+use crate::backend::exchange::Answer;
+use crate::base::error::Fault;
+use crate::state::running_gateways::{self, Contact};
+use crate::state::store::Store;
 
 /// The kernel closes these however the process ends, and that ends the reservations.
 pub struct Exclusive {
@@ -20,14 +20,14 @@ pub struct Exclusive {
 impl Exclusive {
     /// `elsewhere` is where a gateway with another state folder would listen.
     pub async fn take(store: &Store, elsewhere: Option<Contact>) -> Result<Self, Fault> {
-        let lock = registry::measuring_file(store).ok();
+        let lock = running_gateways::measuring_file(store).ok();
         if lock.as_ref().is_some_and(|lock| lock.try_lock().is_err()) {
             return Err(Fault::passing(
                 "another `warmbunk tune` or `bench` is running",
                 "wait for it to finish",
             ));
         }
-        let mut gateways = registry::running(store);
+        let mut gateways = running_gateways::running(store);
         if let Some(other) = elsewhere
             && gateways.iter().all(|known| known.address.port() != other.address.port())
             && other.is_warmbunk().await

@@ -7,12 +7,12 @@ use super::axis::Axis;
 use super::baseline::{Baseline, assumed_context};
 use super::measurement::{Failure, Measurement};
 use super::refine::Refinement;
-use super::rig::{Changes, Prepared, Rig};
-use super::wording::{describe, summary, time_left};
-use crate::estimate::{Sweep, SweepTrial, Tuned};
-use crate::fault::Fault;
-use crate::search::{Goal, MOST_TRIALS, Outcome, Search, Trial};
-use crate::units::ModelId;
+use super::search::{Goal, MOST_TRIALS, Outcome, Search, Trial};
+use super::text::{describe, summary, time_left};
+use super::trial_runner::{Changes, Prepared, Rig};
+use crate::base::error::Fault;
+use crate::base::units::ModelId;
+use crate::estimate::load_history::{Sweep, SweepTrial, Tuned};
 
 pub struct Tuner {
     pub model: ModelId,

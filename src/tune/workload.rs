@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::completion::{self, PATIENCE, no_timings};
-use crate::engine::{CallError, Upstream};
-use crate::estimate::Timings;
-use crate::search::Speed;
+use super::search::Speed;
+use crate::backend::upstream::{CallError, Upstream};
+use crate::estimate::slowdown::Timings;
 
 /// The text of the prompts: real code, since experts are chosen and drafts accepted by what the
 /// text is. It never changes, so that speeds stay comparable between versions.

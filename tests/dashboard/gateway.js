@@ -9,7 +9,7 @@ import { json } from "node:stream/consumers";
 import { busyStatus, logLines } from "./fixture.js";
 
 const PREFIX = "/behind/a/proxy/";
-const SOURCE = new URL("../../src/http/dashboard/", import.meta.url);
+const SOURCE = new URL("../../src/api/dashboard/", import.meta.url);
 const TYPES = { ".html": "text/html", ".css": "text/css", ".js": "text/javascript" };
 const FILES = new Map(readdirSync(SOURCE).map((name) => [name === "index.html" ? "" : `assets/${name}`, name]));
 

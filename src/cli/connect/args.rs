@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use axum::http::Uri;
 use clap::Args;
 
+use crate::api::client::reachable;
+use crate::base::error::Fault;
 use crate::cli::args::SourceArgs;
-use crate::cli::listener::{self, UrlArgs};
+use crate::cli::listener;
+use crate::cli::listener::args::UrlArgs;
 use crate::connect::{Client, Surroundings};
-use crate::fault::Fault;
-use crate::registry::{self, Address, Record};
-use crate::remote::reachable;
-use crate::store::Store;
+use crate::state::running_gateways::{self, Address, Record};
+use crate::state::store::Store;
 
 #[derive(Args)]
 pub struct ConnectArgs {
@@ -94,7 +95,7 @@ impl ConnectArgs {
         let ip =
             if host == "localhost" { Ipv4Addr::LOCALHOST.into() } else { host.parse().ok()? };
         let address = Address::Tcp(SocketAddr::new(ip, self.port));
-        let records = registry::records(&Store::at(self.source.state_dir.clone()));
+        let records = running_gateways::records(&Store::at(self.source.state_dir.clone()));
         records.into_iter().find(|record| record.listens_on(Some(&address), Some(self.port)))
     }
 

@@ -4,10 +4,10 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use crate::base::error::Fault;
 use crate::cli::write::cannot_write;
 use crate::connect::{Merge, Setup};
-use crate::fault::Fault;
-use crate::store;
+use crate::state::store;
 
 /// Far more than any config or template.
 const LARGEST_FILE: u64 = 16 << 20;

@@ -1,17 +1,16 @@
 //! `warmbunk connect`.
 
-mod args;
-mod files;
-mod setup;
+pub mod args;
+pub mod files;
+pub mod setup;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::json;
 
-pub use args::ConnectArgs;
-
 use super::{Failure, open_catalog, print, remark, sizer};
+use args::ConnectArgs;
 use files::Edit;
 use setup::setup;
 

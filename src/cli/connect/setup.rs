@@ -1,10 +1,14 @@
 //! What a client is told of the preset's models.
 
 use super::files::read_text;
-use crate::catalog::{Catalog, Entry, Headers, Sizer};
+use crate::base::error::Fault;
+use crate::catalog::Catalog;
+use crate::catalog::entry::Entry;
 use crate::cli::remark;
-use crate::connect::{Model, Setup};
-use crate::fault::Fault;
+use crate::connect::Setup;
+use crate::connect::model::Model;
+use crate::models::files::Headers;
+use crate::planner::sizing::Sizer;
 
 pub async fn setup(
     url: String,

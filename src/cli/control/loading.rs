@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{GatewayArgs, POLL_INTERVAL, items, size, text, vram_of};
+use crate::base::error::Fault;
+use crate::base::units::Size;
 use crate::cli::{print, remark};
-use crate::fault::Fault;
-use crate::units::Size;
 
 /// A load that shows no news still shows that it is alive.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(5);

@@ -5,8 +5,8 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{GatewayArgs, POLL_INTERVAL, items, text};
+use crate::base::error::{Fault, FaultKind};
 use crate::cli::{remark, try_print};
-use crate::fault::{Fault, FaultKind};
 
 #[derive(Args)]
 pub struct LogsArgs {

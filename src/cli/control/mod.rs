@@ -1,8 +1,8 @@
 //! The commands that talk to a running gateway: `ps`, `load`, `unload` and `logs`.
 
-mod loading;
-mod logs;
-mod ps;
+pub mod loading;
+pub mod logs;
+pub mod ps;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,23 +11,21 @@ use clap::Args;
 use serde_json::Value;
 use tokio::time::sleep;
 
-pub use loading::{LoadArgs, UnloadArgs, load, unload};
-pub use logs::{LogsArgs, logs};
-pub use ps::ps;
-
-use super::listener::{self, UrlArgs};
-use crate::fault::Fault;
-use crate::registry::{self, Address};
-use crate::remote::Remote;
-use crate::store::Store;
-use crate::units::Size;
+use super::listener;
+use super::listener::args::{self, UrlArgs};
+use super::listener::{keys, tls};
+use crate::api::client::Remote;
+use crate::base::error::Fault;
+use crate::base::units::Size;
+use crate::state::running_gateways::{self, Address};
+use crate::state::store::Store;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct GatewayArgs {
     /// The gateway's address or socket [default: that of the one that runs on the state folder]
-    #[arg(long, env = "LLAMA_ARG_HOST", value_parser = listener::host_list)]
+    #[arg(long, env = "LLAMA_ARG_HOST", value_parser = args::host_list)]
     host: Option<String>,
     /// Its port [default: likewise, or 8080]
     #[arg(long, env = "LLAMA_ARG_PORT")]
@@ -74,7 +72,7 @@ impl GatewayArgs {
         let port = self.port.filter(|port| *port != 0);
         let hosts = self.host.as_deref().unwrap_or("127.0.0.1");
         let addresses = listener::addresses(hosts, port.unwrap_or(8080)).await?;
-        let mut own = registry::records(&Store::at(self.state_dir.clone()));
+        let mut own = running_gateways::records(&Store::at(self.state_dir.clone()));
         if self.host.is_some() {
             own.retain(|record| addresses.iter().any(|host| record.listens_on(Some(host), port)));
         } else {
@@ -93,8 +91,8 @@ impl GatewayArgs {
 
     /// Finds a gateway of another user, state folder or machine, by the flags alone.
     async fn find_elsewhere(&self, addresses: &[Address]) -> Result<Remote, Fault> {
-        let keys = listener::api_keys(&self.api_key, self.api_key_file.as_deref())?;
-        let chain = self.url.certificate_file().map(listener::tls::certificates).transpose()?;
+        let keys = keys::api_keys(&self.api_key, self.api_key_file.as_deref())?;
+        let chain = self.url.certificate_file().map(tls::certificates).transpose()?;
         for address in addresses {
             let remote = Remote {
                 address: address.clone(),

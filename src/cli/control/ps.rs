@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{GatewayArgs, items, size, text, vram_of};
+use crate::base::error::Fault;
+use crate::base::units::Size;
 use crate::cli::{print, table};
-use crate::fault::Fault;
-use crate::units::Size;
 
 pub async fn ps(args: GatewayArgs) -> Result<(), Fault> {
     let status = args.find().await?.call("/api/status", None).await?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use axum::http::HeaderValue;
 use clap::Args;
 
-use crate::preset::is_true;
+use crate::llama::values::is_true;
 
 /// What a gateway's URL has besides its host and port.
 #[derive(Args)]
@@ -97,7 +97,7 @@ pub fn optional_path(value: &Option<OsString>) -> Option<&Path> {
 }
 
 pub fn host_list(text: &str) -> Result<String, &'static str> {
-    if super::hosts(text).next().is_none() {
+    if crate::cli::listener::hosts(text).next().is_none() {
         return Err("write an address such as 127.0.0.1, or a path that ends in .sock");
     }
     Ok(text.to_owned())

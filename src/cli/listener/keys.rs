@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::fault::Fault;
+use crate::base::error::Fault;
 
 const FILE_HINT: &str = "point --api-key-file at a UTF-8 file with one key a line";
 

@@ -12,8 +12,8 @@ use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
-use crate::fault::Fault;
-use crate::registry::Address;
+use crate::base::error::Fault;
+use crate::state::running_gateways::Address;
 
 const BACKLOG: u32 = 4096;
 

@@ -11,8 +11,8 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{CertificateError, Error, InconsistentKeys, ServerConfig};
 
-use crate::fault::Fault;
-use crate::remote::tls_provider;
+use crate::api::client::tls_provider;
+use crate::base::error::Fault;
 
 /// Far above any chain, and far below a model that was named by mistake.
 const LARGEST_FILE: u64 = 1 << 20;

@@ -3,8 +3,8 @@
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::cli::args::SourceArgs;
-use crate::search::Goal;
-use crate::tune::Knob;
+use crate::tune::refine::Knob;
+use crate::tune::search::Goal;
 
 #[derive(Args)]
 pub struct MeasureArgs {

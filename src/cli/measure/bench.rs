@@ -7,13 +7,14 @@ use serde_json::{Map, Value, json};
 
 use super::args::{BenchArgs, Format};
 use super::{Ending, alone, exit_code, open, outcome_cell, print_json};
+use crate::base::error::Fault;
+use crate::base::units::{ModelId, Size};
 use crate::cli::table::{self, decimal};
 use crate::cli::{Failure, print};
-use crate::fault::Fault;
-use crate::flags::FlagTable;
-use crate::search::Outcome;
-use crate::tune::{self, Rig, Row};
-use crate::units::{ModelId, Size};
+use crate::llama::flags::FlagTable;
+use crate::tune::bench::Row;
+use crate::tune::search::Outcome;
+use crate::tune::trial_runner::Rig;
 
 pub async fn bench(args: &BenchArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let mut rows = Vec::new();
@@ -56,7 +57,7 @@ async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<Row>) 
         }
     }
     let work = async |rig: &mut Rig| {
-        tune::bench(rig, &models, &args.set, rows).await;
+        crate::tune::bench::bench(rig, &models, &args.set, rows).await;
         Ok(())
     };
     alone(&args.measure, &mut rig, work).await

@@ -1,7 +1,7 @@
 //! Both speeds of every trial as bars, with the limit between them.
 
-use crate::search::Outcome;
-use crate::tune::Tuner;
+use crate::tune::search::Outcome;
+use crate::tune::tuner::Tuner;
 
 const WIDTH: usize = 28;
 

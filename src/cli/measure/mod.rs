@@ -1,27 +1,26 @@
 //! `warmbunk tune` and `warmbunk bench`.
 
 pub mod args;
-mod bench;
-mod chart;
-mod tune;
-mod verdict;
+pub mod bench;
+pub mod chart;
+pub mod tune;
+pub mod verdict;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-pub use bench::bench;
-pub use tune::tune;
-
-use super::signals::StopSignals;
 use super::{Failure, cannot_start, open_catalog, print, sizer};
+use crate::base::error::Fault;
 use crate::catalog::Catalog;
-use crate::fault::Fault;
-use crate::registry::Contact;
-use crate::search::Outcome;
-use crate::store::Store;
-use crate::tune::{Exclusive, Rig, Workload};
+use crate::platform::signals::StopSignals;
+use crate::state::running_gateways::Contact;
+use crate::state::store::Store;
+use crate::tune::reservation::Exclusive;
+use crate::tune::search::Outcome;
+use crate::tune::trial_runner::Rig;
+use crate::tune::workload::Workload;
 use args::MeasureArgs;
 
 /// As a shell reports a command that Ctrl-C has ended.

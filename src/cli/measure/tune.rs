@@ -6,11 +6,14 @@ use serde_json::{Value, json};
 
 use super::args::TuneArgs;
 use super::{End, Ending, alone, chart, exit_code, open, outcome_cell, print_json, verdict};
+use crate::base::error::Fault;
 use crate::cli::table::{self, decimal};
 use crate::cli::{Failure, print, remark, write};
-use crate::fault::Fault;
-use crate::search::{Goal, Outcome, Speed};
-use crate::tune::{Attempt, Axis, Knob, LARGEST_UBATCH, Refinement, Tuner, describe};
+use crate::tune::axis::Axis;
+use crate::tune::refine::{Attempt, Knob, LARGEST_UBATCH, Refinement};
+use crate::tune::search::{Goal, Outcome, Speed};
+use crate::tune::text::describe;
+use crate::tune::tuner::Tuner;
 
 pub async fn tune(args: &TuneArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let mut tuner = None;
@@ -34,7 +37,7 @@ pub async fn tune(args: &TuneArgs, engine_args: &[String]) -> Result<ExitCode, F
 async fn measure(args: &TuneArgs, engine_args: &[String], tuner: &mut Option<Tuner>) -> Ending {
     let (mut rig, catalog) = open(&args.measure, engine_args).await?;
     let section = &catalog.find(&args.model)?.section;
-    if args.write && section.source != crate::preset::Source::Preset {
+    if args.write && section.source != crate::config::Source::Preset {
         let cause = format!("'{}' has no section in the preset to write to", section.id);
         return Err(Fault::lasting(cause, format!("add the line [{}] first", section.id)).into());
     }

@@ -1,7 +1,10 @@
 //! The closing lines of `warmbunk tune`: what is best, what that rests on, and what to do.
 
-use crate::search::{Goal, Outcome, TYPICAL_TURN, Trial};
-use crate::tune::{Axis, Failure, Tuner, describe};
+use crate::tune::axis::Axis;
+use crate::tune::measurement::Failure;
+use crate::tune::search::{Goal, Outcome, TYPICAL_TURN, Trial};
+use crate::tune::text::describe;
+use crate::tune::tuner::Tuner;
 
 pub fn render(tuner: &Tuner, writes: bool) -> String {
     let mut lines = errors(tuner);

@@ -1,7 +1,7 @@
 //! `warmbunk plan`.
 
-mod report;
-mod text;
+pub mod report;
+pub mod text;
 
 use std::process::ExitCode;
 
@@ -9,10 +9,12 @@ use serde_json::json;
 
 use super::args::PlanArgs;
 use super::print;
-use crate::catalog::{Catalog, Headers, Sizer};
-use crate::devices::Available;
-use crate::fault::Fault;
-use crate::units::Size;
+use crate::base::devices::Available;
+use crate::base::error::Fault;
+use crate::base::units::Size;
+use crate::catalog::Catalog;
+use crate::models::files::Headers;
+use crate::planner::sizing::Sizer;
 use report::Report;
 
 /// `ram` is what can be had of the host's.

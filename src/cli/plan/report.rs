@@ -4,12 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::catalog::{Entry, Files, Machine, Sizing, memory_warnings};
-use crate::devices::{Available, Gauge, RamClaim, ram_demand};
-use crate::estimate::{self, Basis, Fitted, Fitting, Footprint, SmallerCache, Usage};
-use crate::fault::Fault;
+use crate::base::devices::{Available, Gauge, RamClaim, ram_demand};
+use crate::base::error::Fault;
+use crate::base::units::{ModelId, PoolId, Size};
+use crate::catalog::entry::Entry;
+use crate::estimate::advice::SmallerCache;
+use crate::estimate::context;
+use crate::estimate::engine_fit::Fitted;
+use crate::estimate::estimator::Fitting;
+use crate::estimate::footprint::{Basis, Footprint, Usage};
 use crate::gguf::{Header, Role};
-use crate::units::{ModelId, PoolId, Size};
+use crate::models::files::Files;
+use crate::planner::machine::Machine;
+use crate::planner::sizing::Sizing;
+use crate::planner::too_large::memory_warnings;
 
 #[derive(Default, Serialize)]
 pub struct Pool {
@@ -198,7 +206,7 @@ impl Report {
             }
         }
         self.warnings.extend(self.fit.as_ref().map(FitChanges::warning));
-        if !estimate::is_understood(header) && fitting.experience.nearest_load(0).is_none() {
+        if !context::is_understood(header) && fitting.experience.nearest_load(0).is_none() {
             let source = match fitting.experience.second_opinion {
                 Some(_) => "so its figures follow llama-fit-params",
                 None => {

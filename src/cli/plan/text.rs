@@ -1,8 +1,9 @@
 //! The plans as bars and sentences, legible without colour.
 
 use super::report::{Pool, Report};
-use crate::estimate::{Basis, SmallerCache, Usage};
-use crate::units::Size;
+use crate::base::units::Size;
+use crate::estimate::advice::SmallerCache;
+use crate::estimate::footprint::{Basis, Usage};
 
 const WIDTH: f64 = 48.0;
 const SHADES: [char; 4] = ['█', '▓', '▒', '░'];

@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 
 use tokio::net::TcpListener;
 
-use crate::cli::listener::Sockets;
-use crate::registry::{self, Address, Contact, Record};
+use crate::cli::listener::sockets::Sockets;
+use crate::state::running_gateways::{self, Address, Contact, Record};
 
 /// Returns the gateway's record for the state folder. The commands speak plain HTTP over TCP, so
 /// where clients do not, this also opens a loopback port that takes only the record's key.
@@ -27,7 +27,8 @@ pub async fn open(
             (listener.local_addr()?, Some(listener))
         }
     };
-    let key = if has_keys || control.is_some() { Some(registry::random_key()?) } else { None };
+    let key =
+        if has_keys || control.is_some() { Some(running_gateways::random_key()?) } else { None };
     let record = Record {
         contact: Contact { address, key },
         addresses: sockets.addresses.clone(),

@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::cli::service::notify;
-use crate::cli::signals::StopSignals;
-use crate::gateway::Handle;
+use crate::gateway::handle::Handle;
+use crate::platform::signals::StopSignals;
 
 /// For the engines to stop, once the time to drain is up.
 const KILL_TIMEOUT: Duration = Duration::from_secs(3);

@@ -10,11 +10,15 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use crate::backend::launcher::{Child, Launch, Launcher};
+use crate::backend::llama::invocation::Invocation;
+use crate::backend::supervisor::Report;
+use crate::backend::upstream::Upstream;
+use crate::base::error::Fault;
+use crate::base::units::InstanceId;
 use crate::catalog::Catalog;
-use crate::engine::{Child, Invocation, Launch, Launcher, Report, Upstream};
-use crate::fault::Fault;
-use crate::preset::{CommandLine, Options, Value};
-use crate::units::InstanceId;
+use crate::config::ini::command_line::CommandLine;
+use crate::llama::options::{Options, Value};
 
 /// The name under which the launcher knows it.
 const NAME: &str = "tools";

@@ -3,9 +3,9 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use crate::catalog::config_folder;
-use crate::fault::Fault;
-use crate::store;
+use crate::base::error::Fault;
+use crate::catalog::source::config_folder;
+use crate::state::store;
 
 /// Returns what to tell the user. A unit that differs is kept as `NAME.bak`.
 pub fn install(files: &[(&str, String)], is_system: bool) -> Result<String, Fault> {

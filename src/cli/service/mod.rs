@@ -1,8 +1,8 @@
 //! `warmbunk service`, and life under systemd.
 
-mod install;
+pub mod install;
 pub mod notify;
-mod unit;
+pub mod unit;
 
 use std::path::{Path, PathBuf};
 
@@ -10,9 +10,10 @@ use clap::Args;
 use serde_json::json;
 
 use super::args::{ServeArgs, grammar};
+use super::listener::keys;
 use super::{Failure, listener, loader, open_catalog, print, remark};
-use crate::fault::Fault;
-use crate::secrets;
+use crate::base::error::Fault;
+use crate::base::redact;
 use install::install;
 use unit::Unit;
 
@@ -141,7 +142,7 @@ fn refuse_secrets(
     let has_key = serve.api_key.iter().any(|key| !key.trim().is_empty());
     let mut written = engine_args.to_vec();
     written.extend(variables.iter().map(|(_, value)| value.clone()));
-    if has_key || secrets::hide_in_arguments(&written) != written {
+    if has_key || redact::hide_in_arguments(&written) != written {
         return Err(Fault::lasting(
             "a key or token in a unit could be read by every user",
             "pass --api-key-file instead of --api-key or LLAMA_API_KEY, put `hf-token` and URLs with tokens in the preset, and MCP servers in --mcp-servers-config",
@@ -160,9 +161,9 @@ async fn warn_of_what_would_fail(serve: &ServeArgs, engine_args: &[String]) -> R
     if let Err(fault) = listener::check_files(serve) {
         warn(fault);
     }
-    listener::empty_key_warnings(&serve.api_key, None).into_iter().for_each(warn);
+    keys::empty_key_warnings(&serve.api_key, None).into_iter().for_each(warn);
     let address = listener::resolve(&serve.host, serve.port).await?;
-    match listener::api_keys(&[], serve.api_key_file.as_deref()) {
+    match keys::api_keys(&[], serve.api_key_file.as_deref()) {
         Ok(keys) => listener::exposure(address, &keys).into_iter().for_each(warn),
         Err(fault) => warn(fault),
     }

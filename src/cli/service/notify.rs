@@ -4,8 +4,9 @@ use sd_notify::NotifyState;
 use tokio::sync::broadcast::error::RecvError;
 use tracing::warn;
 
-use crate::gateway::{Handle, Status};
-use crate::registry::Address;
+use crate::gateway::handle::Handle;
+use crate::gateway::status::Status;
+use crate::state::running_gateways::Address;
 
 fn tell(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::registry::Address;
+use crate::state::running_gateways::Address;
 
 /// For saving conversations and stopping the engines, after the time to drain.
 const STOP_MARGIN: Duration = Duration::from_secs(30);

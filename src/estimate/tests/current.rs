@@ -1,8 +1,8 @@
 //! What differs on builds from the second half of 2026.
 
 use super::*;
-use crate::flags::FlagTable;
-use crate::preset::{Options, Value};
+use crate::llama::flags::FlagTable;
+use crate::llama::options::{Options, Value};
 
 /// The options that tell such a build, and those that these tests set.
 const OPTIONS: [&str; 11] = [

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::devices::Need;
-use crate::schedule::{Action, Demand, Ending, Event, Profile, Reading, Scheduler, Turns};
-use crate::units::{ClientId, InstanceId, ModelId, RequestId, Size};
+use crate::base::devices::Need;
+use crate::base::units::{ClientId, InstanceId, ModelId, RequestId, Size};
+use crate::schedule::Scheduler;
+use crate::schedule::messages::{Action, Demand, Ending, Event, Profile, Reading, Turns};
 
 /// In milliseconds.
 #[derive(Clone)]

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::devices::Need;
-use crate::schedule::{Profile, Turns};
-use crate::units::{ModelId, PoolId, Size};
+use crate::base::devices::Need;
+use crate::base::units::{ModelId, PoolId, Size};
+use crate::schedule::messages::{Profile, Turns};
 
 pub const CAPACITY: Size = Size::mib(16_000);
 pub const RAM: Size = Size::mib(32_000);

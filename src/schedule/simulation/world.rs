@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::scenario::{CAPACITY, RAM, Scenario};
-use crate::devices::{Claim, Ram};
-use crate::fault::Fault;
-use crate::schedule::{
-    Action, Demand, Ending, Event, Profile, Reading, Reason, Refusal, Sample, Scheduler,
+use crate::base::devices::{Claim, Ram};
+use crate::base::error::Fault;
+use crate::base::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
+use crate::schedule::Scheduler;
+use crate::schedule::messages::{
+    Action, Demand, Ending, Event, Profile, Reading, Reason, Refusal, Sample,
 };
-use crate::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
 
 const REQUESTS: u64 = 80;
 const MOST_STEPS: usize = 200_000;

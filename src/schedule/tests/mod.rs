@@ -4,9 +4,10 @@ mod bench;
 mod memory;
 mod turns;
 
+use super::messages::{Reading, Urgency};
 use super::*;
-use crate::devices::{Need, Ram, RamClaim};
-use crate::units::Size;
+use crate::base::devices::{Need, Ram, RamClaim};
+use crate::base::units::Size;
 use bench::{Bench, Driver, IMPATIENT, gib};
 
 fn two_large() -> Bench {

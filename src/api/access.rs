@@ -1,0 +1,221 @@
+//! How the gateway is reached, and who may use it: API keys, and no web page from elsewhere.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use axum::extract::Request;
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use subtle::ConstantTimeEq;
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+
+use crate::backend::upstream::Upstream;
+use crate::base::diagnostic::shorten;
+use crate::base::error::{Fault, FaultKind};
+
+/// The listener's settings.
+#[derive(Default)]
+pub struct Access {
+    pub tls: Option<TlsAcceptor>,
+    /// Empty, or a path with a slash before it and none after it.
+    pub api_prefix: String,
+    /// From `--path`.
+    pub static_folder: Option<PathBuf>,
+    /// The user's keys. With none, clients need none.
+    pub keys: Vec<String>,
+    /// The key that warmbunk's own commands find in the state folder.
+    pub control_key: Option<String>,
+    /// From `--cors-origins`.
+    pub origins: Vec<String>,
+    pub cors_methods: Option<HeaderValue>,
+    pub cors_headers: Option<HeaderValue>,
+    pub cors_credentials: bool,
+    /// The process behind `/tools` and `/cors-proxy`, or why it is down. `None` if they are off.
+    pub tool_server: Option<watch::Receiver<Result<Upstream, Fault>>>,
+    /// Whether `/tools` is on.
+    pub tools_enabled: bool,
+    /// Whether `/cors-proxy` is on, which `/props` tells the chat page.
+    pub cors_proxy_enabled: bool,
+}
+
+impl Access {
+    pub fn check_key(&self, headers: &HeaderMap, takes_password: bool) -> Result<(), Fault> {
+        if self.keys.is_empty() {
+            return Ok(());
+        }
+        let mut offered = offered_keys(headers);
+        if takes_password {
+            offered.extend(password(headers));
+        }
+        demand_one_of(self.keys.iter().chain(&self.control_key), &offered)
+    }
+
+    pub fn check_control_key(&self, headers: &HeaderMap) -> Result<(), Fault> {
+        demand_one_of(self.control_key.iter(), &offered_keys(headers))
+    }
+
+    /// Refuses a request that a web page from elsewhere has made the user's browser send.
+    pub fn check_source(&self, request: &Request, is_loopback: bool) -> Result<(), Fault> {
+        let has_key = !self.keys.is_empty();
+        let key_is_enough = has_key && self.origins.is_empty() && !self.is_strict();
+        if key_is_enough || self.origins.iter().any(|origin| origin == "*") {
+            return Ok(());
+        }
+        let headers = request.headers();
+        let host = text(headers, HOST);
+        if let Some(host) = host
+            && !has_key
+            && !self.allows_host(&host_of(host), is_loopback)
+        {
+            let what = format!("a request for the host {}", shorten(host));
+            return Err(forbidden(&what, &format!("http://{host}")));
+        }
+        match text(headers, ORIGIN) {
+            Some(origin) if !self.allows_origin(origin, host) => {
+                Err(forbidden(&format!("the web page {}", shorten(origin)), origin))
+            }
+            // An image or a script tag sends no origin.
+            None if self.is_strict() && !is_from_own_page(headers) && !opens_home(request) => {
+                Err(forbidden("another web page", "ITS-ORIGIN"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether only the gateway's own pages and the listed ones get in. Tools can run commands, so
+    /// with them not even another program's page on this machine is trusted.
+    fn is_strict(&self) -> bool {
+        self.tool_server.is_some() || self.origins == ["localhost"]
+    }
+
+    /// A page can make its own name resolve to this machine, and then needs no CORS.
+    fn allows_host(&self, host: &str, is_loopback: bool) -> bool {
+        let mut listed = self.origins.iter().filter_map(|origin| origin.split_once("://"));
+        if is_local(host)
+            || host.parse::<IpAddr>().is_ok()
+            || listed.any(|(_, known)| host_of(known) == host)
+        {
+            return true;
+        }
+        if self.is_strict() {
+            return !is_loopback && is_private(host);
+        }
+        !is_loopback || is_container_name(host)
+    }
+
+    fn allows_origin(&self, origin: &str, host: Option<&str>) -> bool {
+        if self.origins.iter().any(|listed| listed.eq_ignore_ascii_case(origin)) {
+            return true;
+        }
+        match origin.split_once("://") {
+            Some(("http" | "https", page)) => {
+                let name = host_of(page);
+                let has_safe_name = !self.keys.is_empty() || is_private(&name) || is_local(&name);
+                let is_own = Some(page) == host && has_safe_name;
+                is_own || (is_local(&name) && !self.is_strict())
+            }
+            // An editor or a desktop app, such as `vscode-webview://`, and not a web page.
+            Some(_) => !self.is_strict(),
+            None => false,
+        }
+    }
+}
+
+/// Whether the request comes from one of the gateway's pages, or from no page at all: the address
+/// bar, or a program.
+pub fn is_from_own_page(headers: &HeaderMap) -> bool {
+    let page = text(headers, ORIGIN).map(|origin| origin.split_once("://").map(|(_, page)| page));
+    matches!(text(headers, "sec-fetch-site"), None | Some("same-origin" | "none"))
+        && page.is_none_or(|page| page == text(headers, HOST))
+}
+
+/// Whether the user follows a link to the gateway's first page.
+fn opens_home(request: &Request) -> bool {
+    request.method() == Method::GET
+        && request.uri().path() == "/"
+        && text(request.headers(), "sec-fetch-mode") == Some("navigate")
+}
+
+fn forbidden(what: &str, origin: &str) -> Fault {
+    let next_step = if origin == "null" {
+        "serve the page from localhost; --cors-origins null would let in any sandboxed page".into()
+    } else {
+        format!("allow it with --cors-origins {}", shorten(origin))
+    };
+    Fault::new(FaultKind::Forbidden, format!("{what} may not use this gateway"), next_step)
+}
+
+fn demand_one_of<'a>(
+    mut keys: impl Iterator<Item = &'a String>,
+    offered: &[String],
+) -> Result<(), Fault> {
+    if keys.any(|key| offered.iter().any(|it| key.as_bytes().ct_eq(it.as_bytes()).into())) {
+        return Ok(());
+    }
+    let next_step = "send the gateway's key as `Authorization: Bearer KEY` or `x-api-key: KEY`";
+    Err(Fault::new(FaultKind::Unauthorized, "Invalid API Key", next_step))
+}
+
+fn offered_keys(headers: &HeaderMap) -> Vec<String> {
+    let mut keys = Vec::new();
+    if let Some(value) = headers.get(AUTHORIZATION) {
+        let value = decode(value.as_bytes());
+        keys.push(match value.split_once(' ') {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.trim().into(),
+            _ => value,
+        });
+    }
+    keys.extend(headers.get("x-api-key").map(|value| decode(value.as_bytes())));
+    keys
+}
+
+/// A browser that opens an engine's page can offer a key only as a password. It then adds the key
+/// to other sites' requests too, so those do not count.
+fn password(headers: &HeaderMap) -> Option<String> {
+    if !is_from_own_page(headers) {
+        return None;
+    }
+    let encoded = text(headers, AUTHORIZATION)?.strip_prefix("Basic ")?;
+    let pair = decode(&BASE64_STANDARD.decode(encoded.trim()).ok()?);
+    pair.split_once(':').map(|(_, password)| password.to_owned())
+}
+
+/// curl sends a key as UTF-8, while Python's `http.client` and `fetch` send it as Latin-1.
+fn decode(bytes: &[u8]) -> String {
+    match str::from_utf8(bytes) {
+        Ok(text) => text.to_owned(),
+        Err(_) => bytes.iter().copied().map(char::from).collect(),
+    }
+}
+
+fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+/// Empty if `authority` is malformed.
+fn host_of(authority: &str) -> String {
+    let host = authority.parse::<Authority>().map(|parsed| parsed.host().to_ascii_lowercase());
+    host.unwrap_or_default().trim_matches(['[', ']']).to_owned()
+}
+
+/// No site on the internet can have such a name, and so none can make it resolve to this machine.
+fn is_private(host: &str) -> bool {
+    let endings = [".local", ".lan", ".home", ".home.arpa"];
+    is_container_name(host)
+        || host.parse::<IpAddr>().is_ok()
+        || endings.iter().any(|ending| host.ends_with(ending))
+}
+
+/// A name by which a container calls its host, such as `host.docker.internal`, or a service's name.
+fn is_container_name(host: &str) -> bool {
+    host.ends_with(".internal") || !(host.is_empty() || host.contains('.'))
+}
+
+fn is_local(host: &str) -> bool {
+    host == "localhost"
+        || host.ends_with(".localhost")
+        || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}

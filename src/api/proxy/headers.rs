@@ -1,0 +1,80 @@
+//! Which headers pass between a client and an engine.
+
+use axum::extract::Request;
+use axum::http::header::CONNECTION;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use axum::response::Response;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::api::request::route::decode_path;
+use crate::backend::exchange::Answer;
+
+const HOP_BY_HOP: [&str; 7] = [
+    "connection",
+    "keep-alive",
+    "proxy-authorization",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// Makes a stream resumable.
+pub const CONVERSATION_ID: &str = "x-conversation-id";
+
+/// `expect` has been answered already, and the keys are the gateway's. A conversation's id is
+/// added again only where the gateway follows the generation after its client has left.
+const NOT_FOR_THE_ENGINE: [&str; 5] =
+    ["expect", "authorization", "x-api-key", "origin", CONVERSATION_ID];
+
+/// The characters that are escaped in a path.
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+pub fn for_the_engine<B>(parts: &Parts, body: B) -> Request<B> {
+    let mut headers = parts.headers.clone();
+    remove_hop_by_hop(&mut headers);
+    for name in NOT_FOR_THE_ENGINE {
+        headers.remove(name);
+    }
+    let mut request = Request::new(body);
+    *request.method_mut() = parts.method.clone();
+    *request.uri_mut() = target(&parts.uri);
+    *request.headers_mut() = headers;
+    request
+}
+
+/// The engine knows more escapes than the gateway, such as `%u0073`. So a path that has any is
+/// written anew, and the engine reads the very route that the gateway has judged.
+fn target(uri: &Uri) -> Uri {
+    if !uri.path().contains('%') {
+        return uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    }
+    let mut target = utf8_percent_encode(&decode_path(uri.path()), ESCAPED).to_string();
+    if let Some(query) = uri.query() {
+        target = format!("{target}?{query}");
+    }
+    target.parse().unwrap_or_default()
+}
+
+pub fn for_the_client(mut response: Response<Answer>) -> Response<Answer> {
+    *response.version_mut() = axum::http::Version::default();
+    let headers = response.headers_mut();
+    remove_hop_by_hop(headers);
+    // As the router does, so that nginx passes each token on at once.
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    let is_cors = |name: &&HeaderName| name.as_str().starts_with("access-control-");
+    for name in headers.keys().filter(is_cors).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+    response
+}
+
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let listed = headers.get(CONNECTION).and_then(|value| value.to_str().ok());
+    let listed = listed.unwrap_or_default().to_owned();
+    for name in listed.split(',').map(str::trim).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,114 @@
+//! One request on a connection of its own, which whoever reads the answer drives.
+//!
+//! With a task for the connection, each chunk would take two switches of task and a write to itself.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::header::CONTENT_LENGTH;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::watchdog::Traffic;
+
+pub async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Request<Bytes>,
+) -> hyper::Result<Response<Answer>> {
+    exchange_pieces(stream, request.map(|body| vec![body])).await
+}
+
+/// The same, for a request whose body is in pieces.
+pub async fn exchange_pieces(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    mut request: Request<Vec<Bytes>>,
+) -> hyper::Result<Response<Answer>> {
+    let length: usize = request.body().iter().map(Bytes::len).sum();
+    request.headers_mut().insert(CONTENT_LENGTH, length.into());
+    let request = request.map(|pieces| {
+        let frames = pieces.into_iter().map(Frame::data).map(Ok::<_, Infallible>);
+        StreamBody::new(stream::iter(frames))
+    });
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let mut connection = Connection(Some(connection.with_upgrades().map(drop).boxed()));
+    let mut response = std::pin::pin!(sender.send_request(request));
+    let response = std::future::poll_fn(|cx| {
+        connection.drive(cx);
+        response.poll_unpin(cx)
+    });
+    Ok(response.await?.map(|body| Answer { body, traffic: None, connection }))
+}
+
+/// Its error reaches the response or the body.
+struct Connection(Option<BoxFuture<'static, ()>>);
+
+impl Connection {
+    fn drive(&mut self, cx: &mut Context<'_>) {
+        self.0.take_if(|connection| connection.poll_unpin(cx).is_ready());
+    }
+}
+
+/// A response's body. Dropping it closes the connection.
+pub struct Answer {
+    body: Incoming,
+    /// Of the engine, if this is the answer to a piece of work.
+    pub traffic: Option<Arc<Traffic>>,
+    connection: Connection,
+}
+
+impl Answer {
+    /// The engine is waited for only within this, so it is not blamed for a slow client.
+    pub async fn chunk(&mut self) -> Option<hyper::Result<Bytes>> {
+        let _waiting = self.traffic.as_ref().map(Traffic::wait);
+        Some(self.frame().await?.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    /// Tells the stall watchdog that the engine has produced output. A ping is none: the engine's
+    /// HTTP thread sends those even while its slots hang.
+    pub fn note_work(&self) {
+        if let Some(traffic) = &self.traffic {
+            traffic.note_answer();
+        }
+    }
+
+    /// After a `101 Switching Protocols`, lets the connection hand its socket to the upgrade.
+    pub async fn finish_connection(self) {
+        if let Some(connection) = self.connection.0 {
+            connection.await;
+        }
+    }
+}
+
+impl Body for Answer {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let mut frame = Pin::new(&mut self.body).poll_frame(cx);
+        if frame.is_pending() {
+            self.connection.drive(cx);
+            frame = Pin::new(&mut self.body).poll_frame(cx);
+        }
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,157 @@
+//! One build of llama-server, and its options.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::process::Command;
+
+use super::config_file::{Config, ConfigFile};
+use super::help::{SERVE, Subject};
+use crate::base::error::Fault;
+use crate::blocking::{self, DISK_TIMEOUT};
+use crate::llama::flags::FlagTable;
+use crate::state::store::{Stamp, Store, fingerprint};
+
+/// The programs that are looked for on PATH when none is named, in this order.
+pub const USUAL_NAMES: [&str; 2] = ["llama-server", "llama"];
+
+#[derive(Debug)]
+pub struct Engine {
+    pub path: PathBuf,
+    /// Whether it is `llama`, which takes the server's options after `serve`.
+    pub is_all_in_one: bool,
+    pub flags: Arc<FlagTable>,
+    pub config: Config,
+    /// The binary and the places of `config.ini`, as they were when they were read.
+    pub watched: Vec<(PathBuf, Option<Stamp>)>,
+    /// Changes with the binary or its libraries.
+    pub build: u64,
+}
+
+/// Which program to open, and the variables of a section that change what it is.
+#[derive(Clone, Debug, Default)]
+pub struct EngineSource {
+    pub program: PathBuf,
+    pub library_path: Option<String>,
+    pub config_home: Option<PathBuf>,
+}
+
+/// What the disk says of an engine.
+struct OnDisk {
+    path: PathBuf,
+    stamp: Option<Stamp>,
+    build_files: BTreeMap<String, Stamp>,
+    configs: Vec<ConfigFile>,
+}
+
+impl OnDisk {
+    fn read(source: &EngineSource) -> Result<Self, Fault> {
+        let path = find(&source.program).ok_or_else(|| not_found(&source.program))?;
+        Ok(Self {
+            stamp: Stamp::of(&path),
+            build_files: build_files(&path),
+            configs: ConfigFile::read_all(source.config_home.as_deref()),
+            path,
+        })
+    }
+}
+
+impl Engine {
+    pub async fn open(source: &EngineSource, store: &Store) -> Result<Self, Fault> {
+        let lane = format!("engine {source:?}");
+        let owned = source.clone();
+        let found = blocking::run(&lane, DISK_TIMEOUT, move || OnDisk::read(&owned)).await;
+        let OnDisk { path, stamp, build_files, mut configs } =
+            found.ok_or_else(|| no_answer(&source.program))??;
+        let mut watched = vec![(path.clone(), stamp)];
+        watched.extend(configs.iter().map(|file| (file.path.clone(), file.stamp)));
+        configs.retain(|file| file.stamp.is_some());
+
+        let subject = Subject {
+            path: &path,
+            library_path: source.library_path.as_deref(),
+            config_home: source.config_home.as_deref(),
+        };
+        let config_paths: Vec<&Path> = configs.iter().map(|file| file.path.as_path()).collect();
+        let recalled = subject.recall(store).await;
+        let mut help = match &recalled {
+            Some(help) if help.files == build_files && help.server_flags().is_some() => {
+                help.clone()
+            }
+            _ => subject.ask_for_help(build_files, &config_paths).await?,
+        };
+        if !configs.is_empty() && help.reads_config.is_none() {
+            help.reads_config = subject.reads_config(help.is_all_in_one).await?;
+        }
+        if recalled.as_ref() != Some(&help) {
+            subject.remember(store, help.clone()).await;
+        }
+
+        if help.reads_config == Some(false) {
+            configs.clear();
+        }
+        let flags = Arc::new(FlagTable::from_help(&help.text));
+        let table = flags.clone();
+        let config = blocking::run(lane, DISK_TIMEOUT, move || Config::new(&configs, &table)).await;
+        Ok(Self {
+            config: config.ok_or_else(|| no_answer(&source.program))?,
+            is_all_in_one: help.is_all_in_one,
+            build: fingerprint(&help.files),
+            path,
+            flags,
+            watched,
+        })
+    }
+
+    /// The words that start the server, before its options.
+    pub fn words(&self) -> Vec<String> {
+        let subcommand = self.is_all_in_one.then(|| SERVE.to_owned());
+        [self.path.to_string_lossy().into_owned()].into_iter().chain(subcommand).collect()
+    }
+
+    /// The server's command, without options.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(self.is_all_in_one.then_some(SERVE));
+        command
+    }
+}
+
+/// Also takes `llama serve` as people write it, with its subcommand.
+fn find(program: &Path) -> Option<PathBuf> {
+    let without_subcommand = || program.to_str()?.strip_suffix(SERVE)?.strip_suffix(' ');
+    which::which(program).ok().or_else(|| which::which(without_subcommand()?.trim_end()).ok())
+}
+
+/// The binary and llama.cpp's libraries around it: in a shared build the options live in those.
+fn build_files(binary: &Path) -> BTreeMap<String, Stamp> {
+    let binary = binary.canonicalize().unwrap_or_else(|_| binary.to_owned());
+    let folders =
+        binary.parent().into_iter().flat_map(|folder| [folder.to_owned(), folder.join("../lib")]);
+    let libraries = folders.flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
+    let libraries =
+        libraries.filter(|entry| entry.file_name().to_string_lossy().starts_with("libllama"));
+    let paths = libraries.map(|entry| entry.path()).chain([binary.clone()]);
+    paths.filter_map(|path| Some((path.display().to_string(), Stamp::of(&path)?))).collect()
+}
+
+/// For an engine whose files or whose `--help` take too long.
+pub fn no_answer(program: &Path) -> Fault {
+    Fault::passing(
+        format!("{} does not answer", program.display()),
+        "check the disk or mount that holds it, and run it yourself with --help",
+    )
+}
+
+fn not_found(program: &Path) -> Fault {
+    let shown = program.display();
+    let cause = match program.components().count() {
+        1 if program.is_relative() => format!("{shown} is not on PATH"),
+        _ if program.exists() => format!("{shown} is not an executable file"),
+        _ => format!("{shown} does not exist"),
+    };
+    let next_step = "pass --engine PATH, or install llama.cpp: `conda install -c conda-forge llama.cpp`, \
+        `brew install llama.cpp`, or a build from https://github.com/ggml-org/llama.cpp/releases";
+    Fault::lasting(cause, next_step)
+}

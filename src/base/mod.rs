@@ -1,0 +1,8 @@
+//! Sizes, ids, errors and diagnostics: what every other module is written in.
+
+pub mod devices;
+pub mod diagnostic;
+pub mod error;
+pub mod json_outline;
+pub mod redact;
+pub mod units;

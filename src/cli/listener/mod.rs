@@ -1,0 +1,102 @@
+//! The listening side of `warmbunk serve`: its addresses, its certificate and its keys.
+
+pub mod args;
+pub mod keys;
+pub mod sockets;
+pub mod tls;
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use tokio_rustls::TlsAcceptor;
+
+use super::args::ServeArgs;
+use crate::base::error::Fault;
+use crate::state::running_gateways::Address;
+use sockets::Sockets;
+
+/// The entries of a `--host` list.
+pub fn hosts(list: &str) -> impl Iterator<Item = &str> {
+    let entries = list.split(',').map(|host| host.trim().trim_matches(['[', ']']));
+    entries.filter(|host| !host.is_empty())
+}
+
+pub fn is_socket_path(host: &str) -> bool {
+    host.ends_with(".sock")
+}
+
+/// One address for each entry of a `--host` list, without repeats. A name gets IPv4 if it has it.
+pub async fn addresses(list: &str, port: u16) -> Result<Vec<Address>, Fault> {
+    let mut addresses = Vec::new();
+    for host in hosts(list) {
+        let address = address_of(host, port).await?;
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    Ok(addresses)
+}
+
+async fn address_of(host: &str, port: u16) -> Result<Address, Fault> {
+    if is_socket_path(host) {
+        return Ok(Address::Unix(std::path::absolute(host).unwrap_or_else(|_| host.into())));
+    }
+    let found = tokio::net::lookup_host((host, port)).await;
+    let best = found.into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
+    best.map(Address::Tcp).ok_or_else(|| {
+        Fault::lasting(
+            format!("the host {host} has no address"),
+            "pass --host an IP address such as 127.0.0.1, or a path that ends in .sock",
+        )
+    })
+}
+
+/// The TCP address of a `--host` list that is open to the most people. Loopback if it has none.
+pub async fn resolve(list: &str, port: u16) -> Result<SocketAddr, Fault> {
+    let widest = widest(&addresses(list, port).await?);
+    Ok(widest.unwrap_or((Ipv4Addr::LOCALHOST, port).into()))
+}
+
+/// The first TCP address beyond loopback, or else the first on loopback.
+pub fn widest(addresses: &[Address]) -> Option<SocketAddr> {
+    let ports = addresses.iter().filter_map(|address| match address {
+        Address::Tcp(address) => Some(*address),
+        Address::Unix(_) => None,
+    });
+    ports.min_by_key(|address| address.ip().is_loopback())
+}
+
+/// Reads the certificate, and listens where the flags say.
+pub async fn bind(args: &ServeArgs) -> Result<Sockets, Fault> {
+    let tls = check_files(args)?;
+    let addresses = addresses(&args.host, args.port).await?;
+    Ok(Sockets { tls, ..sockets::bind(&addresses, args.reuse_port).await? })
+}
+
+/// Checks the files that the listener's flags name. Returns the TLS settings, if there are any.
+pub fn check_files(args: &ServeArgs) -> Result<Option<TlsAcceptor>, Fault> {
+    if let Some(folder) = args.static_folder()
+        && !folder.is_dir()
+    {
+        return Err(Fault::lasting(
+            format!("{} is not a folder", folder.display()),
+            "point --path at a folder of static files, or leave it out",
+        ));
+    }
+    match (args.url.certificate_file(), args.url.key_file()) {
+        (None, None) => Ok(None),
+        (Some(certificate), Some(key)) => tls::acceptor(certificate, key).map(Some),
+        _ => Err(Fault::lasting(
+            "TLS needs both a certificate and its private key",
+            "pass both --ssl-cert-file and --ssl-key-file, which may name one file",
+        )),
+    }
+}
+
+/// The warning that is due if strangers can reach `address` and need no key.
+pub fn exposure(address: SocketAddr, keys: &[String]) -> Option<Fault> {
+    if !keys.is_empty() || address.ip().is_loopback() {
+        return None;
+    }
+    let cause = format!("NO API KEY: anyone who can reach {address} can use and swap your models");
+    Some(Fault::lasting(cause, "pass --api-key or --api-key-file"))
+}

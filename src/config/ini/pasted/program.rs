@@ -1,0 +1,95 @@
+//! What stands before the flags of a pasted command: variables, wrappers and the engine's name.
+
+use super::{Word, is_flag};
+use crate::base::diagnostic::{Diagnostic, shorten};
+
+/// Wrappers and shell words that change nothing about how the engine runs.
+const HARMLESS: [&str; 12] = [
+    "$", "&", "&&", "export", "env", "exec", "command", "nohup", "time", "setsid", "stdbuf", "cmd",
+];
+
+/// Wrappers that do. Any other program counts as one too, if the engine and a flag follow it.
+const WRAPPERS: [&str; 9] =
+    ["taskset", "numactl", "nice", "ionice", "chrt", "sudo", "doas", "prime-run", "cd"];
+
+fn file_name(word: &str) -> &str {
+    let name = word.rsplit(['/', '\\']).next().unwrap_or_default();
+    name.strip_suffix(".exe").unwrap_or(name)
+}
+
+/// Whether `word` has the form `NAME=value`, with a name in capitals.
+pub fn is_variable(word: &str) -> bool {
+    let is_name_letter = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+    word.split_once('=')
+        .is_some_and(|(name, _)| !name.is_empty() && name.chars().all(is_name_letter))
+}
+
+fn is_harmless(word: &str) -> bool {
+    is_variable(word) || HARMLESS.contains(&file_name(word))
+}
+
+/// Where the engine is named: as `llama-server`, a copy such as `llama-server-cuda`, or `llama serve`.
+pub fn engine_index(words: &[Word]) -> Option<usize> {
+    if is_flag(&words.first()?.text) {
+        return None;
+    }
+    (0..words.len()).find(|&index| {
+        let word = &words[index].text;
+        let name = file_name(word);
+        let next = words.get(index + 1).map(|next| next.text.as_str());
+        let is_server = name.contains("llama-server") && !name.contains('.');
+        let is_all_in_one = name == "llama" && matches!(next, Some("serve" | "server"));
+        !word.contains('=') && (is_server || is_all_in_one)
+    })
+}
+
+/// Whether a line that does not start with a flag is a command, or the start of one.
+pub fn starts_command(line: &str, words: &[Word]) -> bool {
+    let Some(first) = words.first().map(|word| word.text.as_str()) else {
+        return false;
+    };
+    let is_setting = first.ends_with(':')
+        || (first.contains('=') && !is_variable(first))
+        || words.get(1).is_some_and(|second| second.text.starts_with(['=', ':']));
+    if is_setting {
+        return false;
+    }
+    let is_continued = line.ends_with(" \\");
+    let is_wrapper = WRAPPERS.contains(&file_name(first)) || HARMLESS.contains(&file_name(first));
+    let Some(engine) = engine_index(words) else {
+        // Variables or a wrapper on a line of their own, above the engine.
+        let has_only_variables = words.iter().all(|word| is_harmless(&word.text));
+        let wraps_next_line = is_continued && (is_wrapper || has_only_variables);
+        return wraps_next_line || (has_only_variables && first == "export");
+    };
+    // Without any of these, `gateway.engine /opt/llama-server` is a key and its value.
+    is_wrapper
+        || words[..engine].iter().all(|word| is_harmless(&word.text))
+        || words[engine..].iter().any(|word| is_flag(&word.text))
+        || is_continued
+}
+
+/// A warning for the first of the words before the engine that would have changed how it runs.
+pub fn left_out_wrapper(words: &[Word]) -> Option<(&Word, Diagnostic)> {
+    let is_program = |word: &&Word| !is_harmless(&word.text) && !word.text.starts_with('-');
+    let wrapper = words.iter().find(is_program)?;
+    let message =
+        format!("`{}` is left out: warmbunk starts the engine itself", shorten(&wrapper.text));
+    let hint = "to keep it, write a script that ends in `llama-server \"$@\"`, and name that in `gateway.engine`";
+    Some((wrapper, Diagnostic::warning(message, hint)))
+}
+
+/// A warning if the pasted program is a particular build. It is not run, since a path such as
+/// `./llama-server` or another machine's would disable a section that works with any engine.
+pub fn left_out_engine(program: &str) -> Option<Diagnostic> {
+    if matches!(program, "llama-server" | "llama-server.exe" | "llama" | "llama.exe") {
+        return None;
+    }
+    let shown = shorten(program);
+    Some(Diagnostic::warning(
+        format!(
+            "the pasted `{shown}` is not run: only `gateway.engine` or --engine picks the engine"
+        ),
+        format!("to run that build, add `gateway.engine = {shown}`; otherwise remove its path"),
+    ))
+}

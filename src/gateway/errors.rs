@@ -1,0 +1,166 @@
+//! The scheduler's decisions in words.
+
+use std::time::Duration;
+
+use super::memory::Readings;
+use crate::base::error::{Fault, FaultKind};
+use crate::base::units::{ModelId, PoolId};
+use crate::planner::expectation::Expectation;
+use crate::schedule::messages::{Reason, Refusal};
+use crate::schedule::waiting::Obstacle;
+
+pub fn shutting_down() -> Fault {
+    Fault::passing("warmbunk is shutting down", "try again once it is back")
+}
+
+pub fn not_loaded() -> Fault {
+    Fault::lasting("model is not loaded", "POST /models/load loads it")
+}
+
+pub fn none_current() -> Fault {
+    Fault::lasting(
+        "`current` is the chat model last used, and none has been yet",
+        "ask for one by its name first",
+    )
+}
+
+pub fn reserved() -> Fault {
+    let cause = "the GPU is reserved for `warmbunk tune` or `warmbunk bench`";
+    Fault::new(
+        FaultKind::Passing(Duration::from_secs(30)),
+        cause,
+        "try again when that has finished",
+    )
+}
+
+pub fn queue_is_full() -> Fault {
+    Fault::passing(
+        "too many requests are waiting for a load",
+        "try again later, or raise --max-queue",
+    )
+}
+
+pub fn loading() -> Fault {
+    Fault::passing("Loading model", "try again in a moment")
+}
+
+pub fn refusal(model: &ModelId, refusal: Refusal, readings: &Readings) -> Fault {
+    let until_freed = FaultKind::Passing(Duration::from_secs(10));
+    match refusal {
+        Refusal::Failed(fault) => fault,
+        Refusal::BackingOff { fault, wait } => {
+            let seconds = wait.as_secs_f64().ceil();
+            Fault {
+                kind: match fault.kind {
+                    FaultKind::Passing(_) => FaultKind::Passing(wait),
+                    lasting => lasting,
+                },
+                next_step: format!("it is not started again for {seconds} s; {}", fault.next_step),
+                ..fault
+            }
+        }
+        Refusal::MemoryHeld { pool, need, available, pinned } => {
+            let card = readings.name(&pool).unwrap_or("the GPU");
+            let cause = format!(
+                "model '{model}' needs at least {need} of VRAM, and only {available} of {card} can be had: the rest is held by {}",
+                holders(&pool, &pinned, readings)
+            );
+            let next_step = match pinned.is_empty() {
+                true => "close what holds it (nvidia-smi lists it), or make the model smaller",
+                false => "unload a pinned model, close other programs, or make the model smaller",
+            };
+            Fault::new(until_freed, cause, next_step)
+        }
+        Refusal::RamHeld { need, available, pinned } => Fault::new(
+            until_freed,
+            format!(
+                "model '{model}' needs at least {need} of RAM, and only {available} can be had: the rest is held by {}",
+                [pinned_models(&pinned), vec!["other programs".to_owned()]].concat().join(", ")
+            ),
+            "free some RAM, lower ctx-size, or let it map its weights",
+        ),
+        Refusal::RanOut(free) => Fault::new(
+            until_freed,
+            format!(
+                "model '{model}' ran out of memory with {free} free, and evicting others would give it no more"
+            ),
+            "lower ctx-size or keep more of it in RAM (`warmbunk plan` shows how), or unload the other models to have it tried again",
+        ),
+        Refusal::Pinned(pinned) => Fault::new(
+            until_freed,
+            format!("model '{model}' has no room beside {}", pinned_models(&pinned).join(", ")),
+            "unload one, remove its gateway.pin, or raise --models-max if that is the limit",
+        ),
+        Refusal::NoRoom => Fault::passing(
+            format!(
+                "model '{model}' is not loaded in advance, because another would have to make room"
+            ),
+            "its next request loads it",
+        ),
+        Refusal::NotLoaded => not_loaded(),
+        Refusal::Loading => loading(),
+        Refusal::AlreadyRunning => {
+            Fault::lasting("model is already running", "GET /models shows its state")
+        }
+        Refusal::Unloaded => Fault::passing(
+            format!("model '{model}' was unloaded before it was ready"),
+            "send the request again to load it",
+        ),
+        Refusal::Reserved => reserved(),
+        Refusal::ShuttingDown => shutting_down(),
+    }
+}
+
+fn pinned_models(models: &[ModelId]) -> Vec<String> {
+    models.iter().map(|model| format!("the pinned model '{model}'")).collect()
+}
+
+fn holders(pool: &PoolId, pinned: &[ModelId], readings: &Readings) -> String {
+    let holders = [pinned_models(pinned), readings.other_programs(pool)].concat();
+    match holders.is_empty() {
+        true => "other programs".to_owned(),
+        false => holders.join(", "),
+    }
+}
+
+pub fn reason(reason: &Reason) -> String {
+    match reason {
+        Reason::RoomFor(model) => return format!("to make room for {model}"),
+        Reason::Idle => "after its gateway.ttl",
+        Reason::Unloaded => "on request",
+        Reason::Changed => "because its section has changed",
+        Reason::Downloaded => "because its download is complete",
+        Reason::Unreachable => "because it takes no connections",
+        Reason::Reserved => "for a measurement",
+        Reason::Shutdown => "to shut down",
+        Reason::OutOfTime => "in mid-answer, because the time to drain is up",
+    }
+    .to_owned()
+}
+
+pub fn obstacle(obstacle: &Obstacle) -> String {
+    match obstacle {
+        Obstacle::Inspection => "its files and the free memory are being checked".to_owned(),
+        Obstacle::OwnDownload => "it is downloading".to_owned(),
+        Obstacle::OwnLoad => "it is loading".to_owned(),
+        Obstacle::TurnOf(model) => format!("{model} is having its turn"),
+        Obstacle::AnswersOf(model) => format!("{model} is finishing its answers"),
+        Obstacle::ExitOf(model) => format!("{model} is stopping and giving back its memory"),
+        Obstacle::LoadOf(model) => format!("{model} is loading first"),
+        Obstacle::EarlierWaiters => "another model was asked for first".to_owned(),
+    }
+}
+
+/// What a load is expected to take of each card, to follow `loading MODEL`.
+pub fn expectation(expected: &Expectation, readings: &Readings) -> String {
+    let parts = expected.gpus.iter().map(|(device, usage)| {
+        let (need, name) = (usage.total().full, &device.description);
+        let about = if usage.has_measured_total { "a measured" } else { "an estimated" };
+        match readings.free(&device.pool) {
+            Some(free) => format!("; {about} {need} of the {free} free on {name}"),
+            None => format!("; {about} {need} on {name}"),
+        }
+    });
+    let auto = expected.is_auto.then(|| format!("; n-cpu-moe = {}", expected.cpu_moe));
+    auto.into_iter().chain(parts).collect()
+}

@@ -1,0 +1,51 @@
+//! Readings of the cards, of RAM and of processes. The calls block, so they run on other threads.
+
+pub mod cards;
+pub mod nvml;
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::base::devices::Ram;
+use crate::base::units::Size;
+use crate::blocking::{self, BRIEF_TIMEOUT};
+use crate::platform::process_stats::{self, cpu_time};
+use crate::platform::procfs::{kib_field, number_in};
+use crate::platform::ram;
+
+/// What a process and its descendants have done so far. Both figures only grow.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// The MiB that they have read, written and held.
+    pub work_done: u64,
+    pub cpu_time: Duration,
+}
+
+pub async fn activity(pid: u32) -> Option<Activity> {
+    let read =
+        move || Activity { work_done: process_stats::work_done(pid), cpu_time: cpu_time(pid) };
+    blocking::run(format!("process {pid}"), BRIEF_TIMEOUT, read).await
+}
+
+/// [`ram`], read on another thread.
+pub async fn read_ram() -> Option<Ram> {
+    blocking::run("ram", BRIEF_TIMEOUT, ram).await?
+}
+
+/// `None` without `/proc`.
+pub fn ram() -> Option<Ram> {
+    ram::read(Path::new("/"))
+}
+
+/// The machine's RAM, whatever the cgroup allows of it.
+pub async fn installed_ram() -> Option<Size> {
+    let read = || kib_field(&std::fs::read_to_string("/proc/meminfo").ok()?, "MemTotal:");
+    blocking::run("ram", BRIEF_TIMEOUT, read).await?
+}
+
+/// The cores that this process may use, and their hardware threads. Neither is 0.
+pub fn processors() -> (u64, u64) {
+    let threads = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
+    let has_siblings = number_in(Path::new("/sys/devices/system/cpu/smt/active")) == Some(1);
+    (if has_siblings { threads.div_ceil(2) } else { threads }, threads)
+}

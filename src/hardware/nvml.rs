@@ -1,0 +1,96 @@
+//! The calls into NVML.
+
+use std::collections::BTreeMap;
+
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+use tracing::warn;
+
+use crate::base::devices::{Card, CardProcess, CardReading, Vendor};
+use crate::base::units::Size;
+use crate::platform::process_stats::{group_of, name_of};
+
+pub struct Driver {
+    nvml: Nvml,
+    /// So that a lasting fault is logged once.
+    was_failing: bool,
+}
+
+pub fn is_absent(error: &NvmlError) -> bool {
+    matches!(error, NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded)
+}
+
+/// Or why it does not work. `None` on a machine without it.
+pub fn version() -> Option<Result<String, String>> {
+    let is_loaded = std::path::Path::new("/proc/driver/nvidia").exists();
+    let mut driver = match Driver::open() {
+        Err(error) if is_absent(&error) && !is_loaded => return None,
+        Err(error) => return Some(Err(format!("NVML does not start: {error}"))),
+        Ok(driver) => driver,
+    };
+    Some(match driver.read().is_empty() {
+        true => Err("NVML can read no card".to_owned()),
+        false => Ok(driver.nvml.sys_driver_version().unwrap_or("of unknown version".to_owned())),
+    })
+}
+
+impl Driver {
+    pub fn open() -> Result<Self, NvmlError> {
+        Nvml::init().map(|nvml| Self { nvml, was_failing: false })
+    }
+
+    pub fn read(&mut self) -> Vec<CardReading> {
+        let mut failure = None;
+        let mut note = |error| failure = Some(error);
+        let count = self.nvml.device_count().map_err(&mut note).unwrap_or(0);
+        let mut readings: Vec<_> = (0..count)
+            .map(|index| read_card(&self.nvml.device_by_index(index)?))
+            .filter_map(|reading| reading.map_err(&mut note).ok())
+            .collect();
+        if let Some(error) = failure.as_ref().filter(|_| !self.was_failing) {
+            warn!("NVML cannot read a card's memory ({error}), so it takes one model at a time");
+        }
+        self.was_failing = failure.is_some();
+        readings.sort_by_key(|(address, _)| *address);
+        readings.into_iter().map(|(_, reading)| reading).collect()
+    }
+}
+
+type PciAddress = Option<(u32, u32, u32)>;
+
+fn read_card(device: &Device) -> Result<(PciAddress, CardReading), NvmlError> {
+    let memory = device.memory_info()?;
+    let reading = CardReading {
+        card: Card {
+            id: device.uuid()?.into(),
+            vendor: Vendor::Nvidia,
+            name: device.name()?,
+            capacity: Size(memory.total) - Size(memory.reserved),
+        },
+        // Never total less used: drivers differ on whether `used` includes their reserve.
+        free: Size(memory.free),
+        busy_percent: device.utilization_rates().ok().map(|rates| rates.gpu),
+        processes: processes(device),
+    };
+    let address = device.pci_info().ok().map(|pci| (pci.domain, pci.bus, pci.device));
+    Ok((address, reading))
+}
+
+fn processes(device: &Device) -> Vec<CardProcess> {
+    let lists = [device.running_compute_processes(), device.running_graphics_processes()];
+    // A process that both computes and draws is in both lists, with one figure.
+    let by_pid: BTreeMap<u32, u64> = (lists.into_iter().flatten().flatten())
+        .filter_map(|process| match process.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) if bytes > 0 => Some((process.pid, bytes)),
+            _ => None,
+        })
+        .collect();
+    let describe = |(pid, bytes)| CardProcess {
+        pid,
+        group: group_of(pid),
+        name: name_of(pid),
+        held: Size(bytes),
+    };
+    by_pid.into_iter().map(describe).collect()
+}

@@ -1,0 +1,195 @@
+//! A section's files: whether they are there and whole, and whether they have changed.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::locate::{Located, Purpose, Wanted, hub_of, locate};
+use super::paths;
+use super::shards::{identity, read_shards};
+use crate::backend::llama::invocation::Invocation;
+use crate::base::diagnostic::Diagnostic;
+use crate::blocking::lock;
+use crate::estimate::Model;
+use crate::gguf::{Header, Meta};
+use crate::llama::conflicts;
+use crate::llama::options::Setting;
+use crate::state::store::{Stamp, fingerprint};
+
+/// What was found of a section's files.
+#[derive(Debug, Default)]
+pub struct Files {
+    /// `None` if its weights are not on this machine, or not readable.
+    pub model: Option<Model>,
+    pub weights_path: Option<String>,
+    /// Changes when the weights do, and is the same under any name for them.
+    pub weights_id: u64,
+    /// Changes when any of its GGUF files does.
+    pub id: u64,
+    /// Whether the engine would have to download something.
+    pub awaits_download: bool,
+    /// For an `hf-repo`: the kinds of companion in the cache, used or not.
+    pub sidecars: Option<Vec<&'static str>>,
+    pub problems: Vec<Diagnostic>,
+}
+
+impl Files {
+    pub fn error(&self) -> Option<&Diagnostic> {
+        self.problems.iter().find(|problem| problem.is_error())
+    }
+}
+
+/// What reading a model's files gave, with their [`identity`] at the time.
+type Reading = (u64, Result<Arc<Header>, Diagnostic>);
+
+/// Reads each file once, however many sections name it, until it changes. Clones share the cache.
+#[derive(Clone, Default)]
+pub struct Headers(Arc<Mutex<HashMap<Vec<String>, Reading>>>);
+
+/// The folder that grows while the engine downloads this section's weights.
+pub fn download_folder(invocation: &Invocation) -> Option<PathBuf> {
+    hub_of(invocation).folder(invocation.options.text("hf-repo")?)
+}
+
+impl Headers {
+    pub fn open(&mut self, invocation: &Invocation) -> Files {
+        let options = invocation.effective_options();
+        let Located { weights, others, awaits_download, sidecars } =
+            locate(&options, &hub_of(invocation));
+        let mut problems: Vec<Diagnostic> = options.iter().filter_map(missing_input).collect();
+        let weights_path = weights.as_ref().map(|wanted| wanted.path.clone());
+        let weights_id = weights.as_ref().map_or(0, |wanted| identity(&wanted.parts()));
+        let other_ids: Vec<u64> = others.iter().map(|wanted| identity(&wanted.parts())).collect();
+        let mut read = |wanted: &Wanted| {
+            self.read(wanted).map_err(|problem| problems.push(problem.at(wanted.setting.span))).ok()
+        };
+        let header = weights.as_ref().and_then(&mut read);
+        let companions: Vec<_> = others.iter().map(read).collect();
+        let all = weights.iter().zip([&header]).chain(others.iter().zip(&companions));
+        for (wanted, own) in all {
+            let problem = own.as_ref().and_then(|own| misuse(wanted, own, header.as_deref()));
+            problems.extend(problem.map(|problem| problem.at(wanted.setting.span)));
+        }
+        let mut model = Model::default();
+        for (wanted, companion) in others.iter().zip(companions) {
+            match wanted.purpose {
+                Purpose::Projector => model.projector = companion,
+                Purpose::Draft => model.draft = companion,
+                Purpose::Adapter | Purpose::Weights => model.adapters.extend(companion),
+            }
+        }
+        let model = header.map(|mut header| {
+            if let Some(overrides) = options.text("override-kv") {
+                Arc::make_mut(&mut header).override_with(overrides);
+            }
+            problems.extend(conflicts::with_model(&options, &header));
+            Model { header, ..model }
+        });
+        let id = fingerprint(&(weights_id, other_ids));
+        Files { model, weights_path, weights_id, id, awaits_download, sidecars, problems }
+    }
+
+    fn read(&self, wanted: &Wanted) -> Result<Arc<Header>, Diagnostic> {
+        let parts = wanted.parts();
+        let now = identity(&parts);
+        let known = lock(&self.0).get(&parts).cloned();
+        if let Some((_, header)) = known.filter(|(then, _)| *then == now) {
+            return header;
+        }
+        let header = read_shards(&wanted.path, &wanted.shards).map(Arc::new);
+        lock(&self.0).insert(parts, (now, header.clone()));
+        header
+    }
+}
+
+/// What a GGUF file holds, by its own metadata.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Model,
+    Projector,
+    Lora,
+    ControlVector,
+}
+
+impl Kind {
+    fn of(header: &Header) -> Self {
+        let general_type = header.metadata.get("general.type");
+        match header.architecture() {
+            "clip" => Self::Projector,
+            "controlvector" => Self::ControlVector,
+            _ if matches!(general_type, Some(Meta::Text(it)) if it == "adapter") => Self::Lora,
+            _ => Self::Model,
+        }
+    }
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Model => "a model",
+            Self::Projector => "a projector",
+            Self::Lora => "a LoRA adapter",
+            Self::ControlVector => "a control vector",
+        }
+    }
+
+    fn hint(self) -> &'static str {
+        match self {
+            Self::Model => "give it as `model` or `model-draft`, and name the right file here",
+            Self::Projector => "give it as `mmproj`, beside the model that it belongs to",
+            Self::Lora => "give it as `lora`, beside the model that it belongs to",
+            Self::ControlVector => "give it as `control-vector`, beside its model",
+        }
+    }
+}
+
+/// Why the engine would fail on this file in this place. `weights` are those that it goes with.
+fn misuse(wanted: &Wanted, header: &Header, weights: Option<&Header>) -> Option<Diagnostic> {
+    let expected = match wanted.purpose {
+        Purpose::Weights | Purpose::Draft => Kind::Model,
+        Purpose::Projector => Kind::Projector,
+        Purpose::Adapter if wanted.setting.flag.key().starts_with("lora") => Kind::Lora,
+        Purpose::Adapter => Kind::ControlVector,
+    };
+    let path = &wanted.path;
+    let kind = Kind::of(header);
+    // The engine knows a control vector only by the names of its tensors.
+    let has_directions = header.tensors.iter().all(|tensor| tensor.name.starts_with("direction."));
+    if kind != expected && !(expected == Kind::ControlVector && has_directions) {
+        let message = format!("{path} is {}, not {}", kind.noun(), expected.noun());
+        return Some(Diagnostic::error(message, kind.hint()));
+    }
+    let (own, theirs) = (header.architecture(), weights?.architecture());
+    (kind == Kind::Lora && own != theirs).then(|| {
+        let message = format!("{path} adapts a {own} model, and this one is {theirs}");
+        Diagnostic::error(message, "use an adapter that was made for this model")
+    })
+}
+
+/// A template, a grammar or a folder that the engine needs in order to start.
+fn missing_input(setting: &Setting) -> Option<Diagnostic> {
+    let flag = &setting.flag;
+    let is_input = (flag.key().ends_with("-file") && !flag.is("log-file"))
+        || flag.is_any(&["slot-save-path", "media-path"]);
+    if !is_input {
+        return None;
+    }
+    let path = paths::of(setting).pop()?;
+    let error = fs::metadata(path).err()?;
+    let problem = Diagnostic::error(
+        format!("{path} cannot be read: {error}"),
+        "check the path and its permissions",
+    );
+    Some(problem.at(setting.span))
+}
+
+/// Changes when the engine, an option, a variable or a file that the engine reads changes.
+pub fn revision(invocation: &Invocation) -> u64 {
+    let options = invocation.effective_options();
+    let Located { weights, others, .. } = locate(&options, &hub_of(invocation));
+    let models = weights.iter().chain(&others).flat_map(Wanted::parts);
+    let files = models.chain(paths::inputs(&options).map(str::to_owned));
+    let stamps: Vec<_> =
+        files.map(|file| (Path::new(&file).exists(), Stamp::of(Path::new(&file)))).collect();
+    let engine = (Stamp::of(&invocation.engine.path), invocation.engine.build);
+    fingerprint(&(options.args(), &invocation.variables, engine, stamps))
+}

@@ -1,0 +1,117 @@
+//! The models in a folder, found as the router's `--models-dir` finds them.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::shards::{later_shards, without_shard};
+use crate::base::error::Fault;
+use crate::config::Source;
+use crate::config::ini::sections::Discovered;
+
+/// What a file's name says that it is.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// A whole model, or its first shard.
+    Weights,
+    Projector,
+    Draft,
+    Other,
+}
+
+fn role(path: &Path) -> Role {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    match name.strip_suffix(".gguf").map(without_shard) {
+        _ if name.starts_with('.') => Role::Other,
+        None | Some((_, false)) => Role::Other,
+        _ if name.contains("mmproj") => Role::Projector,
+        _ if ["mtp-", "dflash-", "dspark-"].iter().any(|prefix| name.starts_with(prefix)) => {
+            Role::Draft
+        }
+        _ => Role::Weights,
+    }
+}
+
+pub fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths: Vec<PathBuf> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    Ok(paths)
+}
+
+pub fn unreadable(folder: &Path, error: &io::Error) -> Fault {
+    Fault::lasting(
+        format!("cannot read the folder {}: {error}", folder.display()),
+        "name a folder that holds GGUF files, or a subfolder for each model",
+    )
+}
+
+/// Each GGUF file is a model, and so is each subfolder, with the projector and draft inside it.
+pub fn models(folder: &Path) -> Result<Vec<Discovered>, Fault> {
+    let entries = sorted_entries(folder).map_err(|error| unreadable(folder, &error))?;
+    Ok(entries.iter().filter_map(|path| model_at(path)).collect())
+}
+
+/// The model that one file or subfolder stands for.
+pub fn model_at(path: &Path) -> Option<Discovered> {
+    let name = path.file_name()?.to_str()?;
+    let (name, files) = match sorted_entries(path) {
+        Ok(inside) => (name, inside),
+        Err(_) => (name.strip_suffix(".gguf")?, vec![path.to_owned()]),
+    };
+    let with_role = |wanted| -> Vec<&str> {
+        let found = files.iter().filter(|file| role(file) == wanted && file.is_file());
+        found.filter_map(|file| file.to_str()).collect()
+    };
+    let mut options = vec![("model", main_model(&with_role(Role::Weights))?.to_owned())];
+    for (key, role) in [("mmproj", Role::Projector), ("model-draft", Role::Draft)] {
+        options.extend(with_role(role).first().map(|file| (key, (*file).to_owned())));
+    }
+    Some(Discovered { name: name.to_owned(), options, source: Source::ModelsDir })
+}
+
+/// Which of a subfolder's files is the model. Drafts go by many names, and some models have `MTP`
+/// in theirs, so size counts first. Among quantisations a split one wins, and then the first.
+fn main_model<'a>(candidates: &[&'a str]) -> Option<&'a str> {
+    /// No quantisation is this many times smaller than another of the same model.
+    const SMALLER: u64 = 12;
+    let sizes: Vec<u64> = candidates.iter().map(|file| size_with_shards(file)).collect();
+    let largest = *sizes.iter().max()?;
+    let best = candidates.iter().zip(sizes).min_by_key(|(file, size)| {
+        let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();
+        let is_much_smaller = *size < largest / SMALLER;
+        let is_named_as_companion = *size < largest && has_companion_word(&name);
+        (is_much_smaller, is_named_as_companion, !name.contains("-00001-of-"))
+    });
+    best.map(|(file, _)| *file)
+}
+
+fn has_companion_word(name: &str) -> bool {
+    const WORDS: [&str; 8] =
+        ["assistant", "dflash", "draft", "dspark", "eagle", "imatrix", "mmproj", "mtp"];
+    name.split(['-', '_', '.', ' ']).any(|word| WORDS.iter().any(|known| word.starts_with(known)))
+}
+
+fn size_with_shards(first: &str) -> u64 {
+    let shards = later_shards(first).into_iter().chain([first.to_owned()]);
+    shards.filter_map(|shard| std::fs::metadata(shard).ok()).map(|about| about.len()).sum()
+}
+
+#[test]
+fn a_draft_in_a_subfolder_is_never_taken_for_its_model() {
+    let cases: [(&[(&str, u64)], &str); 6] = [
+        (&[("Big-DFlash-BF16", 900), ("Big-UD-Q4_K_XL", 1000)], "Big-UD-Q4_K_XL"),
+        (&[("Big-MTP-Q4_0", 1000), ("Big-Eagle3", 200)], "Big-MTP-Q4_0"),
+        (&[("A-0.6B-Q8_0", 30), ("B-MTP-Q4_0", 1000)], "B-MTP-Q4_0"),
+        (&[("Big-Q4_0", 500), ("Big-Q8_0", 1000)], "Big-Q4_0"),
+        (&[("Big-MMPROJ", 200), ("Big-Q8_0", 1000)], "Big-Q8_0"),
+        (&[("A", 500), ("B-00001-of-00002", 1), ("B-00002-of-00002", 999)], "B-00001-of-00002"),
+    ];
+    for (files, expected) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, size) in files {
+            let file = std::fs::File::create(folder.path().join(format!("{name}.gguf"))).unwrap();
+            file.set_len(*size).unwrap();
+        }
+        let (_, chosen) = &model_at(folder.path()).unwrap().options[0];
+        assert!(chosen.ends_with(&format!("/{expected}.gguf")), "{chosen}");
+    }
+}

@@ -1,0 +1,163 @@
+//! Which GGUF files a section's options lead to, found as the engine finds them.
+
+use std::path::{Path, PathBuf};
+
+use super::hf_cache::{Companion, Hub, Snapshot};
+use super::paths;
+use super::shards::{later_shards, parts};
+use crate::backend::llama::invocation::Invocation;
+use crate::llama::options::{Options, Setting};
+
+const ADAPTER_OPTIONS: [&str; 4] =
+    ["lora", "lora-scaled", "control-vector", "control-vector-scaled"];
+
+/// What a file is used as.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Weights,
+    /// A LoRA adapter or a control vector.
+    Adapter,
+    Projector,
+    Draft,
+}
+
+/// A GGUF file, and the option that leads to it.
+pub struct Wanted<'a> {
+    pub path: String,
+    /// The files of `--shard`.
+    pub shards: Vec<String>,
+    pub purpose: Purpose,
+    pub setting: &'a Setting,
+}
+
+impl Wanted<'_> {
+    /// Every file that its tensors are read from.
+    pub fn parts(&self) -> Vec<String> {
+        parts(&self.path, &self.shards)
+    }
+}
+
+pub struct Located<'a> {
+    /// `None` if they are not on this machine.
+    pub weights: Option<Wanted<'a>>,
+    /// The adapters, the projector and the draft, in that order.
+    pub others: Vec<Wanted<'a>>,
+    /// Whether the engine would have to download something.
+    pub awaits_download: bool,
+    /// For an `hf-repo`: the kinds of companion in the cache, used or not.
+    pub sidecars: Option<Vec<&'static str>>,
+}
+
+pub fn hub_of(invocation: &Invocation) -> Hub {
+    Hub::locate(|name| invocation.variable(name))
+}
+
+pub fn locate<'a>(options: &'a Options, hub: &Hub) -> Located<'a> {
+    let repo = Repo::named_by(options, "hf-repo", "hf-file", hub);
+    let mut weights = match &repo {
+        Some(repo) => repo.weights(Purpose::Weights),
+        None if options.names_download() => None,
+        None => local(options, "model", Purpose::Weights).pop(),
+    };
+    if let (Some(weights), Some(shards)) = (&mut weights, given(options, "shard")) {
+        weights.shards = paths::of(shards).into_iter().map(str::to_owned).collect();
+    }
+
+    let mut others = Vec::new();
+    for key in ADAPTER_OPTIONS {
+        others.extend(local(options, key, Purpose::Adapter));
+    }
+    others.extend(projector(options, repo.as_ref()));
+    let draft_repo = Repo::named_by(options, "hf-repo-draft", "model-draft", hub);
+    let draft = match &draft_repo {
+        Some(draft_repo) => draft_repo.draft(options),
+        None => local(options, "model-draft", Purpose::Draft)
+            .pop()
+            .or_else(|| repo.as_ref()?.first_companion(&asked_drafts(options))),
+    };
+    let awaits_download = (weights.is_none() && options.names_download())
+        || (draft.is_none() && draft_repo.is_some());
+    others.extend(draft);
+    Located { weights, others, awaits_download, sidecars: repo.as_ref().map(Repo::sidecars) }
+}
+
+fn given<'a>(options: &'a Options, key: &str) -> Option<&'a Setting> {
+    options.get(key).filter(|setting| setting.value.text() != Some(""))
+}
+
+fn local<'a>(options: &'a Options, key: &str, purpose: Purpose) -> Vec<Wanted<'a>> {
+    let Some(setting) = given(options, key) else {
+        return Vec::new();
+    };
+    let wanted = |path: &str| Wanted { path: path.to_owned(), shards: vec![], purpose, setting };
+    paths::of(setting).into_iter().map(wanted).collect()
+}
+
+fn projector<'a>(options: &'a Options, repo: Option<&Repo<'a>>) -> Option<Wanted<'a>> {
+    if given(options, "mmproj-url").is_some() {
+        return None;
+    }
+    if given(options, "mmproj").is_some() || options.switch("mmproj-auto") == Some(false) {
+        return local(options, "mmproj", Purpose::Projector).pop();
+    }
+    repo?.first_companion(&[Companion::Projector])
+}
+
+/// The kinds of draft file that `spec-type` makes the engine look for, in its order.
+fn asked_drafts(options: &Options) -> Vec<Companion> {
+    let types = options.text("spec-type").unwrap_or_default().split(',');
+    let asked: Vec<Companion> = types.filter_map(Companion::for_spec_type).collect();
+    Companion::ALL.into_iter().filter(|kind| asked.contains(kind)).collect()
+}
+
+/// A repository that an option names, as far as it is in the cache.
+struct Repo<'a> {
+    setting: &'a Setting,
+    snapshot: Snapshot,
+    /// The file that is asked for by name.
+    file: Option<&'a str>,
+}
+
+impl<'a> Repo<'a> {
+    fn named_by(options: &'a Options, key: &str, file_key: &str, hub: &Hub) -> Option<Self> {
+        let setting = given(options, key)?;
+        let file = options.text(file_key).filter(|file| !file.is_empty());
+        Some(Self { setting, snapshot: hub.snapshot(setting.value.text()?), file })
+    }
+
+    fn weights(&self, purpose: Purpose) -> Option<Wanted<'a>> {
+        self.if_whole(self.snapshot.weights(self.file)?, purpose)
+    }
+
+    fn first_companion(&self, kinds: &[Companion]) -> Option<Wanted<'a>> {
+        kinds.iter().find_map(|kind| {
+            let is_projector = *kind == Companion::Projector;
+            let purpose = if is_projector { Purpose::Projector } else { Purpose::Draft };
+            self.if_whole(self.snapshot.companion(*kind, self.file)?, purpose)
+        })
+    }
+
+    /// The file of `hf-repo-draft`: the one named, else a drafting head, else a whole model.
+    fn draft(&self, options: &Options) -> Option<Wanted<'a>> {
+        let kinds = match (self.file, options.text("spec-type")) {
+            (Some(_), _) => Vec::new(),
+            (None, None | Some("none")) => {
+                vec![Companion::Mtp, Companion::DSpark, Companion::DFlash, Companion::Eagle3]
+            }
+            (None, Some(_)) => asked_drafts(options),
+        };
+        self.first_companion(&kinds).or_else(|| self.weights(Purpose::Draft))
+    }
+
+    fn sidecars(&self) -> Vec<&'static str> {
+        let is_cached = |kind: &Companion| self.snapshot.companion(*kind, None).is_some();
+        Companion::ALL.into_iter().filter(is_cached).map(Companion::name).collect()
+    }
+
+    /// `None` while one of its shards has yet to be downloaded.
+    fn if_whole(&self, path: PathBuf, purpose: Purpose) -> Option<Wanted<'a>> {
+        let path = path.into_os_string().into_string().ok()?;
+        let is_whole = later_shards(&path).iter().all(|shard| Path::new(shard).exists());
+        is_whole.then_some(Wanted { path, shards: Vec::new(), purpose, setting: self.setting })
+    }
+}

@@ -1,0 +1,10 @@
+//! Model files on this machine: finding them, and reading their headers.
+
+pub mod discovery;
+pub mod files;
+pub mod folder;
+pub mod hf_cache;
+pub mod locate;
+pub mod modalities;
+pub mod paths;
+pub mod shards;

@@ -1,0 +1,89 @@
+//! Whether a section's conversations are kept, and what makes a saved one valid for it.
+
+use std::path::PathBuf;
+
+use super::sizing::{Sizing, is_incidental};
+use crate::backend::llama::invocation::Invocation;
+use crate::backend::llama::warm::{Memory, Setup};
+use crate::base::units::Size;
+use crate::config::policy::Policy;
+use crate::llama::options::Value;
+use crate::models::files::Files;
+use crate::state::store::fingerprint;
+
+/// Options that leave a slot's state as it is. Any other, a fork's too, makes saved ones invalid.
+const HARMLESS: &[&str] = &[
+    "batch-size",
+    "cpu-moe",
+    "ctx-size",
+    "device",
+    "direct-io",
+    "fit",
+    "fit-ctx",
+    "fit-target",
+    "load-mode",
+    "main-gpu",
+    "mlock",
+    "mmap",
+    "model",
+    "n-cpu-moe",
+    "n-gpu-layers",
+    "override-tensor",
+    "tensor-split",
+    "ubatch-size",
+];
+
+/// Gives `invocation` the options that saving needs. `Ok(None)` where there is nothing to keep,
+/// and the reason where it cannot be kept.
+pub fn prepare(
+    invocation: &mut Invocation,
+    policy: &Policy,
+    files: &Files,
+    sizing: &Sizing,
+    folder: std::io::Result<PathBuf>,
+) -> Result<Option<Setup>, String> {
+    let (options, engine) = (invocation.effective_options(), invocation.engine.clone());
+    let is_wanted = policy.warm && policy.warm_disk > Size::ZERO && options.is_for_chat();
+    let fitting = sizing.fitting().filter(|_| is_wanted);
+    let Some((fitting, save_path)) = fitting.zip(engine.flags.find("slot-save-path")) else {
+        return Ok(None);
+    };
+    let (header, settings) = (&fitting.model.header, fitting.settings);
+    let memory = match header.number("attention.sliding_window") {
+        _ if header.has_recurrent_layers() => Memory::Recurrent,
+        Some(1..) if !settings.swa_full => Memory::Sliding,
+        _ => Memory::Whole,
+    };
+    if options.integer("sleep-idle-seconds").is_some_and(|seconds| seconds > 0) {
+        return Err("sleep-idle-seconds drops them unseen; use gateway.ttl instead".to_owned());
+    }
+    if options.switch("cache-prompt") == Some(false) {
+        return Ok(None);
+    }
+    let folder = folder
+        .map_err(|error| format!("the state folder cannot be used ({error}); pass --state-dir"))?;
+    let own_folder = options.text("slot-save-path").filter(|it| !it.is_empty()).map(PathBuf::from);
+    if own_folder.is_none() {
+        invocation.options.set(&save_path.flag, Value::Text(folder.display().to_string()), None);
+    }
+    if let Some(slots) =
+        engine.flags.find("slots").filter(|_| options.switch("slots") == Some(false))
+    {
+        invocation.options.set(&slots.flag, Value::Switch(true), None);
+    }
+    let mut bearing = options;
+    bearing.retain(|flag| !flag.is_any(HARMLESS) && !is_incidental(flag));
+    let cells = settings.context.largest(header).max(1);
+    Ok(Some(Setup {
+        key: fingerprint(&(engine.build, files.id, bearing.args())),
+        memory,
+        can_rewind: settings.checkpoints > 0,
+        slots: settings.slots as usize,
+        context: fitting.context_length(),
+        clears_idle_slots: settings.unified_cache && settings.prompt_cache > Size::ZERO,
+        prompt_cache: settings.prompt_cache,
+        bytes_per_token: fitting.footprint().context().0 as f64 / cells as f64,
+        budget: policy.warm_disk,
+        own_folder,
+    }))
+}

@@ -1,0 +1,145 @@
+//! How another command finds the gateways that run on the same state folder.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::store::{Store, Stored};
+
+/// A port at which a gateway speaks plain HTTP, with no prefix.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Contact {
+    pub address: SocketAddr,
+    /// A key for this run only, so that none of the user's is written down.
+    pub key: Option<String>,
+}
+
+/// One place where a gateway listens.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Address {
+    Tcp(SocketAddr),
+    /// An absolute path.
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// Whether a client that connects to `wanted` arrives here, given the right port.
+    fn is_on_host(&self, wanted: &Self) -> bool {
+        match (self, wanted) {
+            (Self::Tcp(own), Self::Tcp(wanted)) => {
+                own.ip() == wanted.ip() || (own.ip().is_unspecified() && wanted.ip().is_loopback())
+            }
+            _ => self == wanted,
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
+}
+
+/// What a running gateway writes down about itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub contact: Contact,
+    /// Where its clients connect.
+    #[serde(default)]
+    pub addresses: Vec<Address>,
+    #[serde(default)]
+    pub uses_tls: bool,
+    #[serde(default)]
+    pub api_prefix: String,
+}
+
+impl Stored for Record {
+    const FOLDER: &str = "gateways";
+    const FORMAT: u32 = 1;
+}
+
+impl Record {
+    /// Whether it listens on this host and port. `None` stands for any.
+    pub fn listens_on(&self, host: Option<&Address>, port: Option<u16>) -> bool {
+        self.addresses.iter().any(|address| {
+            let has_port = match address {
+                Address::Tcp(own) => port.is_none_or(|port| port == own.port()),
+                Address::Unix(_) => port.is_none() || host.is_some(),
+            };
+            has_port && host.is_none_or(|host| address.is_on_host(host))
+        })
+    }
+}
+
+/// The file is locked while its gateway lives, however that ends.
+pub struct Registration {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+pub fn random_key() -> io::Result<String> {
+    let mut bytes = [0; 16];
+    File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}
+
+pub fn register(store: &Store, record: &Record) -> io::Result<Registration> {
+    // Clears away what killed gateways have left.
+    records(store);
+    let folder = store.folder::<Record>()?;
+    let mut name = format!("{}.json", record.contact.address);
+    // With `--reuse-port`, two gateways have one address.
+    if folder.join(&name).exists() {
+        name = format!("{}-{}.json", record.contact.address, std::process::id());
+    }
+    let path = folder.join(&name);
+    store.cache(&name, record);
+    let lock = File::open(&path)?;
+    lock.try_lock()?;
+    Ok(Registration { path, _lock: lock })
+}
+
+/// Locked for as long as `tune` or `bench` runs.
+pub fn measuring_file(store: &Store) -> io::Result<File> {
+    // For reading too, since a pipe in its place would otherwise wait for a reader.
+    let path = store.folder::<Record>()?.join("measuring");
+    File::options().read(true).append(true).create(true).open(path)
+}
+
+/// How to reach each gateway that is running.
+pub fn running(store: &Store) -> Vec<Contact> {
+    records(store).into_iter().map(|record| record.contact).collect()
+}
+
+/// The records of the gateways that are running. Those of the others are removed.
+pub fn records(store: &Store) -> Vec<Record> {
+    let entries = store.folder::<Record>().and_then(fs::read_dir).into_iter().flatten().flatten();
+    let read = |entry: fs::DirEntry| {
+        let mut record: Record = store.read(entry.file_name().to_str()?)?;
+        if File::open(entry.path()).ok()?.try_lock_shared().is_ok() {
+            let _ = fs::remove_file(entry.path());
+            return None;
+        }
+        // A gateway that writes no list has one address.
+        if record.addresses.is_empty() {
+            record.addresses.push(Address::Tcp(record.contact.address));
+        }
+        Some(record)
+    };
+    entries.filter_map(read).collect()
+}

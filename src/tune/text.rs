@@ -1,0 +1,32 @@
+//! Settings, results and progress, in words.
+
+use std::time::Duration;
+
+use super::measurement::{Failure, Measurement};
+use super::trial_runner::Changes;
+
+pub fn describe(changes: &Changes) -> String {
+    let each = changes.iter().map(|(key, value)| format!("{key} = {value}"));
+    each.reduce(|first, next| format!("{first}, {next}")).unwrap_or_else(|| "as it is".to_owned())
+}
+
+pub fn summary(result: &Result<Measurement, Failure>) -> String {
+    match result {
+        Ok(Measurement { timed, spill, .. }) => format!(
+            "prompt {:.1} and generation {:.1} tokens/s{}",
+            timed.speed.prompt,
+            timed.speed.generation,
+            spill.as_ref().map(|sign| format!(", but {sign}")).unwrap_or_default()
+        ),
+        Err(failure) => failure.fault.cause.clone(),
+    }
+}
+
+/// Such as `, about 2m 5s left`, after `done` of `all` like steps. Empty before the first.
+pub fn time_left(qualifier: &str, elapsed: Duration, done: usize, all: usize) -> String {
+    let Some(each) = elapsed.checked_div(done as u32) else {
+        return String::new();
+    };
+    let seconds = (each * (all - done) as u32).as_secs() + 1;
+    format!(", {qualifier} {} left", humantime::format_duration(Duration::from_secs(seconds)))
+}
