@@ -14,7 +14,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::backend::upstream::Upstream;
 use crate::base::diagnostic::shorten;
-use crate::base::error::{Fault, FaultKind};
+use crate::base::error::{Error, ErrorKind};
 
 /// The listener's settings.
 #[derive(Default)]
@@ -34,7 +34,7 @@ pub struct Access {
     pub cors_headers: Option<HeaderValue>,
     pub cors_credentials: bool,
     /// The process behind `/tools` and `/cors-proxy`, or why it is down. `None` if they are off.
-    pub tool_server: Option<watch::Receiver<Result<Upstream, Fault>>>,
+    pub tool_server: Option<watch::Receiver<Result<Upstream, Error>>>,
     /// Whether `/tools` is on.
     pub tools_enabled: bool,
     /// Whether `/cors-proxy` is on, which `/props` tells the chat page.
@@ -42,7 +42,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn check_key(&self, headers: &HeaderMap, takes_password: bool) -> Result<(), Fault> {
+    pub fn check_key(&self, headers: &HeaderMap, takes_password: bool) -> Result<(), Error> {
         if self.keys.is_empty() {
             return Ok(());
         }
@@ -53,12 +53,12 @@ impl Access {
         demand_one_of(self.keys.iter().chain(&self.control_key), &offered)
     }
 
-    pub fn check_control_key(&self, headers: &HeaderMap) -> Result<(), Fault> {
+    pub fn check_control_key(&self, headers: &HeaderMap) -> Result<(), Error> {
         demand_one_of(self.control_key.iter(), &offered_keys(headers))
     }
 
     /// Refuses a request that a web page from elsewhere has made the user's browser send.
-    pub fn check_source(&self, request: &Request, is_loopback: bool) -> Result<(), Fault> {
+    pub fn check_source(&self, request: &Request, is_loopback: bool) -> Result<(), Error> {
         let has_key = !self.keys.is_empty();
         let key_is_enough = has_key && self.origins.is_empty() && !self.is_strict();
         if key_is_enough || self.origins.iter().any(|origin| origin == "*") {
@@ -139,24 +139,24 @@ fn opens_home(request: &Request) -> bool {
         && text(request.headers(), "sec-fetch-mode") == Some("navigate")
 }
 
-fn forbidden(what: &str, origin: &str) -> Fault {
+fn forbidden(what: &str, origin: &str) -> Error {
     let next_step = if origin == "null" {
         "serve the page from localhost; --cors-origins null would let in any sandboxed page".into()
     } else {
         format!("allow it with --cors-origins {}", shorten(origin))
     };
-    Fault::new(FaultKind::Forbidden, format!("{what} may not use this gateway"), next_step)
+    Error::new(ErrorKind::Forbidden, format!("{what} may not use this gateway"), next_step)
 }
 
 fn demand_one_of<'a>(
     mut keys: impl Iterator<Item = &'a String>,
     offered: &[String],
-) -> Result<(), Fault> {
+) -> Result<(), Error> {
     if keys.any(|key| offered.iter().any(|it| key.as_bytes().ct_eq(it.as_bytes()).into())) {
         return Ok(());
     }
     let next_step = "send the gateway's key as `Authorization: Bearer KEY` or `x-api-key: KEY`";
-    Err(Fault::new(FaultKind::Unauthorized, "Invalid API Key", next_step))
+    Err(Error::new(ErrorKind::Unauthorized, "Invalid API Key", next_step))
 }
 
 fn offered_keys(headers: &HeaderMap) -> Vec<String> {

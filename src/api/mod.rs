@@ -18,10 +18,10 @@ use axum::http::{HeaderValue, Method, Uri};
 use axum::response::{IntoResponse, Response};
 
 use crate::base::diagnostic::shorten;
-use crate::base::error::{Fault, FaultKind};
+use crate::base::error::{Error, ErrorKind};
 use crate::gateway::handle::Handle;
 use access::Access;
-use admin::history::{History, Receipt};
+use admin::history::{History, RequestLog};
 use admin::{metrics, reservation, status};
 use dialect::Dialect;
 use proxy::resumable::routes;
@@ -41,18 +41,18 @@ pub struct App {
 
 impl App {
     /// Only a POST gets one: clients poll with GETs.
-    fn receipt_for(&self, request: &Request) -> Option<Receipt> {
+    fn receipt_for(&self, request: &Request) -> Option<RequestLog> {
         (request.method() == Method::POST).then(|| self.history.open(request))
     }
 }
 
 /// Every fault becomes a response here, in the dialect of its route.
 async fn answer(State(app): State<Arc<App>>, request: Request) -> Response {
-    let (uri, receipt) = (request.uri().clone(), app.receipt_for(&request));
-    let mut response = route(&app, request, receipt.as_ref()).await.unwrap_or_else(|fault| {
-        receipt.inspect(|receipt| receipt.failed(&fault));
-        let mut response = Dialect::of(uri.path()).response(&fault);
-        if fault.kind == FaultKind::Unauthorized && uri.path().starts_with(chat_page::PREFIX) {
+    let (uri, request_log) = (request.uri().clone(), app.receipt_for(&request));
+    let mut response = route(&app, request, request_log.as_ref()).await.unwrap_or_else(|error| {
+        request_log.inspect(|request_log| request_log.failed(&error));
+        let mut response = Dialect::of(uri.path()).response(&error);
+        if error.kind == ErrorKind::Unauthorized && uri.path().starts_with(chat_page::PREFIX) {
             let challenge = HeaderValue::from_static("Basic realm=\"any name, and the API key\"");
             response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
         }
@@ -63,7 +63,11 @@ async fn answer(State(app): State<Arc<App>>, request: Request) -> Response {
     response
 }
 
-async fn route(app: &App, request: Request, receipt: Option<&Receipt>) -> Result<Response, Fault> {
+async fn route(
+    app: &App,
+    request: Request,
+    request_log: Option<&RequestLog>,
+) -> Result<Response, Error> {
     let uri = request.uri().clone();
     let (path, query) = (uri.path(), Query::of(&uri));
     let is_get = matches!(*request.method(), Method::GET | Method::HEAD);
@@ -73,14 +77,14 @@ async fn route(app: &App, request: Request, receipt: Option<&Receipt>) -> Result
     let is_for_chat_page = path.starts_with(chat_page::PREFIX);
     app.access.check_key(request.headers(), is_for_chat_page)?;
     if routes::serves(&request) {
-        return routes::answer(app, request, receipt).await;
+        return routes::answer(app, request, request_log).await;
     }
     if websocket::serves(&request) {
         return websocket::answer(app, &query, request).await;
     }
-    match receipt {
-        _ if is_for_chat_page => chat_page::answer(app, request, receipt).await,
-        Some(receipt) => post(app, path, &query, request, receipt).await,
+    match request_log {
+        _ if is_for_chat_page => chat_page::answer(app, request, request_log).await,
+        Some(request_log) => post(app, path, &query, request, request_log).await,
         None if is_get => get(app, path, &query, request).await,
         None => Err(no_route(request.method(), request.uri())),
     }
@@ -97,7 +101,7 @@ fn public(path: &str) -> Option<Response> {
     }
 }
 
-async fn get(app: &App, path: &str, query: &Query, request: Request) -> Result<Response, Fault> {
+async fn get(app: &App, path: &str, query: &Query, request: Request) -> Result<Response, Error> {
     match path {
         "/models" | "/v1/models" => router_compat::list(app, query).await,
         "/models/sse" => Ok(router_compat::events(app).into_response()),
@@ -120,21 +124,21 @@ async fn post(
     path: &str,
     query: &Query,
     request: Request,
-    receipt: &Receipt,
-) -> Result<Response, Fault> {
+    request_log: &RequestLog,
+) -> Result<Response, Error> {
     let response = match path {
         "/api/reservation" => reservation::reserve(app).await,
         "/models/load" => router_compat::load(app, request).await,
         "/models/unload" => router_compat::unload(app, request).await,
         _ if is_reserved(path) => Err(no_route(request.method(), request.uri())),
-        _ => return proxy::forward(app, query, request, receipt).await,
+        _ => return proxy::forward(app, query, request, request_log).await,
     };
-    response.inspect(|response| receipt.answered(response.status()))
+    response.inspect(|response| request_log.answered(response.status()))
 }
 
-fn no_route(method: &Method, uri: &Uri) -> Fault {
-    Fault::new(
-        FaultKind::NotFound,
+fn no_route(method: &Method, uri: &Uri) -> Error {
+    Error::new(
+        ErrorKind::NotFound,
         format!("File Not Found: no route for {method} {}", shorten(uri.path())),
         "point clients at /v1; GET /v1/models lists the models",
     )

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 
 use super::App;
 use super::request::route::Route;
-use super::request::{Head, Query, missing_model};
-use crate::base::error::{Fault, FaultKind};
+use super::request::{BodyFields, Query, missing_model};
+use crate::base::error::{Error, ErrorKind};
+use crate::base::ids::ModelName;
 use crate::base::redact;
-use crate::base::units::ModelId;
 use crate::blocking;
 use crate::catalog::entry::Entry;
 use crate::config::Source;
@@ -30,7 +30,7 @@ pub fn json(body: &Value) -> Response {
     ([(CONTENT_TYPE, "application/json; charset=utf-8")], body.to_string()).into_response()
 }
 
-pub async fn list(app: &App, query: &Query) -> Result<Response, Fault> {
+pub async fn list(app: &App, query: &Query) -> Result<Response, Error> {
     if query.reload {
         app.gateway.reload().await?;
     }
@@ -42,8 +42,8 @@ pub async fn list(app: &App, query: &Query) -> Result<Response, Fault> {
         let data: Vec<Value> =
             entries.iter().map(|it| describe(&gateway, it, &forecasts)).collect();
         let mut list = json!({"object": "list", "data": data});
-        if let Some(fault) = gateway.rejection() {
-            list["stale"] = json!(fault.to_string());
+        if let Some(error) = gateway.rejection() {
+            list["stale"] = json!(error.to_string());
         }
         json(&list)
     };
@@ -51,13 +51,17 @@ pub async fn list(app: &App, query: &Query) -> Result<Response, Fault> {
 }
 
 /// `GET /v1/models/NAME`: one entry of the list.
-pub async fn one(app: &App, name: &str) -> Result<Response, Fault> {
+pub async fn one(app: &App, name: &str) -> Result<Response, Error> {
     let found = app.gateway.resolve(name).await;
-    let entry = found.map_err(|fault| Fault { kind: FaultKind::NotFound, ..fault })?;
+    let entry = found.map_err(|error| Error { kind: ErrorKind::NotFound, ..error })?;
     Ok(json(&describe(&app.gateway, &entry, &app.gateway.forecasts().await)))
 }
 
-fn describe(gateway: &Handle, entry: &Entry, forecasts: &HashMap<ModelId, Arc<Forecast>>) -> Value {
+fn describe(
+    gateway: &Handle,
+    entry: &Entry,
+    forecasts: &HashMap<ModelName, Arc<Forecast>>,
+) -> Value {
     let section = &entry.section;
     let status = gateway.status(&section.id);
     let forecast = forecasts.get(&section.id).cloned().unwrap_or_default();
@@ -108,8 +112,8 @@ fn describe_status(entry: &Entry, status: &Status) -> Value {
         }
         _ => {}
     }
-    if let Some(fault) = &entry.stale {
-        described["stale"] = json!(fault.to_string());
+    if let Some(error) = &entry.stale {
+        described["stale"] = json!(error.to_string());
     }
     described
 }
@@ -137,27 +141,28 @@ pub fn props(app: &App) -> Response {
     }))
 }
 
-pub async fn load(app: &App, request: Request) -> Result<Response, Fault> {
+pub async fn load(app: &App, request: Request) -> Result<Response, Error> {
     let found = model_named_in(app, request).await?;
-    app.gateway.load(&found.map_err(|fault| Fault { kind: FaultKind::NotFound, ..fault })?).await?;
+    app.gateway.load(&found.map_err(|error| Error { kind: ErrorKind::NotFound, ..error })?).await?;
     Ok(json(&json!({"success": true})))
 }
 
-pub async fn unload(app: &App, request: Request) -> Result<Response, Fault> {
+pub async fn unload(app: &App, request: Request) -> Result<Response, Error> {
     let model = model_named_in(app, request).await??;
     app.gateway.unload(&model);
     match app.gateway.status(&model) {
         Status::Unloaded(_) => {
-            Err(Fault::lasting("model is not running", "GET /models shows which are"))
+            Err(Error::permanent("model is not running", "GET /models shows which are"))
         }
         _ => Ok(json(&json!({"success": true}))),
     }
 }
 
 /// The outer fault is the body's, and the inner one an unknown name's.
-async fn model_named_in(app: &App, request: Request) -> Result<Result<ModelId, Fault>, Fault> {
+async fn model_named_in(app: &App, request: Request) -> Result<Result<ModelName, Error>, Error> {
     let (parts, body) = request.into_parts();
-    let head = Head::of(&parts.headers, &app.limits.receive(body).await?, Route::Other).await?;
+    let head =
+        BodyFields::of(&parts.headers, &app.limits.receive(body).await?, Route::Other).await?;
     let name = head.model.or(Query::of(&parts.uri).model).ok_or_else(missing_model)?;
     Ok(app.gateway.resolve(&name).await.map(|entry| entry.section.id.clone()))
 }
@@ -187,7 +192,7 @@ pub fn events(app: &App) -> Sse<impl Stream<Item = Result<Event, Infallible>> + 
 }
 
 /// The router announces a load as `model_status`, and every later state as `status_change`.
-fn frame(model: &ModelId, status: &Status) -> Value {
+fn frame(model: &ModelName, status: &Status) -> Value {
     let mut data = json!({"status": router_state(status)});
     match status {
         Status::Loaded(loaded) => data["info"] = json!(loaded.info),

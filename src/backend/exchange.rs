@@ -22,7 +22,7 @@ use super::watchdog::Traffic;
 pub async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Bytes>,
-) -> hyper::Result<Response<Answer>> {
+) -> hyper::Result<Response<UpstreamBody>> {
     exchange_pieces(stream, request.map(|body| vec![body])).await
 }
 
@@ -30,7 +30,7 @@ pub async fn exchange(
 pub async fn exchange_pieces(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     mut request: Request<Vec<Bytes>>,
-) -> hyper::Result<Response<Answer>> {
+) -> hyper::Result<Response<UpstreamBody>> {
     let length: usize = request.body().iter().map(Bytes::len).sum();
     request.headers_mut().insert(CONTENT_LENGTH, length.into());
     let request = request.map(|pieces| {
@@ -45,7 +45,7 @@ pub async fn exchange_pieces(
         connection.drive(cx);
         response.poll_unpin(cx)
     });
-    Ok(response.await?.map(|body| Answer { body, traffic: None, connection }))
+    Ok(response.await?.map(|body| UpstreamBody { body, traffic: None, connection }))
 }
 
 /// Its error reaches the response or the body.
@@ -58,14 +58,14 @@ impl Connection {
 }
 
 /// A response's body. Dropping it closes the connection.
-pub struct Answer {
+pub struct UpstreamBody {
     body: Incoming,
     /// Of the engine, if this is the answer to a piece of work.
     pub traffic: Option<Arc<Traffic>>,
     connection: Connection,
 }
 
-impl Answer {
+impl UpstreamBody {
     /// The engine is waited for only within this, so it is not blamed for a slow client.
     pub async fn chunk(&mut self) -> Option<hyper::Result<Bytes>> {
         let _waiting = self.traffic.as_ref().map(Traffic::wait);
@@ -88,7 +88,7 @@ impl Answer {
     }
 }
 
-impl Body for Answer {
+impl Body for UpstreamBody {
     type Data = Bytes;
     type Error = hyper::Error;
 

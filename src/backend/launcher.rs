@@ -12,16 +12,16 @@ use super::llama::binary::Engine;
 use super::llama::invocation::{Invocation, alias_for};
 use super::llama::query::cannot_run;
 use super::output::OutputReader;
+use super::recent_output::RecentOutput;
 use super::supervisor::{Report, Supervisor};
-use super::transcript::Transcript;
 use super::upstream::{Address, Upstream};
-use crate::base::error::Fault;
-use crate::base::units::{InstanceId, ModelId};
+use crate::base::error::Error;
+use crate::base::ids::{InstanceId, ProcessKey};
 use crate::platform::sockets::Sockets;
 
 #[derive(Debug)]
 pub struct Launch {
-    pub model: ModelId,
+    pub model: ProcessKey,
     pub invocation: Invocation,
     pub load_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
@@ -38,7 +38,7 @@ pub struct Download {
 /// Starts children, and holds what they all share.
 pub struct Launcher {
     pub sockets: Sockets,
-    pub transcript: Transcript,
+    pub recent_output: RecentOutput,
 }
 
 /// The owner's end of a running child. Dropping it kills the child.
@@ -57,12 +57,12 @@ impl Child {
 }
 
 impl Launcher {
-    pub fn new() -> Result<Self, Fault> {
+    pub fn new() -> Result<Self, Error> {
         let sockets = Sockets::create().map_err(|error| {
             let cause = format!("cannot make a folder for the engines' sockets: {error}");
-            Fault::lasting(cause, "set TMPDIR to a short path that you can write to")
+            Error::permanent(cause, "set TMPDIR to a short path that you can write to")
         })?;
-        Ok(Self { sockets, transcript: Transcript::default() })
+        Ok(Self { sockets, recent_output: RecentOutput::default() })
     }
 
     /// Returns at once. Whether the program could be started comes as a report.
@@ -71,7 +71,7 @@ impl Launcher {
         instance: InstanceId,
         launch: Launch,
         report: impl Fn(Report) + Send + Sync + 'static,
-    ) -> Result<Child, Fault> {
+    ) -> Result<Child, Error> {
         let Launch { model, invocation, load_timeout, stall_timeout, download } = launch;
         let engine = &invocation.engine;
         let failed = |error| cannot_run(&engine.path.display().to_string(), &error);
@@ -92,8 +92,11 @@ impl Launcher {
         let options = invocation.effective_options();
         let token = options.text("hf-token").map(str::to_owned);
         let secret = token.or(invocation.variable("HF_TOKEN")).filter(|it| !it.is_empty());
-        let reader =
-            OutputReader { model: model.clone(), transcript: self.transcript.clone(), secret };
+        let reader = OutputReader {
+            model: model.clone(),
+            recent_output: self.recent_output.clone(),
+            secret,
+        };
         let supervisor = Supervisor {
             model,
             load_timeout,

@@ -4,7 +4,7 @@ pub mod exchange;
 pub mod launcher;
 pub mod llama;
 pub mod output;
+pub mod recent_output;
 pub mod supervisor;
-pub mod transcript;
 pub mod upstream;
 pub mod watchdog;

@@ -6,25 +6,25 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tracing::debug;
 
-use super::transcript::{Line, Transcript};
-use crate::base::units::ModelId;
+use super::recent_output::{Line, RecentOutput};
+use crate::base::ids::ProcessKey;
 use crate::blocking::lock;
-use crate::llama::log_parser::Log;
+use crate::llama::log_parser::EngineLog;
 
 const LONGEST_LINE: u64 = 8192;
 
 /// Passes a child's lines to its own log and to the gateway's transcript.
 pub struct OutputReader {
-    pub model: ModelId,
-    pub transcript: Transcript,
+    pub model: ProcessKey,
+    pub recent_output: RecentOutput,
     /// Its hub token, which nobody is to see.
     pub secret: Option<String>,
 }
 
 impl OutputReader {
     /// Returns when every process that holds the pipe has ended.
-    pub async fn read(self, output: pipe::Receiver, log: Arc<Mutex<Log>>) {
-        let Self { model, transcript, secret } = self;
+    pub async fn read(self, output: pipe::Receiver, log: Arc<Mutex<EngineLog>>) {
+        let Self { model, recent_output, secret } = self;
         let mut output = BufReader::new(output);
         let mut bytes = Vec::new();
         while let Ok(1..) = (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut bytes).await {
@@ -34,7 +34,7 @@ impl OutputReader {
             }
             debug!(target: "engine", "[{model}] {}", line.trim_end());
             if let Some(text) = lock(&log).push(&line) {
-                transcript.push(Line { model: model.clone(), text });
+                recent_output.push(Line { model: model.clone(), text });
             }
             bytes.clear();
         }

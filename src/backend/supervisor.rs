@@ -19,12 +19,12 @@ use super::llama::query::cannot_run;
 use super::output::OutputReader;
 use super::upstream::{Address, Upstream};
 use super::watchdog;
-use crate::base::error::Fault;
-use crate::base::units::ModelId;
+use crate::base::error::Error;
+use crate::base::ids::ProcessKey;
 use crate::blocking::{self, BRIEF_TIMEOUT, lock};
-use crate::estimate::load_history::DeviceBuffers;
 use crate::hardware;
-use crate::llama::log_parser::{Lack, Log};
+use crate::llama::buffer_sizes::DeviceBuffers;
+use crate::llama::log_parser::{EngineLog, OomKind};
 use crate::platform::process::{self, ProcessGroup};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -54,20 +54,20 @@ pub struct Ready {
 pub struct Exit {
     pub code: i32,
     /// `None` if it was told to stop.
-    pub fault: Option<Fault>,
+    pub error: Option<Error>,
     /// If it ran out of memory.
-    pub lack: Option<Lack>,
+    pub oom: Option<OomKind>,
 }
 
 pub struct Supervisor {
-    pub model: ModelId,
+    pub model: ProcessKey,
     pub load_timeout: Option<Duration>,
     pub stall_timeout: Option<Duration>,
     pub download: Option<Download>,
     /// Whether it has `sleep-idle-seconds`.
     pub may_sleep: bool,
     pub upstream: Upstream,
-    pub ended: watch::Sender<Option<Fault>>,
+    pub ended: watch::Sender<Option<Error>>,
     pub report: Box<dyn Fn(Report) + Send + Sync>,
 }
 
@@ -92,17 +92,18 @@ impl Supervisor {
         let exit = match started {
             Some(Ok((process, output))) => self.supervise(process, output, reader, stop).await,
             Some(Err(error)) => {
-                Exit { code: 1, fault: Some(cannot_run(&program, &error)), lack: None }
+                Exit { code: 1, error: Some(cannot_run(&program, &error)), oom: None }
             }
-            None => Exit { code: 0, fault: None, lack: None },
+            None => Exit { code: 0, error: None, oom: None },
         };
         if let Address::Socket(path) = self.upstream.address.clone() {
             let remove = move || std::fs::remove_file(path);
             tokio::spawn(blocking::run("sockets", BRIEF_TIMEOUT, remove));
         }
-        let told = exit.fault.clone().unwrap_or_else(|| {
-            let cause = format!("model '{}' was stopped before it had answered", self.model);
-            Fault::passing(cause, "send the request again once warmbunk is back")
+        let told = exit.error.clone().unwrap_or_else(|| {
+            let cause = "was stopped before it had answered";
+            Error::retryable(cause, "send the request again once warmbunk is back")
+                .about_model(&self.model)
         });
         // In this order, so that a request that is sent again finds the exit already known.
         (self.report)(Report::Exited(exit));
@@ -116,7 +117,7 @@ impl Supervisor {
         reader: OutputReader,
         stop: oneshot::Receiver<Duration>,
     ) -> Exit {
-        let log = Arc::new(Mutex::new(Log::default()));
+        let log = Arc::new(Mutex::new(EngineLog::default()));
         let output_ends = tokio::spawn(reader.read(output, log.clone())).map(drop).shared();
         let pid = process.id();
         (self.report)(Report::Started(pid));
@@ -145,20 +146,20 @@ impl Supervisor {
         let _ = timeout(Duration::from_millis(500), output_ends).await;
 
         let log = lock(&log);
-        let evidence =
-            Evidence { model: &self.model, is_download: self.download.is_some(), log: &log };
-        let fault = match ending {
+        let evidence = Evidence { is_download: self.download.is_some(), log: &log };
+        let error = match ending {
             Ending::Ordered => None,
             Ending::Stalled(quiet) if was_ready => Some(evidence.hung(quiet)),
             Ending::Stalled(quiet) => Some(evidence.stalled(quiet)),
             Ending::ByItself => Some(evidence.died(&status, was_ready)),
         };
-        let lack = if fault.is_some() { log.lack() } else { None };
-        Exit { code: status.map_or(1, process::exit_code), fault, lack }
+        let error = error.map(|error| error.about_model(&self.model));
+        let oom = if error.is_some() { log.oom() } else { None };
+        Exit { code: status.map_or(1, process::exit_code), error, oom }
     }
 
     /// Reports the child ready. Fails with `gateway.load-timeout` if the load makes no progress.
-    async fn load(&self, pid: u32, log: &Mutex<Log>) -> Result<(), Duration> {
+    async fn load(&self, pid: u32, log: &Mutex<EngineLog>) -> Result<(), Duration> {
         let follow = async {
             progress::follow_load(&self.upstream, &self.report).await;
             pending().await
@@ -200,7 +201,7 @@ impl Supervisor {
     }
 
     /// Returns `gateway.load-timeout` once that long has passed without output or work.
-    async fn wait_until_stalled(&self, pid: u32, log: &Mutex<Log>) -> Duration {
+    async fn wait_until_stalled(&self, pid: u32, log: &Mutex<EngineLog>) -> Duration {
         let Some(limit) = self.load_timeout else {
             return pending().await;
         };
@@ -232,7 +233,7 @@ impl Supervisor {
         blocking::run(lane, BRIEF_TIMEOUT, total_size).await.unwrap_or(0)
     }
 
-    async fn describe(&self, log: &Mutex<Log>) -> Ready {
+    async fn describe(&self, log: &Mutex<EngineLog>) -> Ready {
         let (models, props) =
             tokio::join!(self.upstream.get("/v1/models"), self.upstream.get("/props"));
         let props = props.unwrap_or_default();

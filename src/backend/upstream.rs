@@ -19,9 +19,9 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::exchange::{Answer, exchange_pieces};
+use super::exchange::{UpstreamBody, exchange_pieces};
 use super::watchdog::Traffic;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 
 #[derive(Clone, Debug)]
 pub enum Address {
@@ -69,7 +69,7 @@ impl SendError {
     }
 
     /// Whether nothing listens at the child's address any more.
-    pub fn is_deaf(&self) -> bool {
+    pub fn is_refused(&self) -> bool {
         let gone = [io::ErrorKind::NotFound, io::ErrorKind::ConnectionRefused];
         matches!(self, Self::Connect(error) if gone.contains(&error.kind()))
     }
@@ -84,7 +84,7 @@ pub struct Upstream {
     /// The `Authorization` header, for a child that demands a key.
     authorization: Option<HeaderValue>,
     /// Set once the process has ended, to what its open requests should be told.
-    ending: watch::Receiver<Option<Fault>>,
+    ending: watch::Receiver<Option<Error>>,
     quiet_until: watch::Sender<Instant>,
     pub traffic: Arc<Traffic>,
 }
@@ -104,7 +104,7 @@ impl Upstream {
     pub fn new(
         address: Address,
         api_key: Option<&str>,
-        ending: watch::Receiver<Option<Fault>>,
+        ending: watch::Receiver<Option<Error>>,
     ) -> Self {
         let header = |key| {
             let mut value = HeaderValue::try_from(format!("Bearer {key}").into_bytes()).ok()?;
@@ -121,7 +121,7 @@ impl Upstream {
     }
 
     /// For a request that makes the engine work. Dropping the future calls the work off.
-    pub async fn ask(&self, request: Request<Bytes>) -> Result<Response<Answer>, SendError> {
+    pub async fn ask(&self, request: Request<Bytes>) -> Result<Response<UpstreamBody>, SendError> {
         self.ask_in_pieces(request.map(|body| vec![body])).await
     }
 
@@ -129,7 +129,7 @@ impl Upstream {
     pub async fn ask_in_pieces(
         &self,
         request: Request<Vec<Bytes>>,
-    ) -> Result<Response<Answer>, SendError> {
+    ) -> Result<Response<UpstreamBody>, SendError> {
         let mut abandonment = Abandonment(Some(self));
         let response = self.send(request).await;
         abandonment.0 = None;
@@ -142,7 +142,10 @@ impl Upstream {
     /// For a status request. Before its first token, or without streaming, b9222 notices that a
     /// client has left only after a second in which it answered nobody else. So whoever polls
     /// `/slots` would keep an abandoned generation going, and has to wait that second out.
-    pub async fn look(&self, request: Request<Vec<Bytes>>) -> Result<Response<Answer>, SendError> {
+    pub async fn look(
+        &self,
+        request: Request<Vec<Bytes>>,
+    ) -> Result<Response<UpstreamBody>, SendError> {
         let quiet_until = *self.quiet_until.borrow();
         if quiet_until > Instant::now() {
             tokio::time::sleep_until(quiet_until).await;
@@ -154,7 +157,7 @@ impl Upstream {
     pub async fn send(
         &self,
         mut request: Request<Vec<Bytes>>,
-    ) -> Result<Response<Answer>, SendError> {
+    ) -> Result<Response<UpstreamBody>, SendError> {
         request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
         if let Some(authorization) = &self.authorization {
             request.headers_mut().insert(AUTHORIZATION, authorization.clone());
@@ -212,7 +215,7 @@ impl Upstream {
 
     /// Why the process ended, or `None` if it lives on. A dying process closes its connections
     /// a moment before its exit is seen.
-    pub async fn ending(&self) -> Option<Fault> {
+    pub async fn ending(&self) -> Option<Error> {
         let mut ending = self.ending.clone();
         let wait = tokio::time::timeout(Duration::from_secs(3), ending.wait_for(Option::is_some));
         wait.await.ok()?.ok()?.clone()

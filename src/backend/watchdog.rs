@@ -62,9 +62,9 @@ pub async fn until_hung(upstream: &Upstream, pid: u32, limit: Option<Duration>) 
             (still, deaf_looks) = (Duration::ZERO, 0);
             continue;
         }
-        let is_deaf =
+        let is_refused =
             upstream.call("/health", None, interval).await.is_err_and(|it| it.is_silence());
-        (still, deaf_looks) = (still + interval, if is_deaf { deaf_looks + 1 } else { 0 });
+        (still, deaf_looks) = (still + interval, if is_refused { deaf_looks + 1 } else { 0 });
     }
     still
 }

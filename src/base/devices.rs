@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign};
 
-use super::units::{PoolId, Size};
+use super::ids::PoolId;
+use super::units::Size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vendor {
@@ -42,7 +43,7 @@ pub struct CardProcess {
 
 /// Who can tell how much of a device is free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gauge {
+pub enum MemorySource {
     /// NVML, or amdgpu's files.
     Driver,
     /// The engine's `--list-devices`.
@@ -52,7 +53,7 @@ pub enum Gauge {
     /// Nobody: an `rpc` worker answers one engine at a time.
     Worker,
     /// Nobody: without NVML, asking CUDA takes memory that a full card does not have.
-    Blind,
+    Unknown,
 }
 
 /// A GPU, as the engine lists it.
@@ -65,16 +66,16 @@ pub struct Device {
     /// What a model can have of it.
     pub room: Size,
     pub pool: PoolId,
-    pub gauge: Gauge,
+    pub memory_source: MemorySource,
 }
 
 impl Device {
     pub fn summary(&self) -> String {
-        let watch = match self.gauge {
-            Gauge::Driver => "watched through its driver",
-            Gauge::Listing => "watched through --list-devices",
-            Gauge::Host => "which are part of the host's RAM",
-            Gauge::Blind | Gauge::Worker => {
+        let watch = match self.memory_source {
+            MemorySource::Driver => "watched through its driver",
+            MemorySource::Listing => "watched through --list-devices",
+            MemorySource::Host => "which are part of the host's RAM",
+            MemorySource::Unknown | MemorySource::Worker => {
                 "but its free memory is unknown, so it takes one model at a time"
             }
         };
@@ -89,14 +90,15 @@ impl Device {
             capacity,
             room: capacity,
             pool: "imagined".into(),
-            gauge: Gauge::Driver,
+            memory_source: MemorySource::Driver,
         }
     }
 
     /// Whether its capacity is sure enough to refuse a model.
     pub fn has_hard_limit(&self) -> bool {
         // A software renderer names a size, and takes as much RAM as it is asked for.
-        !matches!(self.gauge, Gauge::Blind | Gauge::Host) && !self.description.contains("llvmpipe")
+        !matches!(self.memory_source, MemorySource::Unknown | MemorySource::Host)
+            && !self.description.contains("llvmpipe")
     }
 }
 
@@ -104,38 +106,38 @@ impl Device {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Need {
     /// Certain. Only this may refuse a model.
-    pub least: Size,
+    pub certain: Size,
     /// With the estimated parts. This decides what runs beside it.
-    pub full: Size,
+    pub estimate: Size,
 }
 
 impl Need {
     pub fn exact(size: Size) -> Self {
-        Self { least: size, full: size }
+        Self { certain: size, estimate: size }
     }
 
-    pub fn estimated(full: Size) -> Self {
-        Self { least: Size::ZERO, full }
+    pub fn estimated(estimate: Size) -> Self {
+        Self { certain: Size::ZERO, estimate }
     }
 
     pub fn certain_if(self, is_certain: bool) -> Self {
-        if is_certain { self } else { Self::estimated(self.full) }
+        if is_certain { self } else { Self::estimated(self.estimate) }
     }
 
     pub fn times(self, factor: f64) -> Self {
-        Self { least: self.least.times(factor), full: self.full.times(factor) }
+        Self { certain: self.certain.times(factor), estimate: self.estimate.times(factor) }
     }
 
     /// With a better figure for the whole, which can lower the certain part but never raise it.
-    pub fn corrected_to(self, full: Size) -> Self {
-        Self { least: self.least.min(full), full }
+    pub fn corrected_to(self, estimate: Size) -> Self {
+        Self { certain: self.certain.min(estimate), estimate }
     }
 }
 
 impl Add for Need {
     type Output = Self;
     fn add(self, other: Self) -> Self {
-        Self { least: self.least + other.least, full: self.full + other.full }
+        Self { certain: self.certain + other.certain, estimate: self.estimate + other.estimate }
     }
 }
 
@@ -193,9 +195,9 @@ pub struct RamClaim {
 pub fn ram_demand(claims: impl IntoIterator<Item = RamClaim>, room: Size) -> Size {
     let (mut private, mut files) = (Size::ZERO, BTreeMap::<u64, Size>::new());
     for claim in claims {
-        private += claim.private.full;
+        private += claim.private.estimate;
         let file = files.entry(claim.file).or_default();
-        *file = claim.mapped.min(room.times(0.875) - claim.private.full).max(*file);
+        *file = claim.mapped.min(room.times(0.875) - claim.private.estimate).max(*file);
     }
     private + files.into_values().sum()
 }

@@ -3,6 +3,8 @@
 pub mod devices;
 pub mod diagnostic;
 pub mod error;
+pub mod ids;
 pub mod json_outline;
 pub mod redact;
 pub mod units;
+pub mod usage;

@@ -1,29 +1,11 @@
-//! Sizes, durations and ids.
+//! Sizes and durations.
 
 use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-/// A section's name.
-pub type ModelId = Arc<str>;
-
-/// One pool of memory: a card's UUID or PCI address, or else the engine's description of a GPU.
-pub type PoolId = Arc<str>;
-
-/// One engine process. Never reused, so a late event cannot be taken for a newer process's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct InstanceId(pub u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RequestId(pub u64);
-
-/// The same for the requests of one session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ClientId(pub u64);
 
 /// An amount of memory. Arithmetic saturates, because the operands come from files and drivers.
 #[derive(

@@ -11,13 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::backend::llama::binary::{Engine, EngineSource, no_answer};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT, lock};
 use crate::config::policy::EngineChoice;
 use crate::models::paths;
 use crate::state::store::Store;
 
-pub type Opened = Result<Arc<Engine>, Fault>;
+pub type Opened = Result<Arc<Engine>, Error>;
 
 type Opening = Shared<BoxFuture<'static, Opened>>;
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use crate::backend::llama::binary::Engine;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::error::Fault;
+use crate::base::error::Error;
+use crate::base::ids::ProcessKey;
 use crate::config::Section;
 use crate::llama::options::Options;
 use crate::models::files::Files;
@@ -21,10 +22,15 @@ pub struct Entry {
     pub is_engine_silent: bool,
     pub preset: Arc<PathBuf>,
     /// Why the file's newer version of the section is not in use.
-    pub stale: Option<Fault>,
+    pub stale: Option<Error>,
 }
 
 impl Entry {
+    /// The process that is started from this entry.
+    pub fn process_key(&self) -> ProcessKey {
+        self.section.id.own_process()
+    }
+
     /// What to run. It looks at the disk, for a file that has appeared beside the preset since.
     pub fn invocation(&self) -> Invocation {
         let mut options = self.section.options.clone();
@@ -71,9 +77,9 @@ impl Entry {
         format!("files {:?} {:?}", self.engine.path, self.inputs())
     }
 
-    pub fn files_do_not_answer(&self) -> Fault {
+    pub fn files_do_not_answer(&self) -> Error {
         let inputs = Vec::from_iter(self.inputs()).join(", ");
-        Fault::passing(
+        Error::retryable(
             format!("its files do not answer ({inputs})"),
             "check the disk or mount that holds them",
         )
@@ -101,18 +107,18 @@ impl Entry {
     }
 
     /// Fails with the first error in the section or in its `files`.
-    pub fn check(&self, files: &Files) -> Result<(), Fault> {
+    pub fn check(&self, files: &Files) -> Result<(), Error> {
         match self.section.error.as_ref().or(files.error()) {
-            Some(problem) => Err(self.fault(problem)),
+            Some(problem) => Err(self.error(problem)),
             None => Ok(()),
         }
     }
 
-    pub fn fault(&self, problem: &Diagnostic) -> Fault {
+    pub fn error(&self, problem: &Diagnostic) -> Error {
         let cause = problem.located(&self.preset.display().to_string());
         if self.is_engine_silent {
-            return Fault::passing(cause, &problem.hint);
+            return Error::retryable(cause, &problem.hint);
         }
-        Fault::lasting(cause, &problem.hint)
+        Error::permanent(cause, &problem.hint)
     }
 }

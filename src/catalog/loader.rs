@@ -12,7 +12,7 @@ use super::entry::Entry;
 use super::{Catalog, source};
 use crate::backend::llama::binary::{Engine, EngineSource, USUAL_NAMES};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::error::{Fault, FaultKind};
+use crate::base::error::{Error, ErrorKind};
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::config::ini::command_line::CommandLine;
 use crate::config::ini::document::Document;
@@ -56,7 +56,7 @@ impl Loader {
         }
     }
 
-    pub fn preset(&self) -> Result<&Path, Fault> {
+    pub fn preset(&self) -> Result<&Path, Error> {
         self.sources.preset.as_deref().ok_or_else(source::not_found)
     }
 
@@ -64,15 +64,15 @@ impl Loader {
     /// that `[*]` names will do, or else the all-in-one binary, or one that every section names.
     pub async fn default_engine(&self) -> Opened {
         let [usual, all_in_one] = USUAL_NAMES.map(Path::new);
-        let fault = match self.open_program(&self.sources.engine).await {
-            Err(fault) if self.sources.engine == usual => fault,
+        let error = match self.open_program(&self.sources.engine).await {
+            Err(error) if self.sources.engine == usual => error,
             opened => return opened,
         };
         let (_, file) = self.read_preset().await.unwrap_or_default();
         let document = blocking::compute(move || Document::parse(&file)).await;
         match document.engine_for_all() {
             Some(choice) => self.engines.open(&choice, usual, &self.preset_path(), None).await,
-            None => self.open_program(all_in_one).await.or(Err(fault)),
+            None => self.open_program(all_in_one).await.or(Err(error)),
         }
     }
 
@@ -87,11 +87,11 @@ impl Loader {
     }
 
     /// Its stamp from before it was read, and its bytes. Empty where there is no preset.
-    async fn read_preset(&self) -> Result<(Option<Stamp>, Vec<u8>), Fault> {
+    async fn read_preset(&self) -> Result<(Option<Stamp>, Vec<u8>), Error> {
         let Some(path) = self.sources.preset.clone() else {
             return Ok((None, Vec::new()));
         };
-        let silent = Fault::passing(
+        let silent = Error::retryable(
             format!("{} does not answer", path.display()),
             "check the disk or mount that holds it",
         );
@@ -99,7 +99,7 @@ impl Loader {
         blocking::run("preset", DISK_TIMEOUT, read).await.ok_or(silent)?
     }
 
-    pub async fn load(&self, engine: Arc<Engine>) -> Result<Catalog, Fault> {
+    pub async fn load(&self, engine: Arc<Engine>) -> Result<Catalog, Error> {
         let (stamp, file) = self.read_preset().await?;
         let mut catalog = self.load_from(&file, engine).await?;
         let Sources { preset, models_dir, .. } = &self.sources;
@@ -111,7 +111,7 @@ impl Loader {
     }
 
     /// As if the preset held `file`.
-    pub async fn load_from(&self, file: &[u8], engine: Arc<Engine>) -> Result<Catalog, Fault> {
+    pub async fn load_from(&self, file: &[u8], engine: Arc<Engine>) -> Result<Catalog, Error> {
         let path = self.preset_path();
         let timeout = self.section_timeout.unwrap_or(DISK_TIMEOUT);
         let file = file.to_vec();
@@ -157,7 +157,7 @@ impl Loader {
         join_all(document.engines().into_iter().map(open)).await.into_iter().collect()
     }
 
-    async fn discover(&self, hub: &Hub, timeout: Duration) -> Result<Vec<Discovered>, Fault> {
+    async fn discover(&self, hub: &Hub, timeout: Duration) -> Result<Vec<Discovered>, Error> {
         let cached =
             async { self.in_cache.scan(hub.root()?, hf_cache::models_in, timeout).await.ok() };
         let in_folder = async {
@@ -183,10 +183,13 @@ struct Draft {
 impl Draft {
     fn merge(&self, command_line: &CommandLine, discovered: &[Discovered]) -> Preset {
         let tables = self.engines.iter().map(|(choice, opened)| {
-            let table = opened.as_ref().map(|engine| &*engine.flags).map_err(|fault| {
+            let table = opened.as_ref().map(|engine| &*engine.flags).map_err(|error| {
                 let hint = "point `gateway.engine` at a llama-server that runs, or remove it";
-                let is_lasting = fault.kind == FaultKind::Lasting;
-                Diagnostic::error(&fault.cause, if is_lasting { hint } else { &fault.next_step })
+                let is_permanent = error.kind == ErrorKind::Permanent;
+                Diagnostic::error(
+                    &error.summary(),
+                    if is_permanent { hint } else { &error.next_step },
+                )
             });
             (choice.clone(), table)
         });
@@ -203,7 +206,7 @@ impl Draft {
             let own = self.engines.get(&section.policy.engine_choice());
             Arc::new(Entry {
                 engine: own.and_then(|it| it.as_ref().ok()).unwrap_or(&self.engine).clone(),
-                is_engine_silent: matches!(own, Some(Err(it)) if it.kind != FaultKind::Lasting),
+                is_engine_silent: matches!(own, Some(Err(it)) if it.kind != ErrorKind::Permanent),
                 section,
                 preset: path.clone(),
                 stale: None,

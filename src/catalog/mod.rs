@@ -13,8 +13,9 @@ use std::sync::Arc;
 
 use crate::backend::llama::binary::Engine;
 use crate::base::diagnostic::{Diagnostic, by_likeness, shorten};
-use crate::base::error::Fault;
-use crate::base::units::{ModelId, Size};
+use crate::base::error::Error;
+use crate::base::ids::{ModelName, ProcessKey};
+use crate::base::units::Size;
 use crate::config::ini::document::Document;
 use crate::state::store::Stamp;
 use entry::Entry;
@@ -31,8 +32,8 @@ pub struct Catalog {
     pub watched: Vec<(PathBuf, Option<Stamp>)>,
     entries: Vec<Arc<Entry>>,
     by_name: HashMap<String, Arc<Entry>>,
-    variants: HashMap<ModelId, Variant>,
-    processes: HashMap<ModelId, Arc<Entry>>,
+    variants: HashMap<ModelName, Variant>,
+    processes: HashMap<ProcessKey, Arc<Entry>>,
 }
 
 impl Catalog {
@@ -65,7 +66,7 @@ impl Catalog {
         self.by_name = aliases.chain(ids).collect();
         self.variants = variants::variants(&entries);
         let all = self.variants.values().map(|variant| &variant.process).chain(&entries);
-        self.processes = all.map(|entry| (entry.section.id.clone(), entry.clone())).collect();
+        self.processes = all.map(|entry| (entry.process_key(), entry.clone())).collect();
         self.entries = entries;
     }
 
@@ -74,33 +75,33 @@ impl Catalog {
         self.processes.values()
     }
 
-    pub fn process(&self, id: &str) -> Option<&Arc<Entry>> {
+    pub fn process(&self, id: &ProcessKey) -> Option<&Arc<Entry>> {
         self.processes.get(id)
     }
 
     /// `None` for a section that shares no process.
-    pub fn variant(&self, section: &str) -> Option<&Variant> {
+    pub fn variant(&self, section: &ModelName) -> Option<&Variant> {
         self.variants.get(section)
     }
 
     /// Where a section may run, the shared process first.
-    pub fn processes_of(&self, section: &ModelId) -> Vec<ModelId> {
-        let shared = self.variant(section).map(|it| it.process.section.id.clone());
-        shared.filter(|id| id != section).into_iter().chain([section.clone()]).collect()
+    pub fn processes_of(&self, section: &ModelName) -> Vec<ProcessKey> {
+        let own = section.own_process();
+        match self.variant(section).map(|variant| variant.process.process_key()) {
+            Some(shared) if shared != own => vec![shared, own],
+            _ => vec![own],
+        }
     }
 
-    pub fn sections_of(&self, process: &ModelId) -> Vec<ModelId> {
-        let sharing = self
-            .variants
-            .iter()
-            .filter(|(id, it)| it.process.section.id == *process && *id != process);
-        let is_made_up = self.process(process).is_some() && self.get(process).is_none();
-        (!is_made_up)
-            .then_some(process)
-            .into_iter()
-            .chain(sharing.map(|(id, _)| id))
-            .cloned()
-            .collect()
+    /// The sections that may run in a process: its own, unless it is made up, and those that share it.
+    pub fn sections_of(&self, process: &ProcessKey) -> Vec<ModelName> {
+        let mut sections = Vec::from_iter(self.get(process).map(|entry| entry.section.id.clone()));
+        for (name, variant) in &self.variants {
+            if variant.process.process_key() == *process && name.own_process() != *process {
+                sections.push(name.clone());
+            }
+        }
+        sections
     }
 
     pub fn largest_warm_disk(&self) -> Size {
@@ -122,11 +123,11 @@ impl Catalog {
         name == "current" && self.named(name).is_none()
     }
 
-    pub fn find(&self, name: &str) -> Result<&Arc<Entry>, Fault> {
+    pub fn find(&self, name: &str) -> Result<&Arc<Entry>, Error> {
         self.named(name).ok_or_else(|| self.not_found(name))
     }
 
-    pub fn not_found(&self, name: &str) -> Fault {
+    pub fn not_found(&self, name: &str) -> Error {
         let ranked = by_likeness(name, self.by_name.keys().map(String::as_str));
         let nearest: Vec<String> =
             ranked.iter().take(3).map(|(_, name)| format!("'{name}'")).collect();
@@ -137,6 +138,6 @@ impl Catalog {
                 nearest.join(", ")
             ),
         };
-        Fault::lasting(format!("model '{}' not found", shorten(name)), next_step)
+        Error::permanent("not found", next_step).about_model(&shorten(name))
     }
 }

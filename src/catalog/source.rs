@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::base::error::Fault;
+use crate::base::error::Error;
 
 pub const PRESET_NAME: &str = "models-preset.ini";
 const LARGEST: u64 = 4 << 20;
@@ -29,15 +29,15 @@ pub fn find() -> Option<PathBuf> {
     places().find(|place| place.exists())
 }
 
-pub fn not_found() -> Fault {
+pub fn not_found() -> Error {
     let tried: Vec<String> = places().map(|place| place.display().to_string()).collect();
-    Fault::lasting(
+    Error::permanent(
         format!("no preset file at {}", tried.join(", ")),
         "pass --models-preset FILE, or let `warmbunk init DIR` write one for the models in a folder",
     )
 }
 
-pub fn read_preset(path: &Path) -> Result<Vec<u8>, Fault> {
+pub fn read_preset(path: &Path) -> Result<Vec<u8>, Error> {
     let shown = path.display();
     let mut bytes = Vec::new();
     let read = open_at_once(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes));
@@ -49,7 +49,7 @@ pub fn read_preset(path: &Path) -> Result<Vec<u8>, Fault> {
         }
         Ok(_) => return Ok(bytes),
     };
-    Err(Fault::lasting(cause, "point --models-preset at an ini file that you can read"))
+    Err(Error::permanent(cause, "point --models-preset at an ini file that you can read"))
 }
 
 /// A pipe will do for a preset, as in `<(envsubst < file)`, but one without a writer is empty.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::entry::Entry;
-use crate::base::units::ModelId;
+use crate::base::ids::ModelName;
 use crate::config::policy::Policy;
 use crate::llama::options::Options;
 use crate::llama::request_defaults::{self, Fields};
@@ -28,7 +28,7 @@ struct Member<'a> {
 }
 
 /// For each section that shares with another.
-pub fn variants(entries: &[Arc<Entry>]) -> HashMap<ModelId, Variant> {
+pub fn variants(entries: &[Arc<Entry>]) -> HashMap<ModelName, Variant> {
     let mut groups = HashMap::<_, Vec<Member>>::new();
     for entry in entries.iter().filter(|it| it.section.error.is_none() && it.section.policy.shares)
     {
@@ -53,7 +53,7 @@ fn process_policy(policy: &Policy) -> Policy {
     }
 }
 
-fn share(mut group: Vec<Member>, entries: &[Arc<Entry>]) -> Vec<(ModelId, Variant)> {
+fn share(mut group: Vec<Member>, entries: &[Arc<Entry>]) -> Vec<(ModelName, Variant)> {
     leave_out_overriding(&mut group);
     if group.len() < 2 {
         return Vec::new();

@@ -9,15 +9,15 @@ use serde_json::json;
 
 use super::args::ServeArgs;
 use super::listener::keys;
-use super::{Failure, listener, loader, open_catalog, print, sizer};
+use super::{Failure, listener, loader, open_catalog, planner, print};
 use crate::backend::llama::invocation::Invocation;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::catalog::Catalog;
 use crate::catalog::review::Reviewer;
 use crate::hardware::nvml;
-use crate::planner::sizing::Sizer;
-use crate::state::running_gateways::Contact;
+use crate::planner::sizing::MemoryPlanner;
+use crate::state::running_gateways::GatewayAddress;
 use crate::state::store::{Store, free_space};
 
 #[derive(Args)]
@@ -54,8 +54,8 @@ impl Check {
         Self { status: Verdict::Warning, hint: Some(hint.into()), ..Self::ok(name, message) }
     }
 
-    fn error(name: &'static str, fault: Fault) -> Self {
-        Self { status: Verdict::Error, ..Self::warning(name, fault.cause, fault.next_step) }
+    fn error(name: &'static str, error: Error) -> Self {
+        Self { status: Verdict::Error, ..Self::warning(name, error.summary(), error.next_step) }
     }
 }
 
@@ -64,25 +64,25 @@ pub async fn doctor(
     engine_args: &[String],
 ) -> ExitCode {
     let loader = loader(&args.source);
-    let (engine, (_, sizer, _)) = tokio::join!(loader.default_engine(), sizer(&args.source));
+    let (engine, (_, planner, _)) = tokio::join!(loader.default_engine(), planner(&args.source));
     let (mut checks, mut catalog) = (Vec::new(), None);
     match engine {
-        Err(fault) => checks.extend([Check::error("engine", fault), driver(&sizer).await]),
+        Err(error) => checks.extend([Check::error("engine", error), driver(&planner).await]),
         Ok(engine) => {
             let bare = Invocation::bare(engine.clone());
             let version =
                 bare.version().await.map(|version| format!(", {version}")).unwrap_or_default();
             checks.push(Check::ok("engine", format!("{}{version}", engine.path.display())));
-            checks.extend([driver(&sizer).await, devices(&sizer, &bare).await]);
+            checks.extend([driver(&planner).await, devices(&planner, &bare).await]);
             match open_catalog(&args.source, engine_args).await {
                 Ok((_, opened)) => checks.extend(files(catalog.insert(opened))),
-                Err(Failure::Problem(fault) | Failure::Usage(fault)) => {
-                    checks.push(Check::error("files", fault))
+                Err(Failure::Problem(error) | Failure::Usage(error)) => {
+                    checks.push(Check::error("files", error))
                 }
             }
         }
     }
-    checks.push(port(&args).await.unwrap_or_else(|fault| Check::error("port", fault)));
+    checks.push(port(&args).await.unwrap_or_else(|error| Check::error("port", error)));
     let wanted = catalog.as_ref().map(Catalog::largest_warm_disk).unwrap_or_default();
     checks.push(state_folder(&Store::at(args.source.state_dir.clone()), wanted));
     print(&if json {
@@ -99,7 +99,7 @@ fn render(Check { name, status, message, hint }: &Check) -> String {
     format!("{verdict:<8} {name:<8} {message}\n{hint}")
 }
 
-async fn driver(sizer: &Sizer) -> Check {
+async fn driver(planner: &MemoryPlanner) -> Check {
     match tokio::task::spawn_blocking(nvml::version).await.ok().flatten() {
         Some(Ok(version)) => Check::ok("driver", format!("NVIDIA {version}")),
         Some(Err(cause)) => Check::warning(
@@ -107,17 +107,17 @@ async fn driver(sizer: &Sizer) -> Check {
             cause,
             "see what nvidia-smi says; after an update of the driver, reboot",
         ),
-        None if sizer.machine.cards.is_empty() => {
+        None if planner.machine.cards.is_empty() => {
             Check::ok("driver", "neither NVIDIA's nor amdgpu is here")
         }
         None => Check::ok("driver", "amdgpu"),
     }
 }
 
-async fn devices(sizer: &Sizer, engine: &Invocation) -> Check {
-    let devices = sizer.machine.local_devices(engine).await;
+async fn devices(planner: &MemoryPlanner, engine: &Invocation) -> Check {
+    let devices = planner.machine.local_devices(engine).await;
     let listed: Vec<String> = devices.iter().map(|device| device.summary()).collect();
-    match (listed.is_empty(), sizer.machine.cards.first()) {
+    match (listed.is_empty(), planner.machine.cards.first()) {
         (false, _) => Check::ok("devices", listed.join("; ")),
         (true, card) => Check::warning(
             "devices",
@@ -136,10 +136,10 @@ async fn devices(sizer: &Sizer, engine: &Invocation) -> Check {
 fn files(catalog: &Catalog) -> Vec<Check> {
     let mut reviewer = Reviewer::default();
     let broken = catalog.entries().iter().filter_map(|entry| {
-        let fault = entry.fault(&reviewer.first_error(entry)?);
+        let error = entry.error(&reviewer.first_error(entry)?);
         Some(Check::error(
             "files",
-            Fault { cause: format!("[{}] {}", entry.section.id, fault.cause), ..fault },
+            Error { cause: format!("[{}] {}", entry.section.id, error.summary()), ..error },
         ))
     });
     let (broken, all): (Vec<Check>, usize) = (broken.collect(), catalog.entries().len());
@@ -154,16 +154,18 @@ fn files(catalog: &Catalog) -> Vec<Check> {
     [summary].into_iter().chain(broken).collect()
 }
 
-async fn port(args: &ServeArgs) -> Result<Check, Fault> {
+async fn port(args: &ServeArgs) -> Result<Check, Error> {
     let keys = keys::api_keys(&args.api_key, args.api_key_file.as_deref())?;
     let address = listener::resolve(&args.host, args.port).await?;
     let state = match listener::bind(args).await {
         Ok(_) => "is free",
-        Err(_) if (Contact { address, key: None }).is_warmbunk().await => "has a warmbunk running",
-        Err(fault) => return Err(fault),
+        Err(_) if (GatewayAddress { address, key: None }).is_warmbunk().await => {
+            "has a warmbunk running"
+        }
+        Err(error) => return Err(error),
     };
     Ok(match listener::exposure(address, &keys) {
-        Some(warning) => Check::warning("port", warning.cause, warning.next_step),
+        Some(warning) => Check::warning("port", warning.summary(), warning.next_step),
         None => Check::ok("port", format!("{address} {state}")),
     })
 }
@@ -185,7 +187,7 @@ fn state_folder(store: &Store, wanted: Size) -> Check {
         ),
         Err(error) => Check::error(
             "state",
-            Fault::lasting(
+            Error::permanent(
                 format!(
                     "the state folder cannot be written, so nothing is learnt or kept warm: {error}"
                 ),

@@ -7,10 +7,10 @@ use crate::catalog::Catalog;
 use crate::config::ini::export;
 use crate::config::policy::Policy;
 use crate::models::files::Headers;
-use crate::planner::sizing::Sizer;
+use crate::planner::sizing::MemoryPlanner;
 
 /// Each section stands alone, with `[*]` merged in: the two programs then cannot merge differently.
-pub async fn export(catalog: &Catalog, sizer: &Sizer, as_json: bool) -> ExitCode {
+pub async fn export(catalog: &Catalog, planner: &MemoryPlanner, as_json: bool) -> ExitCode {
     let (mut text, mut is_whole) = (String::new(), true);
     let mut headers = Headers::default();
     for entry in catalog.entries() {
@@ -18,11 +18,13 @@ pub async fn export(catalog: &Catalog, sizer: &Sizer, as_json: bool) -> ExitCode
         let mut unresolved = None;
         if invocation.options.text("n-cpu-moe") == Some("auto") {
             let files = headers.open(&invocation);
-            unresolved =
-                sizer.size(&mut invocation, &files, &sizer.machine.usually_available).await.err();
+            unresolved = planner
+                .size(&mut invocation, &files, &planner.machine.usually_available)
+                .await
+                .err();
         }
-        let exported = match section.error.as_ref().map(|it| entry.fault(it)).or(unresolved) {
-            Some(fault) => Err(fault.to_string()),
+        let exported = match section.error.as_ref().map(|it| entry.error(it)).or(unresolved) {
+            Some(error) => Err(error.to_string()),
             None => export::section(section, &invocation.options, &catalog.engine.flags),
         };
         let Policy { engine, variables, .. } = &section.policy;

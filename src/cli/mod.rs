@@ -22,28 +22,28 @@ use std::time::Duration;
 
 use crate::base::devices::CardReading;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::loader::{Loader, Sources};
 use crate::config::ini::command_line::CommandLine;
-use crate::hardware::cards::Probe;
+use crate::hardware::cards::GpuProbe;
 use crate::hardware::{self};
 use crate::planner::machine::{Machine, available_without_engines};
-use crate::planner::sizing::Sizer;
-use crate::state::load_records::Records;
+use crate::planner::sizing::MemoryPlanner;
+use crate::state::load_records::LoadRecords;
 use crate::state::store::Store;
 use args::{Command, SourceArgs};
 use control::loading;
 
 /// Why a command stopped.
 pub enum Failure {
-    Problem(Fault),
-    Usage(Fault),
+    Problem(Error),
+    Usage(Error),
 }
 
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        Self::Problem(fault)
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Problem(error)
     }
 }
 
@@ -65,11 +65,11 @@ pub fn run() -> ExitCode {
     };
     drop(log);
     outcome.unwrap_or_else(|failure| {
-        let (fault, code) = match failure {
-            Failure::Problem(fault) => (fault, 1),
-            Failure::Usage(fault) => (fault, 2),
+        let (error, code) = match failure {
+            Failure::Problem(error) => (error, 1),
+            Failure::Usage(error) => (error, 2),
         };
-        remark(&format!("error: {}\nhint: {}", fault.cause, fault.next_step));
+        remark(&format!("error: {}\nhint: {}", error.summary(), error.next_step));
         ExitCode::from(code)
     })
 }
@@ -79,21 +79,21 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
         Command::Serve(args) => serve::serve(args, engine_args).await,
         Command::Check(args) => {
             let opened = open_catalog(&args.source, engine_args).await;
-            if let (Err(Failure::Problem(fault)), true) = (&opened, args.json) {
-                check::print_json(&[], &[Diagnostic::error(&fault.cause, &fault.next_step)]);
+            if let (Err(Failure::Problem(error)), true) = (&opened, args.json) {
+                check::print_json(&[], &[Diagnostic::error(&error.summary(), &error.next_step)]);
             }
             Ok(check::check(&opened?.1, args.json))
         }
         Command::Export(args) => {
             let (_, catalog) = open_catalog(&args.source, engine_args).await?;
-            Ok(export::export(&catalog, &sizer(&args.source).await.1, args.json).await)
+            Ok(export::export(&catalog, &planner(&args.source).await.1, args.json).await)
         }
         Command::Plan(args) => {
-            let (opened, (_, mut sizer, readings)) =
-                tokio::join!(open_catalog(&args.source, engine_args), sizer(&args.source));
-            sizer.machine.imagined_card = args.vram;
-            let ram = args.ram.or(sizer.machine.ram.map(|ram| ram.total));
-            Ok(plan::plan(&args, &opened?.1, &sizer, &available_without_engines(&readings), ram)
+            let (opened, (_, mut planner, readings)) =
+                tokio::join!(open_catalog(&args.source, engine_args), planner(&args.source));
+            planner.machine.imagined_card = args.vram;
+            let ram = args.ram.or(planner.machine.ram.map(|ram| ram.total));
+            Ok(plan::plan(&args, &opened?.1, &planner, &available_without_engines(&readings), ram)
                 .await?)
         }
         Command::Tune(args) => measure::tune::tune(&args, engine_args).await,
@@ -112,8 +112,8 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
     }
 }
 
-fn cannot_start(error: std::io::Error) -> Fault {
-    Fault::passing(format!("cannot start: {error}"), "check `ulimit -n`")
+fn cannot_start(error: std::io::Error) -> Error {
+    Error::retryable(format!("cannot start: {error}"), "check `ulimit -n`")
 }
 
 fn finished(outcome: Result<(), impl Into<Failure>>) -> Result<ExitCode, Failure> {
@@ -151,16 +151,20 @@ async fn open_catalog_within(
     loader.section_timeout = section_timeout;
     let engine = loader.default_engine().await?;
     loader.command_line = CommandLine::read(engine_args, &engine.flags)
-        .map_err(|problem| Failure::Usage(Fault::lasting(problem.message, problem.hint)))?;
+        .map_err(|problem| Failure::Usage(Error::permanent(problem.message, problem.hint)))?;
     let catalog = loader.load(engine).await?;
     Ok((loader, catalog))
 }
 
 /// Also returns the first reading of the cards.
-async fn sizer(source: &SourceArgs) -> (Probe, Sizer, Vec<CardReading>) {
-    let (probe, readings) = Probe::start().await;
-    let records = Records::new(Store::at(source.state_dir.clone()));
-    (probe, Sizer::new(Machine::new(&readings, hardware::read_ram().await), records), readings)
+async fn planner(source: &SourceArgs) -> (GpuProbe, MemoryPlanner, Vec<CardReading>) {
+    let (probe, readings) = GpuProbe::start().await;
+    let records = LoadRecords::new(Store::at(source.state_dir.clone()));
+    (
+        probe,
+        MemoryPlanner::new(Machine::new(&readings, hardware::read_ram().await), records),
+        readings,
+    )
 }
 
 /// Unlike `print!`, these do not panic when the reader has gone.

@@ -5,9 +5,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::args::{InitArgs, SetArgs};
-use super::{loader, print, sizer};
+use super::{loader, planner, print};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::loader::Loader;
 use crate::catalog::review::Reviewer;
@@ -17,18 +17,18 @@ use crate::planner::starter_preset;
 use crate::state::store;
 use crate::tune::trial_runner::Changes;
 
-pub fn cannot_write(path: &Path, error: &std::io::Error) -> Fault {
-    Fault::lasting(
+pub fn cannot_write(path: &Path, error: &std::io::Error) -> Error {
+    Error::permanent(
         format!("cannot write {}: {error}", path.display()),
         "check its folder's permissions and free space",
     )
 }
 
-pub async fn init(args: InitArgs) -> Result<(), Fault> {
+pub async fn init(args: InitArgs) -> Result<(), Error> {
     let path = args.source.models_preset.clone().unwrap_or_else(|| PathBuf::from(PRESET_NAME));
     if path.metadata().is_ok_and(|about| about.len() > 0) {
         let cause = format!("{} exists already, and is left as it is", path.display());
-        return Err(Fault::lasting(
+        return Err(Error::permanent(
             cause,
             "pass --models-preset another name, and copy over what you want",
         ));
@@ -36,7 +36,7 @@ pub async fn init(args: InitArgs) -> Result<(), Fault> {
     let folder = args.folder.or(args.source.models_dir.clone()).unwrap_or_else(|| ".".into());
     let engine = loader(&args.source).default_engine().await?;
     let (text, count) =
-        starter_preset::first_preset(&folder, &engine, &sizer(&args.source).await.1).await?;
+        starter_preset::first_preset(&folder, &engine, &planner(&args.source).await.1).await?;
     // Appending cannot destroy a file that has appeared meanwhile.
     let file = File::options().create(true).append(true).open(&path);
     file.and_then(|mut file| file.write_all(text.as_bytes()))
@@ -51,12 +51,12 @@ pub async fn init(args: InitArgs) -> Result<(), Fault> {
     Ok(())
 }
 
-pub async fn set(args: SetArgs) -> Result<(), Fault> {
+pub async fn set(args: SetArgs) -> Result<(), Error> {
     change(&loader(&args.source), &args.model, &vec![(args.key, args.value)]).await
 }
 
 /// For a command that works a long time before it writes. The preset is replaced by a new file.
-pub fn check_writable(loader: &Loader) -> Result<(), Fault> {
+pub fn check_writable(loader: &Loader) -> Result<(), Error> {
     let path = loader.preset()?;
     let target = path.canonicalize().or_else(|_| std::path::absolute(path));
     let draft = target.and_then(|it| tempfile::NamedTempFile::new_in(it.parent().unwrap_or(&it)));
@@ -64,7 +64,7 @@ pub fn check_writable(loader: &Loader) -> Result<(), Fault> {
 }
 
 /// All of `changes` or none, in the file as it is now.
-pub async fn change(loader: &Loader, model: &str, changes: &Changes) -> Result<(), Fault> {
+pub async fn change(loader: &Loader, model: &str, changes: &Changes) -> Result<(), Error> {
     let (path, engine) = (loader.preset()?, loader.default_engine().await?);
     let file = source::read_preset(path)?;
     let before = loader.load_from(&file, engine.clone()).await?;
@@ -73,7 +73,7 @@ pub async fn change(loader: &Loader, model: &str, changes: &Changes) -> Result<(
         name => before.find(name).map(|entry| (&*entry.section.id, &entry.engine.flags))?,
     };
     let unchanged = |problem: &Diagnostic| {
-        Fault::lasting(format!("nothing is changed: {}", problem.message), &problem.hint)
+        Error::permanent(format!("nothing is changed: {}", problem.message), &problem.hint)
     };
     let edited = changes
         .iter()

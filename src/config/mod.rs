@@ -4,7 +4,7 @@ pub mod ini;
 pub mod policy;
 
 use crate::base::diagnostic::Diagnostic;
-use crate::base::units::ModelId;
+use crate::base::ids::ModelName;
 use crate::llama::options::Options;
 use policy::Policy;
 
@@ -20,7 +20,7 @@ pub enum Source {
 /// One model: its section, merged over `[*]` and under the command line.
 #[derive(Clone, Debug)]
 pub struct Section {
-    pub id: ModelId,
+    pub id: ModelName,
     pub aliases: Vec<String>,
     /// The router's spelling of `id`, where that differs and is no other model's name.
     pub router_name: Option<String>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::ini::keys;
-use super::ini::lines::Entry;
+use super::ini::lines::KeyValue;
 use crate::base::diagnostic::{Diagnostic, shorten};
 use crate::base::units::{Size, parse_duration};
 use crate::llama::values::is_true;
@@ -115,7 +115,7 @@ impl Policy {
     }
 
     /// `key` comes from [`Self::own_key`].
-    pub fn set(&mut self, key: &str, entry: &Entry) -> Result<(), Diagnostic> {
+    pub fn set(&mut self, key: &str, entry: &KeyValue) -> Result<(), Diagnostic> {
         let text = entry.value.as_deref().unwrap_or_default();
         let wrong = |expected: &str| {
             Diagnostic::bad_value(key, text, format!("write {expected}")).at(entry.value_span())
@@ -168,7 +168,7 @@ impl Policy {
         Ok(())
     }
 
-    fn set_variable(&mut self, key: &str, entry: &Entry) -> Result<(), Diagnostic> {
+    fn set_variable(&mut self, key: &str, entry: &KeyValue) -> Result<(), Diagnostic> {
         let name = key.strip_prefix("env.").unwrap_or_default();
         let is_name =
             !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');

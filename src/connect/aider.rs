@@ -7,7 +7,7 @@ use yaml_rust2::Yaml;
 
 use super::model::Model;
 use super::yaml::{Document, quoted};
-use super::{Merge, Setup, Unfit, json};
+use super::{Merge, MergeError, Setup, json};
 
 const PREFIX: &str = "warmbunk/";
 /// Aider's `openai` provider insists on a key, and would send the one that is meant for OpenAI.
@@ -24,7 +24,7 @@ pub fn files(config: PathBuf) -> Vec<(PathBuf, Merge)> {
     ]
 }
 
-fn merge_config(setup: &Setup, text: &str) -> Result<String, Unfit> {
+fn merge_config(setup: &Setup, text: &str) -> Result<String, MergeError> {
     let mut document = Document::parse(text)?;
     if let Some(name) = setup.new_default(document.get("model").and_then(Yaml::as_str), PREFIX) {
         document.set("model", &quoted(&name))?;
@@ -46,7 +46,7 @@ fn is_ours(name: &Yaml) -> bool {
     name.as_str().is_some_and(|name| name.starts_with(PREFIX))
 }
 
-fn merge_settings(setup: &Setup, text: &str) -> Result<String, Unfit> {
+fn merge_settings(setup: &Setup, text: &str) -> Result<String, MergeError> {
     let mut document = Document::parse(text)?;
     let entries: String = setup.models.iter().map(|model| settings(setup, model)).collect();
     document.replace_items(None, |entry| is_ours(&entry["name"]), &entries)?;
@@ -66,7 +66,7 @@ fn settings(setup: &Setup, model: &Model) -> String {
     lines.join("\n") + "\n"
 }
 
-fn merge_metadata(setup: &Setup, text: &str) -> Result<String, Unfit> {
+fn merge_metadata(setup: &Setup, text: &str) -> Result<String, MergeError> {
     json::edit(text, |root| {
         for name in root.keys() {
             if name.strip_prefix(PREFIX).is_some_and(|id| setup.find(id).is_none()) {

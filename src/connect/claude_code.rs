@@ -1,6 +1,6 @@
 //! Claude Code's `settings.json`, which holds the limits of one model.
 
-use super::{KEY_VARIABLE, Setup, Unfit, json};
+use super::{KEY_VARIABLE, MergeError, Setup, json};
 
 const MAIN_MODELS: [&str; 4] = [
     "ANTHROPIC_MODEL",
@@ -9,7 +9,7 @@ const MAIN_MODELS: [&str; 4] = [
     "ANTHROPIC_DEFAULT_SONNET_MODEL",
 ];
 
-pub fn merge(setup: &Setup, text: &str) -> Result<String, Unfit> {
+pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     json::edit(text, |root| {
         // Given no key at all, it asks for a login.
         root.set("apiKeyHelper", format!("printf %s \"${{{KEY_VARIABLE}:-none}}\""));

@@ -2,14 +2,14 @@
 
 use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike, Value};
 
-use super::{KEY_VARIABLE, NAME, Setup, Unfit};
+use super::{KEY_VARIABLE, MergeError, NAME, Setup};
 
-pub fn merge(setup: &Setup, text: &str) -> Result<String, Unfit> {
+pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     let mut document = text.parse::<DocumentMut>().map_err(|error| {
         // The error's own text quotes the line, which may hold a secret.
         let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
         let line = before.matches('\n').count() + 1;
-        Unfit::Syntax("TOML", format!("{} on line {line}", error.message()))
+        MergeError::Syntax("TOML", format!("{} on line {line}", error.message()))
     })?;
     let root = document.as_table_mut();
     let model = setup.only_model(root.get("model").and_then(Item::as_str));
@@ -47,11 +47,17 @@ fn set(table: &mut dyn TableLike, key: &str, value: impl Into<Value>) {
 }
 
 /// Makes it if need be.
-fn table<'a>(parent: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn TableLike, Unfit> {
+fn table<'a>(
+    parent: &'a mut dyn TableLike,
+    key: &str,
+) -> Result<&'a mut dyn TableLike, MergeError> {
     if !parent.contains_key(key) {
         let mut new = Table::new();
         new.set_implicit(true);
         parent.insert(key, Item::Table(new));
     }
-    parent.get_mut(key).and_then(Item::as_table_like_mut).ok_or(Unfit::shape("a table", Some(key)))
+    parent
+        .get_mut(key)
+        .and_then(Item::as_table_like_mut)
+        .ok_or(MergeError::shape("a table", Some(key)))
 }

@@ -4,9 +4,9 @@ use yaml_rust2::Yaml;
 
 use super::model::Model;
 use super::yaml::{Document, quoted};
-use super::{KEY_VARIABLE, NAME, Setup, Unfit};
+use super::{KEY_VARIABLE, MergeError, NAME, Setup};
 
-pub fn merge(setup: &Setup, text: &str) -> Result<String, Unfit> {
+pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     let mut document = Document::parse(text)?;
     for (key, value) in [("name", NAME), ("version", "1.0.0"), ("schema", "v1")] {
         if document.get(key).is_none() {

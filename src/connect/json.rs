@@ -4,7 +4,7 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::Unfit;
+use super::MergeError;
 
 /// Comments and trailing commas, but nothing else that the clients would choke on.
 const DIALECT: ParseOptions = ParseOptions {
@@ -22,17 +22,23 @@ const DIALECT: ParseOptions = ParseOptions {
 
 pub struct Object(CstObject);
 
-pub fn edit(text: &str, change: impl FnOnce(Object) -> Result<(), Unfit>) -> Result<String, Unfit> {
+pub fn edit(
+    text: &str,
+    change: impl FnOnce(Object) -> Result<(), MergeError>,
+) -> Result<String, MergeError> {
     let root = CstRootNode::parse(if text.trim().is_empty() { "{}\n" } else { text }, &DIALECT)
-        .map_err(|error| Unfit::Syntax("JSON", error.to_string()))?;
-    change(Object(root.object_value_or_create().ok_or(Unfit::shape("an object", None))?))?;
+        .map_err(|error| MergeError::Syntax("JSON", error.to_string()))?;
+    change(Object(root.object_value_or_create().ok_or(MergeError::shape("an object", None))?))?;
     Ok(root.to_string())
 }
 
 impl Object {
     /// Makes it if need be.
-    pub fn object(&self, key: &str) -> Result<Self, Unfit> {
-        self.0.object_value_or_create(key).map(Self).ok_or(Unfit::shape("an object", Some(key)))
+    pub fn object(&self, key: &str) -> Result<Self, MergeError> {
+        self.0
+            .object_value_or_create(key)
+            .map(Self)
+            .ok_or(MergeError::shape("an object", Some(key)))
     }
 
     pub fn text(&self, key: &str) -> Option<String> {

@@ -64,7 +64,7 @@ impl Setup {
 
 /// Why a file is left as it is.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unfit {
+pub enum MergeError {
     #[error("is not valid {0}: {1}")]
     Syntax(&'static str, String),
     #[error("has something other than {expected} {place}")]
@@ -73,14 +73,14 @@ pub enum Unfit {
     Layout,
 }
 
-impl Unfit {
+impl MergeError {
     fn shape(expected: &'static str, key: Option<&str>) -> Self {
         let place = key.map_or("at its top".to_owned(), |key| format!("as `{key}`"));
         Self::Shape { expected, place }
     }
 }
 
-pub type Merge = fn(&Setup, &str) -> Result<String, Unfit>;
+pub type Merge = fn(&Setup, &str) -> Result<String, MergeError>;
 
 /// What decides where a client looks for its config.
 pub struct Surroundings {

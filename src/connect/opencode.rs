@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value, json};
 
 use super::model::Model;
-use super::{KEY_VARIABLE, NAME, Setup, Surroundings, Unfit, json};
+use super::{KEY_VARIABLE, MergeError, NAME, Setup, Surroundings, json};
 
 pub fn place(around: &Surroundings) -> PathBuf {
     (around.variable)("OPENCODE_CONFIG").unwrap_or_else(|| {
@@ -15,7 +15,7 @@ pub fn place(around: &Surroundings) -> PathBuf {
     })
 }
 
-pub fn merge(setup: &Setup, text: &str) -> Result<String, Unfit> {
+pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     json::edit(text, |root| {
         if root.text("$schema").is_none() {
             root.set("$schema", "https://opencode.ai/config.json");

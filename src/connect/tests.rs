@@ -21,7 +21,7 @@ fn merges(client: Client) -> Vec<Merge> {
     client.files(PathBuf::from("config")).into_iter().map(|(_, merge)| merge).collect()
 }
 
-fn merge_main(client: Client, setup: &Setup, text: &str) -> Result<String, Unfit> {
+fn merge_main(client: Client, setup: &Setup, text: &str) -> Result<String, MergeError> {
     merges(client).pop().unwrap()(setup, text)
 }
 
@@ -126,7 +126,7 @@ fn yaml_that_would_exhaust_the_stack_or_memory_is_refused() {
     let doubling = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
     let aliases = format!("a0: &a0 x\n{}", doubling.collect::<String>());
     for old in ["- ".repeat(50_000), "? ".repeat(50_000), aliases] {
-        assert_eq!(merge_main(Client::Continue, &setup(&["a"]), &old), Err(Unfit::Layout));
+        assert_eq!(merge_main(Client::Continue, &setup(&["a"]), &old), Err(MergeError::Layout));
     }
 }
 

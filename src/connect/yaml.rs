@@ -8,7 +8,7 @@ use std::ops::Range;
 use yaml_rust2::parser::Parser;
 use yaml_rust2::{Event, Yaml, YamlLoader};
 
-use super::Unfit;
+use super::MergeError;
 
 /// A JSON string is a YAML string too, whatever it holds.
 pub fn quoted(text: &str) -> String {
@@ -56,16 +56,16 @@ fn is_loadable(text: &str) -> bool {
     false
 }
 
-fn parse(text: &str) -> Result<Yaml, Unfit> {
+fn parse(text: &str) -> Result<Yaml, MergeError> {
     if !is_loadable(text) {
-        return Err(Unfit::Layout);
+        return Err(MergeError::Layout);
     }
     let mut documents = YamlLoader::load_from_str(text)
-        .map_err(|error| Unfit::Syntax("YAML", error.to_string()))?;
+        .map_err(|error| MergeError::Syntax("YAML", error.to_string()))?;
     match (documents.pop(), documents.is_empty()) {
         (None | Some(Yaml::BadValue), true) => Ok(Yaml::Null),
         (Some(tree), true) => Ok(tree),
-        _ => Err(Unfit::Layout),
+        _ => Err(MergeError::Layout),
     }
 }
 
@@ -82,14 +82,14 @@ fn starts_item(line: &str) -> bool {
 }
 
 impl Document {
-    pub fn parse(text: &str) -> Result<Self, Unfit> {
+    pub fn parse(text: &str) -> Result<Self, MergeError> {
         let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
         Ok(Self { lines: text.lines().map(str::to_owned).collect(), newline, tree: parse(text)? })
     }
 
-    pub fn finish(self) -> Result<String, Unfit> {
+    pub fn finish(self) -> Result<String, MergeError> {
         let text: String = self.lines.iter().flat_map(|line| [line, self.newline]).collect();
-        (parse(&text) == Ok(self.tree)).then_some(text).ok_or(Unfit::Layout)
+        (parse(&text) == Ok(self.tree)).then_some(text).ok_or(MergeError::Layout)
     }
 
     pub fn get(&self, key: &str) -> Option<&Yaml> {
@@ -97,7 +97,7 @@ impl Document {
     }
 
     /// Sets a key at the top. `value` is one line of YAML.
-    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Unfit> {
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), MergeError> {
         *self.value_mut(key)? = parse(value)?;
         let end = self.lines.len();
         let old = self.lines_of(key).unwrap_or(end..end);
@@ -118,7 +118,7 @@ impl Document {
         key: Option<&str>,
         is_ours: fn(&Yaml) -> bool,
         new: &str,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), MergeError> {
         let list = match key {
             Some(key) => self.value_mut(key)?,
             None => &mut self.tree,
@@ -126,7 +126,7 @@ impl Document {
         let old = match list {
             Yaml::Null => Vec::new(),
             Yaml::Array(items) => std::mem::take(items),
-            _ => return Err(Unfit::shape("a list", key)),
+            _ => return Err(MergeError::shape("a list", key)),
         };
         let first = old.iter().position(is_ours).unwrap_or(old.len());
         let mut items: Vec<Yaml> = old.iter().filter(|item| !is_ours(item)).cloned().collect();
@@ -163,17 +163,17 @@ impl Document {
         span
     }
 
-    fn value_mut(&mut self, key: &str) -> Result<&mut Yaml, Unfit> {
+    fn value_mut(&mut self, key: &str) -> Result<&mut Yaml, MergeError> {
         if self.tree.is_null() {
             self.tree = Yaml::Hash(Default::default());
         }
         let (map, key) = (self.tree.as_mut_hash(), Yaml::String(key.to_owned()));
-        let map = map.ok_or(Unfit::shape("keys and values", None))?;
+        let map = map.ok_or(MergeError::shape("keys and values", None))?;
         // `entry` would move a key that is there to the end.
         if !map.contains_key(&key) {
             map.insert(key.clone(), Yaml::Null);
         }
-        map.get_mut(&key).ok_or(Unfit::Layout)
+        map.get_mut(&key).ok_or(MergeError::Layout)
     }
 
     fn lines_of(&self, key: &str) -> Option<Range<usize>> {

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::estimator::Fitting;
-use super::load_history::{Experience, Tuned};
+use super::estimator::Estimator;
+use super::load_history::{LoadHistory, Tuned};
 use super::settings::{CELL_STEP, Context, Settings};
 use crate::base::devices::NOISE;
-use crate::base::units::{PoolId, Size};
+use crate::base::ids::PoolId;
+use crate::base::units::Size;
 use crate::gguf::Role;
 use crate::gguf::types::bytes_per_element;
 
@@ -44,7 +45,7 @@ fn lowest(mut low: u64, mut high: u64, holds: impl Fn(u64) -> bool) -> Option<u6
     Some(high)
 }
 
-impl Fitting<'_> {
+impl Estimator<'_> {
     fn fits_with(&self, base: &Settings, change: impl Fn(&mut Settings)) -> bool {
         let mut changed = base.clone();
         change(&mut changed);
@@ -92,13 +93,13 @@ impl Fitting<'_> {
     }
 
     /// `--fit` keeps its margins, which settings with the context written out would not.
-    fn within_fit_margins<T>(&self, ask: impl Fn(&Fitting, &Settings) -> T) -> T {
+    fn within_fit_margins<T>(&self, ask: impl Fn(&Estimator, &Settings) -> T) -> T {
         let mut devices = self.devices.to_vec();
         for (nth, device) in devices.iter_mut().enumerate() {
             device.room = device.room - self.settings.spare_for_fit(nth);
         }
         let base = Settings { fit_margins: Vec::new(), ..self.settings.clone() };
-        ask(&Fitting { devices: &devices, ..*self }, &base)
+        ask(&Estimator { devices: &devices, ..*self }, &base)
     }
 
     /// What `n-cpu-moe = auto` comes to, if anything is enough. Where `--fit` chooses the context,
@@ -116,8 +117,8 @@ impl Fitting<'_> {
     /// Each shortage moves twice as many blocks' experts as the one before, so that few loads are
     /// needed however wrong the estimate is. `None` if all experts were in RAM already.
     fn next_after_shortage(&self, failed: u64) -> Option<u64> {
-        let experience = Experience { shortage: None, ..self.experience.clone() };
-        let first_try = Fitting { experience: &experience, ..*self }.tuned_or_lowest()?;
+        let experience = LoadHistory { shortage: None, ..self.experience.clone() };
+        let first_try = Estimator { experience: &experience, ..*self }.tuned_or_lowest()?;
         let experts = self.model.header.tensors.iter().filter(|it| it.role == Role::Experts);
         let blocks: BTreeSet<u64> = experts.filter_map(|tensor| tensor.block).collect();
         let moved_so_far = blocks.range(first_try.min(failed)..failed).count();
@@ -148,11 +149,11 @@ impl Fitting<'_> {
         }
         let context = Context::Tokens(self.model.header.trained_context().min(AGENT_CONTEXT));
         let ran_out = |count| self.experience.shortage_at(count).is_some();
-        self.within_fit_margins(|fitting, base| {
+        self.within_fit_margins(|estimator, base| {
             let fits = |count| {
-                fitting.fits_with(base, |it| (it.context, it.main.cpu_moe) = (context, count))
+                estimator.fits_with(base, |it| (it.context, it.main.cpu_moe) = (context, count))
             };
-            fitting.lowest_cpu_moe_by(|count| !ran_out(count) && fits(count))
+            estimator.lowest_cpu_moe_by(|count| !ran_out(count) && fits(count))
         })
     }
 

@@ -140,7 +140,7 @@ impl<'a> Graph<'a> {
         let number = |key| self.header.number(key).unwrap_or(0) as f64;
         let channels =
             number("ssm.inner_size") + 2.0 * number("ssm.group_count") * number("ssm.state_size");
-        let states = self.caches.iter().map(|cache| cache.state.full).max().unwrap_or_default();
+        let states = self.caches.iter().map(|cache| cache.state.estimate).max().unwrap_or_default();
         let copies = (self.settings.earlier_states(self.header) as f64).max(1.5);
         self.per_token(7.5, 3.0 * channels) + states.times(copies)
     }

@@ -100,19 +100,19 @@ pub fn by_block(
         };
         let rotations =
             if settings.rules.keeps_rotations { layer.rotations(types) } else { Size::ZERO };
-        let least = history(settings.context.smallest(header), 0.0) + rotations;
-        let full = history(settings.context.largest(header), 2.0) + rotations;
+        let certain = history(settings.context.smallest(header), 0.0) + rotations;
+        let estimate = history(settings.context.largest(header), 2.0) + rotations;
         let all_cells = cells(settings, settings.context.largest(header), layer.window);
         let converted = |elements, name: &str| if name == "f16" { 0.0 } else { 2.0 * elements };
         BlockCache {
             block: layer.block,
-            history: Need { least, full }.certain_if(is_certain),
+            history: Need { certain, estimate }.certain_if(is_certain),
             state: Need::exact(Size(settings.slots).times(4.0 * layer.state))
                 .certain_if(is_certain),
             slides: layer.window.is_some(),
             cells: all_cells / settings.streams(),
             key_length: layer.head[0],
-            copy: full.times(if value > 0.0 { 1.5 } else { 2.0 }),
+            copy: estimate.times(if value > 0.0 { 1.5 } else { 2.0 }),
             conversion: Size(all_cells)
                 .times(converted(layer.key, &types[0]) + converted(value, &types[1])),
         }

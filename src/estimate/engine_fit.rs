@@ -4,11 +4,11 @@
 //! it, it moves experts to RAM from the last block backwards, and then whole blocks from the first.
 
 use super::Model;
-use super::estimator::Fitting;
+use super::estimator::Estimator;
 use super::footprint::{Footprint, Place};
 use super::placement::Placement;
 use super::settings::{CELL_STEP, Context, Settings, Spill, Split};
-use crate::base::devices::{Gauge, Need};
+use crate::base::devices::{MemorySource, Need};
 use crate::base::units::Size;
 
 /// What CUDA's own context holds of a card by the time that `--fit` reads its free memory.
@@ -33,7 +33,7 @@ struct Layers {
 }
 
 struct Fitter<'a> {
-    fitting: Fitting<'a>,
+    estimator: Estimator<'a>,
     /// The memory that `--fit` watches, each with the most that it lets the buffers take of it.
     limits: Vec<(Place, Size)>,
     /// The blocks that have weights, and the output.
@@ -42,12 +42,12 @@ struct Fitter<'a> {
     skipped: u64,
 }
 
-impl Fitting<'_> {
+impl Estimator<'_> {
     /// `None` if `--fit` has nothing to decide.
     pub fn fitted(&self) -> Option<Fitted> {
         let context = self.fitted_context()?;
         let model = self.seen_by_fit();
-        let fitter = Fitter::new(Fitting { model: &model, ..*self });
+        let fitter = Fitter::new(Estimator { model: &model, ..*self });
         let mut settings = self.settings.clone();
         settings.context = Context::Tokens(context);
         settings.fit_margins.clear();
@@ -60,7 +60,7 @@ impl Fitting<'_> {
             settings = fitter.place_weights(&settings);
         }
         let meets_target = is_done || fitter.holds(&settings);
-        let in_ram = |it: &Settings| fitter.fitting.computed(it).host.weights.full;
+        let in_ram = |it: &Settings| fitter.estimator.computed(it).host.weights.estimate;
         let moves_weights = may_move && in_ram(&settings) > in_ram(self.settings);
         Some(Fitted { settings, shrinks_context, moves_weights, meets_target })
     }
@@ -73,7 +73,7 @@ impl Fitting<'_> {
             return None;
         }
         let model = self.seen_by_fit();
-        Some(Fitter::new(Fitting { model: &model, ..*self }).context())
+        Some(Fitter::new(Estimator { model: &model, ..*self }).context())
     }
 
     /// Adapters load after `--fit`, and older builds overlook the draft and the projector too.
@@ -100,8 +100,8 @@ impl Fitting<'_> {
         if fitted.meets_target {
             // What `--fit` leaves free is all the reserve that there is.
             for (index, usage) in footprint.used_mut() {
-                let left = self.devices[index].room - usage.buffers().full;
-                usage.reserve = Need::estimated(usage.reserve.full.min(left));
+                let left = self.devices[index].room - usage.buffers().estimate;
+                usage.reserve = Need::estimated(usage.reserve.estimate.min(left));
             }
         }
         footprint
@@ -109,15 +109,15 @@ impl Fitting<'_> {
 }
 
 impl<'a> Fitter<'a> {
-    fn new(fitting: Fitting<'a>) -> Self {
-        let Fitting { model, settings, devices, .. } = fitting;
+    fn new(estimator: Estimator<'a>) -> Self {
+        let Estimator { model, settings, devices, .. } = estimator;
         let placement = Placement::new(&model.header, &settings.main, settings, devices);
         let mut limits = Vec::new();
         for (nth, index) in placement.chosen.iter().copied().enumerate() {
             // Any other figure is the engine's own, from after it had started the device.
-            let taken = match devices[index].gauge {
-                Gauge::Driver | Gauge::Blind => DRIVER_CONTEXT,
-                Gauge::Listing | Gauge::Host | Gauge::Worker => Size::ZERO,
+            let taken = match devices[index].memory_source {
+                MemorySource::Driver | MemorySource::Unknown => DRIVER_CONTEXT,
+                MemorySource::Listing | MemorySource::Host | MemorySource::Worker => Size::ZERO,
             };
             let limit = devices[index].room - taken - settings.spare_for_fit(nth);
             limits.push((Place::Device(index), limit));
@@ -130,15 +130,15 @@ impl<'a> Fitter<'a> {
         let skips =
             settings.rules.skips_unused_mtp && !settings.for_model(model).drafts_with("mtp");
         let skipped = if skips { header.blocks() - header.main_blocks() } else { 0 };
-        Self { fitting, limits, layers: header.blocks() + 1 - skipped, skipped }
+        Self { estimator, limits, layers: header.blocks() + 1 - skipped, skipped }
     }
 
     /// What the buffers take of each of `limits`.
     fn used(&self, settings: &Settings) -> Vec<Size> {
-        let mut footprint = self.fitting.buffers(settings, settings.rules.fits_whole_section);
+        let mut footprint = self.estimator.buffers(settings, settings.rules.fits_whole_section);
         let used = |(place, _): &(Place, Size)| {
             let usage = footprint.at(*place);
-            usage.buffers().full + usage.backend_scratch
+            usage.buffers().estimate + usage.backend_scratch
         };
         self.limits.iter().map(used).collect()
     }
@@ -152,12 +152,12 @@ impl<'a> Fitter<'a> {
     }
 
     fn floor(&self) -> u64 {
-        self.fitting.settings.context.smallest(&self.fitting.model.header)
+        self.estimator.settings.context.smallest(&self.estimator.model.header)
     }
 
     /// `--fit` measures the largest and the smallest context, and draws a line between them.
     fn context(&self) -> u64 {
-        let Fitting { model, settings, .. } = self.fitting;
+        let Estimator { model, settings, .. } = self.estimator;
         let largest = settings.context.largest(&model.header);
         let Context::Fitted { copies, .. } = settings.context else {
             return largest;
@@ -182,18 +182,18 @@ impl<'a> Fitter<'a> {
 
     /// What it allows for layers that do not divide evenly among several GPUs.
     fn waste(&self) -> Size {
-        let Fitting { model, settings, .. } = self.fitting;
+        let Estimator { model, settings, .. } = self.estimator;
         if self.limits.len() < 2 {
             return Size::ZERO;
         }
-        let weights = self.fitting.computed(settings).on_gpus(|usage| usage.weights).full;
+        let weights = self.estimator.computed(settings).on_gpus(|usage| usage.weights).estimate;
         let layers = settings.main.gpu_layers.unwrap_or(u64::MAX).min(self.layers - 1).max(1);
         let parts_of_layer = if model.header.has_experts() { 6.0 } else { 2.0 };
         weights.times((self.limits.len() + 1) as f64 / layers as f64 / parts_of_layer)
     }
 
     fn may_move_weights(&self) -> bool {
-        let settings = self.fitting.settings;
+        let settings = self.estimator.settings;
         let has_own_split =
             settings.split == Split::Row || settings.shares.iter().any(|share| *share > 0.0);
         settings.fit_places_weights()
@@ -204,7 +204,7 @@ impl<'a> Fitter<'a> {
     fn place_weights(&self, base: &Settings) -> Settings {
         let gpus = self.fill_without_experts(base);
         let placed: u64 = gpus.iter().map(|gpu| gpu.whole + gpu.partial).sum();
-        if placed < self.layers || !self.fitting.model.header.has_experts() {
+        if placed < self.layers || !self.estimator.model.header.has_experts() {
             return self.with_layers(base, &gpus);
         }
         self.add_experts(base, gpus)
@@ -212,7 +212,7 @@ impl<'a> Fitter<'a> {
 
     /// Gives each GPU, from the last to the first, as many layers as it holds without their experts.
     fn fill_without_experts(&self, base: &Settings) -> Vec<Layers> {
-        let has_experts = self.fitting.model.header.has_experts();
+        let has_experts = self.estimator.model.header.has_experts();
         let mut gpus = vec![Layers::default(); self.limits.len()];
         let mut left = self.layers;
         for nth in (0..gpus.len()).rev() {

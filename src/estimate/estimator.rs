@@ -1,12 +1,13 @@
 //! A section on a machine: its footprint, corrected by experience, and what it claims.
 
 use super::footprint::{Footprint, Usage};
-use super::load_history::{Buffers, Experience, Load};
+use super::load_history::{Load, LoadHistory};
 use super::placement::Placement;
 use super::settings::{Settings, Split};
 use super::{Model, context, section};
-use crate::base::devices::{Claim, Device, Gauge, NOISE, Need, RamClaim, is_more};
+use crate::base::devices::{Claim, Device, MemorySource, NOISE, Need, RamClaim, is_more};
 use crate::base::units::Size;
+use crate::llama::buffer_sizes::Buffers;
 
 /// The driver's context and the engine's scratch pools, for each process on each card.
 const GPU_RESERVE: Size = Size::mib(768);
@@ -20,17 +21,17 @@ const WIDER_SLACK: Size = Size::mib(256);
 const OVERFLOW: f64 = 0.125;
 
 #[derive(Clone, Copy)]
-pub struct Fitting<'a> {
+pub struct Estimator<'a> {
     pub model: &'a Model,
     /// Those that `experience` was made with, but for `n-cpu-moe`.
     pub settings: &'a Settings,
     pub devices: &'a [Device],
-    pub experience: &'a Experience,
+    pub experience: &'a LoadHistory,
     /// What can be had of RAM, if that is to limit the advice too.
     pub ram: Option<Size>,
 }
 
-impl Fitting<'_> {
+impl Estimator<'_> {
     pub fn footprint(&self) -> Footprint {
         self.footprint_at(self.settings.main.cpu_moe)
     }
@@ -51,14 +52,16 @@ impl Fitting<'_> {
 
     pub fn holds(&self, footprint: &Footprint) -> bool {
         let RamClaim { private, mapped, .. } = self.ram_claim(footprint, 0);
-        self.ram.is_none_or(|ram| private.full + mapped <= ram)
-            && footprint.used().all(|(index, usage)| usage.total().full <= self.devices[index].room)
+        self.ram.is_none_or(|ram| private.estimate + mapped <= ram)
+            && footprint
+                .used()
+                .all(|(index, usage)| usage.total().estimate <= self.devices[index].room)
     }
 
     /// Whether it fits if CUDA's unified memory takes the overshoot.
     pub fn holds_with_overflow(&self, footprint: &Footprint) -> bool {
         let mut used = footprint.used().map(|(index, usage)| (&self.devices[index], usage));
-        used.all(|(device, usage)| usage.total().full <= device.room + self.overflow(device))
+        used.all(|(device, usage)| usage.total().estimate <= device.room + self.overflow(device))
     }
 
     fn overflow(&self, device: &Device) -> Size {
@@ -91,7 +94,9 @@ impl Fitting<'_> {
         let mut footprint = self.buffers(settings, true);
         footprint.host.reserve = Need::estimated(HOST_RESERVE);
         for (device, usage) in self.devices.iter().zip(&mut footprint.devices) {
-            if let Some(usage) = usage.as_mut().filter(|_| device.gauge != Gauge::Host) {
+            if let Some(usage) =
+                usage.as_mut().filter(|_| device.memory_source != MemorySource::Host)
+            {
                 usage.reserve += Need::estimated(GPU_RESERVE + usage.backend_scratch);
             }
         }
@@ -99,7 +104,7 @@ impl Fitting<'_> {
     }
 
     fn follow_second_opinion(&self, footprint: &mut Footprint) {
-        let Some((cpu_moe, theirs)) = &self.experience.second_opinion else {
+        let Some((cpu_moe, theirs)) = &self.experience.fit_params else {
             return;
         };
         let mut asked = self.with_cpu_moe(*cpu_moe);
@@ -113,14 +118,15 @@ impl Fitting<'_> {
         let is_blind = our_context == Size::ZERO;
         for usage in footprint.all_mut().filter(|_| !is_blind) {
             let scale = their_context.0 as f64 / our_context.0 as f64;
-            usage.context = Need::estimated(usage.context.full.times(scale));
+            usage.context = Need::estimated(usage.context.estimate.times(scale));
         }
         for (index, ours) in ours.used() {
             if let Some(theirs) = theirs.get(&self.devices[index].name)
                 && let Some(usage) = &mut footprint.devices[index]
             {
-                let shifted =
-                    |now: Need, ours: Need, theirs| Need::estimated(now.full + theirs - ours.full);
+                let shifted = |now: Need, ours: Need, theirs| {
+                    Need::estimated(now.estimate + theirs - ours.estimate)
+                };
                 usage.weights = shifted(usage.weights, ours.weights, theirs.weights);
                 usage.compute = shifted(usage.compute, ours.compute, theirs.compute);
                 usage.context +=
@@ -159,7 +165,7 @@ impl Fitting<'_> {
                     usage.context = usage.context.corrected_to(context);
                 }
                 usage.compute = Need::estimated(compute);
-                usage.reserve = Need::estimated(usage.reserve.full - usage.backend_scratch);
+                usage.reserve = Need::estimated(usage.reserve.estimate - usage.backend_scratch);
                 usage.has_measured_buffers = is_reported;
             }
             if let Some(process) = seen.process {
@@ -181,8 +187,8 @@ impl Fitting<'_> {
             {
                 let slack =
                     if measured.has_measured_total { WIDER_SLACK - SLACK } else { Size::ZERO };
-                let total = usage.total().full + measured.total().full + slack;
-                usage.settle_at(total - computed.total().full);
+                let total = usage.total().estimate + measured.total().estimate + slack;
+                usage.settle_at(total - computed.total().estimate);
             }
         }
     }
@@ -202,8 +208,10 @@ impl Fitting<'_> {
         let spare = footprint.used_mut().filter_map(|(index, usage)| {
             Some((*shortage.free.get(&self.devices[index].pool)?, usage))
         });
-        if let Some((free, usage)) = spare.min_by_key(|(free, usage)| *free - usage.total().full) {
-            let missing = free + SLACK - usage.total().full;
+        if let Some((free, usage)) =
+            spare.min_by_key(|(free, usage)| *free - usage.total().estimate)
+        {
+            let missing = free + SLACK - usage.total().estimate;
             usage.reserve += Need::estimated(missing);
             usage.has_measured_total &= missing == Size::ZERO;
         }
@@ -246,25 +254,31 @@ impl Fitting<'_> {
         let on = |(device, need): (&Device, Need)| {
             let others = used().filter(|(other, _)| other.pool != device.pool && !is_fixed);
             let (theirs, their_room) = others
-                .fold((Size::ZERO, Size::ZERO), |(least, room), (other, need)| {
-                    (least + need.least, room + limit(other))
+                .fold((Size::ZERO, Size::ZERO), |(certain, room), (other, need)| {
+                    (certain + need.certain, room + limit(other))
                 });
-            let least = need.least + theirs - their_room - self.overflow(device);
+            let certain = need.certain + theirs - their_room - self.overflow(device);
             let is_certain = device.has_hard_limit() && !self.settings.fit_places_weights();
-            (device.pool.clone(), Need { least, full: need.full.max(least) }.certain_if(is_certain))
+            (
+                device.pool.clone(),
+                Need { certain, estimate: need.estimate.max(certain) }.certain_if(is_certain),
+            )
         };
-        used().filter(|(device, _)| device.gauge != Gauge::Host).map(on).collect()
+        used().filter(|(device, _)| device.memory_source != MemorySource::Host).map(on).collect()
     }
 
     /// `file` identifies the weights.
     pub fn ram_claim(&self, footprint: &Footprint, file: u64) -> RamClaim {
         let Usage { weights, context, compute, reserve, .. } = footprint.host;
-        let integrated = footprint.used().filter(|(at, _)| self.devices[*at].gauge == Gauge::Host);
+        let integrated = footprint
+            .used()
+            .filter(|(at, _)| self.devices[*at].memory_source == MemorySource::Host);
         // The firmware may have set memory aside for it, which is then not the host's.
-        let integrated = Need::estimated(integrated.map(|(_, usage)| usage.buffers().full).sum());
+        let integrated =
+            Need::estimated(integrated.map(|(_, usage)| usage.buffers().estimate).sum());
         let private = context + compute + reserve + integrated;
         match self.settings.is_mapped {
-            true => RamClaim { private, mapped: weights.full, file },
+            true => RamClaim { private, mapped: weights.estimate, file },
             false => RamClaim { private: private + weights, mapped: Size::ZERO, file },
         }
     }
@@ -275,8 +289,8 @@ impl Fitting<'_> {
         let types = &settings.main.cache_types;
         let caches = context::by_block(header, settings, types, 0..header.main_blocks());
         let checkpoint = caches.iter().map(|cache| match cache.slides && !settings.swa_full {
-            true => cache.state.full + cache.history.full,
-            false => cache.state.full,
+            true => cache.state.estimate + cache.history.estimate,
+            false => cache.state.estimate,
         });
         settings.prompt_cache + checkpoint.sum::<Size>().times(settings.checkpoints as f64)
     }

@@ -43,9 +43,9 @@ impl Usage {
     /// In the order of [`Self::PARTS`].
     pub fn parts(&self) -> [(Size, Basis); 4] {
         let part = |need: Need, is_measured| match is_measured {
-            true => (need.full, Basis::Measured),
-            false if need.least == need.full => (need.full, Basis::Exact),
-            false => (need.full, Basis::Estimated),
+            true => (need.estimate, Basis::Measured),
+            false if need.certain == need.estimate => (need.estimate, Basis::Exact),
+            false => (need.estimate, Basis::Estimated),
         };
         [
             part(self.weights, self.has_measured_buffers),
@@ -59,8 +59,8 @@ impl Usage {
     pub fn settle_at(&mut self, total: Size) {
         let mut left = total;
         for part in [&mut self.weights, &mut self.context, &mut self.compute] {
-            *part = part.corrected_to(part.full.min(left));
-            left = left - part.full;
+            *part = part.corrected_to(part.estimate.min(left));
+            left = left - part.estimate;
         }
         self.reserve = Need::estimated(left);
     }
@@ -114,7 +114,7 @@ impl Footprint {
 
     /// On the GPUs and in RAM together.
     pub fn context(&self) -> Size {
-        (self.on_gpus(|usage| usage.context) + self.host.context).full
+        (self.on_gpus(|usage| usage.context) + self.host.context).estimate
     }
 
     pub fn add(&mut self, other: &Self, is_certain: bool) {

@@ -5,36 +5,27 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::slowdown::Speeds;
-use crate::base::devices::{Available, Device, GROWTH, Gauge, is_more};
-use crate::base::units::{PoolId, Size};
-use crate::tune::search::Outcome;
+use crate::base::devices::{Available, Device, GROWTH, MemorySource, is_more};
+use crate::base::ids::PoolId;
+use crate::base::units::Size;
+use crate::llama::buffer_sizes::{Buffers, DeviceBuffers};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Buffers {
-    pub weights: Size,
-    pub context: Size,
-    pub compute: Size,
+/// How one trial of `tune` went.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Ok,
+    Oom,
+    Spill,
+    /// A failure that does not name a lack of memory, though that may be its cause.
+    Error,
 }
-
-impl Buffers {
-    /// What a card holds in full, unless its driver has spilled.
-    pub fn weights_and_context(self) -> Size {
-        self.weights + self.context
-    }
-
-    pub fn total(self) -> Size {
-        self.weights_and_context() + self.compute
-    }
-}
-
-/// By the engine's name for each device.
-pub type DeviceBuffers = BTreeMap<String, Buffers>;
 
 /// `None` if the engine has printed no sizes.
 pub fn buffers_on(device: &Device, printed: &DeviceBuffers) -> Option<Buffers> {
     // A worker's buffer type has its number on that worker, which also ends its pool's name.
-    let name = match (device.gauge, device.pool.rsplit_once('#')) {
-        (Gauge::Worker, Some((_, number))) => format!("RPC{number}[{}]", device.description),
+    let name = match (device.memory_source, device.pool.rsplit_once('#')) {
+        (MemorySource::Worker, Some((_, number))) => format!("RPC{number}[{}]", device.description),
         _ => device.name.clone(),
     };
     (!printed.is_empty()).then(|| printed.get(&name).copied().unwrap_or_default())
@@ -42,7 +33,7 @@ pub fn buffers_on(device: &Device, printed: &DeviceBuffers) -> Option<Buffers> {
 
 /// One load on one GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Seen {
+pub struct MeasuredUsage {
     pub buffers: Option<Buffers>,
     /// The most that the process has held.
     pub process: Option<Size>,
@@ -51,14 +42,14 @@ pub struct Seen {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Load {
-    pub devices: BTreeMap<PoolId, Seen>,
+    pub devices: BTreeMap<PoolId, MeasuredUsage>,
     pub context_length: Option<u64>,
     pub speeds: Speeds,
 }
 
 /// A load that ran out of memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Shortage {
+pub struct OomRecord {
     pub cpu_moe: u64,
     /// What was not enough.
     pub free: Available,
@@ -92,19 +83,20 @@ pub struct SweepTrial {
 /// For one engine, set of devices, files and options, apart from `n-cpu-moe`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Experience {
+pub struct LoadHistory {
     /// The latest for each `n-cpu-moe`.
     pub loads: BTreeMap<u64, Load>,
-    pub shortage: Option<Shortage>,
+    pub shortage: Option<OomRecord>,
     pub tuned: Option<Tuned>,
     pub sweep: Option<Sweep>,
     /// The revision of the section whose options last passed a dry run.
     pub accepted: Option<u64>,
     /// What `llama-fit-params` makes of the main model, and at which `n-cpu-moe`.
-    pub second_opinion: Option<(u64, DeviceBuffers)>,
+    #[serde(rename = "second_opinion")]
+    pub fit_params: Option<(u64, DeviceBuffers)>,
 }
 
-impl Experience {
+impl LoadHistory {
     /// `free` is what the load had. If that had not been enough before, it was another's doing.
     pub fn loaded(&mut self, cpu_moe: u64, mut load: Load, free: &Available) {
         /// With this much to spare, it was not the model that was too large.
@@ -123,8 +115,10 @@ impl Experience {
             let seen = load.devices.entry(pool).or_insert(before);
             let grown =
                 before.process.filter(|it| seen.process.is_none_or(|now| *it <= now + GROWTH));
-            *seen =
-                Seen { buffers: seen.buffers.or(before.buffers), process: seen.process.max(grown) };
+            *seen = MeasuredUsage {
+                buffers: seen.buffers.or(before.buffers),
+                process: seen.process.max(grown),
+            };
         }
         if load.speeds.is_empty() {
             load.speeds = earlier.speeds;
@@ -133,7 +127,7 @@ impl Experience {
     }
 
     /// What has run out of memory at one `n-cpu-moe` would at any lower one too.
-    pub fn shortage_at(&self, cpu_moe: u64) -> Option<&Shortage> {
+    pub fn shortage_at(&self, cpu_moe: u64) -> Option<&OomRecord> {
         self.shortage.as_ref().filter(|shortage| cpu_moe <= shortage.cpu_moe)
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::footprint::Place;
 use super::settings::{Offload, Settings, Split};
-use crate::base::devices::{Device, Gauge};
+use crate::base::devices::{Device, MemorySource};
 use crate::gguf::Header;
 
 pub struct Placement<'a> {
@@ -77,7 +77,7 @@ impl<'a> Placement<'a> {
 
     /// Whether it is a GPU of this machine, and not an `rpc` worker's or RAM.
     pub fn is_local_gpu(&self, place: Place) -> bool {
-        matches!(place, Place::Device(index) if self.devices[index].gauge != Gauge::Worker)
+        matches!(place, Place::Device(index) if self.devices[index].memory_source != MemorySource::Worker)
     }
 
     /// Where a projector goes unless told: to the first GPU of this machine, or else of a worker.
@@ -108,10 +108,13 @@ fn choose(names: Option<&str>, devices: &[Device]) -> Vec<usize> {
             names.split(',').filter_map(named).collect()
         }
         // The engine uses an integrated GPU only where there is no card.
-        None if devices.iter().all(|d| matches!(d.gauge, Gauge::Host | Gauge::Worker)) => {
+        None if devices
+            .iter()
+            .all(|d| matches!(d.memory_source, MemorySource::Host | MemorySource::Worker)) =>
+        {
             all.collect()
         }
-        None => all.filter(|index| devices[*index].gauge != Gauge::Host).collect(),
+        None => all.filter(|index| devices[*index].memory_source != MemorySource::Host).collect(),
     };
     // A build with two backends lists one card twice, and uses the first entry.
     let mut pools = HashSet::new();

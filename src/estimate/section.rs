@@ -73,11 +73,11 @@ pub fn drafter(model: &Model, settings: &Settings, devices: &[Device]) -> Footpr
 
 /// The fork keeps the history in RAM, and streams it through one arena that compute shares.
 pub fn confine_to_arena(footprint: &mut Footprint, arena: Size) {
-    footprint.host.context += Need::estimated(footprint.on_gpus(|usage| usage.context).full);
+    footprint.host.context += Need::estimated(footprint.on_gpus(|usage| usage.context).estimate);
     for usage in footprint.devices.iter_mut().flatten() {
-        usage.compute = Need::estimated(usage.compute.full.min(arena));
-        usage.context = Need::estimated(usage.context.full.min(arena - usage.compute.full));
-        usage.reserve += Need::estimated(arena - usage.compute.full - usage.context.full);
+        usage.compute = Need::estimated(usage.compute.estimate.min(arena));
+        usage.context = Need::estimated(usage.context.estimate.min(arena - usage.compute.estimate));
+        usage.reserve += Need::estimated(arena - usage.compute.estimate - usage.context.estimate);
     }
 }
 

@@ -2,34 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use crate::base::usage::TokenUsage;
 
 const REMEMBERED: usize = 9;
 /// So many replies make a speed usual, or a fall lasting.
 const CONVINCING: usize = 3;
 
-/// The `timings` of llama-server's replies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Timings {
-    pub cache_n: u64,
-    pub prompt_n: u64,
-    pub prompt_ms: f64,
-    pub predicted_n: u64,
-    pub predicted_ms: f64,
-    pub draft_n: u64,
-    pub draft_n_accepted: u64,
-}
-
-impl Timings {
+impl TokenUsage {
     /// Each phase that is long enough to time: its name, its kind of request, and its speed.
     fn phases(&self) -> impl Iterator<Item = (&'static str, String, f64)> {
-        let depth = (self.cache_n.saturating_add(self.prompt_n) / 2048 + 1).ilog2();
+        let depth = (self.reused_tokens.saturating_add(self.read_tokens) / 2048 + 1).ilog2();
         // Drafting alone changes the speed severalfold from one text to the next.
-        let drafted = self.draft_n_accepted.saturating_mul(4) / self.predicted_n.max(1);
+        let drafted = self.accepted_tokens.saturating_mul(4) / self.generated_tokens.max(1);
         let phases = [
-            ("prompt", self.prompt_n, self.prompt_ms, 32, 0),
-            ("generation", self.predicted_n, self.predicted_ms, 4, drafted.min(4)),
+            ("prompt", self.read_tokens, self.prompt_ms, 32, 0),
+            ("generation", self.generated_tokens, self.generation_ms, 4, drafted.min(4)),
         ];
         let timed =
             phases.into_iter().filter(|(_, tokens, ms, least, _)| tokens >= least && *ms > 0.0);
@@ -51,19 +38,19 @@ pub struct Slowdown {
 }
 
 #[derive(Debug, Default)]
-pub struct Pace {
+pub struct SpeedMonitor {
     pub speeds: Speeds,
     /// For each phase, the slow replies since its last healthy one.
     slow: BTreeMap<&'static str, (usize, Slowdown)>,
 }
 
-impl Pace {
+impl SpeedMonitor {
     pub fn new(speeds: Speeds) -> Self {
         Self { speeds, slow: BTreeMap::new() }
     }
 
     /// Only for a reply that had the machine to itself.
-    pub fn record(&mut self, timings: &Timings) {
+    pub fn record(&mut self, timings: &TokenUsage) {
         for (phase, kind, speed) in timings.phases().filter(|(.., speed)| speed.is_finite()) {
             let latest = self.speeds.entry(kind).or_default();
             let mut sorted = latest.clone();
@@ -91,17 +78,17 @@ impl Pace {
 mod tests {
     use super::*;
 
-    fn reply(depth: u64, speed: f64) -> Timings {
-        Timings {
-            cache_n: depth,
-            predicted_n: 100,
-            predicted_ms: 1e5 / speed,
-            ..Timings::default()
+    fn reply(depth: u64, speed: f64) -> TokenUsage {
+        TokenUsage {
+            reused_tokens: depth,
+            generated_tokens: 100,
+            generation_ms: 1e5 / speed,
+            ..TokenUsage::default()
         }
     }
 
-    fn after(replies: &[(Timings, usize)]) -> Option<(f64, f64)> {
-        let mut pace = Pace::default();
+    fn after(replies: &[(TokenUsage, usize)]) -> Option<(f64, f64)> {
+        let mut pace = SpeedMonitor::default();
         for (timings, count) in replies {
             (0..*count).for_each(|_| pace.record(timings));
         }
@@ -121,7 +108,7 @@ mod tests {
     #[test]
     fn unlike_requests_are_not_compared() {
         assert_eq!(after(&[(reply(0, 40.0), 5), (reply(60_000, 10.0), 5)]), None);
-        let drafted = Timings { draft_n_accepted: 90, ..reply(0, 160.0) };
+        let drafted = TokenUsage { accepted_tokens: 90, ..reply(0, 160.0) };
         assert_eq!(after(&[(drafted, 5), (reply(0, 40.0), 5)]), None);
     }
 }

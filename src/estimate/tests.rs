@@ -1,11 +1,11 @@
 mod current;
 
-use super::estimator::Fitting;
+use super::estimator::Estimator;
 use super::footprint::{Footprint, Usage};
-use super::load_history::{Experience, Load, Seen, Shortage};
+use super::load_history::{Load, LoadHistory, MeasuredUsage, OomRecord};
 use super::settings::Settings;
 use super::*;
-use crate::base::devices::{Device, Gauge, Need};
+use crate::base::devices::{Device, MemorySource, Need};
 use crate::base::units::Size;
 use crate::config::ini::tests::options;
 use crate::gguf::{Meta, Tensor};
@@ -50,7 +50,7 @@ struct Case {
     model: Model,
     settings: Settings,
     devices: Vec<Device>,
-    experience: Experience,
+    experience: LoadHistory,
 }
 
 fn case(model: &Model, lines: &str, cards: &[u64]) -> Case {
@@ -63,30 +63,30 @@ fn case(model: &Model, lines: &str, cards: &[u64]) -> Case {
         model: model.clone(),
         settings: Settings::new(&options(&lines.replace(", ", "\n")), &table(), false),
         devices: cards.iter().enumerate().map(device).collect(),
-        experience: Experience::default(),
+        experience: LoadHistory::default(),
     }
 }
 
 impl Case {
-    fn fitting(&self) -> Fitting<'_> {
+    fn estimator(&self) -> Estimator<'_> {
         let Self { model, settings, devices, experience } = self;
-        Fitting { model, settings, devices, experience, ram: None }
+        Estimator { model, settings, devices, experience, ram: None }
     }
 
     /// On each card, and then in RAM.
     fn mib(&self, part: impl Fn(&Usage) -> Need) -> Vec<u64> {
-        let Footprint { devices, host } = self.fitting().footprint();
+        let Footprint { devices, host } = self.estimator().footprint();
         let all = devices.into_iter().map(Option::unwrap_or_default).chain([host]);
-        all.map(|usage| part(&usage).full.0 >> 20).collect()
+        all.map(|usage| part(&usage).estimate.0 >> 20).collect()
     }
 
     fn certain_mib(&self) -> Vec<u64> {
-        let claim = self.fitting().claim(&self.fitting().footprint());
-        claim.values().map(|need| need.least.0 >> 20).collect()
+        let claim = self.estimator().claim(&self.estimator().footprint());
+        claim.values().map(|need| need.certain.0 >> 20).collect()
     }
 
     fn has_seen(&mut self, cpu_moe: u64, process_mib: u64) {
-        let seen = Seen { buffers: None, process: Some(Size::mib(process_mib)) };
+        let seen = MeasuredUsage { buffers: None, process: Some(Size::mib(process_mib)) };
         let load = Load { devices: [("GPU-0".into(), seen)].into(), ..Load::default() };
         self.experience.loaded(cpu_moe, load, &[("GPU-0".into(), self.devices[0].room)].into());
     }
@@ -94,8 +94,8 @@ impl Case {
 
 /// The certain and the whole context on one card.
 fn context_of(model: &Model, lines: &str) -> (u64, u64) {
-    let need = case(model, lines, &[9000]).fitting().footprint().on_gpus(|usage| usage.context);
-    (need.least.0 >> 20, need.full.0 >> 20)
+    let need = case(model, lines, &[9000]).estimator().footprint().on_gpus(|usage| usage.context);
+    (need.certain.0 >> 20, need.estimate.0 >> 20)
 }
 
 #[test]
@@ -161,11 +161,11 @@ fn a_share_is_certain_only_if_it_is_written_or_the_other_card_cannot_take_it() {
 fn an_integrated_gpu_is_used_only_alone_or_by_name_and_takes_ram() {
     let claims = |lines, cards: &[u64]| {
         let mut case = case(&toy(&[]), lines, cards);
-        case.devices[0].gauge = Gauge::Host;
-        let (fitting, footprint) = (case.fitting(), case.fitting().footprint());
+        case.devices[0].memory_source = MemorySource::Host;
+        let (estimator, footprint) = (case.estimator(), case.estimator().footprint());
         (
-            fitting.claim(&footprint).len(),
-            fitting.ram_claim(&footprint, 0).private.full > Size::mib(700),
+            estimator.claim(&footprint).len(),
+            estimator.ram_claim(&footprint, 0).private.estimate > Size::mib(700),
         )
     };
     assert_eq!(claims("", &[9000, 9000]), (1, false));
@@ -274,7 +274,7 @@ fn nothing_is_certain_where_the_engine_decides_or_the_header_is_strange() {
 
 #[test]
 fn advice_names_the_smallest_change() {
-    let advise = |lines, mib| case(&toy(&[]), lines, &[mib]).fitting().single_changes();
+    let advise = |lines, mib| case(&toy(&[]), lines, &[mib]).estimator().single_changes();
     assert_eq!(advise("ngl = 99, c = 4096", 1250), ["n-cpu-moe = 2"]);
     assert_eq!(advise("ngl = 99, c = 262144", 1700), ["ctx-size = 16384", "n-gpu-layers = 1"]);
 }
@@ -282,20 +282,20 @@ fn advice_names_the_smallest_change() {
 #[test]
 fn a_measurement_replaces_the_estimate_and_shifts_its_neighbours() {
     let mut case = case(&toy(&[]), "ngl = 99, c = 4096, ncmoe = 4", &[1000]);
-    assert_eq!(case.fitting().lowest_cpu_moe(), None);
+    assert_eq!(case.estimator().lowest_cpu_moe(), None);
     case.has_seen(4, 600);
     assert_eq!((case.mib(Usage::total)[0], case.certain_mib()), (664, vec![109]));
-    assert_eq!(case.fitting().lowest_cpu_moe(), Some(3));
+    assert_eq!(case.estimator().lowest_cpu_moe(), Some(3));
 }
 
 #[test]
 fn what_ran_out_of_memory_is_not_chosen_again_until_it_has_worked() {
     let mut case = case(&toy(&[]), "ngl = 99, c = 4096", &[9000]);
     let free = [("GPU-0".into(), Size::mib(9000))].into();
-    case.experience.shortage = Some(Shortage { cpu_moe: 1, free, unix_time: 0 });
-    assert_eq!(case.fitting().lowest_cpu_moe(), Some(2));
+    case.experience.shortage = Some(OomRecord { cpu_moe: 1, free, unix_time: 0 });
+    assert_eq!(case.estimator().lowest_cpu_moe(), Some(2));
     case.has_seen(1, 900);
-    assert_eq!(case.fitting().lowest_cpu_moe(), Some(0));
+    assert_eq!(case.estimator().lowest_cpu_moe(), Some(0));
 }
 
 #[test]
@@ -303,9 +303,9 @@ fn a_shortage_is_forgotten_once_the_next_value_has_had_ample_room() {
     for (process_mib, lowest) in [(900, 0), (8000, 1)] {
         let mut case = case(&toy(&[]), "ngl = 99, c = 4096", &[9000]);
         let free = [("GPU-0".into(), Size::mib(9000))].into();
-        case.experience.shortage = Some(Shortage { cpu_moe: 0, free, unix_time: 0 });
+        case.experience.shortage = Some(OomRecord { cpu_moe: 0, free, unix_time: 0 });
         case.has_seen(1, process_mib);
-        assert_eq!(case.fitting().lowest_cpu_moe(), Some(lowest));
+        assert_eq!(case.estimator().lowest_cpu_moe(), Some(lowest));
     }
 }
 
@@ -313,10 +313,10 @@ fn a_shortage_is_forgotten_once_the_next_value_has_had_ample_room() {
 fn values_tried(model: &Model, lines: &str) -> Vec<u64> {
     let mut case = case(model, lines, &[9000]);
     let mut tried = Vec::new();
-    while let Some(cpu_moe) = case.fitting().auto_cpu_moe().filter(|_| tried.len() < 50) {
+    while let Some(cpu_moe) = case.estimator().auto_cpu_moe().filter(|_| tried.len() < 50) {
         tried.push(cpu_moe);
         let free = [("GPU-0".into(), Size::mib(9000))].into();
-        case.experience.shortage = Some(Shortage { cpu_moe, free, unix_time: 0 });
+        case.experience.shortage = Some(OomRecord { cpu_moe, free, unix_time: 0 });
     }
     tried
 }
@@ -338,18 +338,21 @@ fn auto_takes_ever_longer_steps_until_every_expert_is_in_ram() {
 #[test]
 fn auto_leaves_fit_an_agents_context_and_not_the_trained_one() {
     let case = case(&toy(&[("context_length", Meta::Number(1 << 20))]), "ngl = 99", &[3000]);
-    assert_eq!((case.fitting().lowest_cpu_moe(), case.fitting().auto_cpu_moe()), (None, Some(0)));
+    assert_eq!(
+        (case.estimator().lowest_cpu_moe(), case.estimator().auto_cpu_moe()),
+        (None, Some(0))
+    );
 }
 
 proptest::proptest! {
     #[test]
     fn every_limit_is_tight(card in 900..3000_u64, tokens in 1..40_000_u64, slots in 1..4_u64) {
         let lines = |more: String| format!("ngl = 99, np = {slots}, c = {tokens}, {more}");
-        let fits = |more| case(&toy(&[]), &lines(more), &[card]).fitting().fits();
+        let fits = |more| case(&toy(&[]), &lines(more), &[card]).estimator().fits();
         let base = case(&toy(&[]), &lines(String::new()), &[card]);
         let lowest = (0..=4).find(|count| fits(format!("ncmoe = {count}")));
-        proptest::prop_assert_eq!(base.fitting().lowest_cpu_moe(), lowest);
-        let largest = base.fitting().largest_context().unwrap_or(0);
+        proptest::prop_assert_eq!(base.estimator().lowest_cpu_moe(), lowest);
+        let largest = base.estimator().largest_context().unwrap_or(0);
         let [at, beyond] = [largest, largest + 256 * slots].map(|it| fits(format!("c = {it}")));
         proptest::prop_assert!((at || largest == 0) && (!beyond || largest >= 8192 * slots));
     }
@@ -366,8 +369,8 @@ proptest::proptest! {
         parameters[0].1 = Meta::Number(value.min(70) as u64);
         let lines = format!("c = {value}, np = {value}, ub = {value}, spec-type = draft-mtp, ts = {value},1");
         let case = case(&hybrid(&parameters), &lines, &[9000, 1]);
-        let fitting = case.fitting();
-        let _ = (fitting.single_changes(), fitting.context_length(), fitting.ram_ceiling());
-        proptest::prop_assert!(fitting.claim(&fitting.footprint()).values().all(|it| it.least <= it.full));
+        let estimator = case.estimator();
+        let _ = (estimator.single_changes(), estimator.context_length(), estimator.ram_ceiling());
+        proptest::prop_assert!(estimator.claim(&estimator.footprint()).values().all(|it| it.certain <= it.estimate));
     }
 }

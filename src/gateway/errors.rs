@@ -3,119 +3,119 @@
 use std::time::Duration;
 
 use super::memory::Readings;
-use crate::base::error::{Fault, FaultKind};
-use crate::base::units::{ModelId, PoolId};
+use crate::base::error::{Error, ErrorKind};
+use crate::base::ids::{PoolId, ProcessKey};
 use crate::planner::expectation::Expectation;
 use crate::schedule::messages::{Reason, Refusal};
 use crate::schedule::waiting::Obstacle;
 
-pub fn shutting_down() -> Fault {
-    Fault::passing("warmbunk is shutting down", "try again once it is back")
+pub fn shutting_down() -> Error {
+    Error::retryable("warmbunk is shutting down", "try again once it is back")
 }
 
-pub fn not_loaded() -> Fault {
-    Fault::lasting("model is not loaded", "POST /models/load loads it")
+pub fn not_loaded() -> Error {
+    Error::permanent("model is not loaded", "POST /models/load loads it")
 }
 
-pub fn none_current() -> Fault {
-    Fault::lasting(
+pub fn none_current() -> Error {
+    Error::permanent(
         "`current` is the chat model last used, and none has been yet",
         "ask for one by its name first",
     )
 }
 
-pub fn reserved() -> Fault {
+pub fn reserved() -> Error {
     let cause = "the GPU is reserved for `warmbunk tune` or `warmbunk bench`";
-    Fault::new(
-        FaultKind::Passing(Duration::from_secs(30)),
+    Error::new(
+        ErrorKind::Retryable(Duration::from_secs(30)),
         cause,
         "try again when that has finished",
     )
 }
 
-pub fn queue_is_full() -> Fault {
-    Fault::passing(
+pub fn queue_is_full() -> Error {
+    Error::retryable(
         "too many requests are waiting for a load",
         "try again later, or raise --max-queue",
     )
 }
 
-pub fn loading() -> Fault {
-    Fault::passing("Loading model", "try again in a moment")
+pub fn loading() -> Error {
+    Error::retryable("Loading model", "try again in a moment")
 }
 
-pub fn refusal(model: &ModelId, refusal: Refusal, readings: &Readings) -> Fault {
-    let until_freed = FaultKind::Passing(Duration::from_secs(10));
+pub fn refusal(model: &ProcessKey, refusal: Refusal, readings: &Readings) -> Error {
+    let until_freed = ErrorKind::Retryable(Duration::from_secs(10));
     match refusal {
-        Refusal::Failed(fault) => fault,
-        Refusal::BackingOff { fault, wait } => {
+        Refusal::Failed(error) => error,
+        Refusal::BackingOff { error, wait } => {
             let seconds = wait.as_secs_f64().ceil();
-            Fault {
-                kind: match fault.kind {
-                    FaultKind::Passing(_) => FaultKind::Passing(wait),
-                    lasting => lasting,
+            Error {
+                kind: match error.kind {
+                    ErrorKind::Retryable(_) => ErrorKind::Retryable(wait),
+                    permanent => permanent,
                 },
-                next_step: format!("it is not started again for {seconds} s; {}", fault.next_step),
-                ..fault
+                next_step: format!("it is not started again for {seconds} s; {}", error.next_step),
+                ..error
             }
         }
         Refusal::MemoryHeld { pool, need, available, pinned } => {
             let card = readings.name(&pool).unwrap_or("the GPU");
             let cause = format!(
-                "model '{model}' needs at least {need} of VRAM, and only {available} of {card} can be had: the rest is held by {}",
+                "needs at least {need} of VRAM, and only {available} of {card} can be had: the rest is held by {}",
                 holders(&pool, &pinned, readings)
             );
             let next_step = match pinned.is_empty() {
                 true => "close what holds it (nvidia-smi lists it), or make the model smaller",
                 false => "unload a pinned model, close other programs, or make the model smaller",
             };
-            Fault::new(until_freed, cause, next_step)
+            Error::new(until_freed, cause, next_step).about_model(model)
         }
-        Refusal::RamHeld { need, available, pinned } => Fault::new(
+        Refusal::RamHeld { need, available, pinned } => Error::new(
             until_freed,
             format!(
-                "model '{model}' needs at least {need} of RAM, and only {available} can be had: the rest is held by {}",
+                "needs at least {need} of RAM, and only {available} can be had: the rest is held by {}",
                 [pinned_models(&pinned), vec!["other programs".to_owned()]].concat().join(", ")
             ),
             "free some RAM, lower ctx-size, or let it map its weights",
-        ),
-        Refusal::RanOut(free) => Fault::new(
+        ).about_model(model),
+        Refusal::RanOut(free) => Error::new(
             until_freed,
             format!(
-                "model '{model}' ran out of memory with {free} free, and evicting others would give it no more"
+                "ran out of memory with {free} free, and evicting others would give it no more"
             ),
             "lower ctx-size or keep more of it in RAM (`warmbunk plan` shows how), or unload the other models to have it tried again",
-        ),
-        Refusal::Pinned(pinned) => Fault::new(
+        ).about_model(model),
+        Refusal::Pinned(pinned) => Error::new(
             until_freed,
-            format!("model '{model}' has no room beside {}", pinned_models(&pinned).join(", ")),
+            format!("has no room beside {}", pinned_models(&pinned).join(", ")),
             "unload one, remove its gateway.pin, or raise --models-max if that is the limit",
-        ),
-        Refusal::NoRoom => Fault::passing(
+        ).about_model(model),
+        Refusal::NoRoom => Error::retryable(
             format!(
-                "model '{model}' is not loaded in advance, because another would have to make room"
+                "is not loaded in advance, because another would have to make room"
             ),
             "its next request loads it",
-        ),
+        ).about_model(model),
         Refusal::NotLoaded => not_loaded(),
         Refusal::Loading => loading(),
         Refusal::AlreadyRunning => {
-            Fault::lasting("model is already running", "GET /models shows its state")
+            Error::permanent("model is already running", "GET /models shows its state")
         }
-        Refusal::Unloaded => Fault::passing(
-            format!("model '{model}' was unloaded before it was ready"),
+        Refusal::Unloaded => Error::retryable(
+            format!("was unloaded before it was ready"),
             "send the request again to load it",
-        ),
+        ).about_model(model),
         Refusal::Reserved => reserved(),
         Refusal::ShuttingDown => shutting_down(),
     }
 }
 
-fn pinned_models(models: &[ModelId]) -> Vec<String> {
+fn pinned_models(models: &[ProcessKey]) -> Vec<String> {
     models.iter().map(|model| format!("the pinned model '{model}'")).collect()
 }
 
-fn holders(pool: &PoolId, pinned: &[ModelId], readings: &Readings) -> String {
+fn holders(pool: &PoolId, pinned: &[ProcessKey], readings: &Readings) -> String {
     let holders = [pinned_models(pinned), readings.other_programs(pool)].concat();
     match holders.is_empty() {
         true => "other programs".to_owned(),
@@ -154,7 +154,7 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
 /// What a load is expected to take of each card, to follow `loading MODEL`.
 pub fn expectation(expected: &Expectation, readings: &Readings) -> String {
     let parts = expected.gpus.iter().map(|(device, usage)| {
-        let (need, name) = (usage.total().full, &device.description);
+        let (need, name) = (usage.total().estimate, &device.description);
         let about = if usage.has_measured_total { "a measured" } else { "an estimated" };
         match readings.free(&device.pool) {
             Some(free) => format!("; {about} {need} of the {free} free on {name}"),

@@ -10,19 +10,19 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use super::overview::Overview;
 use super::reservation::Reservation;
 use super::sections::Switch;
-use super::status::{Change, Status, View};
+use super::status::{Change, Status, StatusReader};
 use super::{Grant, Message, errors, reload};
-use crate::backend::llama::warm::slot_manager::Keeper;
-use crate::backend::llama::warm::stats::{Tallies, Tally};
-use crate::backend::transcript::Transcript;
+use crate::backend::llama::warm::slot_manager::SlotManager;
+use crate::backend::llama::warm::stats::{WarmStats, WarmStatsByProcess};
+use crate::backend::recent_output::RecentOutput;
 use crate::backend::upstream::Upstream;
-use crate::base::error::Fault;
-use crate::base::units::{ClientId, InstanceId, ModelId, RequestId};
+use crate::base::error::Error;
+use crate::base::ids::{ClientId, InstanceId, ModelName, ProcessKey, RequestId};
+use crate::base::usage::TokenUsage;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::estimate::slowdown::Timings;
 use crate::planner::forecast::Forecast;
-use crate::planner::preflight::Inspector;
+use crate::planner::preflight::Preflight;
 use crate::schedule::messages::{Demand, Ending, Event};
 
 type Outbox = mpsc::UnboundedSender<Message>;
@@ -32,13 +32,13 @@ static REQUESTS: AtomicU64 = AtomicU64::new(0);
 #[derive(Clone)]
 pub struct Handle {
     pub(super) catalog: watch::Receiver<Arc<Catalog>>,
-    pub(super) rejection: watch::Sender<Option<Fault>>,
+    pub(super) rejection: watch::Sender<Option<Error>>,
     pub(super) reloads: mpsc::UnboundedSender<reload::Order>,
     pub(super) outbox: Outbox,
-    pub transcript: Transcript,
-    pub(super) view: View,
-    pub(super) tallies: Tallies,
-    pub(super) inspector: Arc<Inspector>,
+    pub recent_output: RecentOutput,
+    pub(super) view: StatusReader,
+    pub(super) tallies: WarmStatsByProcess,
+    pub(super) preflight: Arc<Preflight>,
 }
 
 impl Handle {
@@ -47,24 +47,24 @@ impl Handle {
     }
 
     /// For each section. One that takes too long has an earlier forecast, or an empty one.
-    pub async fn forecasts(&self) -> HashMap<ModelId, Arc<Forecast>> {
-        self.inspector.forecasts(&self.catalog()).await
+    pub async fn forecasts(&self) -> HashMap<ModelName, Arc<Forecast>> {
+        self.preflight.forecasts(&self.catalog()).await
     }
 
     /// Reads the preset and the folders of models again. Fails if the file as a whole is unusable.
-    pub async fn reload(&self) -> Result<(), Fault> {
+    pub async fn reload(&self) -> Result<(), Error> {
         let (order, outcome) = oneshot::channel();
         let _ = self.reloads.send(order);
         outcome.await.unwrap_or_else(|_| Err(errors::shutting_down()))
     }
 
     /// Why the file as it is now is not in use.
-    pub fn rejection(&self) -> Option<Fault> {
+    pub fn rejection(&self) -> Option<Error> {
         self.rejection.borrow().clone()
     }
 
-    pub(super) fn note_rejection(&self, fault: Option<Fault>) {
-        self.rejection.send_replace(fault);
+    pub(super) fn note_rejection(&self, error: Option<Error>) {
+        self.rejection.send_replace(error);
     }
 
     /// Returns once the gateway has switched to it.
@@ -78,19 +78,20 @@ impl Handle {
     /// Waits until the model serves. Dropping the future gives up its place in the queue.
     pub async fn lease(
         &self,
-        model: &ModelId,
+        model: &ProcessKey,
         may_load: bool,
         client: Option<ClientId>,
-    ) -> Result<Lease, Fault> {
+    ) -> Result<Lease, Error> {
         let demand = if may_load { Demand::Use } else { Demand::UseIfLoaded };
         let (request, granted) = self.ask(model, demand, client);
         let ticket = Ticket { request, ending: Ending::Abandoned, outbox: self.outbox.clone() };
-        let (instance, upstream, keeper) = granted.await?.ok_or_else(errors::shutting_down)?;
-        Ok(Lease { upstream, keeper, instance, ticket })
+        let (instance, upstream, slot_manager) =
+            granted.await?.ok_or_else(errors::shutting_down)?;
+        Ok(Lease { upstream, slot_manager, instance, ticket })
     }
 
     /// Of the processes that a section may run in: one that is there already, or else the first.
-    pub fn prefer_running(&self, mut processes: Vec<ModelId>) -> ModelId {
+    pub fn prefer_running(&self, mut processes: Vec<ProcessKey>) -> ProcessKey {
         let is_running = |process| {
             processes.len() > 1 && !matches!(self.view.status(process), Status::Unloaded(_))
         };
@@ -98,36 +99,36 @@ impl Handle {
         processes.swap_remove(chosen)
     }
 
-    pub fn process_of(&self, section: &ModelId) -> ModelId {
+    pub fn process_of(&self, section: &ModelName) -> ProcessKey {
         self.prefer_running(self.catalog().processes_of(section))
     }
 
     /// Returns once the load has passed its checks, not when it is done.
-    pub async fn load(&self, section: &ModelId) -> Result<(), Fault> {
+    pub async fn load(&self, section: &ModelName) -> Result<(), Error> {
         self.ask(&self.process_of(section), Demand::Load, None).1.await.map(drop)
     }
 
     /// Loads the model if it fits beside what is there. The log tells how it went.
-    pub fn preload(&self, section: &ModelId) {
+    pub fn preload(&self, section: &ModelName) {
         self.preload_process(&self.process_of(section));
     }
 
-    pub(super) fn preload_process(&self, process: &ModelId) {
+    pub(super) fn preload_process(&self, process: &ProcessKey) {
         drop(self.ask(process, Demand::Preload, None));
     }
 
-    pub fn unload(&self, section: &ModelId) {
+    pub fn unload(&self, section: &ModelName) {
         for process in self.catalog().processes_of(section) {
             let _ = self.outbox.send(Message::Event(Event::Unload(process)));
         }
     }
 
-    pub fn note_chat(&self, section: &ModelId) {
+    pub fn note_chat(&self, section: &ModelName) {
         let _ = self.outbox.send(Message::Chatted(section.clone()));
     }
 
     /// The section that `name` stands for.
-    pub async fn resolve(&self, name: &str) -> Result<Arc<Entry>, Fault> {
+    pub async fn resolve(&self, name: &str) -> Result<Arc<Entry>, Error> {
         if !self.catalog().means_current(name) {
             return self.catalog().find(name).cloned();
         }
@@ -140,28 +141,28 @@ impl Handle {
         self.catalog().find(&current.ok_or_else(errors::none_current)?).cloned()
     }
 
-    pub fn warm_tally(&self, section: &ModelId) -> Option<Tally> {
+    pub fn warm_tally(&self, section: &ModelName) -> Option<WarmStats> {
         self.tallies.get(&self.process_of(section))
     }
 
     /// Fails if somebody else has the cards.
-    pub async fn reserve(&self) -> Result<Reservation, Fault> {
+    pub async fn reserve(&self) -> Result<Reservation, Error> {
         self.call(Message::Reserve).await?
     }
 
-    pub async fn overview(&self, may_wake_cards: bool) -> Result<Overview, Fault> {
+    pub async fn overview(&self, may_wake_cards: bool) -> Result<Overview, Error> {
         self.call(|reply| Message::Look { may_wake_cards, reply }).await
     }
 
     /// Returns once the scheduler's loop has come round.
-    pub async fn ping(&self) -> Result<(), Fault> {
+    pub async fn ping(&self) -> Result<(), Error> {
         self.call(Message::Ping).await
     }
 
     async fn call<T>(
         &self,
         message: impl FnOnce(oneshot::Sender<T>) -> Message,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
         let _ = self.outbox.send(message(reply));
         answer.await.map_err(|_| errors::shutting_down())
@@ -172,8 +173,16 @@ impl Handle {
     }
 
     /// To be shown. It may be out of date at once, so it never decides a start or a stop.
-    pub fn status(&self, section: &ModelId) -> Status {
+    pub fn status(&self, section: &ModelName) -> Status {
         self.view.status(&self.process_of(section))
+    }
+
+    pub fn status_of_process(&self, process: &ProcessKey) -> Status {
+        self.view.status(process)
+    }
+
+    pub fn warm_stats_of_process(&self, process: &ProcessKey) -> Option<WarmStats> {
+        self.tallies.get(process)
     }
 
     /// Ends when the gateway does.
@@ -183,10 +192,10 @@ impl Handle {
 
     fn ask(
         &self,
-        model: &ModelId,
+        model: &ProcessKey,
         demand: Demand,
         client: Option<ClientId>,
-    ) -> (RequestId, impl Future<Output = Result<Option<Grant>, Fault>> + use<>) {
+    ) -> (RequestId, impl Future<Output = Result<Option<Grant>, Error>> + use<>) {
         let request = RequestId(REQUESTS.fetch_add(1, Ordering::Relaxed));
         let (reply, outcome) = oneshot::channel();
         let model = model.clone();
@@ -212,14 +221,14 @@ impl Drop for Ticket {
 /// While this lives, the instance is not stopped. It belongs in the response's body.
 pub struct Lease {
     pub upstream: Upstream,
-    pub keeper: Option<Arc<Keeper>>,
+    pub slot_manager: Option<Arc<SlotManager>>,
     instance: InstanceId,
     ticket: Ticket,
 }
 
 impl Lease {
     /// A whole answer has come, so the model is not in a crash loop.
-    pub fn mark_answered(&mut self, timings: Option<Timings>, has_called_tool: bool) {
+    pub fn mark_answered(&mut self, timings: Option<TokenUsage>, has_called_tool: bool) {
         if let Some(timings) = timings {
             let _ = self.ticket.outbox.send(Message::Answered(
                 self.ticket.request,

@@ -7,48 +7,48 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{error, info, warn};
 
-use super::load_monitor::Observer;
+use super::load_monitor::LoadMonitor;
 use super::{Gateway, Message, errors};
 use crate::backend::launcher::Child;
-use crate::backend::llama::warm::Setup;
-use crate::backend::llama::warm::slot_manager::Keeper;
+use crate::backend::llama::warm::WarmSetup;
+use crate::backend::llama::warm::slot_manager::SlotManager;
 use crate::backend::supervisor::{Exit, Ready, Report};
-use crate::base::error::Fault;
-use crate::base::units::{InstanceId, ModelId};
+use crate::base::error::Error;
+use crate::base::ids::{InstanceId, ProcessKey};
 use crate::config::policy::Policy;
-use crate::llama::log_parser::Lack;
+use crate::llama::log_parser::OomKind;
 use crate::schedule::messages::{Event, Reason};
 
 pub struct Running {
-    pub model: ModelId,
+    pub model: ProcessKey,
     pub child: Child,
     /// Its process id, which is also that of its group. `None` until the program has started.
     pub pid: Option<u32>,
     only_downloads: bool,
     started: Instant,
     pub is_ready: bool,
-    pub observer: Observer,
-    pub keeper: Option<Arc<Keeper>>,
+    pub monitor: LoadMonitor,
+    pub slot_manager: Option<Arc<SlotManager>>,
 }
 
 impl Gateway {
-    pub(super) fn start(&mut self, instance: InstanceId, model: &ModelId) {
-        if let Err(fault) = self.spawn(instance, model) {
-            let exit = Exit { code: 1, fault: Some(fault), lack: None };
+    pub(super) fn start(&mut self, instance: InstanceId, model: &ProcessKey) {
+        if let Err(error) = self.spawn(instance, model) {
+            let exit = Exit { code: 1, error: Some(error), oom: None };
             self.note_exit(instance, model, &exit);
             let _ = self.outbox.send(Message::Child(instance, Report::Exited(exit)));
         }
     }
 
-    fn spawn(&mut self, instance: InstanceId, model: &ModelId) -> Result<(), Fault> {
+    fn spawn(&mut self, instance: InstanceId, model: &ProcessKey) -> Result<(), Error> {
         let plan =
             self.plans.remove(model).ok_or_else(|| self.catalog.borrow().not_found(model))?;
         let outbox = self.outbox.clone();
         let report = move |report| drop(outbox.send(Message::Child(instance, report)));
         let child = self.launcher.launch(instance, plan.launch, report)?;
-        let records = self.inspector.sizer().records.clone();
-        let observer = Observer::new(plan.expectation, records, &self.readings);
-        let keeper = self.keeper_for(model, &child, plan.warmth);
+        let records = self.preflight.planner().records.clone();
+        let monitor = LoadMonitor::new(plan.expectation, records, &self.readings);
+        let slot_manager = self.keeper_for(model, &child, plan.warm_setup);
         let running = Running {
             model: model.clone(),
             child,
@@ -56,8 +56,8 @@ impl Gateway {
             only_downloads: plan.profile.only_downloads,
             started: Instant::now(),
             is_ready: false,
-            keeper,
-            observer,
+            slot_manager,
+            monitor,
         };
         self.sole_request = None;
         self.running.insert(instance, running);
@@ -68,11 +68,11 @@ impl Gateway {
 
     fn keeper_for(
         &self,
-        model: &ModelId,
+        model: &ProcessKey,
         child: &Child,
-        warmth: Result<Option<Setup>, String>,
-    ) -> Option<Arc<Keeper>> {
-        let setup = warmth.unwrap_or_else(|reason| {
+        warm_setup: Result<Option<WarmSetup>, String>,
+    ) -> Option<Arc<SlotManager>> {
+        let setup = warm_setup.unwrap_or_else(|reason| {
             let mut earlier = None;
             self.handle
                 .tallies
@@ -84,16 +84,16 @@ impl Gateway {
             None
         })?;
         let (archive, tally) =
-            (self.inspector.archive.clone(), self.handle.tallies.open(model, setup.key));
-        Some(Keeper::start(model.clone(), child.upstream.clone(), setup, archive, tally))
+            (self.preflight.archive.clone(), self.handle.tallies.open(model, setup.key));
+        Some(SlotManager::start(model.clone(), child.upstream.clone(), setup, archive, tally))
     }
 
-    fn note_exit(&mut self, instance: InstanceId, model: &ModelId, exit: &Exit) {
+    fn note_exit(&mut self, instance: InstanceId, model: &ProcessKey, exit: &Exit) {
         self.board.exited(instance);
-        self.timeline.ended(instance, exit.fault.as_ref().map(|fault| &*fault.cause));
-        if let Some(fault) = &exit.fault {
-            error!("{fault}");
-            self.board.failed(model, exit.code, fault);
+        self.timeline.ended(instance, exit.error.as_ref().map(Error::summary).as_deref());
+        if let Some(error) = &exit.error {
+            error!("{error}");
+            self.board.failed(model, exit.code, error);
         }
     }
 
@@ -116,7 +116,7 @@ impl Gateway {
             return;
         };
         running.pid = Some(pid);
-        let Running { model, observer: Observer { expected, .. }, .. } = &*running;
+        let Running { model, monitor: LoadMonitor { expected, .. }, .. } = &*running;
         let verb = if running.only_downloads { "downloading" } else { "loading" };
         info!("{verb} {model} (pid {pid}){}", errors::expectation(expected, &self.readings));
         if !expected.warnings.is_empty() && self.warned.insert(expected.key) {
@@ -136,10 +136,12 @@ impl Gateway {
             info!("{} is ready after {:.1?}", running.model, running.started.elapsed());
             running.is_ready = true;
             self.timeline.ready(instance);
-            if let Some((keeper, tokens)) = running.keeper.as_ref().zip(ready.context_length) {
-                keeper.note_context(tokens);
+            if let Some((slot_manager, tokens)) =
+                running.slot_manager.as_ref().zip(ready.context_length)
+            {
+                slot_manager.note_context(tokens);
             }
-            running.observer.ready(&ready);
+            running.monitor.ready(&ready);
             self.board.loaded(instance, running.child.upstream.clone(), ready.info);
             self.publish_condition(instance);
         }
@@ -149,14 +151,14 @@ impl Gateway {
     fn exited(&mut self, instance: InstanceId, exit: Exit) {
         if let Some(running) = self.running.remove(&instance) {
             self.note_exit(instance, &running.model, &exit);
-            if exit.lack == Some(Lack::Vram) {
-                running.observer.ran_out_of_memory();
+            if exit.oom == Some(OomKind::Vram) {
+                running.monitor.ran_out_of_memory();
             }
         }
         self.apply(Event::Exited {
             instance,
-            fault: exit.fault,
-            is_out_of_memory: exit.lack.is_some(),
+            error: exit.error,
+            is_out_of_memory: exit.oom.is_some(),
         });
     }
 
@@ -173,14 +175,16 @@ impl Gateway {
             matches!(reason, Reason::RoomFor(_)),
         );
         match reason {
-            Reason::Downloaded => self.inspector.note_download(&running.model),
+            Reason::Downloaded => self.preflight.note_download(&running.model),
             // An engine that gets SIGTERM during a stream stays until its client leaves.
             Reason::OutOfTime => return running.child.stop(Duration::ZERO),
             _ => {}
         }
-        let keeper =
-            running.keeper.as_ref().filter(|_| running.is_ready && *reason != Reason::Unreachable);
-        match keeper.and_then(|keeper| keeper.save_before_stop()) {
+        let slot_manager = running
+            .slot_manager
+            .as_ref()
+            .filter(|_| running.is_ready && *reason != Reason::Unreachable);
+        match slot_manager.and_then(|slot_manager| slot_manager.save_before_stop()) {
             Some(saving) => self.in_background(async move {
                 saving.await;
                 Message::Saved(instance)

@@ -4,37 +4,40 @@ use std::collections::BTreeMap;
 
 use super::memory::Readings;
 use crate::backend::supervisor::Ready;
-use crate::base::devices::{Available, Device, Gauge, NEARLY_FULL};
-use crate::base::units::{InstanceId, PoolId, Size};
-use crate::estimate::load_history::{Buffers, DeviceBuffers, Load, Seen, Shortage, buffers_on};
-use crate::estimate::slowdown::{Pace, Slowdown, Timings};
+use crate::base::devices::{Available, Device, MemorySource, NEARLY_FULL};
+use crate::base::ids::{InstanceId, PoolId};
+use crate::base::units::Size;
+use crate::base::usage::TokenUsage;
+use crate::estimate::load_history::{Load, MeasuredUsage, OomRecord, buffers_on};
+use crate::estimate::slowdown::{Slowdown, SpeedMonitor};
+use crate::llama::buffer_sizes::{Buffers, DeviceBuffers};
 use crate::planner::expectation::Expectation;
-use crate::state::load_records::Records;
+use crate::state::load_records::LoadRecords;
 use crate::state::store::unix_seconds;
 
 /// Less than this says nothing of where the weights are.
 const NOTICEABLE: Size = Size::mib(16);
 
-pub struct Observer {
+pub struct LoadMonitor {
     pub expected: Expectation,
-    records: Records,
+    records: LoadRecords,
     free_at_start: Available,
     buffers: DeviceBuffers,
     context_length: Option<u64>,
     /// The most that it has held of each card; `None` until the first reading after its load.
     held: Option<BTreeMap<PoolId, Size>>,
     misplaced: Option<String>,
-    pace: Pace,
+    pace: SpeedMonitor,
     slow: Option<String>,
 }
 
-impl Observer {
-    pub fn new(mut expected: Expectation, records: Records, readings: &Readings) -> Self {
+impl LoadMonitor {
+    pub fn new(mut expected: Expectation, records: LoadRecords, readings: &Readings) -> Self {
         let free =
             |(device, _): &(Device, _)| Some((device.pool.clone(), readings.free(&device.pool)?));
         Self {
             free_at_start: expected.gpus.iter().filter_map(free).collect(),
-            pace: Pace::new(std::mem::take(&mut expected.speeds)),
+            pace: SpeedMonitor::new(std::mem::take(&mut expected.speeds)),
             expected,
             records,
             buffers: DeviceBuffers::new(),
@@ -48,7 +51,7 @@ impl Observer {
     pub fn ran_out_of_memory(&self) {
         let (cpu_moe, free) = (self.expected.cpu_moe, self.free_at_start.clone());
         if let Some(key) = self.expected.key.filter(|_| !free.is_empty()) {
-            let shortage = Shortage { cpu_moe, free, unix_time: unix_seconds() as u64 };
+            let shortage = OomRecord { cpu_moe, free, unix_time: unix_seconds() as u64 };
             self.records.update(key, |it| it.shortage = Some(shortage));
         }
     }
@@ -79,7 +82,7 @@ impl Observer {
     }
 
     /// Only for a reply that had the machine to itself.
-    pub fn answered(&mut self, timings: &Timings, readings: &Readings) {
+    pub fn answered(&mut self, timings: &TokenUsage, readings: &Readings) {
         self.pace.record(timings);
         self.slow = match (self.pace.slowdown(), self.slow.take()) {
             (Some(slowdown), None) => Some(self.explain(slowdown, readings)),
@@ -98,7 +101,7 @@ impl Observer {
     pub fn takes(&self, device: &Device) -> Option<Size> {
         let measured = self.held.as_ref().and_then(|held| held.get(&device.pool));
         let reported = buffers_on(device, &self.buffers).map(Buffers::total);
-        measured.copied().filter(|_| device.gauge == Gauge::Driver).or(reported)
+        measured.copied().filter(|_| device.memory_source == MemorySource::Driver).or(reported)
     }
 
     pub fn is_measured(&self) -> bool {
@@ -106,7 +109,7 @@ impl Observer {
     }
 
     fn planned_weights(&self) -> Size {
-        self.expected.gpus.iter().map(|(_, usage)| usage.weights.full).sum()
+        self.expected.gpus.iter().map(|(_, usage)| usage.weights.estimate).sum()
     }
 
     fn reported_weights(&self) -> Option<Size> {
@@ -143,9 +146,9 @@ impl Observer {
     fn misplaced_by_the_driver(&self, instance: InstanceId, readings: &Readings) -> Option<String> {
         self.expected.gpus.iter().find_map(|(device, usage)| {
             let reported = buffers_on(device, &self.buffers).map(|buffers| buffers.weights);
-            let weights = reported.or((!self.expected.fit_places_weights).then_some(usage.weights.full));
+            let weights = reported.or((!self.expected.fit_places_weights).then_some(usage.weights.estimate));
             // Where `--fit` has decided and the engine is silent, only nothing at all is a sign.
-            let weights = weights.unwrap_or(usage.weights.full.min(NEARLY_FULL));
+            let weights = weights.unwrap_or(usage.weights.estimate.min(NEARLY_FULL));
             let held = readings.held_at_most(instance, &device.pool)?;
             (weights > NOTICEABLE && held < weights.times(0.5)).then(|| {
                 let holds = if held < NOTICEABLE { "no VRAM".to_owned() } else { format!("at most {held}") };
@@ -199,7 +202,9 @@ impl Observer {
         let is_whole = match self.reported_weights() {
             Some(reported) => reported >= self.planned_weights().times(0.95),
             None => self.expected.gpus.iter().all(|(device, usage)| {
-                self.free_at_start.get(&device.pool).is_some_and(|free| usage.total().full <= *free)
+                self.free_at_start
+                    .get(&device.pool)
+                    .is_some_and(|free| usage.total().estimate <= *free)
             }),
         };
         self.misplaced.is_none()
@@ -210,12 +215,13 @@ impl Observer {
     fn record(&self) {
         let seen = self.expected.gpus.iter().filter_map(|(device, usage)| {
             let buffers = buffers_on(device, &self.buffers).filter(|it| *it != Buffers::default());
-            let certain = buffers.map_or(usage.buffers().least, Buffers::weights_and_context);
+            let certain = buffers.map_or(usage.buffers().certain, Buffers::weights_and_context);
             // Less than its buffers means that the driver has put the rest into RAM.
             let process = self.held.as_ref().and_then(|held| held.get(&device.pool).copied());
-            let process = process.filter(|held| device.gauge == Gauge::Driver && *held > certain);
+            let process = process
+                .filter(|held| device.memory_source == MemorySource::Driver && *held > certain);
             (self.is_typical() && (buffers.is_some() || process.is_some()))
-                .then(|| (device.pool.clone(), Seen { buffers, process }))
+                .then(|| (device.pool.clone(), MeasuredUsage { buffers, process }))
         });
         let is_usual =
             self.misplaced.is_none() && self.expected.cpu_moe <= self.expected.usual_cpu_moe;

@@ -7,12 +7,13 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::memory::Readings;
-use super::status::{Condition, Share};
+use super::status::{DeviceUsage, Health};
 use super::{Gateway, Message};
 use crate::base::devices::{Available, CardReading, Device, Ram};
-use crate::base::units::{InstanceId, PoolId, RequestId, Size};
+use crate::base::ids::{InstanceId, PoolId, RequestId};
+use crate::base::units::Size;
+use crate::base::usage::TokenUsage;
 use crate::blocking::{self, BRIEF_TIMEOUT};
-use crate::estimate::slowdown::Timings;
 use crate::platform::process_stats;
 use crate::schedule::messages::{Event, Urgency};
 
@@ -37,12 +38,12 @@ impl Gateway {
             Urgency::Deciding => self.listed_at.is_none_or(|at| at.elapsed() > LISTING_LIFE),
             Urgency::Changed => true,
         };
-        let (probe, inspector) = (self.probe.clone(), self.inspector.clone());
+        let (probe, preflight) = (self.probe.clone(), self.preflight.clone());
         let groups = self.instances_by_group();
         self.in_background(async move {
             let mut listed = None;
             if lists_again {
-                listed = Some(inspector.sizer().machine.read_listed().await);
+                listed = Some(preflight.planner().machine.read_listed().await);
             }
             let read_host = move || {
                 let resident =
@@ -57,14 +58,14 @@ impl Gateway {
     }
 
     pub(super) fn sampled(&mut self, Measured { cards, listed, ram, resident }: Measured) {
-        self.inspector.note_cards(&cards);
+        self.preflight.note_cards(&cards);
         if let Some(listed) = &listed {
             self.listed_at = (!listed.is_empty()).then(Instant::now);
         }
         let mut booked = Available::new();
         for running in self.running.values().filter(|running| running.is_ready) {
-            for (device, usage) in &running.observer.expected.gpus {
-                let reported = running.observer.takes(device).unwrap_or(usage.buffers().full);
+            for (device, usage) in &running.monitor.expected.gpus {
+                let reported = running.monitor.takes(device).unwrap_or(usage.buffers().estimate);
                 *booked.entry(device.pool.clone()).or_default() += reported;
             }
         }
@@ -73,7 +74,7 @@ impl Gateway {
             understated: self
                 .running
                 .iter()
-                .filter(|(_, it)| it.observer.expected.may_overflow)
+                .filter(|(_, it)| it.monitor.expected.may_overflow)
                 .map(|(id, _)| *id)
                 .collect(),
             listed: listed.unwrap_or_else(|| std::mem::take(&mut self.readings.listed)),
@@ -87,11 +88,11 @@ impl Gateway {
         self.apply(Event::Sampled(self.readings.sample()));
         for (id, held) in self.scheduler.measurements() {
             if let Some(running) = self.running.get_mut(&id) {
-                let is_first = !running.observer.is_measured();
-                running.observer.sampled(id, &held, &self.readings);
-                for (device, usage) in running.observer.expected.gpus.iter().filter(|_| is_first) {
-                    if let Some(takes) = running.observer.takes(device) {
-                        let (model, planned) = (&running.model, usage.total().full);
+                let is_first = !running.monitor.is_measured();
+                running.monitor.sampled(id, &held, &self.readings);
+                for (device, usage) in running.monitor.expected.gpus.iter().filter(|_| is_first) {
+                    if let Some(takes) = running.monitor.takes(device) {
+                        let (model, planned) = (&running.model, usage.total().estimate);
                         info!("{model} takes {takes} of {}, for a planned {planned}", device.name);
                     }
                 }
@@ -100,11 +101,16 @@ impl Gateway {
         }
     }
 
-    pub(super) fn answered(&mut self, request: RequestId, instance: InstanceId, timings: &Timings) {
+    pub(super) fn answered(
+        &mut self,
+        request: RequestId,
+        instance: InstanceId,
+        timings: &TokenUsage,
+    ) {
         if let Some(running) =
             self.running.get_mut(&instance).filter(|_| self.sole_request == Some(request))
         {
-            running.observer.answered(timings, &self.readings);
+            running.monitor.answered(timings, &self.readings);
         }
         self.publish_condition(instance);
     }
@@ -113,16 +119,16 @@ impl Gateway {
         let Some(running) = self.running.get(&instance) else {
             return;
         };
-        let observer = &running.observer;
-        let share = |(device, usage): &(Device, crate::estimate::footprint::Usage)| Share {
+        let monitor = &running.monitor;
+        let share = |(device, usage): &(Device, crate::estimate::footprint::Usage)| DeviceUsage {
             name: device.name.clone(),
-            planned: usage.total().full,
-            actual: observer.takes(device),
+            planned: usage.total().estimate,
+            actual: monitor.takes(device),
         };
-        let condition = Condition {
-            degraded: observer.degraded(),
-            warnings: observer.expected.warnings.clone(),
-            devices: observer.expected.gpus.iter().map(share).collect(),
+        let condition = Health {
+            degraded: monitor.degraded(),
+            warnings: monitor.expected.warnings.clone(),
+            devices: monitor.expected.gpus.iter().map(share).collect(),
         };
         let reason = condition.degraded.clone();
         match (self.board.set_condition(instance, condition).and_then(|it| it.degraded), reason) {

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::base::devices::{Available, CardProcess, CardReading, Device, Ram};
-use crate::base::units::{InstanceId, PoolId, Size};
+use crate::base::ids::{InstanceId, PoolId};
+use crate::base::units::Size;
 use crate::schedule::messages::{Reading, Sample};
 
 #[derive(Clone, Default)]

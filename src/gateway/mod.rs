@@ -23,19 +23,20 @@ use tracing::{info, warn};
 
 use crate::backend::launcher::Launcher;
 use crate::backend::llama::warm::archive::Archive;
-use crate::backend::llama::warm::slot_manager::Keeper;
-use crate::backend::llama::warm::stats::Tallies;
+use crate::backend::llama::warm::slot_manager::SlotManager;
+use crate::backend::llama::warm::stats::WarmStatsByProcess;
 use crate::backend::supervisor::Report;
 use crate::backend::upstream::Upstream;
-use crate::base::error::Fault;
-use crate::base::units::{ClientId, InstanceId, ModelId, RequestId, Size};
+use crate::base::error::Error;
+use crate::base::ids::{ClientId, InstanceId, ModelName, ProcessKey, RequestId};
+use crate::base::units::Size;
+use crate::base::usage::TokenUsage;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::loader::Loader;
-use crate::estimate::slowdown::Timings;
-use crate::hardware::cards::Probe;
-use crate::planner::preflight::{Inspector, Plan};
-use crate::planner::sizing::Sizer;
+use crate::hardware::cards::GpuProbe;
+use crate::planner::preflight::{Plan, Preflight};
+use crate::planner::sizing::MemoryPlanner;
 use crate::schedule::Scheduler;
 use crate::schedule::messages::{Action, Demand, Event, Refusal};
 use handle::Handle;
@@ -44,36 +45,36 @@ use measuring::Measured;
 use memory::Readings;
 use overview::{Look, Overview};
 use reload::Reloader;
-use reservation::{Loan, Reservation};
+use reservation::{ActiveReservation, Reservation};
 use sections::Switch;
-use status::Board;
+use status::StatusPublisher;
 use timeline::Timeline;
 
-type Grant = (InstanceId, Upstream, Option<Arc<Keeper>>);
+type Grant = (InstanceId, Upstream, Option<Arc<SlotManager>>);
 
 /// With a grant, if a lease was asked for.
-type Reply = oneshot::Sender<Result<Option<Grant>, Fault>>;
+type Reply = oneshot::Sender<Result<Option<Grant>, Error>>;
 
 enum Message {
     Event(Event),
     Request {
         request: RequestId,
-        model: ModelId,
+        model: ProcessKey,
         demand: Demand,
         client: Option<ClientId>,
         reply: Reply,
     },
     Child(InstanceId, Report),
     Measured(Measured),
-    Answered(RequestId, InstanceId, Timings),
+    Answered(RequestId, InstanceId, TokenUsage),
     /// With the version of the section that was inspected.
-    Inspected(Arc<Entry>, Result<Box<Plan>, Fault>),
+    Inspected(Arc<Entry>, Result<Box<Plan>, Error>),
     Catalog(Switch),
     Saved(InstanceId),
-    Reserve(oneshot::Sender<Result<Reservation, Fault>>),
+    Reserve(oneshot::Sender<Result<Reservation, Error>>),
     Unreserve,
-    Chatted(ModelId),
-    Current(oneshot::Sender<Option<ModelId>>),
+    Chatted(ModelName),
+    Current(oneshot::Sender<Option<ModelName>>),
     Look {
         may_wake_cards: bool,
         reply: oneshot::Sender<Overview>,
@@ -94,10 +95,10 @@ pub struct Gateway {
     catalog: watch::Sender<Arc<Catalog>>,
     handle: Handle,
     /// From each model's latest inspection.
-    plans: HashMap<ModelId, Box<Plan>>,
-    inspector: Arc<Inspector>,
+    plans: HashMap<ProcessKey, Box<Plan>>,
+    preflight: Arc<Preflight>,
     launcher: Launcher,
-    probe: Probe,
+    probe: GpuProbe,
     readings: Readings,
     listed_at: Option<Instant>,
     /// So that swaps do not repeat a warning.
@@ -107,9 +108,9 @@ pub struct Gateway {
     running: BTreeMap<InstanceId, Running>,
     replies: HashMap<RequestId, Reply>,
     /// The sections that have been chatted with, the latest last.
-    chats: Vec<ModelId>,
-    loan: Option<Loan>,
-    board: Board,
+    chats: Vec<ModelName>,
+    loan: Option<ActiveReservation>,
+    board: StatusPublisher,
     timeline: Timeline,
     bounds: Bounds,
     inbox: mpsc::UnboundedReceiver<Message>,
@@ -120,23 +121,23 @@ impl Gateway {
     pub fn new(
         loader: Loader,
         catalog: Catalog,
-        probe: Probe,
-        sizer: Sizer,
+        probe: GpuProbe,
+        planner: MemoryPlanner,
         archive: Archive,
         bounds: Bounds,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Error> {
         reload::log_problems(&catalog, None);
         archive.set_whole_budget(catalog.largest_warm_disk());
         let ((outbox, inbox), (reloads, orders)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let (catalog, board) = (watch::Sender::new(Arc::new(catalog)), Board::new());
-        tokio::spawn(sizer.records.clone().prune_daily());
-        let inspector = Arc::new(Inspector::new(sizer, archive));
+        let (catalog, board) = (watch::Sender::new(Arc::new(catalog)), StatusPublisher::new());
+        tokio::spawn(planner.records.clone().prune_daily());
+        let preflight = Arc::new(Preflight::new(planner, archive));
         let launcher = Launcher::new()?;
         let handle = Handle {
-            transcript: launcher.transcript.clone(),
-            inspector: inspector.clone(),
-            tallies: Tallies::default(),
+            recent_output: launcher.recent_output.clone(),
+            preflight: preflight.clone(),
+            tallies: WarmStatsByProcess::default(),
             catalog: catalog.subscribe(),
             rejection: watch::Sender::new(None),
             reloads,
@@ -144,7 +145,7 @@ impl Gateway {
             view: board.view(),
         };
         tokio::spawn(
-            Reloader { loader, inspector: inspector.clone(), gateway: handle.clone() }.run(orders),
+            Reloader { loader, preflight: preflight.clone(), gateway: handle.clone() }.run(orders),
         );
         Ok(Self {
             scheduler: Scheduler::new(bounds.models),
@@ -152,7 +153,7 @@ impl Gateway {
             catalog,
             handle,
             plans: HashMap::new(),
-            inspector,
+            preflight,
             launcher,
             probe,
             readings: Readings::default(),
@@ -191,7 +192,7 @@ impl Gateway {
             self.receive(message);
             self.board.publish(self.scheduler.phases());
         }
-        self.inspector.sizer().records.save().await;
+        self.preflight.planner().records.save().await;
     }
 
     fn apply(&mut self, event: Event) {
@@ -210,7 +211,7 @@ impl Gateway {
             }
             Message::Request { model, reply, .. }
                 if self.replies.len() >= self.bounds.waiting_requests
-                    && !self.scheduler.keeps(&model) =>
+                    && !self.scheduler.is_serving(&model) =>
             {
                 let _ = reply.send(Err(errors::queue_is_full()));
             }
@@ -260,7 +261,8 @@ impl Gateway {
             Action::Stop { instance, reason } => self.stop(instance, &reason),
             Action::Grant { request, instance } => {
                 self.sole_request = self.scheduler.has_one_lease().then_some(request);
-                let grant = |it: &Running| (instance, it.child.upstream.clone(), it.keeper.clone());
+                let grant =
+                    |it: &Running| (instance, it.child.upstream.clone(), it.slot_manager.clone());
                 self.reply(request, Ok(self.running.get(&instance).map(grant)));
             }
             Action::Cleared => drop(self.loan.as_ref().map(|loan| loan.clear.send(()))),
@@ -274,13 +276,13 @@ impl Gateway {
         tokio::spawn(async move { outbox.send(work.await).is_ok() });
     }
 
-    fn reply(&mut self, request: RequestId, outcome: Result<Option<Grant>, Fault>) {
+    fn reply(&mut self, request: RequestId, outcome: Result<Option<Grant>, Error>) {
         if let Some(reply) = self.replies.remove(&request) {
             let _ = reply.send(outcome);
         }
     }
 
-    fn refuse(&mut self, request: RequestId, model: &ModelId, refusal: Refusal) {
+    fn refuse(&mut self, request: RequestId, model: &ProcessKey, refusal: Refusal) {
         let is_failure = matches!(
             refusal,
             Refusal::Failed(_)
@@ -290,10 +292,10 @@ impl Gateway {
                 | Refusal::Pinned(_)
         );
         let is_unheard = refusal == Refusal::NoRoom;
-        let fault = errors::refusal(model, refusal, &self.readings);
-        if is_unheard || (is_failure && self.board.failed(model, 1, &fault)) {
-            warn!("{fault}");
+        let error = errors::refusal(model, refusal, &self.readings);
+        if is_unheard || (is_failure && self.board.failed(model, 1, &error)) {
+            warn!("{error}");
         }
-        self.reply(request, Err(fault));
+        self.reply(request, Err(error));
     }
 }

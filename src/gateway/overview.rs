@@ -10,8 +10,9 @@ use super::memory::Readings;
 use super::timeline::Timeline;
 use super::{Gateway, Message, errors};
 use crate::backend::llama::invocation::Invocation;
-use crate::base::devices::{Available, CardReading, Device, Gauge};
-use crate::base::units::{ModelId, PoolId, Size};
+use crate::base::devices::{Available, CardReading, Device, MemorySource};
+use crate::base::ids::{PoolId, ProcessKey};
+use crate::base::units::Size;
 use crate::blocking::BRIEF_TIMEOUT;
 use crate::schedule::waiting::Wait;
 use crate::state::store::unix_seconds;
@@ -20,7 +21,7 @@ pub struct Overview {
     pub devices: Vec<Occupancy>,
     pub waiting: Vec<Waiting>,
     /// For each process that runs.
-    pub open_requests: HashMap<ModelId, usize>,
+    pub open_requests: HashMap<ProcessKey, usize>,
     pub timeline: Timeline,
     pub is_reserved: bool,
 }
@@ -38,13 +39,13 @@ pub struct Occupancy {
 
 #[derive(Serialize)]
 pub struct Occupant {
-    id: ModelId,
+    id: ProcessKey,
     bytes: Size,
 }
 
 #[derive(Serialize)]
 pub struct Waiting {
-    pub model: ModelId,
+    pub model: ProcessKey,
     pub requests: usize,
     since: f64,
     reason: String,
@@ -60,14 +61,14 @@ pub struct Look {
 impl Gateway {
     /// The scheduler never sees this reading, so looking changes no decision.
     pub(super) fn look(&self, may_wake_cards: bool, reply: oneshot::Sender<Overview>) {
-        let (probe, inspector) = (self.probe.clone(), self.inspector.clone());
+        let (probe, preflight) = (self.probe.clone(), self.preflight.clone());
         let engine = Invocation::bare(self.catalog.borrow().engine.clone());
         self.in_background(async move {
             let cards = if may_wake_cards { Some(probe.read().await) } else { None };
-            inspector.note_cards(cards.as_deref().unwrap_or_default());
-            let sizer = inspector.sizer();
+            preflight.note_cards(cards.as_deref().unwrap_or_default());
+            let planner = preflight.planner();
             // A task of its own, so that a listing that takes long is there for a later look.
-            let listing = tokio::spawn(async move { sizer.machine.local_devices(&engine).await });
+            let listing = tokio::spawn(async move { planner.machine.local_devices(&engine).await });
             let devices = timeout(BRIEF_TIMEOUT, listing).await.ok().and_then(Result::ok);
             let devices = devices.unwrap_or_default();
             Message::Looked(Look { cards, devices, reply })
@@ -80,12 +81,14 @@ impl Gateway {
             instances_by_group: self.instances_by_group(),
             ..self.readings.clone()
         };
-        self.inspector.note_available(self.available(&readings));
+        self.preflight.note_available(self.available(&readings));
         let cards = readings.cards.iter().map(|reading| Occupancy {
             busy_percent: reading.busy_percent,
             ..self.occupancy(&reading.card.id, &reading.card.name, reading.card.capacity, &readings)
         });
-        let listed = devices.iter().filter(|it| matches!(it.gauge, Gauge::Listing | Gauge::Blind));
+        let listed = devices
+            .iter()
+            .filter(|it| matches!(it.memory_source, MemorySource::Listing | MemorySource::Unknown));
         let listed =
             listed.map(|it| self.occupancy(&it.pool, &it.description, it.capacity, &readings));
         let start = unix_seconds() - self.epoch.elapsed().as_secs_f64();
@@ -111,7 +114,7 @@ impl Gateway {
     fn available(&self, readings: &Readings) -> Available {
         let catalog = self.catalog.borrow();
         let is_pinned =
-            |id: &str| catalog.process(id).is_some_and(|entry| entry.section.policy.pin);
+            |id: &ProcessKey| catalog.process(id).is_some_and(|entry| entry.section.policy.pin);
         let mut available = Available::new();
         for CardReading { card, .. } in &readings.cards {
             let Occupancy { free, models, .. } =
@@ -126,9 +129,9 @@ impl Gateway {
         let told = readings.sample().remove(pool).unwrap_or_default().held;
         let occupants = self.running.iter().filter_map(|(id, running)| {
             let seen = || {
-                let mut gpus = running.observer.expected.gpus.iter();
+                let mut gpus = running.monitor.expected.gpus.iter();
                 let (device, usage) = gpus.find(|(device, _)| device.pool == *pool)?;
-                running.observer.takes(device).or(running.is_ready.then(|| usage.total().full))
+                running.monitor.takes(device).or(running.is_ready.then(|| usage.total().estimate))
             };
             Some(Occupant {
                 id: running.model.clone(),

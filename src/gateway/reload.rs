@@ -13,13 +13,13 @@ use super::sections::Switch;
 use super::status::Status;
 use super::watcher::{self, Stamps};
 use crate::base::diagnostic::Severity;
-use crate::base::error::{Fault, FaultKind};
+use crate::base::error::{Error, ErrorKind};
 use crate::blocking;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::loader::Loader;
 use crate::catalog::review::Reviewer;
-use crate::planner::preflight::Inspector;
+use crate::planner::preflight::Preflight;
 
 /// With more sections changed than this, only those that run get a dry run: each takes the engine
 /// a good part of a second.
@@ -28,11 +28,11 @@ const SMALL_EDIT: usize = 3;
 /// How long one section's engine or files may delay an edit for the others, at each step.
 const SECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type Order = oneshot::Sender<Result<(), Fault>>;
+pub type Order = oneshot::Sender<Result<(), Error>>;
 
 pub struct Reloader {
     pub loader: Loader,
-    pub inspector: Arc<Inspector>,
+    pub preflight: Arc<Preflight>,
     pub gateway: Handle,
 }
 
@@ -59,7 +59,7 @@ impl Reloader {
             let outcome = self.reload().await;
             match &outcome {
                 Ok(()) => applied = self.watched(),
-                Err(fault) => warn!("{fault}"),
+                Err(error) => warn!("{error}"),
             }
             self.gateway.note_rejection(outcome.clone().err());
             if let Some(order) = order {
@@ -72,13 +72,13 @@ impl Reloader {
         self.gateway.catalog().watched.iter().cloned().collect()
     }
 
-    async fn reload(&self) -> Result<(), Fault> {
-        let rejected = |fault: Fault| Fault {
+    async fn reload(&self) -> Result<(), Error> {
+        let rejected = |error: Error| Error {
             cause: format!(
                 "the preset is not reloaded, and its last good version still serves: {}",
-                fault.cause
+                error.summary()
             ),
-            ..fault
+            ..error
         };
         let old = self.gateway.catalog();
         let engine = self.loader.default_engine().await.map_err(rejected)?;
@@ -99,10 +99,10 @@ impl Reloader {
             let silent = entries.iter().filter(|entry| entry.is_engine_silent);
             let mut to_watch: BTreeSet<_> = silent.flat_map(|it| it.files_to_watch()).collect();
             for (Edit { place, earlier, edited }, objection) in edits.into_iter().zip(objections) {
-                if let Some(fault) = objection {
-                    warn!("[{}] keeps its last good version: {fault}", edited.section.id);
+                if let Some(error) = objection {
+                    warn!("[{}] keeps its last good version: {error}", edited.section.id);
                     to_watch.extend(edited.files_to_watch());
-                    entries[place] = Arc::new(Entry { stale: Some(fault), ..(*earlier).clone() });
+                    entries[place] = Arc::new(Entry { stale: Some(error), ..(*earlier).clone() });
                 }
             }
             (entries, to_watch, new)
@@ -122,38 +122,38 @@ impl Reloader {
     }
 
     /// Why the edited section cannot load, if the earlier one can.
-    async fn objection(&self, edit: &Edit, is_small: bool, reviewer: &Reviewer) -> Option<Fault> {
+    async fn objection(&self, edit: &Edit, is_small: bool, reviewer: &Reviewer) -> Option<Error> {
         let Edit { earlier, edited, .. } = edit;
         let is_running = !matches!(self.gateway.status(&edited.section.id), Status::Unloaded(_));
-        if let Some(fault) = first_fault(edited, reviewer).await {
+        if let Some(error) = first_fault(edited, reviewer).await {
             let is_earlier_usable = is_running || first_fault(earlier, reviewer).await.is_none();
-            return is_earlier_usable.then_some(fault);
+            return is_earlier_usable.then_some(error);
         }
         if !is_running && (!is_small || first_fault(earlier, reviewer).await.is_some()) {
             return None;
         }
-        let sizer = self.inspector.sizer();
-        let inspection = self.inspector.inspect(edited, &sizer.machine.usually_available, None);
-        let fault = timeout(2 * SECTION_TIMEOUT, inspection).await.ok()?.err()?;
-        (fault.kind == FaultKind::Lasting).then_some(fault)
+        let planner = self.preflight.planner();
+        let inspection = self.preflight.inspect(edited, &planner.machine.usually_available, None);
+        let error = timeout(2 * SECTION_TIMEOUT, inspection).await.ok()?.err()?;
+        (error.kind == ErrorKind::Permanent).then_some(error)
     }
 }
 
 /// The first thing in a section or in its files that keeps it from loading.
-async fn first_fault(entry: &Arc<Entry>, reviewer: &Reviewer) -> Option<Fault> {
+async fn first_fault(entry: &Arc<Entry>, reviewer: &Reviewer) -> Option<Error> {
     let subject = entry.clone();
     let mut reviewer = reviewer.clone();
     let review = move || reviewer.first_error(&subject);
     match blocking::run(entry.lane(), SECTION_TIMEOUT, review).await {
-        Some(problem) => problem.map(|problem| entry.fault(&problem)),
+        Some(problem) => problem.map(|problem| entry.error(&problem)),
         None => Some(entry.files_do_not_answer()),
     }
 }
 
 /// Logs the new catalog's problems, and returns its edits. Fails if the file is half-written.
-fn compare(old: &Catalog, new: &Catalog) -> Result<Vec<Edit>, Fault> {
+fn compare(old: &Catalog, new: &Catalog) -> Result<Vec<Edit>, Error> {
     if let Some(reason) = new.document.looks_cut_from(&old.document) {
-        return Err(Fault::lasting(
+        return Err(Error::permanent(
             format!("{} looks half-written, because {reason}", new.path.display()),
             "run `warmbunk check`, and save it whole, with a line end after its last line",
         ));

@@ -4,8 +4,8 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::info;
 
 use super::{Gateway, Message, errors};
-use crate::base::error::Fault;
-use crate::base::units::ModelId;
+use crate::base::error::Error;
+use crate::base::ids::ModelName;
 use crate::schedule::messages::Event;
 
 /// Ends when it is dropped.
@@ -27,14 +27,14 @@ impl Drop for Reservation {
     }
 }
 
-pub struct Loan {
+pub struct ActiveReservation {
     pub clear: mpsc::UnboundedSender<()>,
     /// The models that are meant to be there without being asked for.
-    to_bring_back: Vec<ModelId>,
+    to_bring_back: Vec<ModelName>,
 }
 
 impl Gateway {
-    pub(super) fn reserve(&mut self, reply: oneshot::Sender<Result<Reservation, Fault>>) {
+    pub(super) fn reserve(&mut self, reply: oneshot::Sender<Result<Reservation, Error>>) {
         if self.loan.is_some() {
             return drop(reply.send(Err(errors::reserved())));
         }
@@ -42,11 +42,14 @@ impl Gateway {
         let catalog = self.handle.catalog();
         let standing = catalog.entries().iter().map(|entry| &entry.section).filter(|section| {
             let is_loaded =
-                catalog.processes_of(&section.id).iter().any(|it| self.scheduler.keeps(it));
+                catalog.processes_of(&section.id).iter().any(|it| self.scheduler.is_serving(it));
             is_loaded && (section.policy.pin || section.policy.load_on_startup)
         });
         let (clear, waiting) = mpsc::unbounded_channel();
-        self.loan = Some(Loan { clear, to_bring_back: standing.map(|it| it.id.clone()).collect() });
+        self.loan = Some(ActiveReservation {
+            clear,
+            to_bring_back: standing.map(|it| it.id.clone()).collect(),
+        });
         let _ = reply.send(Ok(Reservation { clear: waiting, outbox: self.outbox.clone() }));
         self.apply(Event::Reserve);
     }

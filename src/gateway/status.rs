@@ -9,8 +9,9 @@ use serde_json::{Map, Value};
 use tokio::sync::{broadcast, watch};
 
 use crate::backend::upstream::Upstream;
-use crate::base::error::Fault;
-use crate::base::units::{InstanceId, ModelId, Size};
+use crate::base::error::Error;
+use crate::base::ids::{InstanceId, ProcessKey};
+use crate::base::units::Size;
 use crate::schedule::messages::Phase;
 
 #[derive(Clone, Debug)]
@@ -43,7 +44,7 @@ pub struct Failure {
 pub struct Loaded {
     pub upstream: Upstream,
     pub info: Map<String, Value>,
-    condition: watch::Sender<Condition>,
+    condition: watch::Sender<Health>,
     is_sleeping: AtomicBool,
 }
 
@@ -53,23 +54,23 @@ impl Loaded {
         self.is_sleeping.load(Ordering::Relaxed)
     }
 
-    pub fn condition(&self) -> Condition {
+    pub fn condition(&self) -> Health {
         self.condition.borrow().clone()
     }
 }
 
 /// How a loaded model compares with its plan.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Condition {
+pub struct Health {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub degraded: Option<String>,
     pub warnings: Vec<String>,
-    pub devices: Vec<Share>,
+    pub devices: Vec<DeviceUsage>,
 }
 
 /// What a model takes of one GPU.
 #[derive(Clone, Debug, Serialize)]
-pub struct Share {
+pub struct DeviceUsage {
     pub name: String,
     pub planned: Size,
     pub actual: Option<Size>,
@@ -77,23 +78,23 @@ pub struct Share {
 
 #[derive(Clone, Debug)]
 pub enum Change {
-    Status(ModelId, Status),
+    Status(ProcessKey, Status),
     /// How far a load has come, in the engine's own fields.
-    Progress(ModelId, Value),
+    Progress(ProcessKey, Value),
     Reloaded,
 }
 
-type Statuses = BTreeMap<ModelId, Status>;
+type Statuses = BTreeMap<ProcessKey, Status>;
 
-pub struct Board {
-    phases: BTreeMap<ModelId, Phase>,
+pub struct StatusPublisher {
+    phases: BTreeMap<ProcessKey, Phase>,
     loaded: BTreeMap<InstanceId, Arc<Loaded>>,
-    failures: BTreeMap<ModelId, Failure>,
+    failures: BTreeMap<ProcessKey, Failure>,
     statuses: watch::Sender<Statuses>,
     changes: broadcast::Sender<Change>,
 }
 
-impl Board {
+impl StatusPublisher {
     pub fn new() -> Self {
         Self {
             phases: BTreeMap::new(),
@@ -104,8 +105,8 @@ impl Board {
         }
     }
 
-    pub fn view(&self) -> View {
-        View { statuses: self.statuses.subscribe(), changes: self.changes.downgrade() }
+    pub fn view(&self) -> StatusReader {
+        StatusReader { statuses: self.statuses.subscribe(), changes: self.changes.downgrade() }
     }
 
     pub fn loaded(&mut self, instance: InstanceId, upstream: Upstream, info: Map<String, Value>) {
@@ -123,12 +124,12 @@ impl Board {
         }
     }
 
-    pub fn announce_progress(&self, model: &ModelId, progress: Value) {
+    pub fn announce_progress(&self, model: &ProcessKey, progress: Value) {
         let _ = self.changes.send(Change::Progress(model.clone(), progress));
     }
 
     /// Returns what it was before.
-    pub fn set_condition(&self, instance: InstanceId, condition: Condition) -> Option<Condition> {
+    pub fn set_condition(&self, instance: InstanceId, condition: Health) -> Option<Health> {
         Some(self.loaded.get(&instance)?.condition.send_replace(condition))
     }
 
@@ -137,8 +138,8 @@ impl Board {
     }
 
     /// Returns whether this is news.
-    pub fn failed(&mut self, model: &ModelId, exit_code: i32, fault: &Fault) -> bool {
-        let message = fault.to_string();
+    pub fn failed(&mut self, model: &ProcessKey, exit_code: i32, error: &Error) -> bool {
+        let message = error.to_string();
         let is_news = self.failures.get(model).is_none_or(|known| known.message != message);
         if is_news {
             self.failures.insert(model.clone(), Failure { exit_code, message });
@@ -146,7 +147,7 @@ impl Board {
         is_news
     }
 
-    pub fn forget_failure(&mut self, model: &ModelId) {
+    pub fn forget_failure(&mut self, model: &ProcessKey) {
         self.failures.remove(model);
     }
 
@@ -155,15 +156,15 @@ impl Board {
     }
 
     /// For a section that has been edited: its last failure was another version's.
-    pub fn clear(&mut self, model: &ModelId) {
+    pub fn clear(&mut self, model: &ProcessKey) {
         self.forget_failure(model);
         if !self.phases.contains_key(model) {
             self.statuses.send_modify(|all| drop(all.remove(model)));
         }
     }
 
-    pub fn publish(&mut self, phases: BTreeMap<ModelId, Phase>) {
-        let models: BTreeSet<&ModelId> = self.phases.keys().chain(phases.keys()).collect();
+    pub fn publish(&mut self, phases: BTreeMap<ProcessKey, Phase>) {
+        let models: BTreeSet<&ProcessKey> = self.phases.keys().chain(phases.keys()).collect();
         for model in models.into_iter().filter(|m| self.phases.get(*m) != phases.get(*m)) {
             let status = match phases.get(model) {
                 Some(Phase::Loaded(id)) => {
@@ -181,13 +182,13 @@ impl Board {
 }
 
 #[derive(Clone)]
-pub struct View {
+pub struct StatusReader {
     statuses: watch::Receiver<Statuses>,
     changes: broadcast::WeakSender<Change>,
 }
 
-impl View {
-    pub fn status(&self, model: &ModelId) -> Status {
+impl StatusReader {
+    pub fn status(&self, model: &ProcessKey) -> Status {
         self.statuses.borrow().get(model).cloned().unwrap_or(Status::Unloaded(None))
     }
 

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 
-use crate::base::units::{InstanceId, ModelId};
+use crate::base::ids::{InstanceId, ProcessKey};
 use crate::state::store::unix_seconds;
 
 const KEPT_SPELLS: usize = 100;
 
 /// One process's life, in Unix time.
 #[derive(Clone, Debug, Serialize)]
-pub struct Spell {
+pub struct ProcessRun {
     #[serde(skip)]
     instance: InstanceId,
-    model: ModelId,
+    model: ProcessKey,
     start: f64,
     ready: Option<f64>,
     end: Option<f64>,
@@ -32,18 +32,18 @@ pub struct Totals {
 
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
-    pub spells: VecDeque<Spell>,
-    pub totals: BTreeMap<ModelId, Totals>,
+    pub spells: VecDeque<ProcessRun>,
+    pub totals: BTreeMap<ProcessKey, Totals>,
 }
 
 impl Timeline {
-    pub fn started(&mut self, instance: InstanceId, model: &ModelId) {
+    pub fn started(&mut self, instance: InstanceId, model: &ProcessKey) {
         let oldest_ended = self.spells.iter().position(|spell| spell.end.is_some());
         if let Some(place) = oldest_ended.filter(|_| self.spells.len() >= KEPT_SPELLS) {
             self.spells.remove(place);
         }
         let (model, start) = (model.clone(), unix_seconds());
-        self.spells.push_back(Spell {
+        self.spells.push_back(ProcessRun {
             instance,
             model,
             start,
@@ -76,7 +76,7 @@ impl Timeline {
         });
     }
 
-    fn update(&mut self, instance: InstanceId, change: impl FnOnce(&mut Spell, &mut Totals)) {
+    fn update(&mut self, instance: InstanceId, change: impl FnOnce(&mut ProcessRun, &mut Totals)) {
         if let Some(spell) = self.spells.iter_mut().rfind(|spell| spell.instance == instance) {
             let totals = self.totals.entry(spell.model.clone()).or_default();
             change(spell, totals);

@@ -22,13 +22,13 @@ type Reply = oneshot::Sender<Vec<CardReading>>;
 
 /// A handle to the thread.
 #[derive(Clone, Debug)]
-pub struct Probe {
+pub struct GpuProbe {
     requests: mpsc::Sender<Reply>,
     /// While the thread is in a call to a driver: when that call counts as stuck.
     deadline: watch::Receiver<Option<Instant>>,
 }
 
-impl Probe {
+impl GpuProbe {
     /// Also returns a first reading of the cards, each vendor's in PCI order.
     pub async fn start() -> (Self, Vec<CardReading>) {
         let (requests, inbox) = mpsc::channel();

@@ -3,7 +3,29 @@
 use std::collections::BTreeMap;
 
 use crate::base::units::Size;
-use crate::estimate::load_history::{Buffers, DeviceBuffers};
+use serde::{Deserialize, Serialize};
+
+/// What an engine has allocated on one device. It is part of the format of `loads/`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Buffers {
+    pub weights: Size,
+    pub context: Size,
+    pub compute: Size,
+}
+
+impl Buffers {
+    /// What a card holds in full, unless its driver has spilled.
+    pub fn weights_and_context(self) -> Size {
+        self.weights + self.context
+    }
+
+    pub fn total(self) -> Size {
+        self.weights_and_context() + self.compute
+    }
+}
+
+/// By the engine's name for each device.
+pub type DeviceBuffers = BTreeMap<String, Buffers>;
 
 const MOST_BUFFER_TYPES: usize = 64;
 

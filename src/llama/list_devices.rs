@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use crate::base::devices::{Card, Device, Gauge, Vendor};
+use crate::base::devices::{Card, Device, MemorySource, Vendor};
 use crate::base::units::Size;
 
 /// By name, because the listing does not say. A miss only makes the check more lenient.
@@ -36,13 +36,18 @@ impl Listing<'_> {
         let is_integrated = INTEGRATED.as_ref().is_some_and(|it| it.is_match(&device.description));
         // ROCm gives some cards an integrated GPU's name, but never its size.
         if is_integrated && device.capacity <= self.ram && self.amd_card(index, listed).is_none() {
-            return Device { gauge: Gauge::Host, ..device };
+            return Device { memory_source: MemorySource::Host, ..device };
         }
         match self.nvidia_card(index, listed).or_else(|| self.amd_card(index, listed)) {
-            Some(Card { id, capacity, .. }) => {
-                Device { pool: id.clone(), capacity: *capacity, gauge: Gauge::Driver, ..device }
+            Some(Card { id, capacity, .. }) => Device {
+                pool: id.clone(),
+                capacity: *capacity,
+                memory_source: MemorySource::Driver,
+                ..device
+            },
+            None if backend(&device) == "CUDA" => {
+                Device { memory_source: MemorySource::Unknown, ..device }
             }
-            None if backend(&device) == "CUDA" => Device { gauge: Gauge::Blind, ..device },
             None => device,
         }
     }
@@ -103,7 +108,7 @@ pub fn assume_cuda(cards: &[Card]) -> Vec<Device> {
 /// The devices of the `rpc` worker in a listing. Each has its address for a description.
 pub fn worker_devices(listing: &str) -> Vec<Device> {
     let remote = parse(listing).into_iter().filter(|device| backend(device) == "RPC");
-    remote.map(|device| Device { gauge: Gauge::Worker, ..device }).collect()
+    remote.map(|device| Device { memory_source: MemorySource::Worker, ..device }).collect()
 }
 
 fn backend(device: &Device) -> &str {
@@ -135,7 +140,7 @@ fn parse_line(line: &str) -> Option<Device> {
         name: name.to_owned(),
         description: description.to_owned(),
         room: Size::mib(free.parse().ok()?),
-        gauge: Gauge::Listing,
+        memory_source: MemorySource::Listing,
         ..Device::imagined(Size::mib(total.parse().ok()?))
     };
     // BLAS has no memory of its own. CUDA reports none when the card is too full to be asked.
@@ -161,8 +166,8 @@ mod tests {
         };
         let cards: Vec<Card> = cards.split_terminator('|').zip(0..).map(card).collect();
         let devices = Listing { text: &text, cards: &cards, visible, ram: Size::mib(ram_mib) };
-        let found = devices.devices().into_iter().map(|device| match device.gauge {
-            Gauge::Driver => device.pool.to_string(),
+        let found = devices.devices().into_iter().map(|device| match device.memory_source {
+            MemorySource::Driver => device.pool.to_string(),
             other => format!("{other:?}"),
         });
         found.collect::<Vec<_>>().join(" ")

@@ -10,4 +10,5 @@ pub mod options;
 pub mod renames;
 pub mod request_defaults;
 pub mod samplers;
+pub mod timings;
 pub mod values;

@@ -5,7 +5,7 @@ use super::options::{Options, Value};
 use super::values::is_true;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::ini::keys;
-use crate::config::ini::lines::Entry;
+use crate::config::ini::lines::KeyValue;
 
 /// The older name, and the newer one for the same thing.
 const SYNONYMS: [(&str, &str); 9] = [
@@ -65,7 +65,7 @@ fn switches_of(mode: &str) -> Option<[Option<bool>; 3]> {
 /// Applies `load-mode` on an engine that has only the three switches, or the other way round.
 /// `None` if `entry` is neither.
 pub fn translate_loading(
-    entry: &Entry,
+    entry: &KeyValue,
     options: &mut Options,
     flags: &FlagTable,
 ) -> Option<Diagnostic> {
@@ -121,7 +121,7 @@ pub fn translate_loading(
     Some(translated(entry, "`load-mode`"))
 }
 
-fn translated(entry: &Entry, into: &str) -> Diagnostic {
+fn translated(entry: &KeyValue, into: &str) -> Diagnostic {
     let message = format!("this engine has no `{}`, so it is translated to {into}", entry.key);
     Diagnostic::note(message, "nothing to do; `warmbunk export` shows the result")
         .at(entry.key_span())

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::shards::{later_shards, without_shard};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::config::Source;
 use crate::config::ini::sections::Discovered;
 
@@ -37,15 +37,15 @@ pub fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-pub fn unreadable(folder: &Path, error: &io::Error) -> Fault {
-    Fault::lasting(
+pub fn unreadable(folder: &Path, error: &io::Error) -> Error {
+    Error::permanent(
         format!("cannot read the folder {}: {error}", folder.display()),
         "name a folder that holds GGUF files, or a subfolder for each model",
     )
 }
 
 /// Each GGUF file is a model, and so is each subfolder, with the projector and draft inside it.
-pub fn models(folder: &Path) -> Result<Vec<Discovered>, Fault> {
+pub fn models(folder: &Path) -> Result<Vec<Discovered>, Error> {
     let entries = sorted_entries(folder).map_err(|error| unreadable(folder, &error))?;
     Ok(entries.iter().filter_map(|path| model_at(path)).collect())
 }

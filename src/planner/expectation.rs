@@ -1,7 +1,7 @@
 //! What a load should look like, to be compared with what it does look like.
 
 use super::machine::Machine;
-use super::sizing::Sizing;
+use super::sizing::SizedModel;
 use crate::base::devices::Device;
 use crate::base::units::Size;
 use crate::estimate::footprint::Usage;
@@ -30,10 +30,10 @@ pub struct Expectation {
 }
 
 impl Expectation {
-    pub fn of(sizing: &Sizing, machine: &Machine, warnings: Vec<String>) -> Self {
-        let Sizing { settings, devices, experience, key, is_auto, .. } = sizing;
+    pub fn of(sizing: &SizedModel, machine: &Machine, warnings: Vec<String>) -> Self {
+        let SizedModel { settings, devices, experience, key, is_auto, .. } = sizing;
         let (main, footprint) =
-            (&settings.main, sizing.fitting().map(|it| it.footprint()).unwrap_or_default());
+            (&settings.main, sizing.estimator().map(|it| it.footprint()).unwrap_or_default());
         // An integrated AMD GPU has a little memory of its own too.
         let has_card = machine.cards.iter().any(|card| card.capacity > Size::mib(2048));
         // Under `auto`, a higher value is itself a reason to be slow.
@@ -54,7 +54,7 @@ impl Expectation {
             may_overflow: settings.may_overflow,
             fit_chooses_context: settings.fit_chooses_context(),
             fit_places_weights: settings.fit_places_weights(),
-            mapped: if settings.is_mapped { footprint.host.weights.full } else { Size::ZERO },
+            mapped: if settings.is_mapped { footprint.host.weights.estimate } else { Size::ZERO },
             speeds: usual.map(|(_, load)| load.speeds.clone()).unwrap_or_default(),
             usual_cpu_moe: usual.map_or(main.cpu_moe, |(value, _)| *value),
             warnings,

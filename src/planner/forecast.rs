@@ -9,15 +9,16 @@ use futures_util::future::{BoxFuture, Shared};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
-use super::sizing::Sizer;
+use super::sizing::MemoryPlanner;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::devices::{Available, NOISE};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::units::{ModelId, Size};
+use crate::base::ids::ModelName;
+use crate::base::units::Size;
 use crate::blocking::{self, DISK_TIMEOUT, Pacer, lock};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::estimate::estimator::Fitting;
+use crate::estimate::estimator::Estimator;
 use crate::estimate::load_history::Sweep;
 use crate::models::files::{Files, Headers};
 use crate::models::modalities::Modalities;
@@ -73,7 +74,7 @@ impl Job {
 /// Each section is forecast by itself, so that one whose files hang delays no other.
 #[derive(Default)]
 pub struct Forecasts {
-    jobs: Mutex<HashMap<ModelId, Job>>,
+    jobs: Mutex<HashMap<ModelName, Job>>,
     headers: Headers,
     pacer: Arc<Pacer>,
 }
@@ -83,13 +84,13 @@ impl Forecasts {
     pub async fn of(
         &self,
         catalog: &Catalog,
-        sizer: &Arc<Sizer>,
+        planner: &Arc<MemoryPlanner>,
         available: Arc<Available>,
-    ) -> HashMap<ModelId, Arc<Forecast>> {
+    ) -> HashMap<ModelName, Arc<Forecast>> {
         lock(&self.jobs).retain(|id, _| catalog.get(id).is_some());
         let mut jobs = Vec::new();
         for entry in catalog.entries() {
-            jobs.push((entry.section.id.clone(), self.job_for(entry, sizer, &available)));
+            jobs.push((entry.section.id.clone(), self.job_for(entry, planner, &available)));
             tokio::task::consume_budget().await;
         }
         let mut forecasts = HashMap::new();
@@ -100,14 +101,20 @@ impl Forecasts {
         forecasts
     }
 
-    fn job_for(&self, entry: &Arc<Entry>, sizer: &Arc<Sizer>, available: &Arc<Available>) -> Job {
+    fn job_for(
+        &self,
+        entry: &Arc<Entry>,
+        planner: &Arc<MemoryPlanner>,
+        available: &Arc<Available>,
+    ) -> Job {
         let mut jobs = lock(&self.jobs);
         let known = jobs.get(&entry.section.id);
         let known = known.filter(|job| job.entry.as_ptr() == Arc::as_ptr(entry));
         if let Some(job) = known.filter(|job| !job.is_outdated(available)) {
             return job.clone();
         }
-        let work = forecast(entry.clone(), self.headers.clone(), sizer.clone(), available.clone());
+        let work =
+            forecast(entry.clone(), self.headers.clone(), planner.clone(), available.clone());
         let pacer = self.pacer.clone();
         let job = Job {
             entry: Arc::downgrade(entry),
@@ -126,7 +133,7 @@ impl Forecasts {
 async fn forecast(
     entry: Arc<Entry>,
     mut headers: Headers,
-    sizer: Arc<Sizer>,
+    planner: Arc<MemoryPlanner>,
     available: Arc<Available>,
 ) -> Forecast {
     let subject = entry.clone();
@@ -135,12 +142,12 @@ async fn forecast(
         (headers.open(&invocation), invocation)
     };
     let Some((files, invocation)) = blocking::run(entry.lane(), DISK_TIMEOUT, open).await else {
-        let fault = entry.files_do_not_answer();
-        let problem = Diagnostic::error(fault.cause, fault.next_step).within(&entry.section.id);
+        let error = entry.files_do_not_answer();
+        let problem = Diagnostic::error(error.summary(), error.next_step).within(&entry.section.id);
         return Forecast { file_problems: vec![problem], ..Forecast::default() };
     };
-    let fit = fit_now(&invocation, &files, &sizer, &available).await;
-    let sizing = sizer.size_for_a_list(invocation, &files).await;
+    let fit = fit_now(&invocation, &files, &planner, &available).await;
+    let sizing = planner.size_for_a_list(invocation, &files).await;
     blocking::compute(move || Forecast {
         context_length: sizing.as_ref().and_then(|sizing| sizing.context_length()),
         fit,
@@ -155,27 +162,27 @@ async fn forecast(
 async fn fit_now(
     invocation: &Invocation,
     files: &Files,
-    sizer: &Sizer,
+    planner: &MemoryPlanner,
     available: &Available,
 ) -> Option<Fit> {
     // Without a worker's memory, nothing is known of the fit.
     if !invocation.workers().is_empty() {
         return None;
     }
-    let sizing = sizer.size(&mut invocation.clone(), files, available).await.ok()?;
-    let ram = sizer.machine.ram.map(|ram| ram.total);
-    blocking::compute(move || fit(&sizing.fitting()?, ram)).await
+    let sizing = planner.size(&mut invocation.clone(), files, available).await.ok()?;
+    let ram = planner.machine.ram.map(|ram| ram.total);
+    blocking::compute(move || fit(&sizing.estimator()?, ram)).await
 }
 
-fn fit(fitting: &Fitting, ram: Option<Size>) -> Option<Fit> {
-    let footprint = fitting.footprint();
+fn fit(estimator: &Estimator, ram: Option<Size>) -> Option<Fit> {
+    let footprint = estimator.footprint();
     if footprint.used().next().is_none() {
-        let (need, available) = (footprint.host.total().full, ram?);
+        let (need, available) = (footprint.host.total().estimate, ram?);
         return Some(Fit { fits: need <= available, need, available });
     }
     Some(Fit {
-        fits: fitting.holds_with_overflow(&footprint),
-        need: footprint.on_gpus(|usage| usage.total()).full,
-        available: fitting.room_for(&footprint),
+        fits: estimator.holds_with_overflow(&footprint),
+        need: footprint.on_gpus(|usage| usage.total()).estimate,
+        available: estimator.room_for(&footprint),
     })
 }

@@ -11,9 +11,10 @@ use tracing::warn;
 
 use crate::backend::llama::invocation::Invocation;
 use crate::backend::llama::listing::reach_worker;
-use crate::base::devices::{Available, Card, CardReading, Device, Gauge, Ram};
-use crate::base::error::Fault;
-use crate::base::units::{PoolId, Size};
+use crate::base::devices::{Available, Card, CardReading, Device, MemorySource, Ram};
+use crate::base::error::Error;
+use crate::base::ids::PoolId;
+use crate::base::units::Size;
 use crate::blocking::lock;
 use crate::config::policy::Variables;
 use crate::hardware;
@@ -105,7 +106,7 @@ impl Machine {
         &self,
         invocation: &Invocation,
         available: &Available,
-    ) -> Result<Vec<Device>, Fault> {
+    ) -> Result<Vec<Device>, Error> {
         if let Some(capacity) = self.imagined_card {
             return Ok(vec![Device::imagined(capacity)]);
         }
@@ -113,10 +114,10 @@ impl Machine {
         devices.extend(self.local_devices(invocation).await);
         for device in &mut devices {
             let known = available.get(&device.pool).or(self.usually_available.get(&device.pool));
-            device.room = match (known, device.gauge) {
+            device.room = match (known, device.memory_source) {
                 (Some(room), _) => *room,
-                (None, Gauge::Blind) => device.capacity - ASSUMED_DESKTOP,
-                (None, Gauge::Host) => {
+                (None, MemorySource::Unknown) => device.capacity - ASSUMED_DESKTOP,
+                (None, MemorySource::Host) => {
                     self.ram.map_or(device.capacity, |ram| ram.total.min(device.capacity))
                 }
                 (None, _) => device.room.max(device.capacity - LARGEST_DESKTOP),
@@ -166,7 +167,7 @@ impl Machine {
 
     /// A fresh look at the GPUs that only an engine can read. It takes a run of that engine.
     pub async fn read_listed(&self) -> BTreeMap<PoolId, Device> {
-        let is_listed = |device: &Device| device.gauge == Gauge::Listing;
+        let is_listed = |device: &Device| device.memory_source == MemorySource::Listing;
         let known = lock(&self.listings).clone();
         let mut read = BTreeMap::new();
         for (key, cell) in known {
@@ -186,13 +187,13 @@ impl Machine {
     }
 
     /// Fails if a worker is down. Each is listed only once, since it cannot be while it serves.
-    async fn remote_devices(&self, invocation: &Invocation) -> Result<Vec<Device>, Fault> {
+    async fn remote_devices(&self, invocation: &Invocation) -> Result<Vec<Device>, Error> {
         let mut devices = Vec::new();
         for address in invocation.workers() {
             let is_busy = self.busy_workers.borrow().contains(&address);
-            if let Err(fault) = reach_worker(&address, is_busy).await {
+            if let Err(error) = reach_worker(&address, is_busy).await {
                 lock(&self.workers).remove(&address);
-                return Err(fault);
+                return Err(error);
             }
             let cell = lock(&self.workers).entry(address.clone()).or_default().clone();
             let listed = cell.get_or_try_init(|| list_worker(invocation, &address)).await?;
@@ -205,11 +206,11 @@ impl Machine {
     }
 }
 
-async fn list_worker(invocation: &Invocation, address: &str) -> Result<Vec<Device>, Fault> {
+async fn list_worker(invocation: &Invocation, address: &str) -> Result<Vec<Device>, Error> {
     let listed =
         list_devices::worker_devices(&invocation.list_worker(address).await.unwrap_or_default());
     if listed.is_empty() {
-        return Err(Fault::passing(
+        return Err(Error::retryable(
             format!("the rpc worker {address} takes connections, but lists no device"),
             "check that no other llama-server uses it, and that both are of one build",
         ));

@@ -10,16 +10,17 @@ use tracing::info;
 
 use super::expectation::Expectation;
 use super::forecast::{Forecast, Forecasts};
-use super::sizing::{Sizer, Sizing};
+use super::sizing::{MemoryPlanner, SizedModel};
 use super::too_large::memory_warnings;
 use super::warm_setup;
 use crate::backend::launcher::{Download, Launch};
 use crate::backend::llama::invocation::Invocation;
-use crate::backend::llama::warm::Setup;
+use crate::backend::llama::warm::WarmSetup;
 use crate::backend::llama::warm::archive::Archive;
 use crate::base::devices::{Available, CardReading, Claim, RamClaim};
-use crate::base::error::Fault;
-use crate::base::units::{ModelId, Size};
+use crate::base::error::{Error, Subject};
+use crate::base::ids::{ModelName, ProcessKey};
+use crate::base::units::Size;
 use crate::blocking::{self, DISK_TIMEOUT, STATE_TIMEOUT, lock};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
@@ -36,7 +37,7 @@ pub struct Plan {
     pub launch: Launch,
     pub expectation: Expectation,
     /// `Err` with the reason why conversations cannot be kept.
-    pub warmth: Result<Option<Setup>, String>,
+    pub warm_setup: Result<Option<WarmSetup>, String>,
 }
 
 /// Spares a swap the headers and the dry run while nothing has changed.
@@ -53,24 +54,24 @@ struct Checked {
     entry: Arc<Entry>,
     invocation: Invocation,
     passed: Passed,
-    sizing: Sizing,
+    sizing: SizedModel,
     claims: (Claim, RamClaim),
 }
 
-pub struct Inspector {
+pub struct Preflight {
     /// Replaced when a card appears.
-    sizer: Mutex<Arc<Sizer>>,
+    planner: Mutex<Arc<MemoryPlanner>>,
     pub archive: Archive,
     forecasts: Forecasts,
     /// What a model could have of each card when the cards were last looked at.
     available: Mutex<Arc<Available>>,
-    passed: Mutex<HashMap<ModelId, Passed>>,
+    passed: Mutex<HashMap<ProcessKey, Passed>>,
 }
 
-impl Inspector {
-    pub fn new(sizer: Sizer, archive: Archive) -> Self {
+impl Preflight {
+    pub fn new(planner: MemoryPlanner, archive: Archive) -> Self {
         Self {
-            sizer: Mutex::new(Arc::new(sizer)),
+            planner: Mutex::new(Arc::new(planner)),
             archive,
             forecasts: Forecasts::default(),
             available: Mutex::default(),
@@ -78,18 +79,18 @@ impl Inspector {
         }
     }
 
-    pub fn sizer(&self) -> Arc<Sizer> {
-        lock(&self.sizer).clone()
+    pub fn planner(&self) -> Arc<MemoryPlanner> {
+        lock(&self.planner).clone()
     }
 
     /// Takes on the cards that were not there at the start, as when the driver came up late.
     pub fn note_cards(&self, readings: &[CardReading]) {
-        let mut sizer = lock(&self.sizer);
-        if let Some(machine) = sizer.machine.with_new_cards(readings) {
-            for card in machine.cards.iter().filter(|card| !sizer.machine.cards.contains(card)) {
+        let mut planner = lock(&self.planner);
+        if let Some(machine) = planner.machine.with_new_cards(readings) {
+            for card in machine.cards.iter().filter(|card| !planner.machine.cards.contains(card)) {
                 info!("the driver now shows the {}, with {}", card.name, card.capacity);
             }
-            *sizer = Arc::new(Sizer::new(machine, sizer.records.clone()));
+            *planner = Arc::new(MemoryPlanner::new(machine, planner.records.clone()));
         }
     }
 
@@ -97,9 +98,9 @@ impl Inspector {
         *lock(&self.available) = Arc::new(available);
     }
 
-    pub async fn forecasts(&self, catalog: &Catalog) -> HashMap<ModelId, Arc<Forecast>> {
+    pub async fn forecasts(&self, catalog: &Catalog) -> HashMap<ModelName, Arc<Forecast>> {
         let available = lock(&self.available).clone();
-        self.forecasts.of(catalog, &self.sizer(), available).await
+        self.forecasts.of(catalog, &self.planner(), available).await
     }
 
     /// `available` and `ram` are what can be had of the cards and of RAM.
@@ -108,14 +109,15 @@ impl Inspector {
         entry: &Arc<Entry>,
         available: &Available,
         ram: Option<Size>,
-    ) -> Result<Plan, Fault> {
-        self.plan(entry, available, ram).await.map_err(|fault| Fault {
-            cause: format!("model '{}' cannot load: {}", entry.section.id, fault.cause),
-            ..fault
+    ) -> Result<Plan, Error> {
+        self.plan(entry, available, ram).await.map_err(|error| Error {
+            subject: Some(Subject::Model(entry.section.id.to_string())),
+            cause: format!("cannot load: {}", error.summary()),
+            ..error
         })
     }
 
-    pub fn note_download(&self, model: &ModelId) {
+    pub fn note_download(&self, model: &ProcessKey) {
         lock(&self.passed).entry(model.clone()).and_modify(|passed| passed.is_downloaded = true);
     }
 
@@ -124,18 +126,18 @@ impl Inspector {
         entry: &Arc<Entry>,
         available: &Available,
         ram: Option<Size>,
-    ) -> Result<Plan, Fault> {
-        let sizer = self.sizer();
-        sizer.machine.forget_doubtful_listings(EMPTY_LISTING_LIFE);
-        let checked = self.check(entry, &sizer, available).await?;
+    ) -> Result<Plan, Error> {
+        let planner = self.planner();
+        planner.machine.forget_doubtful_listings(EMPTY_LISTING_LIFE);
+        let checked = self.check(entry, &planner, available).await?;
         if checked.passed.files.awaits_download && !checked.passed.is_downloaded {
             return Ok(checked.plan_download());
         }
         let folder = self.folder_for_conversations().await;
-        let owned = sizer.clone();
+        let owned = planner.clone();
         let plan = blocking::compute(move || checked.plan_load(&owned, ram, folder)).await;
-        if plan.expectation.lacks_gpu && !sizer.machine.cards.is_empty() {
-            sizer.machine.forget_doubtful_listings(Duration::ZERO);
+        if plan.expectation.lacks_gpu && !planner.machine.cards.is_empty() {
+            planner.machine.forget_doubtful_listings(Duration::ZERO);
         }
         Ok(plan)
     }
@@ -143,31 +145,31 @@ impl Inspector {
     async fn check(
         &self,
         entry: &Arc<Entry>,
-        sizer: &Arc<Sizer>,
+        planner: &Arc<MemoryPlanner>,
         available: &Available,
-    ) -> Result<Checked, Fault> {
+    ) -> Result<Checked, Error> {
         if let Some(problem) = &entry.section.error {
-            return Err(entry.fault(problem));
+            return Err(entry.error(problem));
         }
         let model = &entry.section.id;
-        let known = lock(&self.passed).get(model).cloned();
+        let known = lock(&self.passed).get(&model.own_process()).cloned();
         let known_revision = known.as_ref().map(|passed| passed.revision);
         let subject = entry.clone();
         let opened = blocking::run(entry.lane(), DISK_TIMEOUT, move || open(&subject, known)).await;
         let (mut invocation, passed) = opened.ok_or_else(|| entry.files_do_not_answer())??;
 
-        let sizing = sizer.size(&mut invocation, &passed.files, available).await?;
+        let sizing = planner.size(&mut invocation, &passed.files, available).await?;
         let declared = entry.section.policy.vram;
-        let owned = sizer.clone();
+        let owned = planner.clone();
         let (claims, sizing) =
             blocking::compute(move || (sizing.claims(&owned.machine, declared), sizing)).await;
         let claims = claims?;
         if known_revision != Some(passed.revision) {
             if sizing.experience.accepted != Some(passed.revision) {
                 invocation.dry_run().await?;
-                sizer.records.update(sizing.key, |it| it.accepted = Some(passed.revision));
+                planner.records.update(sizing.key, |it| it.accepted = Some(passed.revision));
             }
-            lock(&self.passed).insert(model.clone(), passed.clone());
+            lock(&self.passed).insert(model.own_process(), passed.clone());
         }
         Ok(Checked { entry: entry.clone(), invocation, passed, sizing, claims })
     }
@@ -180,7 +182,7 @@ impl Inspector {
 }
 
 /// Reads the section's files, unless they are as they were when they last passed.
-fn open(entry: &Entry, known: Option<Passed>) -> Result<(Invocation, Passed), Fault> {
+fn open(entry: &Entry, known: Option<Passed>) -> Result<(Invocation, Passed), Error> {
     let invocation = entry.invocation();
     let revision = files::revision(&invocation);
     if let Some(passed) = known.filter(|passed| passed.revision == revision) {
@@ -207,7 +209,7 @@ impl Checked {
     fn launch(&self, invocation: Invocation, download: Option<Download>) -> Launch {
         let section = &self.entry.section;
         Launch {
-            model: section.id.clone(),
+            model: section.id.own_process(),
             invocation,
             load_timeout: section.policy.load_timeout,
             stall_timeout: section.policy.stall_timeout,
@@ -221,12 +223,17 @@ impl Checked {
             profile: Profile { only_downloads: true, ..self.bare_profile() },
             launch: self.launch(self.invocation.clone().for_download(), Some(download)),
             expectation: Expectation::default(),
-            warmth: Ok(None),
+            warm_setup: Ok(None),
         }
     }
 
     /// `folder` is where conversations are saved.
-    fn plan_load(&self, sizer: &Sizer, ram: Option<Size>, folder: io::Result<PathBuf>) -> Plan {
+    fn plan_load(
+        &self,
+        planner: &MemoryPlanner,
+        ram: Option<Size>,
+        folder: io::Result<PathBuf>,
+    ) -> Plan {
         let Self { sizing, passed, .. } = self;
         let policy = &self.entry.section.policy;
         let (claim, ram_claim) = self.claims.clone();
@@ -234,16 +241,17 @@ impl Checked {
             claim,
             ram: ram_claim,
             known_peaks: sizing.known_peaks(),
-            too_little: if policy.vram.is_none() { sizing.fresh_shortage() } else { None },
+            free_at_last_oom: if policy.vram.is_none() { sizing.fresh_shortage() } else { None },
             ..self.bare_profile()
         };
-        let warnings = sizing.fitting().map(|it| memory_warnings(&it, &it.footprint(), ram));
-        let expectation = Expectation::of(sizing, &sizer.machine, warnings.unwrap_or_default());
+        let warnings = sizing.estimator().map(|it| memory_warnings(&it, &it.footprint(), ram));
+        let expectation = Expectation::of(sizing, &planner.machine, warnings.unwrap_or_default());
         let mut invocation = self.invocation.clone();
-        let warmth = warm_setup::prepare(&mut invocation, policy, &passed.files, sizing, folder);
+        let warm_setup =
+            warm_setup::prepare(&mut invocation, policy, &passed.files, sizing, folder);
         if !expectation.gpus.is_empty() {
             invocation.ask_for_buffer_sizes();
         }
-        Plan { profile, launch: self.launch(invocation, None), expectation, warmth }
+        Plan { profile, launch: self.launch(invocation, None), expectation, warm_setup }
     }
 }

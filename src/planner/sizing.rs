@@ -10,18 +10,18 @@ use super::machine::Machine;
 use super::too_large;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::devices::{Available, Claim, Device, Need, RamClaim};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::blocking::{self, lock};
-use crate::estimate::estimator::Fitting;
-use crate::estimate::load_history::Experience;
+use crate::estimate::estimator::Estimator;
+use crate::estimate::load_history::LoadHistory;
 use crate::estimate::settings::Settings;
 use crate::estimate::{Model, context};
 use crate::gguf::Header;
 use crate::llama::flags::Flag;
 use crate::llama::request_defaults;
 use crate::models::files::Files;
-use crate::state::load_records::Records;
+use crate::state::load_records::LoadRecords;
 use crate::state::store::{fingerprint, unix_seconds};
 
 /// For so long after it has run out of memory, a model evicts nothing to try again with no more.
@@ -31,27 +31,27 @@ const SHORTAGE_IS_FRESH: u64 = 3600;
 const OPINION_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
-pub struct Sizer {
+pub struct MemoryPlanner {
     pub machine: Machine,
-    pub records: Records,
+    pub records: LoadRecords,
     /// When `llama-fit-params` last gave no answer, by the key of the record.
     failed_opinions: Mutex<HashMap<u64, Instant>>,
 }
 
-pub struct Sizing {
+pub struct SizedModel {
     /// `None` if its weights are not on this machine.
     pub model: Option<Model>,
     pub settings: Settings,
     pub devices: Vec<Device>,
-    pub experience: Experience,
+    pub experience: LoadHistory,
     /// Names the experience in the records.
     pub key: u64,
     pub weights_id: u64,
     pub is_auto: bool,
 }
 
-impl Sizer {
-    pub fn new(machine: Machine, records: Records) -> Self {
+impl MemoryPlanner {
+    pub fn new(machine: Machine, records: LoadRecords) -> Self {
         Self { machine, records, failed_opinions: Mutex::default() }
     }
 
@@ -60,7 +60,7 @@ impl Sizer {
         &self,
         mut invocation: Invocation,
         files: &Files,
-    ) -> Option<Sizing> {
+    ) -> Option<SizedModel> {
         invocation.options.remove("rpc");
         self.size(&mut invocation, files, &self.machine.usually_available).await.ok()
     }
@@ -71,7 +71,7 @@ impl Sizer {
         invocation: &mut Invocation,
         files: &Files,
         available: &Available,
-    ) -> Result<Sizing, Fault> {
+    ) -> Result<SizedModel, Error> {
         let is_auto = invocation.options.text("n-cpu-moe") == Some("auto");
         let mut bare = invocation.clone();
         if is_auto {
@@ -79,7 +79,7 @@ impl Sizer {
         }
         let devices = self.machine.devices(&bare, available).await?;
         let key = key(&bare, files, &devices);
-        let mut sizing = Sizing {
+        let mut sizing = SizedModel {
             model: files.model.clone(),
             settings: self.settings(&bare),
             experience: self.records.read(key).await,
@@ -117,9 +117,9 @@ impl Sizer {
         &self,
         invocation: &Invocation,
         files: &Files,
-        sizing: &mut Sizing,
+        sizing: &mut SizedModel,
     ) {
-        let is_needed = sizing.experience.second_opinion.is_none()
+        let is_needed = sizing.experience.fit_params.is_none()
             && files.model.as_ref().is_some_and(|model| !context::is_understood(&model.header));
         let failed_at = lock(&self.failed_opinions).get(&sizing.key).copied();
         if !is_needed || failed_at.is_some_and(|at| at.elapsed() < OPINION_PAUSE) {
@@ -128,13 +128,13 @@ impl Sizer {
         let Some(path) = &files.weights_path else {
             return;
         };
-        let Some(table) = invocation.second_opinion(path, sizing.settings.streams()).await else {
+        let Some(table) = invocation.run_fit_params(path, sizing.settings.streams()).await else {
             lock(&self.failed_opinions).insert(sizing.key, Instant::now());
             return;
         };
         let opinion = Some((sizing.settings.main.cpu_moe, table));
-        sizing.experience.second_opinion = opinion.clone();
-        self.records.update(sizing.key, |experience| experience.second_opinion = opinion);
+        sizing.experience.fit_params = opinion.clone();
+        self.records.update(sizing.key, |experience| experience.fit_params = opinion);
     }
 }
 
@@ -171,10 +171,10 @@ fn key(invocation: &Invocation, files: &Files, devices: &[Device]) -> u64 {
     fingerprint(&(invocation.engine.build, options.args(), &invocation.variables, files.id, pools))
 }
 
-impl Sizing {
-    pub fn fitting(&self) -> Option<Fitting<'_>> {
+impl SizedModel {
+    pub fn estimator(&self) -> Option<Estimator<'_>> {
         let Self { model, settings, devices, experience, .. } = self;
-        Some(Fitting { model: model.as_ref()?, settings, devices, experience, ram: None })
+        Some(Estimator { model: model.as_ref()?, settings, devices, experience, ram: None })
     }
 
     /// What one request may use. Without the weights, only `ctx-size` can tell.
@@ -182,15 +182,15 @@ impl Sizing {
         let unknown = Header::default();
         let written =
             || self.settings.context_per_request(self.settings.context.asked(&unknown), &unknown);
-        Some(self.fitting().map_or_else(written, |it| it.context_length()))
+        Some(self.estimator().map_or_else(written, |it| it.context_length()))
             .filter(|tokens| *tokens > 0)
     }
 
     /// `None` where the option would do nothing.
     fn auto_cpu_moe(&self) -> Option<u64> {
-        let fitting = self.fitting().filter(|it| it.model.header.has_experts())?;
-        fitting.footprint().used().next()?;
-        Some(fitting.auto_cpu_moe().unwrap_or(fitting.model.header.blocks()))
+        let estimator = self.estimator().filter(|it| it.model.header.has_experts())?;
+        estimator.footprint().used().next()?;
+        Some(estimator.auto_cpu_moe().unwrap_or(estimator.model.header.blocks()))
     }
 
     /// The most that these settings have been seen to hold of each card.
@@ -217,29 +217,29 @@ impl Sizing {
         &self,
         machine: &Machine,
         declared: Option<Size>,
-    ) -> Result<(Claim, RamClaim), Fault> {
+    ) -> Result<(Claim, RamClaim), Error> {
         let unknown = Model::default();
         let Self { settings, devices, experience, .. } = self;
-        let fitting = self.fitting().unwrap_or(Fitting {
+        let estimator = self.estimator().unwrap_or(Estimator {
             model: &unknown,
             settings,
             devices,
             experience,
             ram: None,
         });
-        let footprint = fitting.footprint();
+        let footprint = estimator.footprint();
         let (mut claim, mut ram) =
-            (fitting.claim(&footprint), fitting.ram_claim(&footprint, self.weights_id));
+            (estimator.claim(&footprint), estimator.ram_claim(&footprint, self.weights_id));
         let device_of = |pool: &str| devices.iter().find(|device| *device.pool == *pool);
         match (declared, &self.model) {
             (Some(size), _) => {
-                let whole = claim.values().map(|need| need.full.0 as f64).sum::<f64>().max(1.0);
+                let whole = claim.values().map(|need| need.estimate.0 as f64).sum::<f64>().max(1.0);
                 let is_alone = claim.len() == 1;
                 for (pool, need) in &mut claim {
                     let is_certain =
                         is_alone && device_of(pool).is_some_and(Device::has_hard_limit);
-                    *need =
-                        Need::exact(size.times(need.full.0 as f64 / whole)).certain_if(is_certain);
+                    *need = Need::exact(size.times(need.estimate.0 as f64 / whole))
+                        .certain_if(is_certain);
                 }
                 if size == Size::ZERO {
                     ram = RamClaim::default();
@@ -251,15 +251,15 @@ impl Sizing {
         }
         debug!("bytes of each GPU: {claim:?}; of RAM: {ram:?}");
         for (pool, need) in &claim {
-            if let Some(device) = device_of(pool).filter(|it| need.least > it.capacity) {
+            if let Some(device) = device_of(pool).filter(|it| need.certain > it.capacity) {
                 return Err(match declared {
                     Some(size) => too_large::declared_too_large(size, device),
-                    None => too_large::too_large(&fitting, &footprint, device),
+                    None => too_large::too_large(&estimator, &footprint, device),
                 });
             }
         }
-        match machine.ram.filter(|host| ram.private.least > host.total + host.free_swap) {
-            Some(host) => Err(too_large::too_large_for_ram(&fitting, ram.private.least, host)),
+        match machine.ram.filter(|host| ram.private.certain > host.total + host.free_swap) {
+            Some(host) => Err(too_large::too_large_for_ram(&estimator, ram.private.certain, host)),
             None => Ok((claim, ram)),
         }
     }

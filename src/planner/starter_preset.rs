@@ -3,16 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::sizing::Sizer;
+use super::sizing::MemoryPlanner;
 use crate::backend::llama::binary::Engine;
 use crate::backend::llama::invocation::Invocation;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::config::ini::edit;
 use crate::config::ini::sections::Discovered;
 use crate::estimate::advice::AGENT_CONTEXT;
-use crate::estimate::estimator::Fitting;
-use crate::estimate::load_history::Experience;
+use crate::estimate::estimator::Estimator;
+use crate::estimate::load_history::LoadHistory;
 use crate::estimate::settings::Context;
 use crate::llama::options::Value;
 use crate::models::files::{Files, Headers};
@@ -35,8 +35,8 @@ gateway.ttl = 30m
 pub async fn first_preset(
     folder: &Path,
     engine: &Arc<Engine>,
-    sizer: &Sizer,
-) -> Result<(String, usize), Fault> {
+    planner: &MemoryPlanner,
+) -> Result<(String, usize), Error> {
     let found = folder::models(&std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned()))?;
     let (mut text, mut names) = (PREAMBLE.to_owned(), Vec::new());
     for model in &found {
@@ -44,7 +44,7 @@ pub async fn first_preset(
         while name.is_empty() || names.contains(&name) {
             name.push('_');
         }
-        match section(model, engine, sizer).await {
+        match section(model, engine, planner).await {
             Ok(lines) => {
                 text += &format!("\n[{name}]\n{lines}");
                 names.push(name);
@@ -56,7 +56,7 @@ pub async fn first_preset(
     }
     if names.is_empty() {
         let cause = format!("{} holds no usable model", folder.display());
-        return Err(Fault::lasting(
+        return Err(Error::permanent(
             cause,
             "name a folder that holds whole GGUF files, or a subfolder for each model",
         ));
@@ -83,7 +83,7 @@ impl Writer {
 async fn section(
     found: &Discovered,
     engine: &Arc<Engine>,
-    sizer: &Sizer,
+    planner: &MemoryPlanner,
 ) -> Result<String, String> {
     let mut writer = Writer { lines: String::new(), invocation: Invocation::bare(engine.clone()) };
     for (key, path) in &found.options {
@@ -109,8 +109,8 @@ async fn section(
         .number("context_length")
         .filter(|tokens| *tokens > 0)
         .unwrap_or(CONTEXT_ON_CPU);
-    if sizer.machine.local_devices(&writer.invocation).await.is_empty() {
-        let (weights, ram) = (model.header.weights(), sizer.machine.ram.map(|ram| ram.total));
+    if planner.machine.local_devices(&writer.invocation).await.is_empty() {
+        let (weights, ram) = (model.header.weights(), planner.machine.ram.map(|ram| ram.total));
         let warning = ram
             .filter(|ram| weights > *ram)
             .map(|ram| format!(" Its {weights} exceed the {ram} of RAM, so it will crawl."));
@@ -120,7 +120,7 @@ async fn section(
         );
         writer.set("ctx-size", trained.min(CONTEXT_ON_CPU), &remark);
     } else {
-        place_on_gpu(&mut writer, &files, trained, sizer).await;
+        place_on_gpu(&mut writer, &files, trained, planner).await;
     }
     Ok(writer.lines)
 }
@@ -130,11 +130,13 @@ async fn place_on_gpu(
     writer: &mut Writer,
     files: &Files,
     trained: u64,
-    sizer: &Sizer,
+    planner: &MemoryPlanner,
 ) -> Option<()> {
-    let sizing =
-        sizer.size(&mut writer.invocation, files, &sizer.machine.usually_available).await.ok()?;
-    let (unchanged, mut settings) = (sizing.fitting()?, sizing.settings.clone());
+    let sizing = planner
+        .size(&mut writer.invocation, files, &planner.machine.usually_available)
+        .await
+        .ok()?;
+    let (unchanged, mut settings) = (sizing.estimator()?, sizing.settings.clone());
     let used: Vec<_> =
         unchanged.footprint().used().map(|(index, _)| &sizing.devices[index]).collect();
     let names: Vec<&str> = used.iter().map(|device| device.description.as_str()).collect();
@@ -142,20 +144,20 @@ async fn place_on_gpu(
     let on = format!("the {room} to spare on {}", names.join(" and "));
     let all_layers = (unchanged.model.header.blocks() + 1).max(99);
     settings.main.gpu_layers = Some(all_layers);
-    let (mut tokens, experience) = (trained.min(AGENT_CONTEXT), &Experience::default());
+    let (mut tokens, experience) = (trained.min(AGENT_CONTEXT), &LoadHistory::default());
     let (layers, cpu_moe, remark) = loop {
         settings.context = Context::Tokens(tokens);
-        let fitting = Fitting { settings: &settings, experience, ..unchanged };
-        if fitting.fits() {
+        let estimator = Estimator { settings: &settings, experience, ..unchanged };
+        if estimator.fits() {
             break (all_layers, None, format!("All of it fits into {on}."));
-        } else if let Some(count) = fitting.lowest_cpu_moe() {
+        } else if let Some(count) = estimator.lowest_cpu_moe() {
             break (
                 all_layers,
                 Some(count),
                 format!("With some experts in RAM it fits into {on}."),
             );
         } else if tokens <= CONTEXT_ON_CPU {
-            let layers = fitting.most_gpu_layers().unwrap_or(0);
+            let layers = estimator.most_gpu_layers().unwrap_or(0);
             break (
                 layers,
                 None,

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::sizing::{Sizing, is_incidental};
+use super::sizing::{SizedModel, is_incidental};
 use crate::backend::llama::invocation::Invocation;
-use crate::backend::llama::warm::{Memory, Setup};
+use crate::backend::llama::warm::{CacheKind, WarmSetup};
 use crate::base::units::Size;
 use crate::config::policy::Policy;
 use crate::llama::options::Value;
@@ -39,20 +39,20 @@ pub fn prepare(
     invocation: &mut Invocation,
     policy: &Policy,
     files: &Files,
-    sizing: &Sizing,
+    sizing: &SizedModel,
     folder: std::io::Result<PathBuf>,
-) -> Result<Option<Setup>, String> {
+) -> Result<Option<WarmSetup>, String> {
     let (options, engine) = (invocation.effective_options(), invocation.engine.clone());
     let is_wanted = policy.warm && policy.warm_disk > Size::ZERO && options.is_for_chat();
-    let fitting = sizing.fitting().filter(|_| is_wanted);
-    let Some((fitting, save_path)) = fitting.zip(engine.flags.find("slot-save-path")) else {
+    let estimator = sizing.estimator().filter(|_| is_wanted);
+    let Some((estimator, save_path)) = estimator.zip(engine.flags.find("slot-save-path")) else {
         return Ok(None);
     };
-    let (header, settings) = (&fitting.model.header, fitting.settings);
+    let (header, settings) = (&estimator.model.header, estimator.settings);
     let memory = match header.number("attention.sliding_window") {
-        _ if header.has_recurrent_layers() => Memory::Recurrent,
-        Some(1..) if !settings.swa_full => Memory::Sliding,
-        _ => Memory::Whole,
+        _ if header.has_recurrent_layers() => CacheKind::Recurrent,
+        Some(1..) if !settings.swa_full => CacheKind::Sliding,
+        _ => CacheKind::Full,
     };
     if options.integer("sleep-idle-seconds").is_some_and(|seconds| seconds > 0) {
         return Err("sleep-idle-seconds drops them unseen; use gateway.ttl instead".to_owned());
@@ -74,15 +74,15 @@ pub fn prepare(
     let mut bearing = options;
     bearing.retain(|flag| !flag.is_any(HARMLESS) && !is_incidental(flag));
     let cells = settings.context.largest(header).max(1);
-    Ok(Some(Setup {
+    Ok(Some(WarmSetup {
         key: fingerprint(&(engine.build, files.id, bearing.args())),
         memory,
         can_rewind: settings.checkpoints > 0,
         slots: settings.slots as usize,
-        context: fitting.context_length(),
+        context: estimator.context_length(),
         clears_idle_slots: settings.unified_cache && settings.prompt_cache > Size::ZERO,
         prompt_cache: settings.prompt_cache,
-        bytes_per_token: fitting.footprint().context().0 as f64 / cells as f64,
+        bytes_per_token: estimator.footprint().context().0 as f64 / cells as f64,
         budget: policy.warm_disk,
         own_folder,
     }))

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::sync::watch;
 use tracing::warn;
 
-use crate::base::units::InstanceId;
+use crate::base::ids::InstanceId;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 
 const PREFIX: &str = "warmbunk-";

@@ -10,7 +10,8 @@ use super::messages::{Profile, Refusal};
 use super::ram::{self, HostPool};
 use super::victims::{self, Candidate, Shortfall};
 use crate::base::devices::{Need, RamClaim, is_more};
-use crate::base::units::{InstanceId, ModelId, PoolId, Size};
+use crate::base::ids::{InstanceId, PoolId, ProcessKey};
+use crate::base::units::Size;
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -22,18 +23,18 @@ pub enum Verdict {
 
 impl Scheduler {
     /// Why evictions would not help a model that has run out of memory.
-    pub(super) fn hopeless(&self, profile: &Profile) -> Option<Refusal> {
-        let too_little = profile.too_little.as_ref()?;
-        let has_hope = is_more(&self.ledger.available(&self.instances), too_little);
-        (!has_hope).then(|| Refusal::RanOut(too_little.values().copied().sum()))
+    pub(super) fn refuse_after_oom(&self, profile: &Profile) -> Option<Refusal> {
+        let free_at_last_oom = profile.free_at_last_oom.as_ref()?;
+        let has_hope = is_more(&self.ledger.available(&self.instances), free_at_last_oom);
+        (!has_hope).then(|| Refusal::RanOut(free_at_last_oom.values().copied().sum()))
     }
 
     /// The margin is never part of what is certain, so it evicts others and refuses nothing.
     fn with_margin(&self, need: Need) -> Need {
-        if need.full == Size::ZERO {
+        if need.estimate == Size::ZERO {
             return need;
         }
-        Need { full: need.full + self.margin, ..need }
+        Need { estimate: need.estimate + self.margin, ..need }
     }
 
     pub(super) fn lacks_ram(&self, profile: &Profile) -> bool {
@@ -41,7 +42,7 @@ impl Scheduler {
         self.host.is_some_and(|host| host.demand(profile.ram, alive) > host.attainable)
     }
 
-    pub(super) fn decide(&self, now: Duration, model: &ModelId, profile: &Profile) -> Verdict {
+    pub(super) fn decide(&self, now: Duration, model: &ProcessKey, profile: &Profile) -> Verdict {
         let (Self { instances, ledger, .. }, claim) = (self, &profile.claim);
         let mut room = Room {
             instances,
@@ -115,43 +116,43 @@ impl<'a> Room<'a> {
 
     fn check_pool(&mut self, pool: &'a PoolId, need: Need, ledger: &Ledger) -> Result<(), Refusal> {
         let takes_room =
-            |i: &Instance| i.profile.claim.get(pool).is_some_and(|n| n.full > Size::ZERO);
+            |i: &Instance| i.profile.claim.get(pool).is_some_and(|n| n.estimate > Size::ZERO);
         let Some(memory) = ledger.pool(pool) else {
             let pinned = names(self.pinned().filter(|i| takes_room(i)));
-            match need.full {
+            match need.estimate {
                 Size::ZERO => {}
                 _ if pinned.is_empty() => self.clear_out(takes_room),
                 _ => return Err(Refusal::Pinned(pinned)),
             }
             return Ok(());
         };
-        if need.full <= memory.headroom {
+        if need.estimate <= memory.headroom {
             return Ok(());
         }
         let available = ledger.available(self.instances).remove(pool).unwrap_or_default();
         let pinned = names(self.pinned().filter(|i| i.footprint(pool) > Size::ZERO));
-        if need.least > available + memory.doubt {
+        if need.certain > available + memory.doubt {
             return Err(Refusal::MemoryHeld {
                 pool: pool.clone(),
-                need: need.least,
+                need: need.certain,
                 available,
                 pinned,
             });
         }
         // The engine would squeeze such a model into the scraps, and it would crawl.
-        if need.least == Size::ZERO
-            && need.full > available
+        if need.certain == Size::ZERO
+            && need.estimate > available
             && available < memory.attainable - available
         {
             return Err(Refusal::Pinned(pinned));
         }
-        if need.full > available {
+        if need.estimate > available {
             // Only the estimate overshoots, so the model gets all there is and its chance.
             self.clear_out(takes_room);
-            self.is_free_now &= need.least <= memory.headroom;
+            self.is_free_now &= need.certain <= memory.headroom;
         } else {
             let kept: Size = self.staying().map(|(_, i)| i.footprint(pool)).sum();
-            self.memory_short.insert(pool, need.full + kept - memory.attainable);
+            self.memory_short.insert(pool, need.estimate + kept - memory.attainable);
             self.is_free_now = false;
         }
         Ok(())
@@ -159,10 +160,10 @@ impl<'a> Room<'a> {
 
     fn check_ram(&mut self, host: HostPool, claim: RamClaim) -> Result<(), Refusal> {
         let available =
-            host.attainable - self.pinned().map(|it| ram::claim_of(it).private.full).sum();
-        if claim.private.least > available + host.free_swap {
+            host.attainable - self.pinned().map(|it| ram::claim_of(it).private.estimate).sum();
+        if claim.private.certain > available + host.free_swap {
             let pinned = names(self.pinned());
-            return Err(Refusal::RamHeld { need: claim.private.least, available, pinned });
+            return Err(Refusal::RamHeld { need: claim.private.certain, available, pinned });
         }
         if claim != RamClaim::default() {
             let most = host.attainable.max(host.demand(claim, self.pinned()));
@@ -211,6 +212,6 @@ impl<'a> Room<'a> {
     }
 }
 
-fn names<'a>(instances: impl Iterator<Item = &'a Instance>) -> Vec<ModelId> {
+fn names<'a>(instances: impl Iterator<Item = &'a Instance>) -> Vec<ProcessKey> {
     instances.map(|instance| instance.model.clone()).collect()
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::messages::Refusal;
-use crate::base::error::Fault;
-use crate::base::units::ModelId;
+use crate::base::error::Error;
+use crate::base::ids::ProcessKey;
 
 const FREE_STRIKES: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -18,36 +18,36 @@ struct Record {
     strikes: u32,
     at: Duration,
     never_loaded: bool,
-    fault: Fault,
+    error: Error,
 }
 
 #[derive(Debug, Default)]
-pub struct Backoff(BTreeMap<ModelId, Record>);
+pub struct Backoff(BTreeMap<ProcessKey, Record>);
 
 impl Backoff {
-    pub fn crashed(&mut self, now: Duration, model: ModelId, revision: u64, fault: Fault) {
-        self.strike(model, Record { revision, strikes: 1, at: now, never_loaded: false, fault });
+    pub fn crashed(&mut self, now: Duration, model: ProcessKey, revision: u64, error: Error) {
+        self.strike(model, Record { revision, strikes: 1, at: now, never_loaded: false, error });
     }
 
     /// Counts double: a crash may be one request's doing, a failed load cannot be.
-    pub fn load_failed(&mut self, now: Duration, model: ModelId, revision: u64, fault: Fault) {
-        self.strike(model, Record { revision, strikes: 2, at: now, never_loaded: true, fault });
+    pub fn load_failed(&mut self, now: Duration, model: ProcessKey, revision: u64, error: Error) {
+        self.strike(model, Record { revision, strikes: 2, at: now, never_loaded: true, error });
     }
 
-    fn strike(&mut self, model: ModelId, mut record: Record) {
+    fn strike(&mut self, model: ProcessKey, mut record: Record) {
         let earlier = self.0.get(&model).filter(|r| r.revision == record.revision);
         record.strikes = record.strikes.saturating_add(earlier.map_or(0, |r| r.strikes));
         self.0.insert(model, record);
     }
 
-    pub fn forget(&mut self, model: &ModelId) {
+    pub fn forget(&mut self, model: &ProcessKey) {
         self.0.remove(model);
     }
 
     pub fn refusal(
         &self,
         now: Duration,
-        model: &ModelId,
+        model: &ProcessKey,
         revision: u64,
         would_evict: bool,
     ) -> Option<Refusal> {
@@ -60,7 +60,7 @@ impl Backoff {
             pause = pause.max(PAUSE_BEFORE_EVICTING);
         }
         let wait = (record.at + pause).saturating_sub(now);
-        let fault = record.fault.clone();
-        (!wait.is_zero()).then_some(Refusal::BackingOff { fault, wait })
+        let error = record.error.clone();
+        (!wait.is_zero()).then_some(Refusal::BackingOff { error, wait })
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::messages::{Profile, Reason};
 use super::turns::Hold;
 use crate::base::devices::GROWTH;
-use crate::base::units::{InstanceId, ModelId, PoolId, Size};
+use crate::base::ids::{InstanceId, PoolId, ProcessKey};
+use crate::base::units::Size;
 
 pub type Instances = BTreeMap<InstanceId, Instance>;
 
@@ -36,7 +37,7 @@ pub struct Held {
 
 #[derive(Debug)]
 pub struct Instance {
-    pub model: ModelId,
+    pub model: ProcessKey,
     pub profile: Profile,
     pub state: State,
     pub leases: usize,
@@ -51,7 +52,7 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn starting(model: ModelId, profile: Profile, now: Duration) -> Self {
+    pub fn starting(model: ProcessKey, profile: Profile, now: Duration) -> Self {
         Self {
             model,
             profile,
@@ -85,7 +86,7 @@ impl Instance {
         matches!(self.state, State::Starting | State::Serving | State::Draining(Reason::RoomFor(_)))
     }
 
-    pub fn drains_for(&self) -> Option<&ModelId> {
+    pub fn drains_for(&self) -> Option<&ProcessKey> {
         match &self.state {
             State::Draining(Reason::RoomFor(waiter)) => Some(waiter),
             _ => None,
@@ -109,7 +110,7 @@ impl Instance {
 
     /// What evicting it would gain. Until it has been measured, only the certain part counts.
     pub fn footprint(&self, pool: &PoolId) -> Size {
-        let claimed = self.profile.claim.get(pool).map(|need| need.least);
+        let claimed = self.profile.claim.get(pool).map(|need| need.certain);
         (self.held.get(pool).map(|held| held.peak).or(claimed)).unwrap_or_default()
     }
 

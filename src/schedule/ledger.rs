@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::instance::{Instance, Instances};
 use super::messages::{Reading, Sample};
 use crate::base::devices::{Available, NOISE};
-use crate::base::units::{PoolId, Size};
+use crate::base::ids::PoolId;
+use crate::base::units::Size;
 
 /// What an engine may still allocate once it is ready.
 const LARGEST_GROWTH: Size = Size::mib(1024);

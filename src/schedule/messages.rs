@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::base::devices::{Available, Claim, Ram, RamClaim};
-use crate::base::error::Fault;
-use crate::base::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
+use crate::base::error::Error;
+use crate::base::ids::{ClientId, InstanceId, PoolId, ProcessKey, RequestId};
+use crate::base::units::Size;
 
 #[derive(Clone, Debug)]
 pub enum Event {
     Request {
         request: RequestId,
-        model: ModelId,
+        model: ProcessKey,
         demand: Demand,
         client: Option<ClientId>,
     },
@@ -21,8 +22,8 @@ pub enum Event {
         ending: Ending,
     },
     Inspected {
-        model: ModelId,
-        outcome: Result<Profile, Fault>,
+        model: ProcessKey,
+        outcome: Result<Profile, Error>,
     },
     Sampled(Sample),
     /// With what each instance holds of it, apart from mapped files.
@@ -31,18 +32,18 @@ pub enum Event {
         resident: BTreeMap<InstanceId, Size>,
     },
     Ready(InstanceId),
-    /// `fault` is `None` for a process that ended because it was told to.
+    /// `error` is `None` for a process that ended because it was told to.
     Exited {
         instance: InstanceId,
-        fault: Option<Fault>,
+        error: Option<Error>,
         is_out_of_memory: bool,
     },
     /// The process lives, but takes no connections.
     Unreachable(InstanceId),
-    Unload(ModelId),
+    Unload(ProcessKey),
     /// The model's section has been edited or removed.
     Changed {
-        model: ModelId,
+        model: ProcessKey,
         needs_restart: bool,
         pin: bool,
         ttl: Option<Duration>,
@@ -99,7 +100,7 @@ pub struct Profile {
     /// What earlier loads have grown to.
     pub known_peaks: Available,
     /// It has lately run out of memory with this much free.
-    pub too_little: Option<Available>,
+    pub free_at_last_oom: Option<Available>,
     pub pin: bool,
     pub ttl: Option<Duration>,
     pub turns: Turns,
@@ -124,7 +125,7 @@ pub struct Reading {
 pub enum Action {
     /// Check the model's files and flags and size it. Answered by [`Event::Inspected`].
     Inspect {
-        model: ModelId,
+        model: ProcessKey,
         available: Available,
         ram: Option<Size>,
     },
@@ -133,17 +134,17 @@ pub enum Action {
     /// Answered by [`Event::Ready`], and in the end by [`Event::Exited`].
     Spawn {
         instance: InstanceId,
-        model: ModelId,
+        model: ProcessKey,
     },
     /// Only to be reported: the instance serves on, for its open answers or for its clients' next turns.
     Defer {
         instance: InstanceId,
-        waiter: ModelId,
+        waiter: ProcessKey,
     },
     /// Only to be reported: the instance gets no new requests, and still has some.
     Drain {
         instance: InstanceId,
-        waiter: ModelId,
+        waiter: ProcessKey,
     },
     Stop {
         instance: InstanceId,
@@ -159,7 +160,7 @@ pub enum Action {
     Accept(RequestId),
     Refuse {
         request: RequestId,
-        model: ModelId,
+        model: ProcessKey,
         refusal: Refusal,
     },
 }
@@ -177,7 +178,7 @@ pub enum Urgency {
 /// Why an instance leaves.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
-    RoomFor(ModelId),
+    RoomFor(ProcessKey),
     Idle,
     Unloaded,
     Changed,
@@ -191,10 +192,10 @@ pub enum Reason {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {
-    Failed(Fault),
-    /// It failed lately, with `fault`, and is not started again for `wait`.
+    Failed(Error),
+    /// It failed lately, with `error`, and is not started again for `wait`.
     BackingOff {
-        fault: Fault,
+        error: Error,
         wait: Duration,
     },
     /// Other programs and the `pinned` models leave only `available` of the pool.
@@ -202,18 +203,18 @@ pub enum Refusal {
         pool: PoolId,
         need: Size,
         available: Size,
-        pinned: Vec<ModelId>,
+        pinned: Vec<ProcessKey>,
     },
     /// Likewise for the host's RAM.
     RamHeld {
         need: Size,
         available: Size,
-        pinned: Vec<ModelId>,
+        pinned: Vec<ProcessKey>,
     },
     /// It has run out of memory with this much free, and evictions would give it no more.
     RanOut(Size),
     /// Pinned models fill `--models-max`, or hold a GPU whose memory is unknown.
-    Pinned(Vec<ModelId>),
+    Pinned(Vec<ProcessKey>),
     /// A preload would have had to evict.
     NoRoom,
     NotLoaded,

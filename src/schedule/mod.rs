@@ -23,8 +23,9 @@ pub mod waiting;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::base::error::Fault;
-use crate::base::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
+use crate::base::error::Error;
+use crate::base::ids::{ClientId, InstanceId, PoolId, ProcessKey, RequestId};
+use crate::base::units::Size;
 use backoff::Backoff;
 use instance::{Instance, Instances, State};
 use ledger::Ledger;
@@ -46,7 +47,7 @@ pub struct Scheduler {
     instances_started: u64,
     queue: Queue,
     leases: BTreeMap<RequestId, (InstanceId, Option<ClientId>)>,
-    swap_costs: BTreeMap<ModelId, SwapCost>,
+    swap_costs: BTreeMap<ProcessKey, SwapCost>,
     now: Duration,
     ledger: Ledger,
     /// `None` if RAM cannot be read.
@@ -82,8 +83,8 @@ impl Scheduler {
             Event::RamSampled { ram, resident } => {
                 self.host = Some(HostPool::new(ram, &resident, &mut self.instances))
             }
-            Event::Exited { instance, fault, is_out_of_memory } => {
-                self.exited(now, instance, fault, is_out_of_memory)
+            Event::Exited { instance, error, is_out_of_memory } => {
+                self.exited(now, instance, error, is_out_of_memory)
             }
             Event::Unreachable(instance) => self.retire(instance, Reason::Unreachable),
             Event::Unload(model) => self.unload(&model),
@@ -118,7 +119,7 @@ impl Scheduler {
     }
 
     /// Every model that is loaded or on its way.
-    pub fn phases(&self) -> BTreeMap<ModelId, Phase> {
+    pub fn phases(&self) -> BTreeMap<ProcessKey, Phase> {
         let waiting = self.queue.models().map(|model| (model, Phase::Loading));
         let running = self.instances.iter().filter_map(|(id, instance)| {
             let phase = match instance.state {
@@ -133,12 +134,12 @@ impl Scheduler {
     }
 
     /// Whether the model serves and is not on its way out.
-    pub fn keeps(&self, model: &ModelId) -> bool {
+    pub fn is_serving(&self, model: &ProcessKey) -> bool {
         self.alive(model).is_some_and(|(_, instance)| instance.state == State::Serving)
     }
 
     /// Whether the model is loading, or is the first that waits to.
-    pub fn is_next(&self, model: &ModelId) -> bool {
+    pub fn is_next(&self, model: &ProcessKey) -> bool {
         let is_starting = self.alive(model).is_some_and(|(_, it)| it.state == State::Starting);
         is_starting || self.queue.models().next().as_ref() == Some(model)
     }
@@ -157,16 +158,16 @@ impl Scheduler {
     }
 
     /// Otherwise the result of an inspection would be ignored.
-    pub fn awaits_inspection(&self, model: &ModelId) -> bool {
+    pub fn awaits_inspection(&self, model: &ProcessKey) -> bool {
         self.queue.awaits_inspection(model)
     }
 
-    fn alive(&self, model: &ModelId) -> Option<(InstanceId, &Instance)> {
+    fn alive(&self, model: &ProcessKey) -> Option<(InstanceId, &Instance)> {
         let mut all = self.instances.iter().map(|(id, instance)| (*id, instance));
         all.find(|(_, instance)| instance.model == *model && instance.is_alive())
     }
 
-    fn request(&mut self, model: ModelId, waiter: Waiter) {
+    fn request(&mut self, model: ProcessKey, waiter: Waiter) {
         let Waiter { request, demand, .. } = waiter;
         let state = self.alive(&model).map(|(_, instance)| &instance.state);
         let is_running = matches!(
@@ -203,27 +204,27 @@ impl Scheduler {
         }
     }
 
-    fn inspected(&mut self, model: &ModelId, outcome: Result<Profile, Fault>) {
+    fn inspected(&mut self, model: &ProcessKey, outcome: Result<Profile, Error>) {
         if !self.queue.awaits_inspection(model) {
             return;
         }
         let profile = match outcome {
             Ok(profile) => profile,
-            Err(fault) => return self.refuse_all(model, &Refusal::Failed(fault)),
+            Err(error) => return self.refuse_all(model, &Refusal::Failed(error)),
         };
         let revision = profile.revision;
-        if let Err(fault) = self.queue.set_profile(self.now, model, profile) {
-            self.load_failed(model.clone(), revision, fault);
+        if let Err(error) = self.queue.set_profile(self.now, model, profile) {
+            self.load_failed(model.clone(), revision, error);
         }
     }
 
-    fn load_failed(&mut self, model: ModelId, revision: u64, fault: Fault) {
-        self.refuse_all(&model, &Refusal::Failed(fault.clone()));
-        self.backoff.load_failed(self.now, model, revision, fault);
+    fn load_failed(&mut self, model: ProcessKey, revision: u64, error: Error) {
+        self.refuse_all(&model, &Refusal::Failed(error.clone()));
+        self.backoff.load_failed(self.now, model, revision, error);
     }
 
     /// Whether evictions could give `profile` more memory than it has had.
-    fn has_company(&self, model: &ModelId, profile: &Profile) -> bool {
+    fn has_company(&self, model: &ProcessKey, profile: &Profile) -> bool {
         self.instances.values().any(|other| {
             let shares = profile.claim.is_empty() || profile.claim.keys().any(|it| other.uses(it));
             other.model != *model && shares && !other.profile.pin && !other.profile.only_downloads
@@ -261,7 +262,7 @@ impl Scheduler {
         &mut self,
         now: Duration,
         id: InstanceId,
-        fault: Option<Fault>,
+        error: Option<Error>,
         is_out_of_memory: bool,
     ) {
         let Some(instance) = self.instances.get_mut(&id) else {
@@ -277,23 +278,23 @@ impl Scheduler {
         } else {
             self.sampling.memory_changed();
         }
-        match (state, fault) {
+        match (state, error) {
             (State::Stopping { since, .. }, _) => {
                 self.swap_costs.entry(model).or_default().stop = now.saturating_sub(since)
             }
             (_, None) => {}
-            (State::Starting, Some(fault)) => {
+            (State::Starting, Some(error)) => {
                 let had_company = self.has_company(&model, &profile);
-                let failed = RanOut { profile, fault: fault.clone(), had_company };
+                let failed = RanOut { profile, error: error.clone(), had_company };
                 if !is_out_of_memory || !self.queue.retry(&model, failed) {
-                    self.load_failed(model, revision, fault);
+                    self.load_failed(model, revision, error);
                 }
             }
-            (_, Some(fault)) => self.backoff.crashed(now, model, revision, fault),
+            (_, Some(error)) => self.backoff.crashed(now, model, revision, error),
         }
     }
 
-    fn unload(&mut self, model: &ModelId) {
+    fn unload(&mut self, model: &ProcessKey) {
         let alive = self.alive(model).map(|(id, i)| (id, i.state == State::Starting));
         // Those who wait for a load that is called off would only start it again.
         if alive.is_none_or(|(_, is_starting)| is_starting) {
@@ -306,7 +307,7 @@ impl Scheduler {
 
     fn changed(
         &mut self,
-        model: &ModelId,
+        model: &ProcessKey,
         needs_restart: bool,
         pin: bool,
         ttl: Option<Duration>,
@@ -357,7 +358,7 @@ impl Scheduler {
         }
     }
 
-    fn refuse_all(&mut self, model: &ModelId, refusal: &Refusal) {
+    fn refuse_all(&mut self, model: &ProcessKey, refusal: &Refusal) {
         let refusals = self.queue.take(model).into_iter().map(|waiter| Action::Refuse {
             request: waiter.request,
             model: model.clone(),

@@ -9,7 +9,7 @@ use super::instance::{Instance, State};
 use super::messages::{Action, Demand, Profile, Reason, Refusal, Urgency};
 use super::queue::Inspection;
 use crate::base::devices::Claim;
-use crate::base::units::{InstanceId, ModelId, PoolId};
+use crate::base::ids::{InstanceId, PoolId, ProcessKey};
 
 /// How long later models wait behind one whose inspection has not come back.
 const HEAD_START: Duration = Duration::from_secs(1);
@@ -112,7 +112,7 @@ impl Scheduler {
     fn advance(
         &mut self,
         now: Duration,
-        model: &ModelId,
+        model: &ProcessKey,
         has_fresh_sample: bool,
         reserved: &mut Reserved,
     ) {
@@ -138,7 +138,7 @@ impl Scheduler {
             let would_evict = matches!(&verdict, Verdict::Wait(victims) if !victims.is_empty());
             let objection = (self.backoff.refusal(now, model, profile.revision, would_evict))
                 .or((would_evict && !may_evict).then_some(Refusal::NoRoom))
-                .or(self.hopeless(&profile).filter(|_| would_evict));
+                .or(self.refuse_after_oom(&profile).filter(|_| would_evict));
             match objection.map_or(verdict, Verdict::Refuse) {
                 Verdict::Refuse(refusal) => return self.refuse_all(model, &refusal),
                 Verdict::Start if self.is_inspection_old(now, model) => self.inspect(model),
@@ -158,7 +158,11 @@ impl Scheduler {
     }
 
     /// Asks for an inspection if there has been none. Also says whether any waiter may evict.
-    fn profile_of(&mut self, model: &ModelId, has_fresh_sample: bool) -> Option<(Profile, bool)> {
+    fn profile_of(
+        &mut self,
+        model: &ProcessKey,
+        has_fresh_sample: bool,
+    ) -> Option<(Profile, bool)> {
         let group = self.queue.group(model)?;
         match &group.inspection {
             Inspection::Passed { profile, .. } => {
@@ -172,7 +176,7 @@ impl Scheduler {
         None
     }
 
-    fn inspect(&mut self, model: &ModelId) {
+    fn inspect(&mut self, model: &ProcessKey) {
         if let Some(group) = self.queue.group(model) {
             let available = self.ledger.available(&self.instances);
             let ram = self.host.map(|host| host.attainable);
@@ -181,11 +185,11 @@ impl Scheduler {
         }
     }
 
-    fn has_lost_head_start(&self, model: &ModelId) -> bool {
+    fn has_lost_head_start(&self, model: &ProcessKey) -> bool {
         matches!(self.queue.inspection(model), Some(Inspection::Asked { head_start_until: None }))
     }
 
-    fn is_inspection_old(&self, now: Duration, model: &ModelId) -> bool {
+    fn is_inspection_old(&self, now: Duration, model: &ProcessKey) -> bool {
         match self.queue.inspection(model) {
             Some(Inspection::Passed { at, has_waited, .. }) => {
                 *has_waited && now > *at + INSPECTION_LIFE
@@ -194,7 +198,7 @@ impl Scheduler {
         }
     }
 
-    fn note_wait(&mut self, model: &ModelId) {
+    fn note_wait(&mut self, model: &ProcessKey) {
         if let Some(group) = self.queue.group(model)
             && let Inspection::Passed { has_waited, .. } = &mut group.inspection
         {
@@ -202,7 +206,7 @@ impl Scheduler {
         }
     }
 
-    fn accept_loads(&mut self, model: &ModelId) {
+    fn accept_loads(&mut self, model: &ProcessKey) {
         for waiter in self.queue.group(model).into_iter().flat_map(|group| &mut group.waiters) {
             if !waiter.demand.wants_lease() && !std::mem::replace(&mut waiter.is_accepted, true) {
                 self.actions.push(Action::Accept(waiter.request));
@@ -210,7 +214,7 @@ impl Scheduler {
         }
     }
 
-    fn spawn(&mut self, now: Duration, model: &ModelId, profile: Profile) {
+    fn spawn(&mut self, now: Duration, model: &ProcessKey, profile: Profile) {
         self.make_room(model, &[]);
         self.accept_loads(model);
         self.instances_started += 1;
@@ -220,7 +224,7 @@ impl Scheduler {
     }
 
     /// Says whether any of `victims` is still having its turn. Until then none of them drains.
-    fn defer(&mut self, now: Duration, waiter: &ModelId, victims: &[InstanceId]) -> bool {
+    fn defer(&mut self, now: Duration, waiter: &ProcessKey, victims: &[InstanceId]) -> bool {
         let kept = victims
             .iter()
             .filter_map(|id| Some((self.kept_until(now, self.instances.get(id)?, waiter)?, *id)));
@@ -236,7 +240,7 @@ impl Scheduler {
 
     /// Stops none of `victims` until all are idle and the waiter's files are known to be good. If
     /// the waiter leaves or fails before then, nothing has been lost.
-    fn evict(&mut self, now: Duration, waiter: &ModelId, victims: &[InstanceId]) {
+    fn evict(&mut self, now: Duration, waiter: &ProcessKey, victims: &[InstanceId]) {
         self.make_room(waiter, victims);
         let is_busy = |id| self.instances.get(id).is_some_and(|victim| victim.leases > 0);
         if victims.is_empty() || victims.iter().any(is_busy) {
@@ -251,7 +255,7 @@ impl Scheduler {
     }
 
     /// Drains exactly `victims` for `waiter`, and lets any others that drained for it serve again.
-    fn make_room(&mut self, waiter: &ModelId, victims: &[InstanceId]) {
+    fn make_room(&mut self, waiter: &ProcessKey, victims: &[InstanceId]) {
         let reason = Reason::RoomFor(waiter.clone());
         for (id, instance) in &mut self.instances {
             if !victims.contains(id) {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::messages::{Demand, Profile};
-use crate::base::error::Fault;
-use crate::base::units::{ClientId, InstanceId, ModelId, RequestId, Size};
+use crate::base::error::Error;
+use crate::base::ids::{ClientId, InstanceId, ProcessKey, RequestId};
+use crate::base::units::Size;
 
 #[derive(Debug)]
 pub struct Waiter {
@@ -36,14 +37,14 @@ pub enum Inspection {
 #[derive(Debug)]
 pub struct RanOut {
     pub profile: Profile,
-    pub fault: Fault,
+    pub error: Error,
     /// Whether other models held memory that evicting them would free.
     pub had_company: bool,
 }
 
 #[derive(Debug)]
 pub struct Group {
-    pub model: ModelId,
+    pub model: ProcessKey,
     pub waiters: Vec<Waiter>,
     pub inspection: Inspection,
     /// The last try of this load, which the next must improve on.
@@ -61,7 +62,7 @@ impl Queue {
         self.0.is_empty()
     }
 
-    pub fn models(&self) -> impl Iterator<Item = ModelId> {
+    pub fn models(&self) -> impl Iterator<Item = ProcessKey> {
         self.0.iter().map(|group| group.model.clone())
     }
 
@@ -69,15 +70,15 @@ impl Queue {
         self.0.iter()
     }
 
-    pub fn has(&self, model: &ModelId) -> bool {
+    pub fn has(&self, model: &ProcessKey) -> bool {
         self.0.iter().any(|group| group.model == *model)
     }
 
-    pub fn group(&mut self, model: &ModelId) -> Option<&mut Group> {
+    pub fn group(&mut self, model: &ProcessKey) -> Option<&mut Group> {
         self.0.iter_mut().find(|group| group.model == *model)
     }
 
-    pub fn waiters(&self, model: &ModelId) -> &[Waiter] {
+    pub fn waiters(&self, model: &ProcessKey) -> &[Waiter] {
         self.0.iter().find(|group| group.model == *model).map_or(&[], |group| &group.waiters)
     }
 
@@ -99,7 +100,7 @@ impl Queue {
         }
     }
 
-    pub fn push(&mut self, model: ModelId, waiter: Waiter) {
+    pub fn push(&mut self, model: ProcessKey, waiter: Waiter) {
         match self.group(&model) {
             Some(group) => group.waiters.push(waiter),
             None => self.0.push(Group {
@@ -120,20 +121,20 @@ impl Queue {
         });
     }
 
-    pub fn take(&mut self, model: &ModelId) -> Vec<Waiter> {
+    pub fn take(&mut self, model: &ProcessKey) -> Vec<Waiter> {
         let place = self.0.iter().position(|group| group.model == *model);
         place.map_or_else(Vec::new, |place| self.0.remove(place).waiters)
     }
 
-    pub fn inspection(&self, model: &ModelId) -> Option<&Inspection> {
+    pub fn inspection(&self, model: &ProcessKey) -> Option<&Inspection> {
         self.0.iter().find(|group| group.model == *model).map(|group| &group.inspection)
     }
 
-    pub fn awaits_inspection(&self, model: &ModelId) -> bool {
+    pub fn awaits_inspection(&self, model: &ProcessKey) -> bool {
         matches!(self.inspection(model), Some(Inspection::Asked { .. }))
     }
 
-    pub fn forget_inspection(&mut self, model: &ModelId) {
+    pub fn forget_inspection(&mut self, model: &ProcessKey) {
         if let Some(group) = self.group(model) {
             group.inspection = Inspection::NotAsked;
         }
@@ -143,9 +144,9 @@ impl Queue {
     pub fn set_profile(
         &mut self,
         now: Duration,
-        model: &ModelId,
+        model: &ProcessKey,
         mut profile: Profile,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         let Some(group) = self.group(model) else {
             return Ok(());
         };
@@ -153,7 +154,7 @@ impl Queue {
             && certain_part(&profile) >= certain_part(&failed.profile)
         {
             if !failed.had_company || is_exclusive(&failed.profile) {
-                return Err(failed.fault.clone());
+                return Err(failed.error.clone());
             }
             make_exclusive(&mut profile);
         }
@@ -163,7 +164,7 @@ impl Queue {
 
     /// Keeps the waiters of a load that ran out of memory, for another inspection. Says whether
     /// there are any.
-    pub fn retry(&mut self, model: &ModelId, failed: RanOut) -> bool {
+    pub fn retry(&mut self, model: &ProcessKey, failed: RanOut) -> bool {
         let Some(group) = self.group(model) else {
             return false;
         };
@@ -175,16 +176,16 @@ impl Queue {
 
 /// Has it claim its cards, or else RAM, for itself.
 fn make_exclusive(profile: &mut Profile) {
-    profile.claim.values_mut().for_each(|need| need.full = Size::MAX);
+    profile.claim.values_mut().for_each(|need| need.estimate = Size::MAX);
     if profile.claim.is_empty() {
         profile.ram.mapped = Size::MAX;
     }
 }
 
 fn is_exclusive(profile: &Profile) -> bool {
-    profile.ram.mapped == Size::MAX || profile.claim.values().any(|need| need.full == Size::MAX)
+    profile.ram.mapped == Size::MAX || profile.claim.values().any(|need| need.estimate == Size::MAX)
 }
 
 fn certain_part(profile: &Profile) -> Size {
-    profile.claim.values().map(|need| need.least).sum()
+    profile.claim.values().map(|need| need.certain).sum()
 }

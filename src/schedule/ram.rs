@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::instance::{Instance, Instances};
 use crate::base::devices::{Ram, RamClaim, ram_demand};
-use crate::base::units::{InstanceId, Size};
+use crate::base::ids::InstanceId;
+use crate::base::units::Size;
 
 #[derive(Clone, Copy, Debug)]
 pub struct HostPool {
@@ -19,8 +20,11 @@ impl HostPool {
         for (id, instance) in instances.iter_mut().filter(|(_, instance)| instance.is_alive()) {
             instance.resident = resident.get(id).copied().unwrap_or_default();
             // An integrated GPU's buffers are in no process's figure.
-            let claimed =
-                if instance.is_ready() { instance.profile.ram.private.full } else { Size::ZERO };
+            let claimed = if instance.is_ready() {
+                instance.profile.ram.private.estimate
+            } else {
+                Size::ZERO
+            };
             ours += instance.resident.max(claimed);
         }
         Self { attainable: ram.total.min(ram.available + ours), free_swap: ram.free_swap }
@@ -34,6 +38,6 @@ impl HostPool {
 /// With what its prompt cache has grown to. Repacked weights are resident in place of mapped.
 pub fn claim_of(instance: &Instance) -> RamClaim {
     let mut claim = instance.profile.ram;
-    claim.private.full = claim.private.full.max(instance.resident - claim.mapped);
+    claim.private.estimate = claim.private.estimate.max(instance.resident - claim.mapped);
     claim
 }

@@ -6,7 +6,7 @@ use super::Scheduler;
 use super::instance::Instance;
 use super::messages::Ending;
 use super::queue::Waiter;
-use crate::base::units::{ClientId, ModelId};
+use crate::base::ids::{ClientId, ProcessKey};
 
 const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 pub const MOST_PATIENCE: Duration = Duration::from_secs(180);
@@ -55,7 +55,7 @@ impl Scheduler {
         &self,
         now: Duration,
         instance: &Instance,
-        waiter: &ModelId,
+        waiter: &ProcessKey,
     ) -> Option<Duration> {
         let waiters = self.queue.waiters(waiter);
         let first_arrival = waiters.iter().map(|waiter| waiter.since).min()?;
@@ -76,7 +76,7 @@ impl Scheduler {
     }
 
     /// So that at most a fifth of the time goes to swapping.
-    fn patience(&self, instance: &Instance, waiter: &ModelId) -> Duration {
+    fn patience(&self, instance: &Instance, waiter: &ProcessKey) -> Duration {
         let cost = |model| self.swap_costs.get(model).map(|cost| cost.load + cost.stop);
         let own = cost(&instance.model).unwrap_or_default();
         let measured = (own + cost(waiter).unwrap_or(own)) * 4;

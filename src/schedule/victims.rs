@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::instance::Instance;
-use crate::base::units::{InstanceId, Size};
+use crate::base::ids::InstanceId;
+use crate::base::units::Size;
 
 pub type Candidate<'a> = (InstanceId, &'a Instance);
 

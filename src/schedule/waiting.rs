@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::Scheduler;
 use super::instance::{Instance, State};
 use super::queue::{Group, Inspection};
-use crate::base::units::ModelId;
+use crate::base::ids::ProcessKey;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
-    pub model: ModelId,
+    pub model: ProcessKey,
     pub requests: usize,
     pub since: Duration,
     pub obstacle: Obstacle,
@@ -20,10 +20,10 @@ pub enum Obstacle {
     Inspection,
     OwnDownload,
     OwnLoad,
-    TurnOf(ModelId),
-    AnswersOf(ModelId),
-    ExitOf(ModelId),
-    LoadOf(ModelId),
+    TurnOf(ProcessKey),
+    AnswersOf(ProcessKey),
+    ExitOf(ProcessKey),
+    LoadOf(ProcessKey),
     EarlierWaiters,
 }
 
@@ -39,7 +39,7 @@ impl Scheduler {
         self.queue.groups().map(wait).collect()
     }
 
-    pub fn open_requests(&self, model: &ModelId) -> usize {
+    pub fn open_requests(&self, model: &ProcessKey) -> usize {
         self.alive(model).map_or(0, |(_, instance)| instance.leases)
     }
 
@@ -58,9 +58,9 @@ impl Scheduler {
         let one_that = |test: fn(&Instance) -> bool| {
             self.instances.values().find(|it| test(it)).map(|it| it.model.clone())
         };
-        let keeper = group.deferred_for.filter(|_| group.deferred_until.is_some());
+        let slot_manager = group.deferred_for.filter(|_| group.deferred_until.is_some());
         (one_that(|it| it.is_draining() && it.leases > 0).map(Obstacle::AnswersOf))
-            .or_else(|| Some(Obstacle::TurnOf(self.instances.get(&keeper?)?.model.clone())))
+            .or_else(|| Some(Obstacle::TurnOf(self.instances.get(&slot_manager?)?.model.clone())))
             .or_else(|| one_that(|it| it.state == State::Starting).map(Obstacle::LoadOf))
             .or_else(|| one_that(|it| !it.stays()).map(Obstacle::ExitOf))
             .unwrap_or(Obstacle::EarlierWaiters)

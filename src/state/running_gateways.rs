@@ -12,7 +12,7 @@ use super::store::{Store, Stored};
 
 /// A port at which a gateway speaks plain HTTP, with no prefix.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Contact {
+pub struct GatewayAddress {
     pub address: SocketAddr,
     /// A key for this run only, so that none of the user's is written down.
     pub key: Option<String>,
@@ -52,7 +52,7 @@ impl fmt::Display for Address {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     #[serde(flatten)]
-    pub contact: Contact,
+    pub contact: GatewayAddress,
     /// Where its clients connect.
     #[serde(default)]
     pub addresses: Vec<Address>,
@@ -122,7 +122,7 @@ pub fn measuring_file(store: &Store) -> io::Result<File> {
 }
 
 /// How to reach each gateway that is running.
-pub fn running(store: &Store) -> Vec<Contact> {
+pub fn running(store: &Store) -> Vec<GatewayAddress> {
     records(store).into_iter().map(|record| record.contact).collect()
 }
 

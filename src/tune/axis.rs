@@ -1,7 +1,7 @@
 //! The option that is tuned, and how its values relate to the search's.
 
 use crate::base::units::Size;
-use crate::estimate::estimator::Fitting;
+use crate::estimate::estimator::Estimator;
 
 /// The search counts what stays off the GPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,12 +31,12 @@ impl Axis {
     }
 
     /// What the estimate says that it takes of all GPUs.
-    pub(super) fn takes(self, fitting: &Fitting, value: u64) -> Size {
-        let mut settings = fitting.settings.clone();
+    pub(super) fn takes(self, estimator: &Estimator, value: u64) -> Size {
+        let mut settings = estimator.settings.clone();
         match self {
             Self::GpuLayers { .. } => settings.main.gpu_layers = Some(self.setting(value)),
             _ => settings.main.cpu_moe = value,
         }
-        fitting.footprint_with(&settings).on_gpus(|usage| usage.total()).full
+        estimator.footprint_with(&settings).on_gpus(|usage| usage.total()).estimate
     }
 }

@@ -26,9 +26,9 @@ impl Baseline {
 
 /// Without one, --fit would trade context for speed.
 pub fn assumed_context(own: &Prepared) -> Option<u64> {
-    let fitting = own.sizing.fitting()?;
-    (fitting.settings.fit_chooses_context() && !fitting.fits())
-        .then(|| fitting.model.header.trained_context().min(AGENT_CONTEXT))
+    let estimator = own.sizing.estimator()?;
+    (estimator.settings.fit_chooses_context() && !estimator.fits())
+        .then(|| estimator.model.header.trained_context().min(AGENT_CONTEXT))
 }
 
 fn value(Prepared { entry, sizing, .. }: &Prepared, axis: Axis) -> Option<u64> {

@@ -4,12 +4,12 @@ use tokio::time::Instant;
 use tracing::info;
 
 use super::measurement::{self, Failure, Measurement};
-use super::search::Outcome;
 use super::text::{describe, summary, time_left};
-use super::trial_runner::{Changes, Prepared, Rig};
+use super::trial_runner::{Changes, Prepared, TrialRunner};
 use super::workload::Workload;
 use crate::base::devices::NOISE;
-use crate::base::units::ModelId;
+use crate::base::ids::ModelName;
+use crate::estimate::load_history::Outcome;
 use crate::state::store::fingerprint;
 
 /// Reading a prompt so many times as fast with less VRAM shows that the other row has spilled.
@@ -30,7 +30,7 @@ const MEMORY_OPTIONS: [&str; 11] = [
 ];
 
 pub struct Row {
-    pub model: ModelId,
+    pub model: ModelName,
     pub changes: Changes,
     pub result: Result<Measurement, Failure>,
     /// What `n-cpu-moe = auto` has come to.
@@ -58,8 +58,8 @@ fn family(Prepared { entry, invocation, .. }: &Prepared) -> u64 {
 
 /// `sweeps` are keys, each with its values. Rows are added as they are measured.
 pub async fn bench(
-    rig: &mut Rig,
-    models: &[ModelId],
+    runner: &mut TrialRunner,
+    models: &[ModelName],
     sweeps: &[(String, Vec<String>)],
     rows: &mut Vec<Row>,
 ) {
@@ -69,26 +69,26 @@ pub async fn bench(
         };
         all.into_iter().flat_map(longer).collect()
     });
-    let (start, count, own) = (Instant::now(), models.len() * combinations.len(), rig.workload);
+    let (start, count, own) = (Instant::now(), models.len() * combinations.len(), runner.workload);
     for model in models {
         let mut largest_batch = 0;
         for changes in &combinations {
-            if let Ok(prepared) = rig.prepare(model, changes).await {
+            if let Ok(prepared) = runner.prepare(model, changes).await {
                 largest_batch = prepared.sizing.settings.ubatch.max(largest_batch);
             }
         }
         for changes in &combinations {
             // A row that crawls shortens only its own workload.
-            rig.workload = Workload { largest_batch, ..own };
+            runner.workload = Workload { largest_batch, ..own };
             let left = time_left("about", start.elapsed(), rows.len(), count);
             info!("row {} of {count}{left}: {model}, {}", rows.len() + 1, describe(changes));
-            let prepared = rig.prepare(model, changes).await;
+            let prepared = runner.prepare(model, changes).await;
             let family = prepared.as_ref().ok().map(family);
             let auto = prepared.as_ref().ok().filter(|it| it.sizing.is_auto);
             let auto_cpu_moe = auto.map(|it| it.sizing.settings.main.cpu_moe);
             let result = match prepared {
-                Ok(prepared) => rig.measure(&prepared).await,
-                Err(fault) => Err(fault.into()),
+                Ok(prepared) => runner.measure(&prepared).await,
+                Err(error) => Err(error.into()),
             };
             info!("  {}", summary(&result));
             rows.push(Row {

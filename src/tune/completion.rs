@@ -13,7 +13,8 @@ use hyper::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
 use crate::backend::upstream::{CallError, Upstream};
-use crate::estimate::slowdown::Timings;
+use crate::base::usage::TokenUsage;
+use crate::llama::timings::Timings;
 
 /// For a deep context on a slow machine.
 pub const PATIENCE: Duration = Duration::from_secs(3600);
@@ -23,7 +24,7 @@ pub fn no_timings() -> CallError {
 }
 
 /// `None` if the engine has done the work, and then rejected its own text.
-pub async fn whole(engine: &Upstream, request: Value) -> Result<Option<Timings>, CallError> {
+pub async fn whole(engine: &Upstream, request: Value) -> Result<Option<TokenUsage>, CallError> {
     match engine.call("/completion", Some(request), PATIENCE).await {
         Ok(reply) => timings(reply).map(Some).ok_or_else(no_timings),
         Err(CallError::Refused(words)) if words.starts_with("Failed to parse input") => Ok(None),
@@ -32,7 +33,10 @@ pub async fn whole(engine: &Upstream, request: Value) -> Result<Option<Timings>,
 }
 
 /// `None` if it has ended at its first token.
-pub async fn streamed(engine: &Upstream, mut request: Value) -> Result<Option<Timings>, CallError> {
+pub async fn streamed(
+    engine: &Upstream,
+    mut request: Value,
+) -> Result<Option<TokenUsage>, CallError> {
     request["stream"] = json!(true);
     request["timings_per_token"] = json!(true);
     let exchange = async {
@@ -45,13 +49,13 @@ pub async fn streamed(engine: &Upstream, mut request: Value) -> Result<Option<Ti
     Ok(last_timings(&String::from_utf8_lossy(&events.to_bytes())))
 }
 
-fn last_timings(events: &str) -> Option<Timings> {
+fn last_timings(events: &str) -> Option<TokenUsage> {
     let mut data = events.lines().rev().filter_map(|line| line.strip_prefix("data: "));
     data.find_map(|event| timings(serde_json::from_str(event).ok()?))
 }
 
-fn timings(mut reply: Value) -> Option<Timings> {
-    serde_json::from_value(reply.get_mut("timings")?.take()).ok()
+fn timings(mut reply: Value) -> Option<TokenUsage> {
+    serde_json::from_value::<Timings>(reply.get_mut("timings")?.take()).ok().map(TokenUsage::from)
 }
 
 #[cfg(test)]
@@ -67,7 +71,7 @@ mod tests {
         };
         let error = "data: {\"error\":{\"code\":500,\"message\":\"Failed to parse input\"}}\n\n";
         let events = [token(1), token(2), error.to_owned()].concat();
-        assert_eq!(last_timings(&events).map(|it| it.predicted_n), Some(2));
+        assert_eq!(last_timings(&events).map(|it| it.generated_tokens), Some(2));
         assert!(last_timings(error).is_none());
     }
 }

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use super::search::Outcome;
 use super::workload::Timed;
 use crate::base::devices::NEARLY_FULL;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::base::units::Size;
-use crate::estimate::load_history::Load;
+use crate::estimate::load_history::{Load, Outcome};
 use crate::planner::expectation::Expectation;
 
 /// Builds differ in whether they round the context up to a step of this many tokens.
@@ -38,13 +37,13 @@ impl Measurement {
 
 #[derive(Debug)]
 pub struct Failure {
-    pub fault: Fault,
+    pub error: Error,
     pub is_out_of_memory: bool,
 }
 
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        Self { fault, is_out_of_memory: false }
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, is_out_of_memory: false }
     }
 }
 
@@ -65,7 +64,7 @@ pub fn sign_of_spill(expected: &Expectation, load: &Load) -> Option<String> {
     {
         return Some(format!("its context is {real} tokens, not {planned}"));
     }
-    let planned: Size = expected.gpus.iter().map(|(_, usage)| usage.weights.full).sum();
+    let planned: Size = expected.gpus.iter().map(|(_, usage)| usage.weights.estimate).sum();
     let reported: Option<Size> =
         load.devices.values().map(|seen| seen.buffers.map(|it| it.weights)).sum();
     if expected.fit_places_weights && reported.is_some_and(|weights| weights < planned.times(0.95))

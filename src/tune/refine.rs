@@ -4,14 +4,14 @@ use tracing::{info, warn};
 
 use super::axis::Axis;
 use super::measurement::{self, Failure, Measurement};
-use super::search::{Goal, Outcome, Speed};
+use super::search::{Goal, Speed};
 use super::text::{describe, summary};
-use super::trial_runner::{Changes, Prepared, Rig};
+use super::trial_runner::{Changes, Prepared, TrialRunner};
 use super::tuner::Tuner;
 use super::workload::Timed;
-use crate::base::error::Fault;
-use crate::estimate::estimator::Fitting;
-use crate::estimate::load_history::Experience;
+use crate::base::error::Error;
+use crate::estimate::estimator::Estimator;
+use crate::estimate::load_history::{LoadHistory, Outcome};
 use crate::hardware;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -99,18 +99,18 @@ impl Attempt {
             outcome,
             speed: result.ok().map(|timed| timed.speed),
             draft_acceptance: result.ok().and_then(|timed| timed.draft_acceptance),
-            error: result.err().map(|failure| failure.fault.cause.clone()),
+            error: result.err().map(|failure| failure.error.summary()),
         }
     }
 }
 
 impl Tuner {
-    pub async fn refine(&mut self, rig: &mut Rig, knobs: &[Knob]) -> Result<(), Fault> {
+    pub async fn refine(&mut self, runner: &mut TrialRunner, knobs: &[Knob]) -> Result<(), Error> {
         let Some(mut leader) = self.best_trial() else {
             return Ok(());
         };
         for &knob in knobs {
-            self.turn(rig, knob, &mut leader).await?;
+            self.turn(runner, knob, &mut leader).await?;
         }
         Ok(())
     }
@@ -123,9 +123,14 @@ impl Tuner {
     }
 
     /// Each attempt is recorded at once, so that an interruption loses none.
-    async fn turn(&mut self, rig: &mut Rig, knob: Knob, leader: &mut Leader) -> Result<(), Fault> {
+    async fn turn(
+        &mut self,
+        runner: &mut TrialRunner,
+        knob: Knob,
+        leader: &mut Leader,
+    ) -> Result<(), Error> {
         let start = leader.clone();
-        let before = self.prepare(rig, start.offload, &start.changes).await?;
+        let before = self.prepare(runner, start.offload, &start.changes).await?;
         let (own, others) = knob.values(&before);
         if others.is_empty() {
             warn!("there is no other {} to try for '{}'", knob.key(), self.model);
@@ -139,12 +144,12 @@ impl Tuner {
             changes.push((knob.key().to_owned(), value.to_string()));
             // More of it takes more memory, which a higher offload may pay for.
             let may_spill = knob != Knob::Threads && value > own;
-            let higher = self.offload_to_match(rig, &before, start.offload, &changes).await?;
+            let higher = self.offload_to_match(runner, &before, start.offload, &changes).await?;
             for offload in [start.offload].into_iter().chain(higher.filter(|_| may_spill)) {
                 let (key, setting) = (self.axis.key(), self.axis.setting(offload));
                 info!("trying {} at {key} = {setting}", describe(&changes));
-                let prepared = self.prepare(rig, offload, &changes).await?;
-                let result = rig.measure(&prepared).await;
+                let prepared = self.prepare(runner, offload, &changes).await?;
+                let result = runner.measure(&prepared).await;
                 info!("  {}", summary(&result));
                 let outcome = judge(&result, may_spill.then_some(&start.timed.speed));
                 let attempt =
@@ -157,7 +162,7 @@ impl Tuner {
                     *leader = Leader { offload, changes: changes.clone(), timed: measured.timed };
                     self.refinements[this].best = value;
                     self.refined = Some((offload, changes.clone()));
-                    self.remember_one(rig, offload, &changes, &measured, true).await?;
+                    self.remember_one(runner, offload, &changes, &measured, true).await?;
                 }
                 break;
             }
@@ -168,16 +173,16 @@ impl Tuner {
     /// The next higher offload at which `changes` should take no more than `before` did.
     async fn offload_to_match(
         &self,
-        rig: &mut Rig,
+        runner: &mut TrialRunner,
         before: &Prepared,
         offload: u64,
         changes: &Changes,
-    ) -> Result<Option<u64>, Fault> {
-        let after = self.prepare(rig, offload, changes).await?;
+    ) -> Result<Option<u64>, Error> {
+        let after = self.prepare(runner, offload, changes).await?;
         // By the headers alone, since only one of the two has been measured.
-        let experience = &Experience::default();
-        let [before, after] =
-            [before, &after].map(|it| it.sizing.fitting().map(|it| Fitting { experience, ..it }));
+        let experience = &LoadHistory::default();
+        let [before, after] = [before, &after]
+            .map(|it| it.sizing.estimator().map(|it| Estimator { experience, ..it }));
         let fits = |value: &u64| {
             before.zip(after).is_some_and(|(before, after)| {
                 self.axis.takes(&after, *value) <= self.axis.takes(&before, offload)

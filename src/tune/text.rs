@@ -18,7 +18,7 @@ pub fn summary(result: &Result<Measurement, Failure>) -> String {
             timed.speed.generation,
             spill.as_ref().map(|sign| format!(", but {sign}")).unwrap_or_default()
         ),
-        Err(failure) => failure.fault.cause.clone(),
+        Err(failure) => failure.error.summary(),
     }
 }
 

@@ -15,16 +15,17 @@ use crate::backend::llama::invocation::Invocation;
 use crate::backend::supervisor::{Exit, Ready, Report};
 use crate::base::devices::{Available, CardReading, NOISE};
 use crate::base::diagnostic::shorten;
-use crate::base::error::Fault;
-use crate::base::units::{InstanceId, PoolId};
+use crate::base::error::Error;
+use crate::base::ids::{InstanceId, PoolId};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::loader::Loader;
-use crate::estimate::load_history::{Buffers, Load, Seen, buffers_on};
-use crate::hardware::cards::Probe;
+use crate::estimate::load_history::{Load, MeasuredUsage, buffers_on};
+use crate::hardware::cards::GpuProbe;
+use crate::llama::buffer_sizes::Buffers;
 use crate::models::files::Headers;
 use crate::planner::expectation::Expectation;
-use crate::planner::sizing::{Sizer, Sizing};
+use crate::planner::sizing::{MemoryPlanner, SizedModel};
 use crate::platform::process_stats;
 
 /// Keys with their values, as in a preset.
@@ -33,14 +34,14 @@ pub type Changes = Vec<(String, String)>;
 const RELEASE_PATIENCE: Duration = Duration::from_secs(15);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
-pub struct Rig {
+pub struct TrialRunner {
     loader: Loader,
     engine: Arc<Engine>,
     /// The preset as it was at the start.
     file: Vec<u8>,
-    pub sizer: Sizer,
+    pub planner: MemoryPlanner,
     pub workload: Workload,
-    probe: Probe,
+    probe: GpuProbe,
     /// With no engine running.
     pub free: Available,
     headers: Headers,
@@ -52,26 +53,26 @@ pub struct Rig {
 pub struct Prepared {
     pub entry: Arc<Entry>,
     pub invocation: Invocation,
-    pub sizing: Sizing,
+    pub sizing: SizedModel,
 }
 
 fn free_of(cards: &[CardReading]) -> Available {
     cards.iter().map(|reading| (reading.card.id.clone(), reading.free)).collect()
 }
 
-impl Rig {
+impl TrialRunner {
     pub fn new(
         loader: Loader,
         catalog: &Catalog,
-        sizer: Sizer,
-        probe: Probe,
+        planner: MemoryPlanner,
+        probe: GpuProbe,
         workload: Workload,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Error> {
         Ok(Self {
             file: loader.preset().map_or(Ok(Vec::new()), crate::catalog::source::read_preset)?,
             engine: catalog.engine.clone(),
             loader,
-            sizer,
+            planner,
             workload,
             probe,
             free: Available::new(),
@@ -92,7 +93,7 @@ impl Rig {
     }
 
     /// Fails for what the section's own load would fail for, except for its size.
-    pub async fn prepare(&mut self, model: &str, changes: &Changes) -> Result<Prepared, Fault> {
+    pub async fn prepare(&mut self, model: &str, changes: &Changes) -> Result<Prepared, Error> {
         let own = self.loader.command_line.clone();
         self.loader.command_line.set_all(changes);
         let catalog = self.loader.load_from(&self.file, self.engine.clone()).await;
@@ -102,18 +103,18 @@ impl Rig {
         let files = self.headers.open(&invocation);
         entry.check(&files)?;
         if files.model.is_none() || files.awaits_download {
-            return Err(Fault::lasting(
+            return Err(Error::permanent(
                 format!("the weights of '{model}' are not on this machine"),
                 "load it once through the gateway, which downloads them",
             ));
         }
         if !invocation.options.is_for_chat() {
-            return Err(Fault::lasting(
+            return Err(Error::permanent(
                 format!("'{model}' generates no text, so it cannot be timed"),
                 "name a chat model",
             ));
         }
-        let sizing = self.sizer.size(&mut invocation, &files, &self.free).await?;
+        let sizing = self.planner.size(&mut invocation, &files, &self.free).await?;
         Ok(Prepared { entry, invocation, sizing })
     }
 
@@ -124,8 +125,8 @@ impl Rig {
         let exit = timeout(patience, self.exit()).await.ok().flatten();
         self.stop().await;
         match exit {
-            Some(Exit { fault: Some(fault), lack, .. }) => {
-                Err(Failure { fault, is_out_of_memory: lack.is_some() })
+            Some(Exit { error: Some(error), oom, .. }) => {
+                Err(Failure { error, is_out_of_memory: oom.is_some() })
             }
             _ => outcome,
         }
@@ -172,7 +173,7 @@ impl Rig {
         let (model, mut invocation) = (entry.section.id.clone(), invocation.clone());
         invocation.ask_for_buffer_sizes();
         let launch = Launch {
-            model: model.clone(),
+            model: model.own_process(),
             invocation,
             load_timeout: entry.section.policy.load_timeout,
             stall_timeout: entry.section.policy.stall_timeout,
@@ -186,7 +187,7 @@ impl Rig {
             .launch(InstanceId(self.launches), launch, move |it| drop(sender.send(it)))?;
         let engine = child.upstream.clone();
         let silent = |reason: &dyn std::fmt::Display| {
-            Fault::lasting(
+            Error::permanent(
                 format!(
                     "model '{model}' cannot be timed: {}",
                     shorten(&reason.to_string().replace(char::is_control, " "))
@@ -201,8 +202,8 @@ impl Rig {
                 Some(Report::Started(id)) => pid = id,
                 Some(Report::Progress(_) | Report::Sleeping(_)) => {}
                 Some(Report::Ready(ready)) => break ready,
-                Some(Report::Exited(Exit { fault: Some(fault), lack, .. })) => {
-                    return Err(Failure { fault, is_out_of_memory: lack.is_some() });
+                Some(Report::Exited(Exit { error: Some(problem), oom, .. })) => {
+                    return Err(Failure { error: problem, is_out_of_memory: oom.is_some() });
                 }
                 Some(Report::Exited(_)) | None => return Err(silent(&"it has stopped").into()),
             }
@@ -210,7 +211,7 @@ impl Rig {
         let load_time = start.elapsed();
 
         let (expected, settings) =
-            (Expectation::of(sizing, &self.sizer.machine, Vec::new()), &sizing.settings);
+            (Expectation::of(sizing, &self.planner.machine, Vec::new()), &sizing.settings);
         let context = ready.context_length.or(expected.context_length).unwrap_or(u64::MAX);
         let drafts = entry
             .section
@@ -243,7 +244,7 @@ impl Rig {
         let cards = self.probe.read().await;
         busy.extend(cards.iter().filter(is_used).filter_map(|it| it.busy_percent));
         let load = self.observe(pid, &expected, &ready, &cards);
-        let takes = |seen: &Seen| seen.process.or(seen.buffers.map(Buffers::total));
+        let takes = |seen: &MeasuredUsage| seen.process.or(seen.buffers.map(Buffers::total));
         Ok(Measurement {
             timed,
             load_time,
@@ -275,7 +276,10 @@ impl Rig {
         let seen = expected.gpus.iter().map(|(device, _)| {
             (
                 device.pool.clone(),
-                Seen { buffers: buffers_on(device, &ready.buffers), process: held(&device.pool) },
+                MeasuredUsage {
+                    buffers: buffers_on(device, &ready.buffers),
+                    process: held(&device.pool),
+                },
             )
         });
         Load { devices: seen.collect(), context_length: ready.context_length, ..Load::default() }

@@ -7,15 +7,15 @@ use super::axis::Axis;
 use super::baseline::{Baseline, assumed_context};
 use super::measurement::{Failure, Measurement};
 use super::refine::Refinement;
-use super::search::{Goal, MOST_TRIALS, Outcome, Search, Trial};
+use super::search::{Goal, MOST_TRIALS, Search, Trial};
 use super::text::{describe, summary, time_left};
-use super::trial_runner::{Changes, Prepared, Rig};
-use crate::base::error::Fault;
-use crate::base::units::ModelId;
-use crate::estimate::load_history::{Sweep, SweepTrial, Tuned};
+use super::trial_runner::{Changes, Prepared, TrialRunner};
+use crate::base::error::Error;
+use crate::base::ids::ModelName;
+use crate::estimate::load_history::{Outcome, Sweep, SweepTrial, Tuned};
 
 pub struct Tuner {
-    pub model: ModelId,
+    pub model: ModelName,
     pub axis: Axis,
     pub baseline: Baseline,
     pub search: Search,
@@ -28,11 +28,15 @@ pub struct Tuner {
 
 impl Tuner {
     /// What can be known to be wrong without a load.
-    pub async fn check(rig: &mut Rig, model: &ModelId, writes: bool) -> Result<(), Fault> {
-        let own = rig.prepare(model, &Changes::new()).await?;
+    pub async fn check(
+        runner: &mut TrialRunner,
+        model: &ModelName,
+        writes: bool,
+    ) -> Result<(), Error> {
+        let own = runner.prepare(model, &Changes::new()).await?;
         check_context(&own, writes)?;
         if own.invocation.options.switch("cpu-moe") == Some(true) {
-            return Err(Fault::lasting(
+            return Err(Error::permanent(
                 "`cpu-moe` keeps every expert in RAM, whatever `n-cpu-moe` says",
                 "remove it from the section",
             ));
@@ -41,12 +45,12 @@ impl Tuner {
     }
 
     pub async fn new(
-        rig: &mut Rig,
-        model: &ModelId,
+        runner: &mut TrialRunner,
+        model: &ModelName,
         goal: Goal,
         writes: bool,
-    ) -> Result<Self, Fault> {
-        let own = rig.prepare(model, &Changes::new()).await?;
+    ) -> Result<Self, Error> {
+        let own = runner.prepare(model, &Changes::new()).await?;
         // Only now is it known how much of the card is free.
         check_context(&own, writes)?;
         let context = assumed_context(&own);
@@ -55,19 +59,20 @@ impl Tuner {
                 "'{model}' sets no ctx-size, so --fit would trade context for speed; tuning for `ctx-size = {tokens}`, which you should add"
             );
         }
-        let assumed = rig.prepare(model, &with_context(context)).await?;
+        let assumed = runner.prepare(model, &with_context(context)).await?;
         let (mut axis, mut highest, mut first) = (Axis::None, 0, 0);
-        if let Some(fitting) =
-            assumed.sizing.fitting().filter(|it| it.footprint().used().next().is_some())
+        if let Some(estimator) =
+            assumed.sizing.estimator().filter(|it| it.footprint().used().next().is_some())
         {
-            let blocks = fitting.model.header.blocks();
-            (axis, highest) = match fitting.model.header.has_experts() {
+            let blocks = estimator.model.header.blocks();
+            (axis, highest) = match estimator.model.header.has_experts() {
                 true => (Axis::CpuMoe, blocks),
                 false => (Axis::GpuLayers { all: blocks + 1 }, blocks + 1),
             };
-            let room = fitting.room_for(&fitting.footprint());
-            first =
-                (0..highest).find(|value| axis.takes(&fitting, *value) <= room).unwrap_or(highest);
+            let room = estimator.room_for(&estimator.footprint());
+            first = (0..highest)
+                .find(|value| axis.takes(&estimator, *value) <= room)
+                .unwrap_or(highest);
         }
         let search = Search { highest, first, goal, trials: Vec::new() };
         Ok(Self {
@@ -83,12 +88,12 @@ impl Tuner {
 
     pub(super) async fn prepare(
         &self,
-        rig: &mut Rig,
+        runner: &mut TrialRunner,
         value: u64,
         more: &Changes,
-    ) -> Result<Prepared, Fault> {
+    ) -> Result<Prepared, Error> {
         let context = with_context(self.baseline.assumed_context);
-        rig.prepare(&self.model, &[context, self.changes(value, more)].concat()).await
+        runner.prepare(&self.model, &[context, self.changes(value, more)].concat()).await
     }
 
     fn changes(&self, value: u64, more: &Changes) -> Changes {
@@ -126,26 +131,26 @@ impl Tuner {
         }
     }
 
-    pub async fn run(&mut self, rig: &mut Rig) -> Result<(), Fault> {
+    pub async fn run(&mut self, runner: &mut TrialRunner) -> Result<(), Error> {
         let start = Instant::now();
         while let Some(value) = self.search.next() {
             let done = self.results.len();
             let left = time_left("at most", start.elapsed(), done, MOST_TRIALS);
             let shown = describe(&self.changes(value, &Changes::new()));
             info!("trial {} of at most {MOST_TRIALS}{left}: {shown}", done + 1);
-            let prepared = self.prepare(rig, value, &Changes::new()).await?;
-            let result = rig.measure(&prepared).await;
+            let prepared = self.prepare(runner, value, &Changes::new()).await?;
+            let result = runner.measure(&prepared).await;
             info!("  {}", summary(&result));
             self.note(value, &prepared, result);
         }
         if self.best().is_some() {
             return Ok(());
         }
-        if let Some(Err(Failure { fault, is_out_of_memory: false })) = self.results.last() {
-            return Err(fault.clone());
+        if let Some(Err(Failure { error, is_out_of_memory: false })) = self.results.last() {
+            return Err(error.clone());
         }
         let reason = self.results.last().map(summary).unwrap_or_default();
-        Err(Fault::lasting(
+        Err(Error::permanent(
             format!(
                 "no value of {} works, not even {}: {reason}",
                 self.axis.key(),
@@ -159,10 +164,10 @@ impl Tuner {
         let measured = result.as_ref().ok();
         let may_allow = measured
             .and_then(|it| it.vram_left)
-            .zip(prepared.sizing.fitting())
-            .and_then(|(left, fitting)| {
-                let most = self.axis.takes(&fitting, value) + left;
-                (0..=value).find(|lower| self.axis.takes(&fitting, *lower) <= most)
+            .zip(prepared.sizing.estimator())
+            .and_then(|(left, estimator)| {
+                let most = self.axis.takes(&estimator, value) + left;
+                (0..=value).find(|lower| self.axis.takes(&estimator, *lower) <= most)
             });
         let (speed, has_spilled) =
             (measured.map(|it| it.timed.speed), measured.is_some_and(|it| it.spill.is_some()));
@@ -173,12 +178,12 @@ impl Tuner {
     }
 
     /// Puts the sound trials and the best value where `auto` and admission look.
-    pub async fn remember(&self, rig: &mut Rig) -> Result<(), Fault> {
+    pub async fn remember(&self, runner: &mut TrialRunner) -> Result<(), Error> {
         let best = self.search.best(self.search.goal);
         for (trial, result) in self.search.trials.iter().zip(&self.results) {
             if let (Outcome::Ok, Ok(measured)) = (self.search.outcome(trial), result) {
                 self.remember_one(
-                    rig,
+                    runner,
                     trial.value,
                     &Changes::new(),
                     measured,
@@ -188,13 +193,13 @@ impl Tuner {
             }
         }
         match best.filter(|_| self.axis != Axis::None) {
-            Some(best) => self.remember_sweep(rig, best).await,
+            Some(best) => self.remember_sweep(runner, best).await,
             None => Ok(()),
         }
     }
 
     /// For the section as it is, and as it will be once the best value is written.
-    async fn remember_sweep(&self, rig: &mut Rig, best: u64) -> Result<(), Fault> {
+    async fn remember_sweep(&self, runner: &mut TrialRunner, best: u64) -> Result<(), Error> {
         let trial = |trial: &Trial| SweepTrial {
             value: self.axis.setting(trial.value),
             outcome: self.search.outcome(trial),
@@ -205,25 +210,27 @@ impl Tuner {
         trials.sort_by_key(|trial| trial.value);
         let sweep =
             Sweep { option: self.axis.key().to_owned(), best: self.axis.setting(best), trials };
-        let as_it_is = rig.prepare(&self.model, &Changes::new()).await?;
-        for Prepared { sizing, .. } in [as_it_is, self.prepare(rig, best, &Changes::new()).await?] {
-            rig.sizer.records.update(sizing.key, |it| it.sweep = Some(sweep.clone()));
+        let as_it_is = runner.prepare(&self.model, &Changes::new()).await?;
+        for Prepared { sizing, .. } in
+            [as_it_is, self.prepare(runner, best, &Changes::new()).await?]
+        {
+            runner.planner.records.update(sizing.key, |it| it.sweep = Some(sweep.clone()));
         }
         Ok(())
     }
 
     pub(super) async fn remember_one(
         &self,
-        rig: &mut Rig,
+        runner: &mut TrialRunner,
         value: u64,
         more: &Changes,
         measured: &Measurement,
         is_best: bool,
-    ) -> Result<(), Fault> {
-        let Prepared { sizing, .. } = self.prepare(rig, value, more).await?;
-        let (cpu_moe, mut free) = (sizing.settings.main.cpu_moe, rig.free.clone());
+    ) -> Result<(), Error> {
+        let Prepared { sizing, .. } = self.prepare(runner, value, more).await?;
+        let (cpu_moe, mut free) = (sizing.settings.main.cpu_moe, runner.free.clone());
         free.retain(|pool, _| measured.load.devices.contains_key(pool));
-        rig.sizer.records.update(sizing.key, |experience| {
+        runner.planner.records.update(sizing.key, |experience| {
             experience.loaded(cpu_moe, measured.load.clone(), &free);
             if is_best && self.axis == Axis::CpuMoe {
                 experience.tuned = Some(Tuned { cpu_moe, free });
@@ -238,12 +245,12 @@ fn with_context(tokens: Option<u64>) -> Changes {
 }
 
 /// Only the tuned values are written, and they would not hold without the assumed context.
-fn check_context(own: &Prepared, writes: bool) -> Result<(), Fault> {
+fn check_context(own: &Prepared, writes: bool) -> Result<(), Error> {
     let model = &own.entry.section.id;
     let Some(tokens) = assumed_context(own).filter(|_| writes) else {
         return Ok(());
     };
-    Err(Fault::lasting(
+    Err(Error::permanent(
         format!(
             "'{model}' sets no ctx-size and does not wholly fit, so a written value would hold only for an assumed context"
         ),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::completion::{self, PATIENCE, no_timings};
 use super::search::Speed;
 use crate::backend::upstream::{CallError, Upstream};
-use crate::estimate::slowdown::Timings;
+use crate::base::usage::TokenUsage;
 
 /// The text of the prompts: real code, since experts are chosen and drafts accepted by what the
 /// text is. It never changes, so that speeds stay comparable between versions.
@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
             Self { engine, material, opening, closings, is_greedy: !drafts, workload: *workload };
         if workload.prompt.is_none() || workload.generation.is_none() {
             let first = session.complete(0, 0, 32, 4).await?;
-            let crawls = first.predicted_ms > 1000.0 * first.predicted_n as f64 / CRAWL;
+            let crawls = first.generation_ms > 1000.0 * first.generated_tokens as f64 / CRAWL;
             workload.prompt.get_or_insert(if crawls {
                 64
             } else {
@@ -109,12 +109,12 @@ impl<'a> Session<'a> {
             all.push(self.complete(round, depth, prompt, generation).await?);
         }
         let (prompt_speed, prompt_noise) =
-            middle(all.iter().map(|it| it.prompt_n as f64 * 1000.0 / it.prompt_ms))?;
+            middle(all.iter().map(|it| it.read_tokens as f64 * 1000.0 / it.prompt_ms))?;
         let (generation_speed, noise) =
-            middle(all.iter().map(|it| it.predicted_n as f64 * 1000.0 / it.predicted_ms))?;
-        let (drafted, accepted) = all
-            .iter()
-            .fold((0.0, 0.0), |(a, b), it| (a + it.draft_n as f64, b + it.draft_n_accepted as f64));
+            middle(all.iter().map(|it| it.generated_tokens as f64 * 1000.0 / it.generation_ms))?;
+        let (drafted, accepted) = all.iter().fold((0.0, 0.0), |(a, b), it| {
+            (a + it.drafted_tokens as f64, b + it.accepted_tokens as f64)
+        });
         Ok(Timed {
             speed: Speed {
                 prompt: prompt_speed,
@@ -123,7 +123,7 @@ impl<'a> Session<'a> {
             },
             draft_acceptance: (drafted > 0.0).then(|| accepted / drafted),
             // As the engine has counted them.
-            prompt: all.last().map_or(prompt, |it| it.prompt_n),
+            prompt: all.last().map_or(prompt, |it| it.read_tokens),
             generation,
             depth,
         })
@@ -156,24 +156,24 @@ impl<'a> Session<'a> {
         depth: u64,
         length: u64,
         generation: u64,
-    ) -> Result<Timings, CallError> {
+    ) -> Result<TokenUsage, CallError> {
         let request =
             |round| self.request(self.prompt(round, depth, length), generation, depth > 0);
         if let Some(timings) = completion::whole(self.engine, request(round)).await? {
             return Ok(timings);
         }
-        let mut longest: Option<Timings> = None;
+        let mut longest: Option<TokenUsage> = None;
         for retry in 1..=RETRIES {
             let mut other = request(round + retry * RETRY_STRIDE);
             other["seed"] = json!(1 + retry);
             let timings = completion::streamed(self.engine, other).await?;
-            longest = longest.into_iter().chain(timings).max_by_key(|it| it.predicted_n);
-            if longest.as_ref().is_some_and(|it| it.predicted_n > generation / 2) {
+            longest = longest.into_iter().chain(timings).max_by_key(|it| it.generated_tokens);
+            if longest.as_ref().is_some_and(|it| it.generated_tokens > generation / 2) {
                 break;
             }
         }
         // The first token costs no time of its own.
-        longest.filter(|it| it.predicted_n > 1).ok_or_else(|| {
+        longest.filter(|it| it.generated_tokens > 1).ok_or_else(|| {
             CallError::Refused("the text that the model writes is not UTF-8".to_owned())
         })
     }

@@ -15,9 +15,9 @@ use crate::api::dialect::status_of;
 use crate::api::proxy::capability::Capabilities;
 use crate::api::proxy::resumable::Sessions;
 use crate::base::diagnostic::shorten;
-use crate::base::error::Fault;
-use crate::base::units::ModelId;
-use crate::estimate::slowdown::Timings;
+use crate::base::error::Error;
+use crate::base::ids::ModelName;
+use crate::base::usage::TokenUsage;
 use crate::state::store::unix_seconds;
 
 const KEPT_REQUESTS: usize = 100;
@@ -26,10 +26,10 @@ const CLIENT_LEFT: u16 = 499;
 
 /// Nothing of a prompt or an answer but their lengths.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Row {
+pub struct RequestRecord {
     at: f64,
     /// Empty if it was refused before its model was known.
-    pub model: ModelId,
+    pub model: ModelName,
     #[serde(skip)]
     method: Method,
     path: String,
@@ -50,30 +50,34 @@ pub struct Row {
 /// What the gateway remembers of earlier requests.
 #[derive(Default)]
 pub struct History {
-    recent: Mutex<VecDeque<Row>>,
+    recent: Mutex<VecDeque<RequestRecord>>,
     pub metrics: RequestMetrics,
     pub sessions: Sessions,
     pub capabilities: Capabilities,
 }
 
 impl History {
-    pub fn open(self: &Arc<Self>, request: &Request) -> Receipt {
-        let row = Row {
+    pub fn open(self: &Arc<Self>, request: &Request) -> RequestLog {
+        let row = RequestRecord {
             at: unix_seconds(),
             method: request.method().clone(),
             path: shorten(request.uri().path()),
             status: CLIENT_LEFT,
-            ..Row::default()
+            ..RequestRecord::default()
         };
-        Receipt(Arc::new(Open { row: row.into(), arrival: Instant::now(), history: self.clone() }))
+        RequestLog(Arc::new(Open {
+            row: row.into(),
+            arrival: Instant::now(),
+            history: self.clone(),
+        }))
     }
 
     /// In the order in which they ended.
-    pub fn recent(&self) -> VecDeque<Row> {
+    pub fn recent(&self) -> VecDeque<RequestRecord> {
         lock(&self.recent).clone()
     }
 
-    fn close(&self, row: Row) {
+    fn close(&self, row: RequestRecord) {
         info!(target: "request", "{row}");
         self.metrics.count(&row);
         let mut recent = lock(&self.recent);
@@ -90,10 +94,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// The request is closed when the last copy is dropped, so however it ends.
 #[derive(Clone)]
-pub struct Receipt(Arc<Open>);
+pub struct RequestLog(Arc<Open>);
 
 struct Open {
-    row: Mutex<Row>,
+    row: Mutex<RequestRecord>,
     arrival: Instant,
     history: Arc<History>,
 }
@@ -107,12 +111,12 @@ impl Open {
 impl Drop for Open {
     fn drop(&mut self) {
         let row = std::mem::take(&mut *lock(&self.row));
-        self.history.close(Row { total_ms: self.millis_at(Instant::now()), ..row });
+        self.history.close(RequestRecord { total_ms: self.millis_at(Instant::now()), ..row });
     }
 }
 
-impl Receipt {
-    pub fn is_for(&self, model: &ModelId) {
+impl RequestLog {
+    pub fn is_for(&self, model: &ModelName) {
         lock(&self.0.row).model = model.clone();
     }
 
@@ -124,32 +128,39 @@ impl Receipt {
         lock(&self.0.row).status = status.as_u16();
     }
 
-    pub fn failed(&self, fault: &Fault) {
+    pub fn failed(&self, error: &Error) {
         let mut row = lock(&self.0.row);
-        (row.status, row.error) = (status_of(fault).as_u16(), Some(fault.cause.clone()));
+        (row.status, row.error) = (status_of(error).as_u16(), Some(error.summary()));
     }
 
     /// `first_event` is `None` for a reply that is no stream.
-    pub fn timed(&self, timings: Option<Timings>, first_event: Option<Instant>) {
+    pub fn timed(&self, timings: Option<TokenUsage>, first_event: Option<Instant>) {
         let mut row = lock(&self.0.row);
         row.first_token_ms = first_event.map(|moment| self.0.millis_at(moment));
-        let Some(Timings { cache_n, prompt_n, prompt_ms, predicted_n, predicted_ms, .. }) = timings
+        let Some(TokenUsage {
+            reused_tokens,
+            read_tokens,
+            prompt_ms,
+            generated_tokens,
+            generation_ms,
+            ..
+        }) = timings
         else {
             return;
         };
         let speed =
             |tokens: u64, ms: f64| (tokens > 1 && ms > 0.0).then(|| tokens as f64 * 1000.0 / ms);
-        let before_generating = || (self.0.millis_at(Instant::now()) - predicted_ms).max(0.0);
-        row.first_token_ms = row.first_token_ms.or((predicted_ms > 0.0).then(before_generating));
+        let before_generating = || (self.0.millis_at(Instant::now()) - generation_ms).max(0.0);
+        row.first_token_ms = row.first_token_ms.or((generation_ms > 0.0).then(before_generating));
         (row.prompt_tokens, row.reused_tokens) =
-            (Some(cache_n.saturating_add(prompt_n)), Some(cache_n));
-        row.generated_tokens = Some(predicted_n);
+            (Some(reused_tokens.saturating_add(read_tokens)), Some(reused_tokens));
+        row.generated_tokens = Some(generated_tokens);
         (row.prompt_tps, row.generation_tps) =
-            (speed(prompt_n, prompt_ms), speed(predicted_n, predicted_ms));
+            (speed(read_tokens, prompt_ms), speed(generated_tokens, generation_ms));
     }
 }
 
-impl fmt::Display for Row {
+impl fmt::Display for RequestRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} {}", self.method, self.path, self.status)?;
         if !self.model.is_empty() {

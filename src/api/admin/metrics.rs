@@ -11,14 +11,14 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::history::Row;
+use super::history::RequestRecord;
 use crate::api::App;
-use crate::base::error::Fault;
-use crate::base::units::{ModelId, Size};
+use crate::base::error::Error;
+use crate::base::units::Size;
 use crate::gateway::overview::Overview;
 use crate::gateway::status::Status;
 
-type ByModel<M> = Family<[(&'static str, ModelId); 1], M>;
+type ByModel<M> = Family<[(&'static str, String); 1], M>;
 type ByTwo<M> = Family<[(&'static str, String); 2], M>;
 
 pub struct RequestMetrics {
@@ -43,12 +43,12 @@ impl Default for RequestMetrics {
 
 impl RequestMetrics {
     /// Only sections' names become labels, so no client can make up series.
-    pub fn count(&self, row: &Row) {
+    pub fn count(&self, row: &RequestRecord) {
         let model = row.model.clone();
         self.requests
             .get_or_create(&[("model", model.to_string()), ("status", row.status.to_string())])
             .inc();
-        let labels = [("model", model)];
+        let labels = [("model", model.to_string())];
         for (family, tokens) in
             self.tokens.iter().zip([row.prompt_tokens, row.reused_tokens, row.generated_tokens])
         {
@@ -78,7 +78,7 @@ impl RequestMetrics {
     }
 }
 
-pub async fn metrics(app: &App) -> Result<Response, Fault> {
+pub async fn metrics(app: &App) -> Result<Response, Error> {
     // A scrape every few seconds must not keep a laptop's card awake.
     let overview = app.gateway.overview(false).await?;
     let (mut registry, mut text) = (Registry::with_prefix("warmbunk"), String::new());
@@ -105,7 +105,7 @@ fn register_loads(registry: &mut Registry, overview: &Overview) {
         add(registry, "evictions", "Stops to make room for another model");
     let failures: ByModel<Counter> = add(registry, "engine_failures", "Failed loads and crashes");
     for (model, totals) in &overview.timeline.totals {
-        let labels = [("model", model.clone())];
+        let labels = [("model", model.to_string())];
         loads.get_or_create(&labels).inc_by(totals.loads);
         seconds.get_or_create(&labels).inc_by(totals.load_seconds);
         evictions.get_or_create(&labels).inc_by(totals.evictions);
@@ -124,7 +124,7 @@ fn register_models(registry: &mut Registry, overview: &Overview, app: &App) {
     let restored: ByModel<Counter> =
         add(registry, "warm_reused_tokens", "Tokens reused after those restores");
     for entry in app.gateway.catalog().entries() {
-        let (section, labels) = (&entry.section.id, [("model", entry.section.id.clone())]);
+        let (section, labels) = (&entry.section.id, [("model", entry.section.id.to_string())]);
         let condition = match app.gateway.status(section) {
             Status::Loaded(loaded) => Some(loaded.condition()),
             _ => None,
@@ -137,15 +137,17 @@ fn register_models(registry: &mut Registry, overview: &Overview, app: &App) {
     for process in
         overview.timeline.totals.keys().chain(overview.waiting.iter().map(|it| &it.model))
     {
-        let labels = [("model", process.clone())];
+        let labels = [("model", process.to_string())];
         let waiters = overview.waiting.iter().find(|it| it.model == *process);
         waiting.get_or_create(&labels).set(waiters.map_or(0, |it| it.requests as i64));
         open.get_or_create(&labels)
             .set(overview.open_requests.get(process).map_or(0, |count| *count as i64));
     }
     for process in overview.timeline.totals.keys() {
-        let (labels, tally) =
-            ([("model", process.clone())], app.gateway.warm_tally(process).unwrap_or_default());
+        let (labels, tally) = (
+            [("model", process.to_string())],
+            app.gateway.warm_stats_of_process(process).unwrap_or_default(),
+        );
         saves.get_or_create(&labels).inc_by(tally.saves);
         restores.get_or_create(&labels).inc_by(tally.restores);
         restored.get_or_create(&labels).inc_by(tally.tokens_reused);
@@ -158,7 +160,7 @@ fn register_memory(registry: &mut Registry, overview: &Overview, app: &App) {
     let actual: ByTwo<Gauge> = add(registry, "actual_memory_bytes", "What it has taken of it");
     let bytes = |size: Size| i64::try_from(size.0).unwrap_or(i64::MAX);
     for process in overview.open_requests.keys() {
-        let Status::Loaded(loaded) = app.gateway.status(process) else {
+        let Status::Loaded(loaded) = app.gateway.status_of_process(process) else {
             continue;
         };
         for share in loaded.condition().devices {

@@ -7,10 +7,10 @@ use axum::response::Response;
 use futures_util::stream;
 
 use crate::api::App;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 
 /// The body's one line comes when every engine has gone.
-pub async fn reserve(app: &App) -> Result<Response, Fault> {
+pub async fn reserve(app: &App) -> Result<Response, Error> {
     let reservation = app.gateway.reserve().await?;
     let lines = stream::unfold(reservation, |mut reservation| async {
         reservation.until_clear().await.then_some((Ok::<_, Infallible>("reserved\n"), reservation))

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use crate::api::request::Query;
 use crate::api::{App, router_compat};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::error::Fault;
-use crate::base::units::ModelId;
+use crate::base::error::Error;
+use crate::base::ids::ModelName;
 use crate::blocking;
 use crate::catalog::entry::Entry;
 use crate::gateway::handle::Handle;
@@ -20,7 +20,7 @@ use crate::hardware;
 use crate::planner::forecast::Forecast;
 use crate::state::store::unix_seconds;
 
-pub async fn status(app: &App) -> Result<Response, Fault> {
+pub async fn status(app: &App) -> Result<Response, Error> {
     // In this order, so that each fit is judged by the reading that is shown beside it.
     let overview = app.gateway.overview(true).await?;
     let (forecasts, ram) = tokio::join!(app.gateway.forecasts(), hardware::read_ram());
@@ -29,7 +29,7 @@ pub async fn status(app: &App) -> Result<Response, Fault> {
         "version": env!("CARGO_PKG_VERSION"),
         "now": unix_seconds(),
         "reserved": overview.is_reserved,
-        "stale": gateway.rejection().map(|fault| fault.to_string()),
+        "stale": gateway.rejection().map(|error| error.to_string()),
         "devices": overview.devices,
         "ram": ram.map(|ram| json!({"total": ram.total, "available": ram.available})),
         "waiting": overview.waiting,
@@ -45,7 +45,7 @@ pub async fn status(app: &App) -> Result<Response, Fault> {
 
 fn describe_all(
     gateway: &Handle,
-    forecasts: &HashMap<ModelId, Arc<Forecast>>,
+    forecasts: &HashMap<ModelName, Arc<Forecast>>,
     overview: &Overview,
 ) -> Value {
     let catalog = gateway.catalog();
@@ -70,10 +70,10 @@ fn describe(
 ) -> Value {
     let id = &entry.section.id;
     let (status, process) = (gateway.status(id), gateway.process_of(id));
-    let stale = entry.stale.as_ref().map(|fault| {
+    let stale = entry.stale.as_ref().map(|error| {
         Diagnostic::warning(
-            format!("its last good version serves: {}", fault.cause),
-            &fault.next_step,
+            format!("its last good version serves: {}", error.summary()),
+            &error.next_step,
         )
     });
     let problems: Vec<_> =
@@ -107,8 +107,8 @@ fn describe(
     model
 }
 
-pub async fn logs(app: &App, query: &Query) -> Result<Response, Fault> {
-    let (mut lines, next) = app.gateway.transcript.after(query.after);
+pub async fn logs(app: &App, query: &Query) -> Result<Response, Error> {
+    let (mut lines, next) = app.gateway.recent_output.after(query.after);
     if let Some(name) = &query.model {
         let section = &app.gateway.resolve(name).await?.section;
         let processes = app.gateway.catalog().processes_of(&section.id);

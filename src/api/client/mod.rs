@@ -2,7 +2,7 @@
 
 pub mod pinned;
 
-use std::io::{self, ErrorKind};
+use std::io::{self};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,9 +18,9 @@ use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_util::either::Either;
 
-use crate::backend::exchange::{Answer, exchange};
-use crate::base::error::Fault;
-use crate::state::running_gateways::{Address, Contact};
+use crate::backend::exchange::{UpstreamBody, exchange};
+use crate::base::error::Error;
+use crate::state::running_gateways::{Address, GatewayAddress};
 
 const LARGEST_REPLY: usize = 64 << 20;
 
@@ -42,7 +42,7 @@ pub fn tls_provider() -> Arc<CryptoProvider> {
 
 /// A client of one gateway.
 #[derive(Clone)]
-pub struct Remote {
+pub struct GatewayClient {
     pub address: Address,
     pub api_prefix: String,
     /// The certificate that the gateway must show. `None` for plain HTTP.
@@ -50,22 +50,27 @@ pub struct Remote {
     pub key: Option<String>,
 }
 
-impl Contact {
-    pub fn remote(&self) -> Remote {
+impl GatewayAddress {
+    pub fn remote(&self) -> GatewayClient {
         let address = Address::Tcp(self.address);
-        Remote { address, api_prefix: String::new(), certificate: None, key: self.key.clone() }
+        GatewayClient {
+            address,
+            api_prefix: String::new(),
+            certificate: None,
+            key: self.key.clone(),
+        }
     }
 
     pub async fn is_warmbunk(&self) -> bool {
         self.remote().is_warmbunk().await
     }
 
-    pub async fn open(&self, path: &str, body: Option<Value>) -> Result<Answer, Fault> {
+    pub async fn open(&self, path: &str, body: Option<Value>) -> Result<UpstreamBody, Error> {
         self.remote().open(path, body).await
     }
 }
 
-impl Remote {
+impl GatewayClient {
     /// No key is sent before this is known.
     pub async fn is_warmbunk(&self) -> bool {
         let anonymous = Self { key: None, ..self.clone() };
@@ -76,7 +81,7 @@ impl Remote {
     }
 
     /// A GET without a body, else a POST. Returns the body of a reply that is no error.
-    pub async fn open(&self, path: &str, body: Option<Value>) -> Result<Answer, Fault> {
+    pub async fn open(&self, path: &str, body: Option<Value>) -> Result<UpstreamBody, Error> {
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let body = body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
         let sent = self.send(method, path, body).await;
@@ -85,41 +90,46 @@ impl Remote {
             return Ok(answer);
         } else if parts.status == StatusCode::UNAUTHORIZED {
             let cause = format!("the gateway at {} needs its key", self.address);
-            return Err(Fault::lasting(cause, "set LLAMA_API_KEY, or pass --api-key"));
+            return Err(Error::permanent(cause, "set LLAMA_API_KEY, or pass --api-key"));
         }
         let reply = self.read(answer).await?;
         let message = reply["error"]["message"].as_str().unwrap_or(parts.status.as_str());
         let (cause, next_step) = message.rsplit_once("; ").unwrap_or((message, "see its log"));
-        Err(Fault::lasting(cause, next_step))
+        Err(Error::permanent(cause, next_step))
     }
 
-    pub async fn call(&self, path: &str, body: Option<Value>) -> Result<Value, Fault> {
+    pub async fn call(&self, path: &str, body: Option<Value>) -> Result<Value, Error> {
         // An order to load is answered after the model's checks, which run the engine.
         let patience = Duration::from_secs(if body.is_some() { 180 } else { 15 });
         let call = async { self.read(self.open(path, body).await?).await };
         timeout(patience, call).await.map_err(|error| self.lost(&error))?
     }
 
-    async fn read(&self, answer: Answer) -> Result<Value, Fault> {
+    async fn read(&self, answer: UpstreamBody) -> Result<Value, Error> {
         let body = Limited::new(answer, LARGEST_REPLY).collect().await;
         let body = body.map_err(|error| self.lost(&*error))?.to_bytes();
         serde_json::from_slice(&body).map_err(|error| self.lost(&error))
     }
 
-    fn lost(&self, error: &dyn std::error::Error) -> Fault {
-        Fault::passing(
+    fn lost(&self, error: &dyn std::error::Error) -> Error {
+        Error::retryable(
             format!("the gateway at {} gives no answer: {error}", self.address),
             "see its log",
         )
     }
 
-    async fn send(&self, method: Method, path: &str, body: Bytes) -> io::Result<Response<Answer>> {
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> io::Result<Response<UpstreamBody>> {
         let uri = format!("{}{path}", self.api_prefix);
         let mut request = Request::builder().method(method).uri(uri).header(HOST, "localhost");
         if let Some(key) = &self.key {
             request = request.header(AUTHORIZATION, format!("Bearer {key}"));
         }
-        let request = request.body(body).map_err(|_| ErrorKind::InvalidInput)?;
+        let request = request.body(body).map_err(|_| io::ErrorKind::InvalidInput)?;
         let stream = match &self.address {
             Address::Tcp(address) => Either::Left(TcpStream::connect(reachable(*address)).await?),
             Address::Unix(path) => Either::Right(UnixStream::connect(path).await?),

@@ -13,7 +13,7 @@ use tokio_rustls::rustls::client::danger::{
 use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
+    self, CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme,
 };
 
 pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
@@ -50,7 +50,7 @@ impl ServerCertVerifier for PinnedCertificate {
         _name: &ServerName<'_>,
         _ocsp: &[u8],
         _now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
+    ) -> Result<ServerCertVerified, rustls::Error> {
         if *shown != self.certificate {
             return Err(CertificateError::UnknownIssuer.into());
         }
@@ -62,7 +62,7 @@ impl ServerCertVerifier for PinnedCertificate {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
         crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
@@ -71,7 +71,7 @@ impl ServerCertVerifier for PinnedCertificate {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
         crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 

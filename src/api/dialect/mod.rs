@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::proxy::capability::Refusal;
 use super::request::route::decode_path;
-use crate::base::error::{Fault, FaultKind};
+use crate::base::error::{Error, ErrorKind};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
@@ -34,15 +34,15 @@ impl Dialect {
         }
     }
 
-    pub fn response(self, fault: &Fault) -> Response {
-        let mut response = crate::api::router_compat::json(&self.body(fault));
-        *response.status_mut() = status_of(fault);
+    pub fn response(self, error: &Error) -> Response {
+        let mut response = crate::api::router_compat::json(&self.body(error));
+        *response.status_mut() = status_of(error);
         let headers = response.headers_mut();
-        match fault.kind {
-            FaultKind::Passing(wait) => {
+        match error.kind {
+            ErrorKind::Retryable(wait) => {
                 headers.insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into())
             }
-            FaultKind::Unauthorized => {
+            ErrorKind::Unauthorized => {
                 headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
             }
             _ => None,
@@ -52,7 +52,7 @@ impl Dialect {
 
     /// With the status and the type that the engine would have given.
     pub fn refusal(self, refusal: &Refusal) -> Response {
-        let mut body = self.body(&refusal.fault);
+        let mut body = self.body(&refusal.error);
         body["error"]["code"] = json!(refusal.status.as_u16());
         if refusal.status == StatusCode::NOT_IMPLEMENTED {
             body["error"]["type"] = json!("not_supported_error");
@@ -65,10 +65,10 @@ impl Dialect {
     }
 
     /// For a stream that has begun. Anthropic's SDK ignores an error that has no `event:` line.
-    pub fn event(self, fault: &Fault) -> Bytes {
-        let is_passing = matches!(fault.kind, FaultKind::Passing(_));
+    pub fn event(self, error: &Error) -> Bytes {
+        let is_passing = matches!(error.kind, ErrorKind::Retryable(_));
         self.frame(
-            self.body(fault),
+            self.body(error),
             if is_passing { "server_error" } else { "invalid_request_error" },
         )
     }
@@ -82,7 +82,7 @@ impl Dialect {
     ) -> Bytes {
         let mut error = serde_json::from_slice::<Value>(reply).unwrap_or_default()["error"].clone();
         let Some(message) = error["message"].as_str().map(str::to_owned) else {
-            return self.event(&Fault::passing(
+            return self.event(&Error::retryable(
                 format!("the engine answered with no stream ({status})"),
                 "try again",
             ));
@@ -118,10 +118,10 @@ impl Dialect {
         format!("{name}data: {body}\n\n").into()
     }
 
-    pub fn body(self, fault: &Fault) -> Value {
-        let (status, openai_type, anthropic_type) = classify(fault.kind);
+    pub fn body(self, problem: &Error) -> Value {
+        let (status, openai_type, anthropic_type) = classify(problem.kind);
         let error =
-            |kind| json!({"code": status.as_u16(), "message": fault.to_string(), "type": kind});
+            |kind| json!({"code": status.as_u16(), "message": problem.to_string(), "type": kind});
         match self {
             Self::Anthropic => json!({"type": "error", "error": error(anthropic_type)}),
             Self::OpenAi | Self::Responses => json!({"error": error(openai_type)}),
@@ -129,23 +129,23 @@ impl Dialect {
     }
 }
 
-pub fn status_of(fault: &Fault) -> StatusCode {
-    classify(fault.kind).0
+pub fn status_of(error: &Error) -> StatusCode {
+    classify(error.kind).0
 }
 
 /// The status, and the error's type as llama-server and as Anthropic name it.
-fn classify(kind: FaultKind) -> (StatusCode, &'static str, &'static str) {
+fn classify(kind: ErrorKind) -> (StatusCode, &'static str, &'static str) {
     let same = |status, name| (status, name, name);
     match kind {
-        FaultKind::Lasting => same(StatusCode::BAD_REQUEST, "invalid_request_error"),
-        FaultKind::Unauthorized => same(StatusCode::UNAUTHORIZED, "authentication_error"),
-        FaultKind::Forbidden => same(StatusCode::FORBIDDEN, "permission_error"),
-        FaultKind::NotFound => same(StatusCode::NOT_FOUND, "not_found_error"),
-        FaultKind::TooLarge => {
+        ErrorKind::Permanent => same(StatusCode::BAD_REQUEST, "invalid_request_error"),
+        ErrorKind::Unauthorized => same(StatusCode::UNAUTHORIZED, "authentication_error"),
+        ErrorKind::Forbidden => same(StatusCode::FORBIDDEN, "permission_error"),
+        ErrorKind::NotFound => same(StatusCode::NOT_FOUND, "not_found_error"),
+        ErrorKind::TooLarge => {
             (StatusCode::PAYLOAD_TOO_LARGE, "invalid_request_error", "request_too_large")
         }
-        FaultKind::TooSlow => same(StatusCode::REQUEST_TIMEOUT, "invalid_request_error"),
-        FaultKind::Passing(_) => {
+        ErrorKind::TooSlow => same(StatusCode::REQUEST_TIMEOUT, "invalid_request_error"),
+        ErrorKind::Retryable(_) => {
             (StatusCode::SERVICE_UNAVAILABLE, "unavailable_error", "api_error")
         }
     }

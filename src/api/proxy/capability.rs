@@ -11,8 +11,8 @@ use futures_util::future::{BoxFuture, Shared};
 
 use crate::api::request::media::Media;
 use crate::api::request::route::Route;
-use crate::base::error::Fault;
-use crate::base::units::ModelId;
+use crate::base::error::Error;
+use crate::base::ids::ModelName;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::catalog::entry::Entry;
 use crate::estimate::Model;
@@ -23,7 +23,7 @@ use crate::models::files::Headers;
 /// A request that cannot work, with the status that the engine would give it.
 pub struct Refusal {
     pub status: StatusCode,
-    pub fault: Fault,
+    pub error: Error,
 }
 
 /// What a model's files say that it cannot do. What is unknown is false.
@@ -64,7 +64,7 @@ impl Lacks {
 type Reading = (Weak<Entry>, Shared<BoxFuture<'static, Lacks>>);
 
 #[derive(Default)]
-pub struct Capabilities(Mutex<HashMap<ModelId, Reading>>);
+pub struct Capabilities(Mutex<HashMap<ModelName, Reading>>);
 
 impl Capabilities {
     /// `path` is decoded.
@@ -80,29 +80,32 @@ impl Capabilities {
         }
         let id = &entry.section.id;
         if route.generates() {
-            let fault = self.why_no_generation(entry, media).await?;
+            let error = self.why_no_generation(entry, media).await?;
             self.readings().remove(id);
-            return Some(Refusal { status: StatusCode::INTERNAL_SERVER_ERROR, fault });
+            return Some(Refusal { status: StatusCode::INTERNAL_SERVER_ERROR, error });
         }
         let options = entry.effective_options();
         if path == "/v1/embeddings" && options.text("pooling") == Some("none") && embeds(&options) {
             let cause = format!("model '{id}' has `pooling = none`, which is not OAI compatible");
-            let fault = Fault::lasting(cause, "set another `pooling`, or use /embeddings");
-            return Some(Refusal { status: StatusCode::BAD_REQUEST, fault });
+            let error = Error::permanent(cause, "set another `pooling`, or use /embeddings");
+            return Some(Refusal { status: StatusCode::BAD_REQUEST, error });
         }
         let (feature, next_step) = self.missing_feature(entry, &options, route).await?;
         // The user may now replace a file, so the next request reads them again.
         self.readings().remove(id);
-        let fault = Fault::lasting(format!("model '{id}' does not support {feature}"), next_step);
-        Some(Refusal { status: StatusCode::NOT_IMPLEMENTED, fault })
+        let error = Error::permanent(format!("model '{id}' does not support {feature}"), next_step);
+        Some(Refusal { status: StatusCode::NOT_IMPLEMENTED, error })
     }
 
-    async fn why_no_generation(&self, entry: &Arc<Entry>, media: Media) -> Option<Fault> {
+    async fn why_no_generation(&self, entry: &Arc<Entry>, media: Media) -> Option<Error> {
         let id = &entry.section.id;
         let lacks = self.lacks(entry).await;
         if lacks.generation {
             let cause = format!("model '{id}' is an encoder, and cannot generate text");
-            return Some(Fault::lasting(cause, "use it for embeddings, and ask a chat model here"));
+            return Some(Error::permanent(
+                cause,
+                "use it for embeddings, and ask a chat model here",
+            ));
         }
         let has_no_projector = !may_have_projector(&entry.effective_options());
         let kind = if media.has_image && (has_no_projector || lacks.image_input) {
@@ -112,7 +115,7 @@ impl Capabilities {
         } else {
             return None;
         };
-        Some(Fault::lasting(
+        Some(Error::permanent(
             format!("{kind} input is not supported by model '{id}'"),
             "set `mmproj` in its section to a projector for it, or ask another model",
         ))
@@ -172,7 +175,7 @@ impl Capabilities {
         lacks
     }
 
-    fn readings(&self) -> MutexGuard<'_, HashMap<ModelId, Reading>> {
+    fn readings(&self) -> MutexGuard<'_, HashMap<ModelName, Reading>> {
         blocking::lock(&self.0)
     }
 }

@@ -7,25 +7,25 @@ use axum::response::Response;
 use bytes::Bytes;
 
 use super::headers::{CONVERSATION_ID, for_the_client, for_the_engine};
-use super::relay::{self, Guard, Source};
+use super::relay::{self, RequestGuards, Source};
 use super::rename::Rename;
 use super::resumable::{Placement, Session};
 use super::variant::{Defaults, NeedsOwnProcess};
-use crate::api::admin::history::Receipt;
+use crate::api::admin::history::RequestLog;
 use crate::api::dialect::Dialect;
 use crate::api::request::body::scan;
 use crate::api::request::budget::Account;
 use crate::api::request::route::{Route, client_of};
 use crate::backend::llama::warm::signature::Prompt;
-use crate::backend::llama::warm::slot_manager::Visit;
-use crate::base::error::Fault;
-use crate::base::units::ModelId;
+use crate::backend::llama::warm::slot_manager::SlotGuard;
+use crate::base::error::{Error, Subject};
+use crate::base::ids::{ModelName, ProcessKey};
 use crate::catalog::Catalog;
 use crate::gateway::handle::{Handle, Lease};
 
 pub struct Delivery {
     pub gateway: Handle,
-    pub section: ModelId,
+    pub section: ModelName,
     pub may_load: bool,
     /// Whether it would rather lose a variant's default than cause a swap, as `current` would.
     pub avoids_swap: bool,
@@ -35,7 +35,7 @@ pub struct Delivery {
     pub prompt: Arc<Prompt>,
     pub body: Bytes,
     pub account: Account,
-    pub receipt: Receipt,
+    pub request_log: RequestLog,
     /// Set for a resumable stream.
     pub session: Option<Arc<Session>>,
 }
@@ -43,7 +43,7 @@ pub struct Delivery {
 /// The processes that can answer a request.
 struct Candidates {
     /// The shared one first.
-    processes: Vec<ModelId>,
+    processes: Vec<ProcessKey>,
     /// The body for the shared one, in pieces.
     with_defaults: Option<Vec<Bytes>>,
 }
@@ -51,7 +51,6 @@ struct Candidates {
 /// A process that serves, and what to send it.
 pub struct Target {
     pub lease: Lease,
-    process: ModelId,
     body: Vec<Bytes>,
     /// From the name that the engine reports to the section's, if they differ.
     rename: Option<Rename>,
@@ -59,14 +58,14 @@ pub struct Target {
 
 impl Delivery {
     /// A stream that has begun with a heartbeat has no other place to note its fault.
-    pub async fn run(self) -> Result<Response, Fault> {
-        self.deliver().await.inspect_err(|fault| self.receipt.failed(fault))
+    pub async fn run(self) -> Result<Response, Error> {
+        self.deliver().await.inspect_err(|error| self.request_log.failed(error))
     }
 
-    async fn deliver(&self) -> Result<Response, Fault> {
+    async fn deliver(&self) -> Result<Response, Error> {
         let mut is_retry = false;
         loop {
-            let Target { lease, process, body, rename } = self.target().await?;
+            let Target { lease, body, rename } = self.target().await?;
             if self.route == Route::Chat {
                 self.gateway.note_chat(&self.section);
             }
@@ -82,51 +81,55 @@ impl Delivery {
                     rename: rename.clone(),
                 });
             }
-            let guard = Guard { visit, lease: Some(lease), receipt: Some(self.receipt.clone()) };
-            self.receipt.sent_to_engine();
+            let guard = RequestGuards {
+                visit,
+                lease: Some(lease),
+                request_log: Some(self.request_log.clone()),
+            };
+            self.request_log.sent_to_engine();
             let error = match upstream.ask_in_pieces(request).await {
                 Ok(response) => {
                     let account = self.account.clone();
                     let source = Source { upstream, dialect: self.dialect, rename, account };
                     let relayed = relay::relay(for_the_client(response), source, guard).await;
-                    return relayed.map_err(|fault| self.as_own(fault, &process));
+                    return relayed.map_err(|problem| self.about_section(problem));
                 }
                 Err(error) => error,
             };
             let ending = upstream.ending().await;
-            let is_gone = ending.is_some() || error.is_deaf();
+            let is_gone = ending.is_some() || error.is_refused();
             if ending.is_none()
-                && error.is_deaf()
+                && error.is_refused()
                 && let Some(lease) = &guard.lease
             {
                 relay::lock(lease).report_unreachable();
             }
             // An engine that died between two requests costs the second one only a load.
             if is_retry || !is_gone || !error.is_unread() {
-                let cause = format!("model '{process}' gave no answer: {error}");
-                let fault = ending.unwrap_or_else(|| Fault::passing(cause, "try again"));
-                return Err(self.as_own(fault, &process));
+                let cause = format!("model '{}' gave no answer: {error}", self.section);
+                let problem = ending.unwrap_or_else(|| Error::retryable(cause, "try again"));
+                return Err(self.about_section(problem));
             }
             is_retry = true;
         }
     }
 
     /// Has the engine's keeper save what the request would displace, and restore what it continues.
-    pub async fn visit(&self, lease: &Lease) -> Option<Visit> {
-        let keeper = lease.keeper.as_ref()?;
+    pub async fn visit(&self, lease: &Lease) -> Option<SlotGuard> {
+        let slot_manager = lease.slot_manager.as_ref()?;
         if self.route == Route::Adapters {
-            keeper.switch_off(
+            slot_manager.switch_off(
                 "a client has changed its adapters, which a slot's file does not record",
             );
         }
         if !self.route.uses_slot() {
             return None;
         }
-        keeper.admit(self.prompt.clone()).await
+        slot_manager.admit(self.prompt.clone()).await
     }
 
     /// Waits for a process. An edit meanwhile may have moved the section to another.
-    pub async fn target(&self) -> Result<Target, Fault> {
+    pub async fn target(&self) -> Result<Target, Error> {
         let mut catalog = self.gateway.catalog();
         let mut candidates = self.candidates(&catalog).await?;
         loop {
@@ -140,22 +143,22 @@ impl Delivery {
             if !candidates.processes.contains(&process) {
                 continue;
             }
-            let lease = outcome.map_err(|fault| self.as_own(fault, &process))?;
+            let lease = outcome.map_err(|error| self.about_section(error))?;
             let body = match candidates.with_defaults {
-                Some(pieces) if process != self.section => pieces,
+                Some(pieces) if process != self.section.own_process() => pieces,
                 _ => vec![self.body.clone()],
             };
             let alias = catalog.process(&process).map(|entry| entry.engine_alias());
             let rename = alias
                 .filter(|alias| **alias != *self.section)
                 .map(|alias| Rename::new("model", &alias, &self.section));
-            return Ok(Target { lease, process, body, rename });
+            return Ok(Target { lease, body, rename });
         }
     }
 
     /// Only the section's own process, if it shares none or this request cannot carry its values.
-    async fn candidates(&self, catalog: &Catalog) -> Result<Candidates, Fault> {
-        let own = Candidates { processes: vec![self.section.clone()], with_defaults: None };
+    async fn candidates(&self, catalog: &Catalog) -> Result<Candidates, Error> {
+        let own = Candidates { processes: vec![self.section.own_process()], with_defaults: None };
         let Some(variant) = catalog.variant(&self.section) else {
             return Ok(own);
         };
@@ -173,10 +176,8 @@ impl Delivery {
         Ok(Candidates { processes: catalog.processes_of(&self.section), with_defaults })
     }
 
-    /// Names the section in a fault of its process.
-    fn as_own(&self, fault: Fault, process: &ModelId) -> Fault {
-        let cause =
-            fault.cause.replacen(&format!("'{process}'"), &format!("'{}'", self.section), 1);
-        Fault { cause, ..fault }
+    /// Makes an error of the process one of the section, which is what the client asked for.
+    fn about_section(&self, error: Error) -> Error {
+        error.with_other_subject(Subject::Model(self.section.to_string()))
     }
 }

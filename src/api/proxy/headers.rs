@@ -8,7 +8,7 @@ use axum::response::Response;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::api::request::route::decode_path;
-use crate::backend::exchange::Answer;
+use crate::backend::exchange::UpstreamBody;
 
 const HOP_BY_HOP: [&str; 7] = [
     "connection",
@@ -58,7 +58,7 @@ fn target(uri: &Uri) -> Uri {
     target.parse().unwrap_or_default()
 }
 
-pub fn for_the_client(mut response: Response<Answer>) -> Response<Answer> {
+pub fn for_the_client(mut response: Response<UpstreamBody>) -> Response<UpstreamBody> {
     *response.version_mut() = axum::http::Version::default();
     let headers = response.headers_mut();
     remove_hop_by_hop(headers);

@@ -14,7 +14,7 @@ use super::relay::is_stream;
 use crate::api::dialect::Dialect;
 use crate::api::dialect::responses::ResponseStream;
 use crate::api::dialect::sse::{self, ends_event};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 
 /// With a second to spare, of the five that are promised.
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);
@@ -32,8 +32,8 @@ impl Heartbeat {
     /// Until `start`, the answer's own status passes. After it, a failure is an error event.
     pub async fn accompany(
         self,
-        answer: impl Future<Output = Result<Response, Fault>> + Send + 'static,
-    ) -> Result<Response, Fault> {
+        answer: impl Future<Output = Result<Response, Error>> + Send + 'static,
+    ) -> Result<Response, Error> {
         let mut answer = answer.boxed();
         if let Some(outcome) = until(self.start, &mut answer).await {
             return Ok(self.among(outcome?));
@@ -57,7 +57,7 @@ impl Heartbeat {
         response.map(|body| Pulse::new(self).among(body.into_data_stream().boxed()))
     }
 
-    async fn events_of(&self, outcome: Result<Response, Fault>) -> Events {
+    async fn events_of(&self, outcome: Result<Response, Error>) -> Events {
         let event = match outcome {
             Ok(response) if is_stream(response.headers()) => {
                 return response.into_body().into_data_stream().boxed();
@@ -68,7 +68,7 @@ impl Heartbeat {
                     axum::body::to_bytes(response.into_body(), 1 << 20).await.unwrap_or_default();
                 self.dialect.engine_error_event(status, &body, self.is_for_opencode)
             }
-            Err(fault) => self.dialect.event(&fault),
+            Err(error) => self.dialect.event(&error),
         };
         stream::iter([Ok(event)]).boxed()
     }

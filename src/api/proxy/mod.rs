@@ -24,16 +24,16 @@ use axum::response::Response;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::admin::history::Receipt;
+use super::admin::history::RequestLog;
 use super::dialect::Dialect;
 use super::request::budget::Account;
 use super::request::media::Media;
 use super::request::route::{Route, decode_path};
-use super::request::{Head, Query, invalid_json, missing_model, missing_model_in_query};
+use super::request::{BodyFields, Query, invalid_json, missing_model, missing_model_in_query};
 use super::{App, no_route};
 use crate::backend::llama::warm::archive::LINK_PREFIX;
 use crate::backend::llama::warm::signature::Prompt;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::catalog::entry::Entry;
 use crate::gateway::errors;
 use crate::gateway::status::Status;
@@ -43,7 +43,7 @@ use headers::{CONVERSATION_ID, for_the_client, for_the_engine};
 use heartbeat::Heartbeat;
 
 /// A request that has been read, and has no section yet.
-pub struct Call {
+pub struct ProxiedRequest {
     pub route: Route,
     pub parts: Parts,
     pub body: Bytes,
@@ -56,8 +56,8 @@ pub async fn forward(
     app: &App,
     query: &Query,
     request: Request,
-    receipt: &Receipt,
-) -> Result<Response, Fault> {
+    request_log: &RequestLog,
+) -> Result<Response, Error> {
     let arrival = Instant::now();
     let (parts, body) = request.into_parts();
     let route = Route::of(parts.uri.path());
@@ -67,7 +67,7 @@ pub async fn forward(
     if body.is_empty() && route.needs_body() {
         return Err(invalid_json("it is empty"));
     }
-    let head = Head::read(&parts.headers, &body, route, &account).await;
+    let head = BodyFields::read(&parts.headers, &body, route, &account).await;
 
     // A fork or a later build may know the route, but it is not worth a load unless asked to be.
     let may_be_mistyped =
@@ -81,15 +81,22 @@ pub async fn forward(
     let head = head?;
     let name = model_name(&head, query).ok_or_else(missing_model)?;
     let entry = app.gateway.resolve(name).await?;
-    receipt.is_for(&entry.section.id);
+    request_log.is_for(&entry.section.id);
     if route == Route::Slots {
         check_slot_action(&entry, &head)?;
     }
     let conversation = parts.headers.get(CONVERSATION_ID).filter(|id| !id.is_empty()).cloned();
     let is_for_opencode =
         parts.headers.get(USER_AGENT).is_some_and(|it| it.as_bytes().starts_with(b"opencode"));
-    let call = Call { route, parts, body, prompt: head.prompt.clone(), media: head.media, account };
-    let mut delivery = match admit(app, query, name, &entry, call, receipt).await {
+    let call = ProxiedRequest {
+        route,
+        parts,
+        body,
+        prompt: head.prompt.clone(),
+        media: head.media,
+        account,
+    };
+    let mut delivery = match admit(app, query, name, &entry, call, request_log).await {
         Ok(delivery) => delivery,
         Err(refusal) => return Ok(dialect.refusal(&refusal)),
     };
@@ -115,10 +122,10 @@ pub async fn admit(
     query: &Query,
     name: &str,
     entry: &Arc<Entry>,
-    call: Call,
-    receipt: &Receipt,
+    call: ProxiedRequest,
+    request_log: &RequestLog,
 ) -> Result<Delivery, Refusal> {
-    let Call { route, parts, body, prompt, media, account } = call;
+    let ProxiedRequest { route, parts, body, prompt, media, account } = call;
     let section = entry.section.id.clone();
     let path = decode_path(parts.uri.path());
     // Only a generation that is running can be controlled.
@@ -130,8 +137,8 @@ pub async fn admit(
         && let Some(refusal) = app.history.capabilities.refusal(entry, route, &path, media).await
     {
         if !is_loaded {
-            receipt.failed(&refusal.fault);
-            receipt.answered(refusal.status);
+            request_log.failed(&refusal.error);
+            request_log.answered(refusal.status);
             return Err(refusal);
         }
         is_worth_a_load = false;
@@ -147,12 +154,12 @@ pub async fn admit(
         prompt,
         body,
         account,
-        receipt: receipt.clone(),
+        request_log: request_log.clone(),
         session: None,
     })
 }
 
-fn model_name<'a>(head: &'a Head, query: &'a Query) -> Option<&'a str> {
+fn model_name<'a>(head: &'a BodyFields, query: &'a Query) -> Option<&'a str> {
     if query.is_model_fixed {
         return query.model.as_deref();
     }
@@ -167,23 +174,23 @@ async fn is_loaded(app: &App, name: Option<&str>) -> bool {
     entry.is_ok_and(|entry| matches!(app.gateway.status(&entry.section.id), Status::Loaded(_)))
 }
 
-fn unknown_route(parts: &Parts) -> Fault {
+fn unknown_route(parts: &Parts) -> Error {
     let next_step = "point clients at /v1, as in /v1/chat/completions; \
         for a route that only a fork or a later engine has, add ?autoload=true";
-    Fault { next_step: next_step.to_owned(), ..no_route(&parts.method, &parts.uri) }
+    Error { next_step: next_step.to_owned(), ..no_route(&parts.method, &parts.uri) }
 }
 
 /// Otherwise a client could read and replace the conversations that are kept for others.
-fn check_slot_action(entry: &Entry, head: &Head) -> Result<(), Fault> {
+fn check_slot_action(entry: &Entry, head: &BodyFields) -> Result<(), Error> {
     if entry.effective_options().text("slot-save-path").is_none_or(str::is_empty) {
         let cause = format!(
             "model '{}' has no slots for clients to save, restore or erase",
             entry.section.id
         );
-        return Err(Fault::lasting(cause, "set `slot-save-path` in its section"));
+        return Err(Error::permanent(cause, "set `slot-save-path` in its section"));
     }
     if head.filename.as_ref().is_some_and(|name| name.to_lowercase().starts_with(LINK_PREFIX)) {
-        return Err(Fault::lasting(
+        return Err(Error::permanent(
             format!("names that start with {LINK_PREFIX} are the gateway's own"),
             "choose another `filename`",
         ));
@@ -192,14 +199,14 @@ fn check_slot_action(entry: &Entry, head: &Head) -> Result<(), Fault> {
 }
 
 /// A status request. It holds no lease, so it loads nothing, delays no swap and resets no TTL.
-pub async fn look(app: &App, query: &Query, request: Request) -> Result<Response, Fault> {
+pub async fn look(app: &App, query: &Query, request: Request) -> Result<Response, Error> {
     let name = query.model.as_ref().ok_or_else(missing_model_in_query)?;
     let entry = app.gateway.resolve(name).await?;
     // The engine would answer, because warm return has switched the route on for its own use.
     if decode_path(request.uri().path()) == "/slots"
         && entry.effective_options().switch("slots") == Some(false)
     {
-        return Err(Fault::lasting(
+        return Err(Error::permanent(
             "this model does not show its slots",
             "set `slots = true` in its section, in place of any `no-slots`",
         ));

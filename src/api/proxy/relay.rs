@@ -16,14 +16,14 @@ use tokio::sync::mpsc;
 use super::backlog::{Backlog, LARGEST_BACKLOG};
 use super::chunks::WholeEvents;
 use super::rename::Rename;
-use super::reply_summary::Digest;
-use crate::api::admin::history::Receipt;
+use super::reply_summary::ReplySummary;
+use crate::api::admin::history::RequestLog;
 use crate::api::dialect::{Dialect, sse};
 use crate::api::request::budget::{Account, guarded};
-use crate::backend::exchange::Answer;
-use crate::backend::llama::warm::slot_manager::Visit;
+use crate::backend::exchange::UpstreamBody;
+use crate::backend::llama::warm::slot_manager::SlotGuard;
 use crate::backend::upstream::Upstream;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::gateway::handle::Lease;
 
 /// A reply of this size is taken whole however full the budget is.
@@ -34,12 +34,12 @@ pub type SharedLease = Arc<Mutex<Lease>>;
 
 /// What a request holds while the engine works on it. The fields are released in their order: the
 /// visit ends before the lease, so that a stop which follows finds it in the keeper's book.
-pub struct Guard {
-    pub visit: Option<Visit>,
+pub struct RequestGuards {
+    pub visit: Option<SlotGuard>,
     /// `None` for the replay of a generation that has ended.
     pub lease: Option<SharedLease>,
     /// `None` for the replay of a resumable stream, which is no request of its own.
-    pub receipt: Option<Receipt>,
+    pub request_log: Option<RequestLog>,
 }
 
 pub fn lock(lease: &SharedLease) -> MutexGuard<'_, Lease> {
@@ -63,10 +63,10 @@ pub fn is_stream(headers: &HeaderMap) -> bool {
 /// A reply that is no stream is taken whole first if there is room, so that an engine that dies
 /// halfway through it gives a proper error.
 pub async fn relay(
-    response: Response<Answer>,
+    response: Response<UpstreamBody>,
     source: Source,
-    mut guard: Guard,
-) -> Result<Response, Fault> {
+    mut guard: RequestGuards,
+) -> Result<Response, Error> {
     let (mut parts, answer) = response.into_parts();
     let is_stream = is_stream(&parts.headers);
     // There may be an error event to add, or a name to change.
@@ -85,7 +85,7 @@ pub async fn relay(
         source,
         guard,
         events: is_stream.then(WholeEvents::default),
-        digest: Digest::default(),
+        digest: ReplySummary::default(),
         has_ended: false,
     };
     if !is_stream && fits {
@@ -106,17 +106,17 @@ where
 
 struct Relay {
     status: StatusCode,
-    answer: Answer,
+    answer: UpstreamBody,
     source: Source,
-    guard: Guard,
+    guard: RequestGuards,
     /// `None` for a reply that is no stream of events.
     events: Option<WholeEvents>,
-    digest: Digest,
+    digest: ReplySummary,
     has_ended: bool,
 }
 
 impl Relay {
-    async fn whole(mut self, length: usize) -> Result<Bytes, Fault> {
+    async fn whole(mut self, length: usize) -> Result<Bytes, Error> {
         let reservation = self.source.account.count(length);
         let mut body = Vec::with_capacity(length);
         while let Some(chunk) = self.answer.chunk().await {
@@ -130,7 +130,7 @@ impl Relay {
         self.digest.push(&body);
         self.has_ended = true;
         // With the receipt, so that the request is logged after its answer is out.
-        Ok(guarded(self.renamed(body), (reservation, self.guard.receipt.clone())))
+        Ok(guarded(self.renamed(body), (reservation, self.guard.request_log.clone())))
     }
 
     /// Reads the answer into a backlog, and passes that on as the client takes it.
@@ -152,7 +152,7 @@ impl Relay {
             }
         };
         let last = self.last_chunk(error).await;
-        let _receipt = self.guard.receipt.clone();
+        let _receipt = self.guard.request_log.clone();
         drop(self);
         let rest = std::iter::from_fn(|| backlog.pop().map(Ok));
         for chunk in rest.chain([last]) {
@@ -183,9 +183,9 @@ impl Relay {
             self.digest.push(&rest);
             return Ok(self.renamed(rest));
         };
-        let fault = self.failure().await;
+        let problem = self.failure().await;
         match &self.events {
-            Some(events) => Ok(events.apart(self.source.dialect.event(&fault))),
+            Some(events) => Ok(events.apart(self.source.dialect.event(&problem))),
             None => Err(error),
         }
     }
@@ -198,31 +198,33 @@ impl Relay {
     }
 
     /// Why the answer has broken off.
-    async fn failure(&mut self) -> Fault {
+    async fn failure(&mut self) -> Error {
         let ending = self.source.upstream.ending().await;
-        let fault = ending
-            .unwrap_or_else(|| Fault::passing("the engine broke off its answer", "try again"));
-        if let Some(receipt) = &self.guard.receipt {
-            receipt.failed(&fault);
+        let error = ending
+            .unwrap_or_else(|| Error::retryable("the engine broke off its answer", "try again"));
+        if let Some(request_log) = &self.guard.request_log {
+            request_log.failed(&error);
         }
-        fault
+        error
     }
 }
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        let Guard { visit, lease: Some(lease), receipt: Some(receipt) } = &mut self.guard else {
+        let RequestGuards { visit, lease: Some(lease), request_log: Some(request_log) } =
+            &mut self.guard
+        else {
             return;
         };
         // A client may hang up on a stream's last event.
         let is_whole = self.has_ended || self.digest.has_last_event();
         let (timings, has_called_tool) = if is_whole { self.digest.read() } else { (None, false) };
         let first_token = if self.events.is_some() { self.digest.began() } else { None };
-        receipt.timed(timings.or_else(|| self.digest.usage()), first_token);
+        request_log.timed(timings.or_else(|| self.digest.usage()), first_token);
         if !is_whole {
             return;
         }
-        receipt.answered(self.status);
+        request_log.answered(self.status);
         lock(lease).mark_answered(timings, has_called_tool);
         if let Some((visit, timings)) = visit.as_mut().zip(timings) {
             visit.answered(timings);

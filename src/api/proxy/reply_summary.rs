@@ -8,18 +8,19 @@ use memchr::memmem;
 use serde::de::DeserializeOwned;
 
 use crate::api::dialect::sse;
-use crate::estimate::slowdown::Timings;
+use crate::base::usage::TokenUsage;
+use crate::llama::timings::Timings;
 
 /// A stream ends in its finish reason, its usage and a last word.
 const LAST_CHUNKS: usize = 4;
 
 #[derive(Default)]
-pub struct Digest {
+pub struct ReplySummary {
     first: Option<(Bytes, Instant)>,
     last: VecDeque<Bytes>,
 }
 
-impl Digest {
+impl ReplySummary {
     /// Takes a chunk of the answer. A chunk of nothing but pings and progress events is none.
     pub fn push(&mut self, chunk: &Bytes) {
         if chunk.is_empty() {
@@ -46,7 +47,7 @@ impl Digest {
     }
 
     /// For a reply without timings, such as embeddings.
-    pub fn usage(&self) -> Option<Timings> {
+    pub fn usage(&self) -> Option<TokenUsage> {
         let count = |key| {
             self.last
                 .iter()
@@ -54,15 +55,15 @@ impl Digest {
                 .chain(self.first.iter().map(|it| &it.0))
                 .find_map(|chunk| last_value(chunk, key))
         };
-        Some(Timings {
-            prompt_n: count("prompt_tokens")?,
-            predicted_n: count("completion_tokens").unwrap_or(0),
-            ..Timings::default()
+        Some(TokenUsage {
+            read_tokens: count("prompt_tokens")?,
+            generated_tokens: count("completion_tokens").unwrap_or(0),
+            ..TokenUsage::default()
         })
     }
 
     /// Its timings, and whether it ends in a tool call.
-    pub fn read(&self) -> (Option<Timings>, bool) {
+    pub fn read(&self) -> (Option<TokenUsage>, bool) {
         let Some((first, began)) = &self.first else {
             return (None, false);
         };
@@ -75,7 +76,9 @@ impl Digest {
             || says("stop_reason", "tool_use")
             || memmem::find(&tail, b"\"call_id\":").is_some();
         (
-            last_value(&tail, "timings").or_else(|| from_usage(first, &tail, began.elapsed())),
+            last_value::<Timings>(&tail, "timings")
+                .map(TokenUsage::from)
+                .or_else(|| from_usage(first, &tail, began.elapsed())),
             has_called_tool,
         )
     }
@@ -83,17 +86,17 @@ impl Digest {
 
 /// Anthropic's dialect has no timings, nor Responses on older builds. But their streams start with
 /// the first token.
-fn from_usage(first: &[u8], tail: &[u8], streamed_for: Duration) -> Option<Timings> {
+fn from_usage(first: &[u8], tail: &[u8], streamed_for: Duration) -> Option<TokenUsage> {
     let count = |key| last_value::<u64>(tail, key).or_else(|| last_value(first, key));
     let (input, cached) = (count("input_tokens")?, count("cached_tokens"));
     let is_stream = sse::split(first).any(|event| !sse::name(event).is_empty());
-    Some(Timings {
-        cache_n: cached.or_else(|| count("cache_read_input_tokens"))?,
+    Some(TokenUsage {
+        reused_tokens: cached.or_else(|| count("cache_read_input_tokens"))?,
         // Only in Responses does the input include what was cached.
-        prompt_n: input.saturating_sub(cached.unwrap_or(0)),
-        predicted_n: count("output_tokens")?,
-        predicted_ms: if is_stream { streamed_for.as_secs_f64() * 1000.0 } else { 0.0 },
-        ..Timings::default()
+        read_tokens: input.saturating_sub(cached.unwrap_or(0)),
+        generated_tokens: count("output_tokens")?,
+        generation_ms: if is_stream { streamed_for.as_secs_f64() * 1000.0 } else { 0.0 },
+        ..TokenUsage::default()
     })
 }
 
@@ -108,8 +111,8 @@ pub fn last_value<T: DeserializeOwned>(json: &[u8], key: &str) -> Option<T> {
 mod tests {
     use super::*;
 
-    fn digest(chunks: &[&'static str]) -> Digest {
-        let mut digest = Digest::default();
+    fn digest(chunks: &[&'static str]) -> ReplySummary {
+        let mut digest = ReplySummary::default();
         chunks.iter().for_each(|chunk| digest.push(&Bytes::from_static(chunk.as_bytes())));
         digest
     }
@@ -117,7 +120,7 @@ mod tests {
     #[test]
     fn timings_are_found_across_chunks_and_not_in_the_answer() {
         let found = digest(&["{\"timi", "ngs\": {\"cache_n\": 7, \"x\": 1}}\n\n", "data: [DONE]"]);
-        assert_eq!(found.read().0.unwrap().cache_n, 7);
+        assert_eq!(found.read().0.unwrap().reused_tokens, 7);
         assert_eq!(digest(&[r#"{"content": "\"timings\": {\"cache_n\": 7}"}"#]).read().0, None);
     }
 
@@ -126,7 +129,7 @@ mod tests {
         let start =
             r#"event: a\ndata: {"cache_read_input_tokens":9,"input_tokens":3,"output_tokens":0}"#;
         let found = digest(&[start, "1", "2", "3", r#"{"output_tokens":5}"#]).read().0.unwrap();
-        assert_eq!((found.cache_n, found.prompt_n, found.predicted_n), (9, 3, 5));
+        assert_eq!((found.reused_tokens, found.read_tokens, found.generated_tokens), (9, 3, 5));
     }
 
     #[test]

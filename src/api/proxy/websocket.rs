@@ -19,12 +19,12 @@ use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
 use super::headers::{for_the_client, for_the_engine};
-use crate::api::admin::history::Receipt;
+use crate::api::admin::history::RequestLog;
 use crate::api::dialect::Dialect;
 use crate::api::request::route::Route;
 use crate::api::request::{Query, missing_model_in_query};
 use crate::api::{App, proxy};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 
 /// For a client to read an error and close its side.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,23 +39,23 @@ pub fn serves(request: &Request) -> bool {
 
 /// A browser does not show why a handshake is refused. So, as on the router, the socket opens in
 /// any case, and a failure is its one message.
-pub async fn answer(app: &App, query: &Query, mut request: Request) -> Result<Response, Fault> {
+pub async fn answer(app: &App, query: &Query, mut request: Request) -> Result<Response, Error> {
     let accepted = create_response_with_body(&request, Body::empty).map_err(|error| {
-        Fault::lasting(format!("the handshake is malformed: {error}"), "use a WebSocket client")
+        Error::permanent(format!("the handshake is malformed: {error}"), "use a WebSocket client")
     })?;
     let client = hyper::upgrade::on(&mut request);
-    let receipt = app.history.open(&request);
-    let fault = match open(app, query, request, client.clone(), &receipt).await {
+    let request_log = app.history.open(&request);
+    let problem = match open(app, query, request, client.clone(), &request_log).await {
         Ok(response) => return Ok(response),
-        Err(fault) => fault,
+        Err(problem) => problem,
     };
-    receipt.failed(&fault);
-    tokio::spawn(timeout(CLOSE_TIMEOUT, send_error(client, fault)));
+    request_log.failed(&problem);
+    tokio::spawn(timeout(CLOSE_TIMEOUT, send_error(client, problem)));
     Ok(accepted)
 }
 
-async fn send_error(client: OnUpgrade, fault: Fault) -> io::Result<()> {
-    let mut event = Dialect::OpenAi.body(&fault);
+async fn send_error(client: OnUpgrade, error: Error) -> io::Result<()> {
+    let mut event = Dialect::OpenAi.body(&error);
     event["type"] = "error".into();
     let mut frames = Vec::new();
     let message = Frame::message(event.to_string(), OpCode::Data(Data::Text), true);
@@ -74,12 +74,12 @@ async fn open(
     query: &Query,
     request: Request,
     client: OnUpgrade,
-    receipt: &Receipt,
-) -> Result<Response, Fault> {
+    request_log: &RequestLog,
+) -> Result<Response, Error> {
     let name = query.model.as_ref().ok_or_else(missing_model_in_query)?;
     let entry = app.gateway.resolve(name).await?;
-    receipt.is_for(&entry.section.id);
-    let call = proxy::Call {
+    request_log.is_for(&entry.section.id);
+    let call = proxy::ProxiedRequest {
         media: Default::default(),
         route: Route::Realtime,
         parts: request.into_parts().0,
@@ -87,24 +87,27 @@ async fn open(
         prompt: Arc::default(),
         account: app.limits.account(),
     };
-    let admitted = proxy::admit(app, query, name, &entry, call, receipt).await;
-    let delivery = admitted.map_err(|refusal| refusal.fault)?;
+    let admitted = proxy::admit(app, query, name, &entry, call, request_log).await;
+    let delivery = admitted.map_err(|refusal| refusal.error)?;
     let lease = delivery.target().await?.lease;
     let visit = delivery.visit(&lease).await;
     let mut handshake = for_the_engine(&delivery.parts, Vec::new());
     ask_for_upgrade(handshake.headers_mut());
-    receipt.sent_to_engine();
+    request_log.sent_to_engine();
     let mut response = lease.upstream.send(handshake).await.map_err(|error| {
-        Fault::passing(format!("model '{}' gave no answer: {error}", delivery.section), "try again")
+        Error::retryable(
+            format!("model '{}' gave no answer: {error}", delivery.section),
+            "try again",
+        )
     })?;
-    receipt.answered(response.status());
+    request_log.answered(response.status());
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         return Ok(for_the_client(response).map(Body::new));
     }
     let engine = hyper::upgrade::on(&mut response);
     let (mut parts, answer) = for_the_client(response).into_parts();
     ask_for_upgrade(&mut parts.headers);
-    let receipt = receipt.clone();
+    let request_log = request_log.clone();
     tokio::spawn(async move {
         answer.finish_connection().await;
         if let (Ok(client), Ok(engine)) = tokio::join!(client, engine) {
@@ -116,7 +119,7 @@ async fn open(
                 _ = tokio::io::copy(&mut from_engine, &mut to_client) => {}
             }
         }
-        drop((visit, lease, receipt));
+        drop((visit, lease, request_log));
     });
     Ok(Response::from_parts(parts, Body::empty()))
 }

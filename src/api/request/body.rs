@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
 use super::budget::{Account, Budget, guarded};
-use crate::base::error::{Fault, FaultKind};
+use crate::base::error::{Error, ErrorKind};
 use crate::base::units::Size;
 
 /// Each such amount buys a sender another second in all.
@@ -33,12 +33,12 @@ impl Limits {
         self.budget.account()
     }
 
-    pub async fn receive(&self, body: Body) -> Result<Bytes, Fault> {
+    pub async fn receive(&self, body: Body) -> Result<Bytes, Error> {
         self.receive_for(&self.account(), body).await
     }
 
     /// The buffer grows with what has come, so a length that is only announced takes nobody's room.
-    pub async fn receive_for(&self, account: &Account, mut body: Body) -> Result<Bytes, Fault> {
+    pub async fn receive_for(&self, account: &Account, mut body: Body) -> Result<Bytes, Error> {
         self.check_size(body.size_hint().lower())?;
         let announced = body.size_hint().exact().map(|length| length as usize);
         let mut buffer = Vec::new();
@@ -52,7 +52,7 @@ impl Limits {
                 break;
             };
             let frame = frame.map_err(|error| {
-                Fault::lasting(format!("the request broke off: {error}"), "send it again")
+                Error::permanent(format!("the request broke off: {error}"), "send it again")
             })?;
             let chunk = frame.into_data().unwrap_or_default();
             let length = buffer.len() + chunk.len();
@@ -69,10 +69,10 @@ impl Limits {
         Ok(guarded(buffer, reservation))
     }
 
-    fn check_size(&self, length: u64) -> Result<(), Fault> {
+    fn check_size(&self, length: u64) -> Result<(), Error> {
         if Size(length) > self.largest_body {
-            return Err(Fault::new(
-                FaultKind::TooLarge,
+            return Err(Error::new(
+                ErrorKind::TooLarge,
                 format!("the request is over {} MiB", self.largest_body.in_mib()),
                 "send less at a time, or raise --max-body",
             ));
@@ -97,7 +97,7 @@ fn capacity_for(length: usize, announced: Option<usize>) -> usize {
 pub async fn scan<T: Send + 'static>(
     body: &Bytes,
     work: impl FnOnce(&Bytes) -> T + Send + 'static,
-) -> Result<T, Fault> {
+) -> Result<T, Error> {
     if body.len() <= LARGEST_INLINE {
         return Ok(work(body));
     }
@@ -105,11 +105,11 @@ pub async fn scan<T: Send + 'static>(
     Ok(crate::blocking::compute(move || work(&body)).await)
 }
 
-pub fn out_of_memory() -> Fault {
-    Fault::passing("the gateway is out of memory", "try again later, or lower --max-buffered")
+pub fn out_of_memory() -> Error {
+    Error::retryable("the gateway is out of memory", "try again later, or lower --max-buffered")
 }
 
-fn too_slow() -> Fault {
+fn too_slow() -> Error {
     let next_step = "send it again, or raise --sender-timeout";
-    Fault::new(FaultKind::TooSlow, "the request's body has stalled, or comes too slowly", next_step)
+    Error::new(ErrorKind::TooSlow, "the request's body has stalled, or comes too slowly", next_step)
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::base::units::Size;
 
 /// What all requests together may hold.
@@ -40,11 +40,11 @@ impl Budget {
 
 impl Account {
     /// A request that is alone is never refused, since trying again would not help it.
-    pub fn reserve(&self, bytes: usize) -> Result<Reservation, Fault> {
+    pub fn reserve(&self, bytes: usize) -> Result<Reservation, Error> {
         let reservation = self.count(bytes);
         let total = self.budget.used.load(Relaxed);
         if Size(total) > self.budget.limit && total > self.used.load(Relaxed) {
-            return Err(Fault::passing(
+            return Err(Error::retryable(
                 format!("the open requests take over {}", self.budget.limit),
                 "try again later, or raise --max-buffered",
             ));

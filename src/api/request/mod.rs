@@ -16,7 +16,7 @@ use bytes::Bytes;
 use serde::de::IgnoredAny;
 
 use crate::backend::llama::warm::signature::Prompt;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::base::json_outline::Outline;
 use crate::base::units::Size;
 use crate::llama::values::is_true;
@@ -65,22 +65,22 @@ impl Query {
     }
 }
 
-pub fn missing_model() -> Fault {
-    Fault::lasting(
+pub fn missing_model() -> Error {
+    Error::permanent(
         "model name is missing from the request",
         "set `model` to a name from GET /v1/models",
     )
 }
 
-pub fn missing_model_in_query() -> Fault {
-    Fault { next_step: "add ?model=NAME to the address".to_owned(), ..missing_model() }
+pub fn missing_model_in_query() -> Error {
+    Error { next_step: "add ?model=NAME to the address".to_owned(), ..missing_model() }
 }
 
-pub fn invalid_json(error: impl Display) -> Fault {
+pub fn invalid_json(error: impl Display) -> Error {
     // Without the position: OpenCode retries an error that has a number such as 500 in it.
     let error = error.to_string();
     let cause = error.split(" at line ").next().unwrap_or_default();
-    Fault::lasting(
+    Error::permanent(
         format!("the request body is not valid JSON: {cause}"),
         "send a JSON object with a `model`",
     )
@@ -93,7 +93,7 @@ pub fn json_text(body: &[u8]) -> Option<&str> {
 
 /// What the gateway needs to know of a body.
 #[derive(Default)]
-pub struct Head {
+pub struct BodyFields {
     /// `None` if the body is empty, or sound but names none.
     pub model: Option<String>,
     pub is_stream: bool,
@@ -103,9 +103,9 @@ pub struct Head {
     pub filename: Option<String>,
 }
 
-impl Head {
+impl BodyFields {
     /// For a route of the gateway's own, which keeps nothing of the body.
-    pub async fn of(headers: &HeaderMap, body: &Bytes, route: Route) -> Result<Self, Fault> {
+    pub async fn of(headers: &HeaderMap, body: &Bytes, route: Route) -> Result<Self, Error> {
         Self::read(headers, body, route, &Budget::new(Size::ZERO).account()).await
     }
 
@@ -115,7 +115,7 @@ impl Head {
         body: &Bytes,
         route: Route,
         account: &Account,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Error> {
         if body.is_empty() {
             return Ok(Self::default());
         }
@@ -133,17 +133,17 @@ impl Head {
 }
 
 /// Checks the whole body, but builds no tree from it.
-fn head_of_json(body: &[u8], route: Route, account: &Account) -> Result<Head, Fault> {
+fn head_of_json(body: &[u8], route: Route, account: &Account) -> Result<BodyFields, Error> {
     let text = json_text(body).ok_or_else(|| invalid_json("it is not UTF-8"))?;
     let _outline_memory = account.reserve(Outline::most_memory(text))?;
     let outline = Outline::of(text).map_err(invalid_json)?;
     if !text.trim_start().starts_with('{') {
         serde_json::from_str::<IgnoredAny>(&outline.text).map_err(invalid_json)?;
-        return Ok(Head::default());
+        return Ok(BodyFields::default());
     }
     let keys = [PROMPT_KEYS, OTHER_KEYS].concat();
     let request = Object::read(&outline.text, &keys).map_err(invalid_json)?;
-    let mut head = Head {
+    let mut head = BodyFields {
         model: name(&request, "model", &outline),
         is_stream: request.get("stream") == Some("true"),
         prompt: Arc::default(),
@@ -180,7 +180,7 @@ fn manages_its_slot(request: &Object) -> bool {
         || request.get("lora").is_some_and(|adapters| adapters != "[]")
 }
 
-fn prompt(request: &Object, outline: &Outline, account: &Account) -> Result<Prompt, Fault> {
+fn prompt(request: &Object, outline: &Outline, account: &Account) -> Result<Prompt, Error> {
     let parts: Vec<&str> = PROMPT_KEYS.iter().filter_map(|key| request.get(key)).collect();
     let mut length = 0;
     Prompt::find_text(&parts, outline, |piece| length += piece.len());
@@ -191,16 +191,16 @@ fn prompt(request: &Object, outline: &Outline, account: &Account) -> Result<Prom
     Ok(Prompt::new(guarded(text, reservation)))
 }
 
-fn head_of_form(body: &[u8], boundary: &str) -> Result<Head, Fault> {
+fn head_of_form(body: &[u8], boundary: &str) -> Result<BodyFields, Error> {
     let model = form::field(body, boundary, "model").map_err(|problem| {
-        Fault::lasting(
+        Error::permanent(
             format!("the multipart body is malformed: {problem}"),
             "check its boundary and fields",
         )
     })?;
-    Ok(Head {
+    Ok(BodyFields {
         model: model.map(shortened_name),
         is_stream: form::field(body, boundary, "stream") == Ok(Some(b"true")),
-        ..Head::default()
+        ..BodyFields::default()
     })
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use axum::http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
-use crate::base::units::ClientId;
+use crate::base::ids::ClientId;
 use crate::state::store::fingerprint;
 
 /// OpenCode's, Claude Code's and Codex's. A subagent has a value of its own.

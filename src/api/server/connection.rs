@@ -1,6 +1,6 @@
 //! A client's connection, which counts against the limit for as long as it is open.
 
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -44,7 +44,7 @@ impl Connection {
         };
         let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(timeout)));
         ready!(timer.as_mut().poll(context));
-        Poll::Ready(Err(ErrorKind::TimedOut.into()))
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
@@ -106,7 +106,10 @@ mod tests {
         let (stream, _client) = tokio::io::duplex(8);
         let mut connection =
             Connection::new(Box::new(stream), permit, Some(Duration::from_millis(1)));
-        assert_eq!(connection.write_all(&[0; 9]).await.unwrap_err().kind(), ErrorKind::TimedOut);
+        assert_eq!(
+            connection.write_all(&[0; 9]).await.unwrap_err().kind(),
+            io::ErrorKind::TimedOut
+        );
         assert_eq!(permits.available_permits(), 0);
         drop(connection);
         assert_eq!(permits.available_permits(), 1);

@@ -17,7 +17,7 @@ use super::{static_files, tools};
 use crate::api::dialect::Dialect;
 use crate::api::{App, answer};
 use crate::base::diagnostic::shorten;
-use crate::base::error::{Fault, FaultKind};
+use crate::base::error::{Error, ErrorKind};
 
 /// The routes of a listener that `--host` names.
 pub fn for_clients(app: &Arc<App>, is_loopback: bool) -> Router {
@@ -41,7 +41,7 @@ pub fn for_commands(app: &Arc<App>) -> Router {
     let guarded = async |State(app): State<Arc<App>>, request: Request| {
         let is_health = request.method() == Method::GET && request.uri().path() == "/health";
         match app.access.check_control_key(request.headers()) {
-            Err(fault) if !is_health => Dialect::of(request.uri().path()).response(&fault),
+            Err(error) if !is_health => Dialect::of(request.uri().path()).response(&error),
             _ => answer(State(app), request).await,
         }
     };
@@ -66,11 +66,11 @@ async fn check_source(
     next: Next,
 ) -> Response {
     let access = &app.access;
-    if let Err(fault) = access.check_source(&request, is_loopback) {
-        if let Some(receipt) = app.receipt_for(&request) {
-            receipt.failed(&fault);
+    if let Err(error) = access.check_source(&request, is_loopback) {
+        if let Some(request_log) = app.receipt_for(&request) {
+            request_log.failed(&error);
         }
-        return Dialect::of(request.uri().path()).response(&fault);
+        return Dialect::of(request.uri().path()).response(&error);
     }
     if request.method() != Method::OPTIONS {
         return next.run(request).await;
@@ -99,8 +99,8 @@ async fn strip_prefix(State(app): State<Arc<App>>, mut request: Request, next: N
         return Redirect::temporary(&format!("{prefix}/")).into_response();
     }
     let Some(inner) = without_prefix(uri, prefix) else {
-        return Dialect::of(uri.path()).response(&Fault::new(
-            FaultKind::NotFound,
+        return Dialect::of(uri.path()).response(&Error::new(
+            ErrorKind::NotFound,
             format!("File Not Found: {} is not under --api-prefix", shorten(uri.path())),
             format!("point clients at {prefix}/v1"),
         ));

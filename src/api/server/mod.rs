@@ -5,7 +5,7 @@ pub mod layers;
 pub mod static_files;
 pub mod tools;
 
-use std::io::{self, ErrorKind};
+use std::io::{self};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -152,7 +152,7 @@ async fn accept(listener: &Listener) -> Box<dyn Stream> {
         };
         match accepted {
             Ok(stream) => return stream,
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 warn!("cannot take a connection: {error}; check `ulimit -n`");
                 tokio::time::sleep(Duration::from_secs(1)).await;

@@ -13,7 +13,7 @@ use tower_http::services::ServeDir;
 
 use crate::api::App;
 use crate::api::dialect::Dialect;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -52,8 +52,8 @@ fn is_public(path: &str) -> bool {
 /// `None` if the folder has no such file.
 async fn file(folder: &Path, request: Request) -> Option<Response> {
     let Ok(opened) = timeout(OPEN_TIMEOUT, ServeDir::new(folder).try_call(request)).await else {
-        let fault = Fault::passing("the folder of --path does not answer", "check its mount");
-        return Some(Dialect::of("/").response(&fault));
+        let error = Error::retryable("the folder of --path does not answer", "check its mount");
+        return Some(Dialect::of("/").response(&error));
     };
     let response = opened.ok()?;
     (response.status() != StatusCode::NOT_FOUND).then(|| response.map(Body::new))

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::api::App;
 use crate::api::dialect::Dialect;
 use crate::api::proxy::{chat_page, headers};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 
 const ROUTES: [&str; 2] = ["/tools", "/cors-proxy"];
 
@@ -26,10 +26,10 @@ pub fn route_of(request: &Request) -> Option<&'static str> {
 }
 
 pub async fn answer(app: &App, route: &str, request: Request) -> Response {
-    forward(app, route, request).await.unwrap_or_else(|fault| Dialect::of(route).response(&fault))
+    forward(app, route, request).await.unwrap_or_else(|error| Dialect::of(route).response(&error))
 }
 
-async fn forward(app: &App, route: &str, request: Request) -> Result<Response, Fault> {
+async fn forward(app: &App, route: &str, request: Request) -> Result<Response, Error> {
     let is_for_chat_page = request.uri().path().starts_with(chat_page::PREFIX);
     app.access.check_key(request.headers(), is_for_chat_page)?;
     let is_enabled =
@@ -47,7 +47,7 @@ async fn forward(app: &App, route: &str, request: Request) -> Result<Response, F
     let upstream = tool_server.borrow().clone()?;
     let response = upstream.ask(headers::for_the_engine(&parts, body)).await.map_err(|error| {
         let cause = format!("the tool server gives no answer: {error}");
-        Fault::passing(cause, "see the log, and check what the tool did before you call it again")
+        Error::retryable(cause, "see the log, and check what the tool did before you call it again")
     })?;
     Ok(headers::for_the_client(response).map(Body::new))
 }

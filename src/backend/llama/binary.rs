@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use tokio::process::Command;
 
-use super::config_file::{Config, ConfigFile};
+use super::config_file::{ConfigFile, EngineConfig};
 use super::help::{SERVE, Subject};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::llama::flags::FlagTable;
 use crate::state::store::{Stamp, Store, fingerprint};
@@ -22,7 +22,7 @@ pub struct Engine {
     /// Whether it is `llama`, which takes the server's options after `serve`.
     pub is_all_in_one: bool,
     pub flags: Arc<FlagTable>,
-    pub config: Config,
+    pub config: EngineConfig,
     /// The binary and the places of `config.ini`, as they were when they were read.
     pub watched: Vec<(PathBuf, Option<Stamp>)>,
     /// Changes with the binary or its libraries.
@@ -46,7 +46,7 @@ struct OnDisk {
 }
 
 impl OnDisk {
-    fn read(source: &EngineSource) -> Result<Self, Fault> {
+    fn read(source: &EngineSource) -> Result<Self, Error> {
         let path = find(&source.program).ok_or_else(|| not_found(&source.program))?;
         Ok(Self {
             stamp: Stamp::of(&path),
@@ -58,7 +58,7 @@ impl OnDisk {
 }
 
 impl Engine {
-    pub async fn open(source: &EngineSource, store: &Store) -> Result<Self, Fault> {
+    pub async fn open(source: &EngineSource, store: &Store) -> Result<Self, Error> {
         let lane = format!("engine {source:?}");
         let owned = source.clone();
         let found = blocking::run(&lane, DISK_TIMEOUT, move || OnDisk::read(&owned)).await;
@@ -93,7 +93,8 @@ impl Engine {
         }
         let flags = Arc::new(FlagTable::from_help(&help.text));
         let table = flags.clone();
-        let config = blocking::run(lane, DISK_TIMEOUT, move || Config::new(&configs, &table)).await;
+        let config =
+            blocking::run(lane, DISK_TIMEOUT, move || EngineConfig::new(&configs, &table)).await;
         Ok(Self {
             config: config.ok_or_else(|| no_answer(&source.program))?,
             is_all_in_one: help.is_all_in_one,
@@ -137,14 +138,14 @@ fn build_files(binary: &Path) -> BTreeMap<String, Stamp> {
 }
 
 /// For an engine whose files or whose `--help` take too long.
-pub fn no_answer(program: &Path) -> Fault {
-    Fault::passing(
+pub fn no_answer(program: &Path) -> Error {
+    Error::retryable(
         format!("{} does not answer", program.display()),
         "check the disk or mount that holds it, and run it yourself with --help",
     )
 }
 
-fn not_found(program: &Path) -> Fault {
+fn not_found(program: &Path) -> Error {
     let shown = program.display();
     let cause = match program.components().count() {
         1 if program.is_relative() => format!("{shown} is not on PATH"),
@@ -153,5 +154,5 @@ fn not_found(program: &Path) -> Fault {
     };
     let next_step = "pass --engine PATH, or install llama.cpp: `conda install -c conda-forge llama.cpp`, \
         `brew install llama.cpp`, or a build from https://github.com/ggml-org/llama.cpp/releases";
-    Fault::lasting(cause, next_step)
+    Error::permanent(cause, next_step)
 }

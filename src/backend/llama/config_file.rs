@@ -47,7 +47,7 @@ fn read(path: &Path) -> Vec<u8> {
 
 /// What an engine takes from its `config.ini` files.
 #[derive(Debug, Default)]
-pub struct Config {
+pub struct EngineConfig {
     /// The files that it reads.
     pub paths: Vec<PathBuf>,
     /// The options that bear on a model. Variables and flags override them.
@@ -59,7 +59,7 @@ pub struct Config {
     pub warnings: Vec<Diagnostic>,
 }
 
-impl Config {
+impl EngineConfig {
     /// Also reads the files that `api-key-file` names.
     pub fn new(files: &[ConfigFile], flags: &FlagTable) -> Self {
         let mut config = Self::default();

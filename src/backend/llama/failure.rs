@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::base::error::Fault;
-use crate::llama::log_parser::{Lack, Log};
+use crate::base::error::Error;
+use crate::llama::log_parser::{EngineLog, OomKind};
 use crate::platform::process;
 
 pub struct Evidence<'a> {
-    pub model: &'a str,
     pub is_download: bool,
-    pub log: &'a Log,
+    pub log: &'a EngineLog,
 }
 
 impl Evidence<'_> {
@@ -22,27 +21,23 @@ impl Evidence<'_> {
         if self.is_download { "failed to download" } else { "failed to load" }
     }
 
-    pub fn stalled(&self, quiet: Duration) -> Fault {
+    pub fn stalled(&self, quiet: Duration) -> Error {
         let quiet = humantime::format_duration(quiet);
         let last = self.log.last_line().map(|line| format!(", after: {line}")).unwrap_or_default();
-        Fault::passing(
-            format!("model '{}' {}: no progress for {quiet}{last}", self.model, self.failure()),
+        Error::retryable(
+            format!("{}: no progress for {quiet}{last}", self.failure()),
             "check the disk, the network and the GPU driver, or raise gateway.load-timeout",
         )
     }
 
-    pub fn hung(&self, quiet: Duration) -> Fault {
-        Fault::passing(
-            format!(
-                "model '{}' stopped answering, and did no work for {}",
-                self.model,
-                humantime::format_duration(quiet)
-            ),
+    pub fn hung(&self, quiet: Duration) -> Error {
+        Error::retryable(
+            format!("stopped answering, and did no work for {}", humantime::format_duration(quiet)),
             "the next request starts it again; see dmesg for a fault of the GPU, or raise gateway.stall-timeout",
         )
     }
 
-    pub fn died(&self, status: &io::Result<ExitStatus>, was_ready: bool) -> Fault {
+    pub fn died(&self, status: &io::Result<ExitStatus>, was_ready: bool) -> Error {
         let was_killed = status.as_ref().is_ok_and(|status| process::was_killed(*status));
         let how = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
         let has_aborted =
@@ -50,36 +45,36 @@ impl Evidence<'_> {
         let what = if was_ready { "crashed" } else { self.failure() };
         let words =
             if was_ready { self.log.last_errors(has_aborted) } else { self.log.complaint() };
-        let mut cause = format!("model '{}' {what} ({how})", self.model);
+        let mut cause = format!("{what} ({how})");
         if !was_killed && let Some(words) = words {
             cause = format!("{cause}: {words}");
         }
         if was_killed {
-            Fault::passing(
+            Error::retryable(
                 cause,
                 "try again; if nobody killed it, the machine ran out of RAM (see dmesg)",
             )
-        } else if self.log.lack() == Some(Lack::Ram) {
-            Fault::passing(cause, "free some RAM, lower ctx-size, or let it map its weights")
-        } else if self.log.lack().is_some() {
-            Fault::passing(
+        } else if self.log.oom() == Some(OomKind::Ram) {
+            Error::retryable(cause, "free some RAM, lower ctx-size, or let it map its weights")
+        } else if self.log.oom().is_some() {
+            Error::retryable(
                 cause,
                 "free some memory, or lower ctx-size; `warmbunk plan` shows what else would fit",
             )
         } else if self.is_download {
-            Fault::lasting(
+            Error::permanent(
                 cause,
                 "check the repository's name and quantisation, the network, free disk space, and hf-token",
             )
         } else if self.log.prints_prompts_unmarked() {
-            Fault::passing(
+            Error::retryable(
                 cause,
                 "the next request starts it again; its errors are left out while `verbose` mixes them with prompts",
             )
         } else if was_ready {
-            Fault::passing(cause, "the next request starts it again")
+            Error::retryable(cause, "the next request starts it again")
         } else {
-            Fault::lasting(
+            Error::permanent(
                 cause,
                 "check its section and files, and that this llama-server is new enough for the model",
             )

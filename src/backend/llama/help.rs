@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use super::environment;
 use super::query::{complaint, query};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::llama::flags::FlagTable;
 use crate::state::store::{Stamp, Store, Stored, fingerprint};
@@ -62,7 +62,7 @@ impl Subject<'_> {
         &self,
         files: BTreeMap<String, Stamp>,
         configs: &[&Path],
-    ) -> Result<Help, Fault> {
+    ) -> Result<Help, Error> {
         let mut help =
             Help { files, text: String::new(), is_all_in_one: false, reads_config: None };
         let mut output = self.run(false, "--help").await?;
@@ -82,7 +82,7 @@ impl Subject<'_> {
         for config in configs {
             next_step += &format!(", or correct {}", config.display());
         }
-        Err(Fault::lasting(
+        Err(Error::permanent(
             format!("`{} --help` lists no llama-server options{said}", self.path.display()),
             next_step,
         ))
@@ -90,7 +90,7 @@ impl Subject<'_> {
 
     /// Finds out whether it reads `config.ini`. No option announces that, so it is shown a file
     /// with a bad value. `None` if it fails for another reason.
-    pub async fn reads_config(&self, is_all_in_one: bool) -> Result<Option<bool>, Fault> {
+    pub async fn reads_config(&self, is_all_in_one: bool) -> Result<Option<bool>, Error> {
         const BAD_VALUE: &str = "no-such-type";
         let write_bait = || -> io::Result<TempDir> {
             let home = tempfile::tempdir()?;
@@ -112,7 +112,7 @@ impl Subject<'_> {
         Ok(String::from_utf8_lossy(&output.stderr).contains(BAD_VALUE).then_some(true))
     }
 
-    async fn run(&self, is_all_in_one: bool, flag: &str) -> Result<Output, Fault> {
+    async fn run(&self, is_all_in_one: bool, flag: &str) -> Result<Output, Error> {
         let mut command = Command::new(self.path);
         command.args(is_all_in_one.then_some(SERVE)).arg(flag);
         environment::withhold_all_options(&mut command);

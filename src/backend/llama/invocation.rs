@@ -7,7 +7,7 @@ use tokio::process::Command;
 use super::binary::Engine;
 use super::environment;
 use super::query::{complaint, query};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::config::policy::Variables;
 use crate::llama::options::{Options, Value};
 use crate::llama::values::is_true;
@@ -58,7 +58,7 @@ impl Invocation {
     }
 
     /// Has the engine parse its options and stop there, which opens no model and takes no VRAM.
-    pub async fn dry_run(&self) -> Result<(), Fault> {
+    pub async fn dry_run(&self) -> Result<(), Error> {
         let mut local = self.clone();
         // A worker that still serves the model to be evicted would not answer.
         if local.options.remove("rpc").is_some() {
@@ -76,7 +76,7 @@ impl Invocation {
         let cause = format!("llama-server rejects its options: {reason}");
         let configs = self.engine.config.paths.iter();
         let other_places: String = configs.map(|it| format!(", or in {}", it.display())).collect();
-        Err(Fault::lasting(cause, format!("correct that option in the preset{other_places}")))
+        Err(Error::permanent(cause, format!("correct that option in the preset{other_places}")))
     }
 
     /// Such as `version: 9222 (abc1234)`.

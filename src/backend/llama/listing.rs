@@ -10,11 +10,10 @@ use tracing::debug;
 use super::environment;
 use super::invocation::Invocation;
 use super::query::{complaint, query};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::config::policy::Variables;
-use crate::estimate::load_history::DeviceBuffers;
-use crate::llama::buffer_sizes;
+use crate::llama::buffer_sizes::{self, DeviceBuffers};
 
 /// The options that `llama-fit-params` takes and that bear on memory. It refuses most others.
 const SIZING_OPTIONS: &[&str] = &[
@@ -73,7 +72,7 @@ impl Invocation {
 
     /// What the engine's `llama-fit-params`, if it has one, makes of `model` in so many separate
     /// caches. It allocates no buffer.
-    pub async fn second_opinion(&self, model: &str, streams: u64) -> Option<DeviceBuffers> {
+    pub async fn run_fit_params(&self, model: &str, streams: u64) -> Option<DeviceBuffers> {
         let mut options = self.effective_options();
         options.retain(|flag| flag.is_any(SIZING_OPTIONS));
         let mut command = self.fit_params().await?;
@@ -101,7 +100,7 @@ impl Invocation {
 
 async fn stdout_of(mut command: Command) -> Option<String> {
     environment::withhold_all_options(&mut command);
-    let output = query(command).await.inspect_err(|fault| debug!("{fault}")).ok()?;
+    let output = query(command).await.inspect_err(|error| debug!("{error}")).ok()?;
     if !output.status.success() {
         debug!("{}: {}", output.status, complaint(&output).unwrap_or_default());
         return None;
@@ -110,14 +109,14 @@ async fn stdout_of(mut command: Command) -> Option<String> {
 }
 
 /// A worker that `is_busy` with an engine lets two more connections wait, and ignores the rest.
-pub async fn reach_worker(address: &str, is_busy: bool) -> Result<(), Fault> {
+pub async fn reach_worker(address: &str, is_busy: bool) -> Result<(), Error> {
     let patience = Duration::from_millis(if is_busy { 500 } else { 5000 });
     let reason = match timeout(patience, TcpStream::connect(address)).await {
         Ok(Ok(_)) => return Ok(()),
         Err(_) if is_busy => return Ok(()),
         Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidInput => {
             let cause = format!("`{address}` is not the address of an rpc worker");
-            return Err(Fault::lasting(
+            return Err(Error::permanent(
                 cause,
                 "write `rpc = HOST:PORT`, with commas between several",
             ));
@@ -125,7 +124,7 @@ pub async fn reach_worker(address: &str, is_busy: bool) -> Result<(), Fault> {
         Ok(Err(error)) => error.to_string(),
         Err(_) => "no answer".to_owned(),
     };
-    Err(Fault::passing(
+    Err(Error::retryable(
         format!("the rpc worker {address} is down ({reason})"),
         "start llama.cpp's rpc-server there, and check its --host and the firewall",
     ))

@@ -7,7 +7,7 @@ use axum::http::Uri;
 use clap::Args;
 
 use crate::api::client::reachable;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::cli::args::SourceArgs;
 use crate::cli::listener;
 use crate::cli::listener::args::UrlArgs;
@@ -59,13 +59,13 @@ fn base_url(text: &str) -> Result<String, &'static str> {
 }
 
 impl ConnectArgs {
-    pub(super) fn url(&self) -> Result<String, Fault> {
+    pub(super) fn url(&self) -> Result<String, Error> {
         if let Some(url) = &self.url {
             return Ok(url.clone());
         }
         let unreachable = || {
             let cause = format!("a client cannot connect to {}:{}", self.host, self.port);
-            Fault::lasting(cause, "pass --url, or a --host and --port that use TCP")
+            Error::permanent(cause, "pass --url, or a --host and --port that use TCP")
         };
         let mut hosts = listener::hosts(&self.host);
         let host = hosts.find(|host| !listener::is_socket_path(host)).ok_or_else(unreachable)?;
@@ -99,12 +99,12 @@ impl ConnectArgs {
         records.into_iter().find(|record| record.listens_on(Some(&address), Some(self.port)))
     }
 
-    pub(super) fn main_file(&self) -> Result<PathBuf, Fault> {
+    pub(super) fn main_file(&self) -> Result<PathBuf, Error> {
         if let Some(path) = &self.config {
             return Ok(path.clone());
         }
         let home = std::env::home_dir()
-            .ok_or_else(|| Fault::lasting("there is no home folder", "set HOME"))?;
+            .ok_or_else(|| Error::permanent("there is no home folder", "set HOME"))?;
         let variable =
             |name: &str| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
         Ok(self.client.place(&Surroundings { home, variable, exists: Path::exists }))

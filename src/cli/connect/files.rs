@@ -1,10 +1,10 @@
 //! Reading a client's files, and replacing them with a backup.
 
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::cli::write::cannot_write;
 use crate::connect::{Merge, Setup};
 use crate::state::store;
@@ -30,15 +30,15 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub fn new(path: PathBuf, merge: Merge, setup: &Setup, from_file: bool) -> Result<Self, Fault> {
+    pub fn new(path: PathBuf, merge: Merge, setup: &Setup, from_file: bool) -> Result<Self, Error> {
         let unchanged = |why: String| {
-            Fault::lasting(
+            Error::permanent(
                 format!("nothing is changed: {} {why}", path.display()),
                 "correct that file, or leave out --write and copy the config in by hand",
             )
         };
         let old = match from_file.then(|| read_text(&path)).transpose() {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             old => old.map_err(|error| unchanged(format!("cannot be read: {error}")))?,
         };
         let text = old.as_deref().unwrap_or_default().trim_start_matches('\u{feff}');
@@ -50,7 +50,7 @@ impl Edit {
         self.old.as_ref() != Some(&self.new)
     }
 
-    pub fn write(&mut self) -> Result<(), Fault> {
+    pub fn write(&mut self) -> Result<(), Error> {
         if !self.is_change() {
             return Ok(());
         }
@@ -84,7 +84,7 @@ fn back_up(path: &Path, text: &str) -> io::Result<PathBuf> {
         name.push(format!(".backup-{number}"));
         match draft.persist_noclobber(&name) {
             Ok(_) => return Ok(name.into()),
-            Err(failure) if failure.error.kind() == ErrorKind::AlreadyExists => {
+            Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => {
                 draft = failure.file
             }
             Err(failure) => return Err(failure.error),

@@ -9,16 +9,16 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{Failure, open_catalog, print, remark, sizer};
+use super::{Failure, open_catalog, planner, print, remark};
 use args::ConnectArgs;
 use files::Edit;
 use setup::setup;
 
 pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let url = args.url().map_err(Failure::Usage)?;
-    let (opened, (_, sizer, _)) =
-        tokio::join!(open_catalog(&args.source, engine_args), sizer(&args.source));
-    let setup = setup(url, args.model.as_deref(), &opened?.1, &sizer).await?;
+    let (opened, (_, planner, _)) =
+        tokio::join!(open_catalog(&args.source, engine_args), planner(&args.source));
+    let setup = setup(url, args.model.as_deref(), &opened?.1, &planner).await?;
     // Every edit is made before any is written, so that one bad file stops them all.
     let files = args.client.files(args.main_file()?).into_iter();
     let mut edits = files

@@ -1,37 +1,37 @@
 //! What a client is told of the preset's models.
 
 use super::files::read_text;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::cli::remark;
 use crate::connect::Setup;
 use crate::connect::model::Model;
 use crate::models::files::Headers;
-use crate::planner::sizing::Sizer;
+use crate::planner::sizing::MemoryPlanner;
 
 pub async fn setup(
     url: String,
     named: Option<&str>,
     catalog: &Catalog,
-    sizer: &Sizer,
-) -> Result<Setup, Fault> {
+    planner: &MemoryPlanner,
+) -> Result<Setup, Error> {
     let named = named.map(|name| catalog.find(name)).transpose()?.map(|it| &*it.section.id);
     let (mut headers, mut models) = (Headers::default(), Vec::new());
     for entry in catalog.entries() {
-        match describe(entry, &mut headers, sizer).await {
+        match describe(entry, &mut headers, planner).await {
             Ok(model) => models.extend(model),
-            Err(fault) if named == Some(&entry.section.id) => return Err(fault),
-            Err(fault) => remark(&format!("warning: '{}' is left out: {fault}", entry.section.id)),
+            Err(error) if named == Some(&entry.section.id) => return Err(error),
+            Err(error) => remark(&format!("warning: '{}' is left out: {error}", entry.section.id)),
         }
     }
     let main = match named {
         Some(id) => models.iter().find(|model| model.id == id).ok_or_else(|| {
-            Fault::lasting(format!("model '{id}' embeds or ranks"), "pass --model one that chats")
+            Error::permanent(format!("model '{id}' embeds or ranks"), "pass --model one that chats")
         }),
         None => models.iter().find(|model| model.calls_tools).or(models.first()).ok_or_else(|| {
             let cause = format!("{} has no usable chat model", catalog.path.display());
-            Fault::lasting(cause, "add one, or see `warmbunk check`")
+            Error::permanent(cause, "add one, or see `warmbunk check`")
         }),
     };
     let main = main?.clone();
@@ -53,13 +53,13 @@ pub async fn setup(
 async fn describe(
     entry: &Entry,
     headers: &mut Headers,
-    sizer: &Sizer,
-) -> Result<Option<Model>, Fault> {
+    planner: &MemoryPlanner,
+) -> Result<Option<Model>, Error> {
     let invocation = entry.invocation();
     let (options, files) = (invocation.effective_options(), headers.open(&invocation));
     entry.check(&files)?;
     let context =
-        sizer.size_for_a_list(invocation, &files).await.and_then(|it| it.context_length());
+        planner.size_for_a_list(invocation, &files).await.and_then(|it| it.context_length());
     let template =
         options.text("chat-template-file").and_then(|path| read_text(path.as_ref()).ok());
     Ok(Model::of(&entry.section.id, &options, files.model.as_ref(), template.as_deref(), context))

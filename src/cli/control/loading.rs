@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{GatewayArgs, POLL_INTERVAL, items, size, text, vram_of};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::cli::{print, remark};
 
@@ -30,11 +30,11 @@ pub struct UnloadArgs {
     gateway: GatewayArgs,
 }
 
-pub async fn load(LoadArgs { model: name, gateway }: LoadArgs) -> Result<(), Fault> {
+pub async fn load(LoadArgs { model: name, gateway }: LoadArgs) -> Result<(), Error> {
     let (contact, start) = (gateway.find().await?, Instant::now());
     refuse_current(&contact.call("/api/status", None).await?, &name)?;
     match contact.call("/models/load", Some(json!({"model": name}))).await {
-        Err(fault) if fault.cause != "model is already running" => return Err(fault),
+        Err(problem) if problem.summary() != "model is already running" => return Err(problem),
         _ => {}
     }
     let (mut said, mut said_at) = (String::new(), start);
@@ -57,7 +57,7 @@ pub async fn load(LoadArgs { model: name, gateway }: LoadArgs) -> Result<(), Fau
                 let why = model["error"].as_str().and_then(|error| error.rsplit_once("; "));
                 let (cause, next_step) =
                     why.unwrap_or(("it was unloaded meanwhile", "load it again"));
-                return Err(Fault::lasting(cause, next_step));
+                return Err(Error::permanent(cause, next_step));
             }
             _ => {}
         }
@@ -77,7 +77,7 @@ pub async fn load(LoadArgs { model: name, gateway }: LoadArgs) -> Result<(), Fau
 }
 
 /// Returns when the processes that it found have ended, even if a request has started others.
-pub async fn unload(UnloadArgs { model: name, gateway }: UnloadArgs) -> Result<(), Fault> {
+pub async fn unload(UnloadArgs { model: name, gateway }: UnloadArgs) -> Result<(), Error> {
     let contact = gateway.find().await?;
     let before = contact.call("/api/status", None).await?;
     let active = items(&before["models"]).filter(|model| model["state"] != "unloaded");
@@ -87,7 +87,7 @@ pub async fn unload(UnloadArgs { model: name, gateway }: UnloadArgs) -> Result<(
     for name in &names {
         refuse_current(&before, name)?;
         match contact.call("/models/unload", Some(json!({"model": name}))).await {
-            Err(fault) if fault.cause != "model is not running" => return Err(fault),
+            Err(error) if error.summary() != "model is not running" => return Err(error),
             _ => {}
         }
     }
@@ -118,9 +118,9 @@ fn model_in<'a>(status: &'a Value, name: &str) -> &'a Value {
 }
 
 /// It could stand for another model by the next look.
-fn refuse_current(status: &Value, name: &str) -> Result<(), Fault> {
+fn refuse_current(status: &Value, name: &str) -> Result<(), Error> {
     match name == "current" && model_in(status, name).is_null() {
-        true => Err(Fault::lasting(
+        true => Err(Error::permanent(
             "`current` is for requests",
             "name the model; `warmbunk ps` lists them",
         )),

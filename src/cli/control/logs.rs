@@ -5,7 +5,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{GatewayArgs, POLL_INTERVAL, items, text};
-use crate::base::error::{Fault, FaultKind};
+use crate::base::error::{Error, ErrorKind};
 use crate::cli::{remark, try_print};
 
 #[derive(Args)]
@@ -19,7 +19,7 @@ pub struct LogsArgs {
     gateway: GatewayArgs,
 }
 
-pub async fn logs(LogsArgs { model, follow, gateway }: LogsArgs) -> Result<(), Fault> {
+pub async fn logs(LogsArgs { model, follow, gateway }: LogsArgs) -> Result<(), Error> {
     let (mut contact, mut seen) = (gateway.find().await?, 0);
     let mut has_answered = false;
     let name: String =
@@ -27,7 +27,7 @@ pub async fn logs(LogsArgs { model, follow, gateway }: LogsArgs) -> Result<(), F
     loop {
         let reply = match contact.call(&format!("/api/logs?after={seen}&model={name}"), None).await
         {
-            Err(fault) if has_answered && fault.kind != FaultKind::Lasting => {
+            Err(error) if has_answered && error.kind != ErrorKind::Permanent => {
                 remark("waiting for the gateway to come back");
                 (contact, seen) = (gateway.find_again().await, 0);
                 continue;

@@ -14,8 +14,8 @@ use tokio::time::sleep;
 use super::listener;
 use super::listener::args::{self, UrlArgs};
 use super::listener::{keys, tls};
-use crate::api::client::Remote;
-use crate::base::error::Fault;
+use crate::api::client::GatewayClient;
+use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::state::running_gateways::{self, Address};
 use crate::state::store::Store;
@@ -57,7 +57,7 @@ pub struct GatewayArgs {
 }
 
 impl GatewayArgs {
-    async fn find_again(&self) -> Remote {
+    async fn find_again(&self) -> GatewayClient {
         loop {
             sleep(Duration::from_secs(1)).await;
             if let Ok(contact) = self.find().await
@@ -68,7 +68,7 @@ impl GatewayArgs {
         }
     }
 
-    async fn find(&self) -> Result<Remote, Fault> {
+    async fn find(&self) -> Result<GatewayClient, Error> {
         let port = self.port.filter(|port| *port != 0);
         let hosts = self.host.as_deref().unwrap_or("127.0.0.1");
         let addresses = listener::addresses(hosts, port.unwrap_or(8080)).await?;
@@ -81,7 +81,7 @@ impl GatewayArgs {
         if let [first, second, ..] = &own[..] {
             let cause =
                 format!("gateways run at {} and at {}", first.addresses[0], second.addresses[0]);
-            return Err(Fault::lasting(cause, "choose one with --port or --host"));
+            return Err(Error::permanent(cause, "choose one with --port or --host"));
         }
         if let Some(record) = own.pop() {
             return Ok(record.contact.remote());
@@ -90,11 +90,11 @@ impl GatewayArgs {
     }
 
     /// Finds a gateway of another user, state folder or machine, by the flags alone.
-    async fn find_elsewhere(&self, addresses: &[Address]) -> Result<Remote, Fault> {
+    async fn find_elsewhere(&self, addresses: &[Address]) -> Result<GatewayClient, Error> {
         let keys = keys::api_keys(&self.api_key, self.api_key_file.as_deref())?;
         let chain = self.url.certificate_file().map(tls::certificates).transpose()?;
         for address in addresses {
-            let remote = Remote {
+            let remote = GatewayClient {
                 address: address.clone(),
                 api_prefix: self.url.api_prefix.clone(),
                 certificate: chain.iter().flatten().next().cloned(),
@@ -105,7 +105,7 @@ impl GatewayArgs {
             }
         }
         let tried: Vec<String> = addresses.iter().map(Address::to_string).collect();
-        Err(Fault::lasting(
+        Err(Error::permanent(
             format!("no gateway answers at {}", tried.join(" or ")),
             "start one with `warmbunk serve`, or pass its --port, and its --api-prefix and --ssl-cert-file if it has them",
         ))

@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use super::{GatewayArgs, items, size, text, vram_of};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::cli::{print, table};
 
-pub async fn ps(args: GatewayArgs) -> Result<(), Fault> {
+pub async fn ps(args: GatewayArgs) -> Result<(), Error> {
     let status = args.find().await?.call("/api/status", None).await?;
     print(&if args.json { format!("{status}\n") } else { render(&status) });
     Ok(())

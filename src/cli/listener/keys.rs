@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use crate::base::error::Fault;
+use crate::base::error::Error;
 
 const FILE_HINT: &str = "point --api-key-file at a UTF-8 file with one key a line";
 
-pub fn api_keys(given: &[String], file: Option<&Path>) -> Result<Vec<String>, Fault> {
+pub fn api_keys(given: &[String], file: Option<&Path>) -> Result<Vec<String>, Error> {
     let mut keys = cleaned(given.iter().map(String::as_str));
     if let Some(path) = file {
         keys.extend(keys_in(path)?);
@@ -19,12 +19,12 @@ pub fn api_keys(given: &[String], file: Option<&Path>) -> Result<Vec<String>, Fa
 }
 
 /// A warning for each source of keys that was named and gives none, as `--api-key "$UNSET"` does.
-pub fn empty_key_warnings(given: &[String], file: Option<&Path>) -> Vec<Fault> {
+pub fn empty_key_warnings(given: &[String], file: Option<&Path>) -> Vec<Error> {
     let mut warnings = Vec::new();
     let has_flag_keys = !cleaned(given.iter().map(String::as_str)).is_empty();
     if !given.is_empty() && !has_flag_keys {
         let effect = if file.is_some() { "it adds no key" } else { "clients need NO API KEY" };
-        warnings.push(Fault::lasting(
+        warnings.push(Error::permanent(
             format!("--api-key or LLAMA_API_KEY is empty, so {effect}"),
             "give it a key, or leave it out",
         ));
@@ -39,9 +39,9 @@ pub fn empty_key_warnings(given: &[String], file: Option<&Path>) -> Vec<Fault> {
     warnings
 }
 
-fn keys_in(path: &Path) -> Result<Vec<String>, Fault> {
+fn keys_in(path: &Path) -> Result<Vec<String>, Error> {
     let text = std::fs::read_to_string(path).map_err(|error| {
-        Fault::lasting(format!("cannot read {}: {error}", path.display()), FILE_HINT)
+        Error::permanent(format!("cannot read {}: {error}", path.display()), FILE_HINT)
     })?;
     let mut keys = cleaned(text.trim_start_matches('\u{feff}').lines());
     keys.retain(|line| !line.starts_with('#'));
@@ -52,6 +52,6 @@ fn cleaned<'a>(keys: impl Iterator<Item = &'a str>) -> Vec<String> {
     keys.map(str::trim).filter(|key| !key.is_empty()).map(str::to_owned).collect()
 }
 
-fn empty_file(path: &Path) -> Fault {
-    Fault::lasting(format!("{} holds no key", path.display()), FILE_HINT)
+fn empty_file(path: &Path) -> Error {
+    Error::permanent(format!("{} holds no key", path.display()), FILE_HINT)
 }

@@ -10,7 +10,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use tokio_rustls::TlsAcceptor;
 
 use super::args::ServeArgs;
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::state::running_gateways::Address;
 use sockets::Sockets;
 
@@ -25,7 +25,7 @@ pub fn is_socket_path(host: &str) -> bool {
 }
 
 /// One address for each entry of a `--host` list, without repeats. A name gets IPv4 if it has it.
-pub async fn addresses(list: &str, port: u16) -> Result<Vec<Address>, Fault> {
+pub async fn addresses(list: &str, port: u16) -> Result<Vec<Address>, Error> {
     let mut addresses = Vec::new();
     for host in hosts(list) {
         let address = address_of(host, port).await?;
@@ -36,14 +36,14 @@ pub async fn addresses(list: &str, port: u16) -> Result<Vec<Address>, Fault> {
     Ok(addresses)
 }
 
-async fn address_of(host: &str, port: u16) -> Result<Address, Fault> {
+async fn address_of(host: &str, port: u16) -> Result<Address, Error> {
     if is_socket_path(host) {
         return Ok(Address::Unix(std::path::absolute(host).unwrap_or_else(|_| host.into())));
     }
     let found = tokio::net::lookup_host((host, port)).await;
     let best = found.into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
     best.map(Address::Tcp).ok_or_else(|| {
-        Fault::lasting(
+        Error::permanent(
             format!("the host {host} has no address"),
             "pass --host an IP address such as 127.0.0.1, or a path that ends in .sock",
         )
@@ -51,7 +51,7 @@ async fn address_of(host: &str, port: u16) -> Result<Address, Fault> {
 }
 
 /// The TCP address of a `--host` list that is open to the most people. Loopback if it has none.
-pub async fn resolve(list: &str, port: u16) -> Result<SocketAddr, Fault> {
+pub async fn resolve(list: &str, port: u16) -> Result<SocketAddr, Error> {
     let widest = widest(&addresses(list, port).await?);
     Ok(widest.unwrap_or((Ipv4Addr::LOCALHOST, port).into()))
 }
@@ -66,18 +66,18 @@ pub fn widest(addresses: &[Address]) -> Option<SocketAddr> {
 }
 
 /// Reads the certificate, and listens where the flags say.
-pub async fn bind(args: &ServeArgs) -> Result<Sockets, Fault> {
+pub async fn bind(args: &ServeArgs) -> Result<Sockets, Error> {
     let tls = check_files(args)?;
     let addresses = addresses(&args.host, args.port).await?;
     Ok(Sockets { tls, ..sockets::bind(&addresses, args.reuse_port).await? })
 }
 
 /// Checks the files that the listener's flags name. Returns the TLS settings, if there are any.
-pub fn check_files(args: &ServeArgs) -> Result<Option<TlsAcceptor>, Fault> {
+pub fn check_files(args: &ServeArgs) -> Result<Option<TlsAcceptor>, Error> {
     if let Some(folder) = args.static_folder()
         && !folder.is_dir()
     {
-        return Err(Fault::lasting(
+        return Err(Error::permanent(
             format!("{} is not a folder", folder.display()),
             "point --path at a folder of static files, or leave it out",
         ));
@@ -85,7 +85,7 @@ pub fn check_files(args: &ServeArgs) -> Result<Option<TlsAcceptor>, Fault> {
     match (args.url.certificate_file(), args.url.key_file()) {
         (None, None) => Ok(None),
         (Some(certificate), Some(key)) => tls::acceptor(certificate, key).map(Some),
-        _ => Err(Fault::lasting(
+        _ => Err(Error::permanent(
             "TLS needs both a certificate and its private key",
             "pass both --ssl-cert-file and --ssl-key-file, which may name one file",
         )),
@@ -93,10 +93,10 @@ pub fn check_files(args: &ServeArgs) -> Result<Option<TlsAcceptor>, Fault> {
 }
 
 /// The warning that is due if strangers can reach `address` and need no key.
-pub fn exposure(address: SocketAddr, keys: &[String]) -> Option<Fault> {
+pub fn exposure(address: SocketAddr, keys: &[String]) -> Option<Error> {
     if !keys.is_empty() || address.ip().is_loopback() {
         return None;
     }
     let cause = format!("NO API KEY: anyone who can reach {address} can use and swap your models");
-    Some(Fault::lasting(cause, "pass --api-key or --api-key-file"))
+    Some(Error::permanent(cause, "pass --api-key or --api-key-file"))
 }

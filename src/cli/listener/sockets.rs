@@ -1,7 +1,7 @@
 //! Opening the listening sockets, or taking them over from systemd.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self};
 use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::state::running_gateways::Address;
 
 const BACKLOG: u32 = 4096;
@@ -62,9 +62,9 @@ fn identity(path: &Path) -> Option<(u64, i64, i64)> {
 }
 
 /// The sockets that systemd has opened, if any. Take them before any child could inherit them.
-pub fn inherited() -> Result<Option<Sockets>, Fault> {
+pub fn inherited() -> Result<Option<Sockets>, Error> {
     let sockets = adopt(ListenFd::from_env()).map_err(|error| {
-        Fault::lasting(
+        Error::permanent(
             format!("cannot use a socket that was passed on: {error}"),
             "give warmbunk.socket only ListenStream lines, each with a TCP port or a path",
         )
@@ -88,7 +88,7 @@ fn adopt(mut passed: ListenFd) -> io::Result<Sockets> {
     Ok(sockets)
 }
 
-pub async fn bind(addresses: &[Address], reuse_port: bool) -> Result<Sockets, Fault> {
+pub async fn bind(addresses: &[Address], reuse_port: bool) -> Result<Sockets, Error> {
     let tcp_count = addresses.iter().filter(|it| matches!(it, Address::Tcp(_))).count();
     let mut sockets = Sockets::default();
     let mut first_port = None;
@@ -129,37 +129,40 @@ fn bind_tcp(address: SocketAddr, reuse_port: bool, has_others: bool) -> io::Resu
 async fn bind_unix(path: &Path) -> io::Result<UnixListener> {
     if let Ok(about) = fs::symlink_metadata(path) {
         if !about.file_type().is_socket() {
-            return Err(io::Error::new(ErrorKind::AlreadyExists, "it exists, and is no socket"));
+            return Err(io::Error::new(
+                io::ErrorKind::AlreadyExists,
+                "it exists, and is no socket",
+            ));
         }
         let attempt = UnixStream::connect(path).await;
-        if attempt.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
+        if attempt.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
             fs::remove_file(path)?;
         }
     }
     UnixListener::bind(path)
 }
 
-fn explain_tcp(address: SocketAddr, error: &io::Error, follows_another: bool) -> Fault {
+fn explain_tcp(address: SocketAddr, error: &io::Error, follows_another: bool) -> Error {
     let port = address.port();
     let next_step = match error.kind() {
-        ErrorKind::AddrInUse if follows_another => {
+        io::ErrorKind::AddrInUse if follows_another => {
             "leave out a host that another covers, as 0.0.0.0 does, or pass another --port".into()
         }
-        ErrorKind::AddrInUse => format!(
+        io::ErrorKind::AddrInUse => format!(
             "stop the program that uses it (`ss -ltnp 'sport = :{port}'` names it), or pass another --port"
         ),
-        ErrorKind::PermissionDenied => "pass a --port above 1023".into(),
+        io::ErrorKind::PermissionDenied => "pass a --port above 1023".into(),
         _ => "pass --host an IP address of this machine, such as 127.0.0.1 or 0.0.0.0".into(),
     };
-    Fault::lasting(format!("cannot listen on {} port {port}: {error}", address.ip()), next_step)
+    Error::permanent(format!("cannot listen on {} port {port}: {error}", address.ip()), next_step)
 }
 
-fn explain_unix(path: &Path, error: &io::Error) -> Fault {
+fn explain_unix(path: &Path, error: &io::Error) -> Error {
     let next_step = match error.kind() {
-        ErrorKind::AddrInUse => "stop the program that uses it, or pass --host another path",
-        ErrorKind::AlreadyExists => "move that file away, or pass --host another path",
-        ErrorKind::InvalidInput => "pass --host a path of at most 107 bytes, counted from /",
+        io::ErrorKind::AddrInUse => "stop the program that uses it, or pass --host another path",
+        io::ErrorKind::AlreadyExists => "move that file away, or pass --host another path",
+        io::ErrorKind::InvalidInput => "pass --host a path of at most 107 bytes, counted from /",
         _ => "pass --host a path in a folder that exists, and that you can write to",
     };
-    Fault::lasting(format!("cannot listen on {}: {error}", path.display()), next_step)
+    Error::permanent(format!("cannot listen on {}: {error}", path.display()), next_step)
 }

@@ -7,14 +7,15 @@ use serde_json::{Map, Value, json};
 
 use super::args::{BenchArgs, Format};
 use super::{Ending, alone, exit_code, open, outcome_cell, print_json};
-use crate::base::error::Fault;
-use crate::base::units::{ModelId, Size};
+use crate::base::error::Error;
+use crate::base::ids::ModelName;
+use crate::base::units::Size;
 use crate::cli::table::{self, decimal};
 use crate::cli::{Failure, print};
+use crate::estimate::load_history::Outcome;
 use crate::llama::flags::FlagTable;
 use crate::tune::bench::Row;
-use crate::tune::search::Outcome;
-use crate::tune::trial_runner::Rig;
+use crate::tune::trial_runner::TrialRunner;
 
 pub async fn bench(args: &BenchArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let mut rows = Vec::new();
@@ -34,42 +35,43 @@ pub async fn bench(args: &BenchArgs, engine_args: &[String]) -> Result<ExitCode,
 }
 
 async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<Row>) -> Ending {
-    let (mut rig, catalog) = open(&args.measure, engine_args).await?;
+    let (mut runner, catalog) = open(&args.measure, engine_args).await?;
     let mut entries =
         args.models.iter().map(|name| catalog.find(name)).collect::<Result<Vec<_>, _>>()?;
     if args.models.is_empty() {
         entries
             .extend(catalog.entries().iter().filter(|entry| entry.section.options.is_for_chat()));
     }
-    let models: Vec<ModelId> = entries.iter().map(|entry| entry.section.id.clone()).collect();
-    let mut sound = Err(Fault::lasting("the preset has no chat model", "add a section for one"));
+    let models: Vec<ModelName> = entries.iter().map(|entry| entry.section.id.clone()).collect();
+    let mut sound = Err(Error::permanent("the preset has no chat model", "add a section for one"));
     for model in &models {
-        sound = sound.or(rig.prepare(model, &Vec::new()).await.map(|_| model));
+        sound = sound.or(runner.prepare(model, &Vec::new()).await.map(|_| model));
     }
     // A mistyped setting is found before anything is unloaded for it.
     let model = sound?;
     check_distinct(args, &catalog.find(model)?.engine.flags).map_err(Failure::Usage)?;
     for (key, values) in &args.set {
         for value in values {
-            rig.prepare(model, &vec![(key.clone(), value.clone())])
+            runner
+                .prepare(model, &vec![(key.clone(), value.clone())])
                 .await
                 .map_err(Failure::Usage)?;
         }
     }
-    let work = async |rig: &mut Rig| {
-        crate::tune::bench::bench(rig, &models, &args.set, rows).await;
+    let work = async |runner: &mut TrialRunner| {
+        crate::tune::bench::bench(runner, &models, &args.set, rows).await;
         Ok(())
     };
-    alone(&args.measure, &mut rig, work).await
+    alone(&args.measure, &mut runner, work).await
 }
 
 /// Of two values for one option, a row would show both and have only one.
-fn check_distinct(args: &BenchArgs, flags: &FlagTable) -> Result<(), Fault> {
+fn check_distinct(args: &BenchArgs, flags: &FlagTable) -> Result<(), Error> {
     let mut seen = HashMap::new();
     for (key, _) in &args.set {
         let found = flags.find(key).or_else(|| flags.find(&key.to_lowercase().replace('_', "-")));
         if let Some(earlier) = seen.insert(found.map_or(key.as_str(), |it| it.flag.key()), key) {
-            return Err(Fault::lasting(
+            return Err(Error::permanent(
                 format!("`--set {earlier}` and `--set {key}` name the same option"),
                 "give all its values in one --set, with commas between them",
             ));
@@ -80,7 +82,7 @@ fn check_distinct(args: &BenchArgs, flags: &FlagTable) -> Result<(), Fault> {
 
 fn note_of(row: &Row) -> Option<String> {
     let problem =
-        row.result.as_ref().map_or_else(|it| Some(it.fault.cause.clone()), |it| it.spill.clone());
+        row.result.as_ref().map_or_else(|it| Some(it.error.summary()), |it| it.spill.clone());
     let auto = row.auto_cpu_moe.map(|value| format!("auto chose n-cpu-moe = {value}"));
     auto.into_iter().chain(problem).reduce(|first, next| format!("{first}; {next}"))
 }

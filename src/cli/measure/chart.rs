@@ -1,6 +1,6 @@
 //! Both speeds of every trial as bars, with the limit between them.
 
-use crate::tune::search::Outcome;
+use crate::estimate::load_history::Outcome;
 use crate::tune::tuner::Tuner;
 
 const WIDTH: usize = 28;

@@ -11,15 +11,15 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::{Failure, cannot_start, open_catalog, print, sizer};
-use crate::base::error::Fault;
+use super::{Failure, cannot_start, open_catalog, planner, print};
+use crate::base::error::Error;
 use crate::catalog::Catalog;
+use crate::estimate::load_history::Outcome;
 use crate::platform::signals::StopSignals;
-use crate::state::running_gateways::Contact;
+use crate::state::running_gateways::GatewayAddress;
 use crate::state::store::Store;
 use crate::tune::reservation::Exclusive;
-use crate::tune::search::Outcome;
-use crate::tune::trial_runner::Rig;
+use crate::tune::trial_runner::TrialRunner;
 use crate::tune::workload::Workload;
 use args::MeasureArgs;
 
@@ -33,9 +33,12 @@ enum End {
 
 type Ending = Result<End, Failure>;
 
-async fn open(args: &MeasureArgs, engine_args: &[String]) -> Result<(Rig, Catalog), Failure> {
-    let (opened, (probe, sizer, _)) =
-        tokio::join!(open_catalog(&args.source, engine_args), sizer(&args.source));
+async fn open(
+    args: &MeasureArgs,
+    engine_args: &[String],
+) -> Result<(TrialRunner, Catalog), Failure> {
+    let (opened, (probe, planner, _)) =
+        tokio::join!(open_catalog(&args.source, engine_args), planner(&args.source));
     let (loader, catalog) = opened?;
     let workload = Workload {
         prompt: args.prompt_tokens,
@@ -44,17 +47,17 @@ async fn open(args: &MeasureArgs, engine_args: &[String]) -> Result<(Rig, Catalo
         depth: args.depth,
         repeats: args.repeats,
     };
-    Ok((Rig::new(loader, &catalog, sizer, probe, workload)?, catalog))
+    Ok((TrialRunner::new(loader, &catalog, planner, probe, workload)?, catalog))
 }
 
 /// Runs `work` with the cards to itself. However that ends, no engine is left.
 async fn alone(
     args: &MeasureArgs,
-    rig: &mut Rig,
-    work: impl AsyncFnOnce(&mut Rig) -> Result<(), Fault>,
+    runner: &mut TrialRunner,
+    work: impl AsyncFnOnce(&mut TrialRunner) -> Result<(), Error>,
 ) -> Ending {
     let mut signals = StopSignals::listen().map_err(cannot_start)?;
-    let elsewhere = Contact {
+    let elsewhere = GatewayAddress {
         address: SocketAddr::from((Ipv4Addr::LOCALHOST, args.port)),
         key: args.api_key.first().cloned(),
     };
@@ -62,16 +65,16 @@ async fn alone(
     let work = async {
         let store = Store::at(args.source.state_dir.clone());
         exclusive = Some(Exclusive::take(&store, (args.port != 0).then_some(elsewhere)).await?);
-        rig.look_at_cards().await;
-        work(rig).await
+        runner.look_at_cards().await;
+        work(runner).await
     };
     let outcome = tokio::select! {
         outcome = work => outcome.map(|()| End::Finished).map_err(Failure::from),
         () = signals.next() => Ok(End::Interrupted),
     };
-    rig.stop().await;
+    runner.stop().await;
     // Before the gateway loads anything, so that it knows what has been found.
-    rig.sizer.records.flush();
+    runner.planner.records.flush();
     drop(exclusive);
     outcome
 }
@@ -80,7 +83,7 @@ async fn alone(
 fn print_json(mut report: Value, ending: &Ending) {
     let error = ending.as_ref().err().map(|(Failure::Problem(it) | Failure::Usage(it))| it);
     report["interrupted"] = json!(matches!(ending, Ok(End::Interrupted)));
-    report["error"] = json!(error.map(Fault::to_string));
+    report["error"] = json!(error.map(Error::to_string));
     print(&format!("{report}\n"));
 }
 

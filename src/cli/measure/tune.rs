@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 
 use super::args::TuneArgs;
 use super::{End, Ending, alone, chart, exit_code, open, outcome_cell, print_json, verdict};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::cli::table::{self, decimal};
 use crate::cli::{Failure, print, remark, write};
+use crate::estimate::load_history::Outcome;
 use crate::tune::axis::Axis;
 use crate::tune::refine::{Attempt, Knob, LARGEST_UBATCH, Refinement};
-use crate::tune::search::{Goal, Outcome, Speed};
+use crate::tune::search::{Goal, Speed};
 use crate::tune::text::describe;
 use crate::tune::tuner::Tuner;
 
@@ -35,28 +36,28 @@ pub async fn tune(args: &TuneArgs, engine_args: &[String]) -> Result<ExitCode, F
 }
 
 async fn measure(args: &TuneArgs, engine_args: &[String], tuner: &mut Option<Tuner>) -> Ending {
-    let (mut rig, catalog) = open(&args.measure, engine_args).await?;
+    let (mut runner, catalog) = open(&args.measure, engine_args).await?;
     let section = &catalog.find(&args.model)?.section;
     if args.write && section.source != crate::config::Source::Preset {
         let cause = format!("'{}' has no section in the preset to write to", section.id);
-        return Err(Fault::lasting(cause, format!("add the line [{}] first", section.id)).into());
+        return Err(Error::permanent(cause, format!("add the line [{}] first", section.id)).into());
     }
     if args.write {
-        write::check_writable(rig.loader())?;
+        write::check_writable(runner.loader())?;
     }
     // What is wrong with the section is no reason to unload anything.
-    Tuner::check(&mut rig, &section.id, args.write).await?;
+    Tuner::check(&mut runner, &section.id, args.write).await?;
     if args.also.contains(&Knob::UbatchSize) {
-        rig.workload.prompt.get_or_insert(LARGEST_UBATCH);
+        runner.workload.prompt.get_or_insert(LARGEST_UBATCH);
     }
-    let ending = alone(&args.measure, &mut rig, async |rig| {
-        let tuner = tuner.insert(Tuner::new(rig, &section.id, args.goal, args.write).await?);
-        tuner.run(rig).await?;
-        tuner.remember(rig).await?;
-        tuner.refine(rig, &args.also).await?;
+    let ending = alone(&args.measure, &mut runner, async |runner| {
+        let tuner = tuner.insert(Tuner::new(runner, &section.id, args.goal, args.write).await?);
+        tuner.run(runner).await?;
+        tuner.remember(runner).await?;
+        tuner.refine(runner, &args.also).await?;
         let changes = tuner.needed_changes();
         if args.write && !changes.is_empty() {
-            write::change(rig.loader(), &section.id, &changes).await?;
+            write::change(runner.loader(), &section.id, &changes).await?;
             remark(&format!("Wrote {} to {}.", describe(&changes), catalog.path.display()));
         }
         Ok(())
@@ -89,7 +90,7 @@ fn as_json(tuner: &Tuner) -> Value {
         let mut json =
             trial_json(tuner, trial.value, search.outcome(trial), trial.speed, acceptance);
         json["vram"] = json!(result.as_ref().ok().and_then(|it| it.vram));
-        json["error"] = json!(result.as_ref().err().map(|it| &it.fault.cause));
+        json["error"] = json!(result.as_ref().err().map(|it| it.error.summary()));
         json
     });
     let also = tuner.refinements.iter().map(|Refinement { knob, best, attempts }| {

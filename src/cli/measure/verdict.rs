@@ -1,8 +1,9 @@
 //! The closing lines of `warmbunk tune`: what is best, what that rests on, and what to do.
 
+use crate::estimate::load_history::Outcome;
 use crate::tune::axis::Axis;
 use crate::tune::measurement::Failure;
-use crate::tune::search::{Goal, Outcome, TYPICAL_TURN, Trial};
+use crate::tune::search::{Goal, TYPICAL_TURN, Trial};
 use crate::tune::text::describe;
 use crate::tune::tuner::Tuner;
 
@@ -24,7 +25,7 @@ pub fn render(tuner: &Tuner, writes: bool) -> String {
 /// Failures that are not known to be the limit.
 fn errors(Tuner { search, axis, results, .. }: &Tuner) -> Vec<String> {
     let line = |(trial, result): (&Trial, &Result<_, Failure>)| {
-        let cause = &result.as_ref().err()?.fault.cause;
+        let cause = &result.as_ref().err()?.error.summary();
         let doubt = if search.stray_failures().any(|value| value == trial.value) {
             "although a value with more on the GPU works, so the result is in doubt"
         } else if search.outcome(trial) == Outcome::Error && search.limit() == Some(trial.value) {

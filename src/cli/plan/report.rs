@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::base::devices::{Available, Gauge, RamClaim, ram_demand};
-use crate::base::error::Fault;
-use crate::base::units::{ModelId, PoolId, Size};
+use crate::base::devices::{Available, MemorySource, RamClaim, ram_demand};
+use crate::base::error::Error;
+use crate::base::ids::{ModelName, PoolId};
+use crate::base::units::Size;
 use crate::catalog::entry::Entry;
 use crate::estimate::advice::SmallerCache;
 use crate::estimate::context;
 use crate::estimate::engine_fit::Fitted;
-use crate::estimate::estimator::Fitting;
+use crate::estimate::estimator::Estimator;
 use crate::estimate::footprint::{Basis, Footprint, Usage};
 use crate::gguf::{Header, Role};
 use crate::models::files::Files;
 use crate::planner::machine::Machine;
-use crate::planner::sizing::Sizing;
+use crate::planner::sizing::SizedModel;
 use crate::planner::too_large::memory_warnings;
 
 #[derive(Default, Serialize)]
@@ -34,8 +35,12 @@ pub struct Pool {
 
 impl Pool {
     fn new(name: &str, usage: &Usage, available: Option<Size>, is_settled: bool) -> Self {
-        let mut pool =
-            Self { name: name.to_owned(), total: usage.total().full, available, ..Self::default() };
+        let mut pool = Self {
+            name: name.to_owned(),
+            total: usage.total().estimate,
+            available,
+            ..Self::default()
+        };
         for (part, (size, basis)) in Usage::PARTS.into_iter().zip(usage.parts()) {
             let is_open = basis == Basis::Exact && !is_settled;
             pool.sizes.insert(part, size);
@@ -95,7 +100,7 @@ impl FitChanges {
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    pub id: ModelId,
+    pub id: ModelName,
     pub fits: bool,
     pub devices: Vec<Pool>,
     pub host: Pool,
@@ -108,7 +113,7 @@ pub struct Report {
     pub largest_ctx_size: Option<u64>,
     pub most_n_gpu_layers: Option<u64>,
     pub smaller_caches: Vec<SmallerCache>,
-    pub runs_beside: Vec<ModelId>,
+    pub runs_beside: Vec<ModelName>,
     pub warnings: Vec<String>,
     /// Why it cannot load, or cannot be sized.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -128,31 +133,31 @@ impl Report {
     pub fn new(
         entry: &Entry,
         files: &Files,
-        sizing: Result<Sizing, Fault>,
+        sizing: Result<SizedModel, Error>,
         machine: &Machine,
         ram: Option<Size>,
     ) -> Self {
         let mut report = Self {
             id: entry.section.id.clone(),
             host: Pool::new("RAM", &Usage::default(), ram, false),
-            error: entry.check(files).err().map(|fault| fault.to_string()),
+            error: entry.check(files).err().map(|error| error.to_string()),
             ..Self::default()
         };
-        match sizing.as_ref().map(|sizing| (sizing, sizing.fitting())) {
-            Err(fault) => drop(report.error.get_or_insert(fault.to_string())),
+        match sizing.as_ref().map(|sizing| (sizing, sizing.estimator())) {
+            Err(error) => drop(report.error.get_or_insert(error.to_string())),
             Ok((_, None)) => {
                 let reason =
                     "its weights are not on this machine yet; load it once to download them";
                 report.error.get_or_insert(reason.to_owned());
             }
-            Ok((sizing, Some(fitting))) => {
+            Ok((sizing, Some(estimator))) => {
                 let listed: Vec<&str> =
-                    fitting.devices.iter().map(|device| &*device.name).collect();
-                let unknown = fitting.unknown_device().map(|name| {
+                    estimator.devices.iter().map(|device| &*device.name).collect();
+                let unknown = estimator.unknown_device().map(|name| {
                     format!("the engine has no device {name}; it lists [{}]", listed.join(", "))
                 });
                 report.error = report.error.or(unknown);
-                report.describe(sizing, &fitting, ram);
+                report.describe(sizing, &estimator, ram);
                 report.declare(entry.section.policy.vram, sizing, machine);
             }
         }
@@ -160,54 +165,56 @@ impl Report {
     }
 
     /// `footprint` is what it takes after `--fit`.
-    fn describe_pools(&mut self, fitting: &Fitting, footprint: &Footprint, ram: Option<Size>) {
+    fn describe_pools(&mut self, estimator: &Estimator, footprint: &Footprint, ram: Option<Size>) {
         let is_settled = self.fit.is_none();
         for (index, usage) in footprint.used() {
-            let device = &fitting.devices[index];
-            let is_settled = is_settled && fitting.is_split_fixed(footprint);
+            let device = &estimator.devices[index];
+            let is_settled = is_settled && estimator.is_split_fixed(footprint);
             let pool = Pool::new(&device.name, usage, Some(device.room), is_settled);
             self.devices.push(Pool { description: device.description.clone(), ..pool });
         }
         self.host = Pool::new("RAM", &footprint.host, ram, is_settled);
 
         // A section shares a card only where `--fit` would leave all of it there.
-        for (index, usage) in fitting.footprint().used() {
-            let device = &fitting.devices[index];
-            let takes = match device.gauge {
-                Gauge::Host => continue,
-                Gauge::Blind | Gauge::Worker => device.room.max(Size(1)),
-                Gauge::Driver | Gauge::Listing => usage.total().full.min(device.room),
+        for (index, usage) in estimator.footprint().used() {
+            let device = &estimator.devices[index];
+            let takes = match device.memory_source {
+                MemorySource::Host => continue,
+                MemorySource::Unknown | MemorySource::Worker => device.room.max(Size(1)),
+                MemorySource::Driver | MemorySource::Listing => {
+                    usage.total().estimate.min(device.room)
+                }
             };
             self.takes.insert(device.pool.clone(), (takes, device.room));
         }
     }
 
-    fn describe(&mut self, sizing: &Sizing, fitting: &Fitting, ram: Option<Size>) {
-        let settings = fitting.settings;
-        let header = &fitting.model.header;
-        let footprint = fitting.footprint_after_fit();
-        self.ram = fitting.ram_claim(&footprint, sizing.weights_id);
-        let in_ram = ram.is_none_or(|ram| self.ram.private.full + self.ram.mapped <= ram);
-        self.fits = in_ram && fitting.holds_with_overflow(&footprint);
-        let fitted = fitting.fitted().filter(|it| it.shrinks_context || it.moves_weights);
+    fn describe(&mut self, sizing: &SizedModel, estimator: &Estimator, ram: Option<Size>) {
+        let settings = estimator.settings;
+        let header = &estimator.model.header;
+        let footprint = estimator.footprint_after_fit();
+        self.ram = estimator.ram_claim(&footprint, sizing.weights_id);
+        let in_ram = ram.is_none_or(|ram| self.ram.private.estimate + self.ram.mapped <= ram);
+        self.fits = in_ram && estimator.holds_with_overflow(&footprint);
+        let fitted = estimator.fitted().filter(|it| it.shrinks_context || it.moves_weights);
         self.fit = fitted.map(|fitted| FitChanges::new(&fitted, header));
-        self.describe_pools(fitting, &footprint, ram);
+        self.describe_pools(estimator, &footprint, ram);
         (self.is_auto, self.has_experts) = (sizing.is_auto, header.has_experts());
         self.n_cpu_moe = self.has_experts.then_some(settings.main.cpu_moe.min(header.blocks()));
         self.context_length = sizing.context_length();
-        self.warnings = memory_warnings(fitting, &footprint, ram);
-        let advisor = Fitting { ram, ..*fitting };
+        self.warnings = memory_warnings(estimator, &footprint, ram);
+        let advisor = Estimator { ram, ..*estimator };
         self.largest_ctx_size = advisor.largest_context();
         self.smaller_caches = advisor.smaller_caches();
         if !self.devices.is_empty() {
-            self.lowest_n_cpu_moe = fitting.lowest_cpu_moe();
-            if !fitting.fits() {
-                self.most_n_gpu_layers = fitting.most_gpu_layers();
+            self.lowest_n_cpu_moe = estimator.lowest_cpu_moe();
+            if !estimator.fits() {
+                self.most_n_gpu_layers = estimator.most_gpu_layers();
             }
         }
         self.warnings.extend(self.fit.as_ref().map(FitChanges::warning));
-        if !context::is_understood(header) && fitting.experience.nearest_load(0).is_none() {
-            let source = match fitting.experience.second_opinion {
+        if !context::is_understood(header) && estimator.experience.nearest_load(0).is_none() {
+            let source = match estimator.experience.fit_params {
                 Some(_) => "so its figures follow llama-fit-params",
                 None => {
                     "and llama-fit-params is not beside the engine or fails, so its context is a guess"
@@ -220,7 +227,7 @@ impl Report {
         }
     }
 
-    fn declare(&mut self, declared: Option<Size>, sizing: &Sizing, machine: &Machine) {
+    fn declare(&mut self, declared: Option<Size>, sizing: &SizedModel, machine: &Machine) {
         let Some(size) = declared else {
             return;
         };
@@ -230,7 +237,7 @@ impl Report {
                 .as_ref()
                 .ok()
                 .and_then(|claim| claim.get(pool))
-                .map_or(size, |need| need.full);
+                .map_or(size, |need| need.estimate);
         }
         self.fits = self.takes.values().all(|(takes, room)| takes <= room);
         self.warnings.push(format!(

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use tokio::net::TcpListener;
 
 use crate::cli::listener::sockets::Sockets;
-use crate::state::running_gateways::{self, Address, Contact, Record};
+use crate::state::running_gateways::{self, Address, GatewayAddress, Record};
 
 /// Returns the gateway's record for the state folder. The commands speak plain HTTP over TCP, so
 /// where clients do not, this also opens a loopback port that takes only the record's key.
@@ -30,7 +30,7 @@ pub async fn open(
     let key =
         if has_keys || control.is_some() { Some(running_gateways::random_key()?) } else { None };
     let record = Record {
-        contact: Contact { address, key },
+        contact: GatewayAddress { address, key },
         addresses: sockets.addresses.clone(),
         uses_tls,
         api_prefix: api_prefix.to_owned(),

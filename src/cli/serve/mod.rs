@@ -16,14 +16,14 @@ use super::args::ServeArgs;
 use super::listener::keys;
 use super::listener::sockets::{self, Sockets};
 use super::service::notify;
-use super::{Failure, cannot_start, listener, open_catalog_within, sizer};
+use super::{Failure, cannot_start, listener, open_catalog_within, planner};
 use crate::api::access::Access;
 use crate::api::request::body::Limits;
 use crate::api::{App, server};
 use crate::backend::llama::invocation::Invocation;
 use crate::backend::llama::warm::archive::Archive;
 use crate::base::devices::{Card, Device};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::gateway::handle::Handle;
 use crate::gateway::{Bounds, Gateway};
@@ -39,22 +39,22 @@ const START_TIMEOUT: Duration = Duration::from_secs(8);
 pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let inherited = sockets::inherited()?;
     let mut keys = keys::api_keys(&args.api_key, args.api_key_file.as_deref())?;
-    let (opened, (probe, sizer, _)) = tokio::join!(
+    let (opened, (probe, planner, _)) = tokio::join!(
         open_catalog_within(&args.source, engine_args, Some(START_TIMEOUT)),
-        sizer(&args.source)
+        planner(&args.source)
     );
     let (loader, catalog) = opened?;
     // A key in llama.cpp's own `config.ini` guards the router, so the gateway must not be open.
     keys.extend(catalog.engine.config.api_keys.iter().cloned());
     // Now, while nothing is loaded and the cards have room for it.
-    let devices = sizer.machine.local_devices(&Invocation::bare(catalog.engine.clone())).await;
+    let devices = planner.machine.local_devices(&Invocation::bare(catalog.engine.clone())).await;
     let sockets = match inherited {
         Some(sockets) => Sockets { tls: listener::check_files(&args)?, ..sockets },
         None => listener::bind(&args).await?,
     };
 
     report_preset(&catalog);
-    report_devices(&devices, &sizer.machine.cards);
+    report_devices(&devices, &planner.machine.cards);
     report_keys(&args, &sockets, &keys);
     let tools = ToolSettings::read(&catalog, &loader.command_line);
     let tools_enabled = tools.as_ref().is_some_and(ToolSettings::has_tools);
@@ -72,7 +72,7 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
         running_gateways::measuring_file(&store).ok().filter(|it| it.try_lock_shared().is_err());
     let archive = Archive::new(store);
     let bounds = Bounds { models: models_max, waiting_requests: args.max_queue as usize };
-    let mut gateway = Gateway::new(loader, catalog, probe, sizer, archive, bounds)?;
+    let mut gateway = Gateway::new(loader, catalog, probe, planner, archive, bounds)?;
     gateway.keep_free(args.models_memory_margin);
     let handle = gateway.handle();
     tokio::spawn(preload_after(measurement, handle.clone()));
@@ -126,7 +126,7 @@ async fn start_tools(
     settings: Option<ToolSettings>,
     sockets: &Sockets,
     keys: &[String],
-) -> Result<Option<ToolServer>, Fault> {
+) -> Result<Option<ToolServer>, Error> {
     let Some(settings) = settings else {
         return Ok(None);
     };

@@ -14,8 +14,8 @@ use crate::backend::launcher::{Child, Launch, Launcher};
 use crate::backend::llama::invocation::Invocation;
 use crate::backend::supervisor::Report;
 use crate::backend::upstream::Upstream;
-use crate::base::error::Fault;
-use crate::base::units::InstanceId;
+use crate::base::error::{Error, Subject};
+use crate::base::ids::InstanceId;
 use crate::catalog::Catalog;
 use crate::config::ini::command_line::CommandLine;
 use crate::llama::options::{Options, Value};
@@ -56,7 +56,7 @@ impl ToolSettings {
     }
 
     /// Tools can run commands, so strangers get them only on request.
-    pub fn check_exposure(&self, address: SocketAddr, keys: &[String]) -> Result<(), Fault> {
+    pub fn check_exposure(&self, address: SocketAddr, keys: &[String]) -> Result<(), Error> {
         const WAIVER: &str = "allow-unauthenticated-tools";
         let is_waived = self.options().switch(WAIVER) == Some(true);
         if address.ip().is_loopback() || !keys.is_empty() || is_waived {
@@ -69,7 +69,7 @@ impl ToolSettings {
         let cause = format!(
             "anyone who can reach {address} could use the tools, MCP servers or MCP proxy, since no API key is set"
         );
-        Err(Fault::lasting(cause, next_step))
+        Err(Error::permanent(cause, next_step))
     }
 
     /// Any user can read a command line, and an MCP server's definition often holds a token.
@@ -99,15 +99,15 @@ pub struct ToolServer {
     _mcp_file: Option<NamedTempFile>,
     starts: u64,
     running: Option<(Child, mpsc::UnboundedReceiver<Report>)>,
-    upstream: watch::Sender<Result<Upstream, Fault>>,
+    upstream: watch::Sender<Result<Upstream, Error>>,
 }
 
 impl ToolServer {
     /// Returns once it answers, so that a wrong tool or MCP file stops the gateway's start.
-    pub async fn start(mut settings: ToolSettings) -> Result<Self, Fault> {
+    pub async fn start(mut settings: ToolSettings) -> Result<Self, Error> {
         let mcp_file = settings.move_mcp_json_to_file().map_err(|error| {
             let cause = format!("cannot write the MCP servers to a file: {error}");
-            Fault::lasting(cause, "set TMPDIR to a folder that you can write to")
+            Error::permanent(cause, "set TMPDIR to a folder that you can write to")
         })?;
         let mut server = Self {
             launcher: Launcher::new()?,
@@ -115,7 +115,7 @@ impl ToolServer {
             _mcp_file: mcp_file,
             starts: 0,
             running: None,
-            upstream: watch::Sender::new(Err(Fault::passing(
+            upstream: watch::Sender::new(Err(Error::retryable(
                 "the tool server is starting",
                 "wait",
             ))),
@@ -124,22 +124,23 @@ impl ToolServer {
         Ok(server)
     }
 
-    pub fn upstream(&self) -> watch::Receiver<Result<Upstream, Fault>> {
+    pub fn upstream(&self) -> watch::Receiver<Result<Upstream, Error>> {
         self.upstream.subscribe()
     }
 
     /// Starts it again whenever it ends. Never returns.
     pub async fn supervise(&mut self) {
         loop {
-            let mut fault = self.exit().await;
+            let mut error = self.exit().await;
             let mut pause = FIRST_RETRY;
             loop {
-                warn!("{}; starting it again in {} s", fault.cause, pause.as_secs());
-                self.upstream.send_modify(|it| *it = Err(Fault::passing(fault.cause, "try again")));
+                warn!("{}; starting it again in {} s", error.summary(), pause.as_secs());
+                self.upstream
+                    .send_modify(|it| *it = Err(Error::retryable(error.summary(), "try again")));
                 sleep(pause).await;
                 match self.launch().await {
                     Ok(()) => break,
-                    Err(failure) => fault = failure,
+                    Err(failure) => error = failure,
                 }
                 pause = (pause * 2).min(LONGEST_RETRY);
             }
@@ -153,7 +154,7 @@ impl ToolServer {
         }
     }
 
-    async fn launch(&mut self) -> Result<(), Fault> {
+    async fn launch(&mut self) -> Result<(), Error> {
         let launch = Launch {
             model: NAME.into(),
             invocation: self.invocation.clone(),
@@ -167,7 +168,7 @@ impl ToolServer {
         let child = self.launcher.launch(InstanceId(self.starts), launch, report)?;
         while let Some(report) = reports.recv().await {
             if let Report::Exited(exit) = report {
-                return Err(explain(exit.fault));
+                return Err(explain(exit.error));
             }
             if matches!(report, Report::Ready(_)) {
                 self.upstream.send_modify(|upstream| *upstream = Ok(child.upstream.clone()));
@@ -179,25 +180,25 @@ impl ToolServer {
     }
 
     /// Waits for the process to end, and says why it has.
-    async fn exit(&mut self) -> Fault {
-        let mut fault = None;
+    async fn exit(&mut self) -> Error {
+        let mut error = None;
         while let Some((_, reports)) = &mut self.running
             && let Some(report) = reports.recv().await
         {
             if let Report::Exited(exit) = report {
-                fault = exit.fault;
+                error = exit.error;
                 break;
             }
         }
         self.running = None;
-        explain(fault)
+        explain(error)
     }
 }
 
 /// The launcher words a failure for a model.
-fn explain(fault: Option<Fault>) -> Fault {
-    let cause = fault.map_or("the tool server has stopped".to_owned(), |fault| {
-        fault.cause.replacen(&format!("model '{NAME}'"), "the tool server", 1)
+fn explain(error: Option<Error>) -> Error {
+    let cause = error.map_or("the tool server has stopped".to_owned(), |error| {
+        error.with_other_subject(Subject::ToolServer).summary()
     });
-    Fault::lasting(cause, "check --tools, --tools-runtime and --mcp-servers-config")
+    Error::permanent(cause, "check --tools, --tools-runtime and --mcp-servers-config")
 }

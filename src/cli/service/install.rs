@@ -3,18 +3,18 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::catalog::source::config_folder;
 use crate::state::store;
 
 /// Returns what to tell the user. A unit that differs is kept as `NAME.bak`.
-pub fn install(files: &[(&str, String)], is_system: bool) -> Result<String, Fault> {
+pub fn install(files: &[(&str, String)], is_system: bool) -> Result<String, Error> {
     let (folder, systemctl) = match is_system {
         true => (Some(PathBuf::from("/etc/systemd/system")), "sudo systemctl"),
         false => (config_folder().map(|folder| folder.join("systemd/user")), "systemctl --user"),
     };
     let folder = folder
-        .ok_or_else(|| Fault::lasting("there is no home folder", "set HOME, or pass --system"))?;
+        .ok_or_else(|| Error::permanent("there is no home folder", "set HOME, or pass --system"))?;
     let mut told = String::new();
     for (name, text) in files {
         let path = folder.join(name);
@@ -30,7 +30,7 @@ pub fn install(files: &[(&str, String)], is_system: bool) -> Result<String, Faul
         write().map_err(|error| {
             let next_step =
                 if is_system { "run this with sudo" } else { "check that folder's permissions" };
-            Fault::lasting(format!("cannot write {}: {error}", path.display()), next_step)
+            Error::permanent(format!("cannot write {}: {error}", path.display()), next_step)
         })?;
         let backup =
             if differs { format!(", and kept the old one as {name}.bak") } else { String::new() };

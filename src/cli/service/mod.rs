@@ -12,7 +12,7 @@ use serde_json::json;
 use super::args::{ServeArgs, grammar};
 use super::listener::keys;
 use super::{Failure, listener, loader, open_catalog, print, remark};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::base::redact;
 use install::install;
 use unit::Unit;
@@ -138,12 +138,12 @@ fn refuse_secrets(
     serve: &ServeArgs,
     engine_args: &[String],
     variables: &[(String, String)],
-) -> Result<(), Fault> {
+) -> Result<(), Error> {
     let has_key = serve.api_key.iter().any(|key| !key.trim().is_empty());
     let mut written = engine_args.to_vec();
     written.extend(variables.iter().map(|(_, value)| value.clone()));
     if has_key || redact::hide_in_arguments(&written) != written {
-        return Err(Fault::lasting(
+        return Err(Error::permanent(
             "a key or token in a unit could be read by every user",
             "pass --api-key-file instead of --api-key or LLAMA_API_KEY, put `hf-token` and URLs with tokens in the preset, and MCP servers in --mcp-servers-config",
         ));
@@ -153,19 +153,19 @@ fn refuse_secrets(
 
 /// A missing file may yet come, but a wrong flag would fail at every start.
 async fn warn_of_what_would_fail(serve: &ServeArgs, engine_args: &[String]) -> Result<(), Failure> {
-    let warn = |fault: Fault| remark(&format!("warning: {fault}"));
+    let warn = |error: Error| remark(&format!("warning: {error}"));
     match open_catalog(&serve.source, engine_args).await {
-        Err(Failure::Problem(fault)) => warn(fault),
+        Err(Failure::Problem(error)) => warn(error),
         opened => drop(opened?),
     }
-    if let Err(fault) = listener::check_files(serve) {
-        warn(fault);
+    if let Err(error) = listener::check_files(serve) {
+        warn(error);
     }
     keys::empty_key_warnings(&serve.api_key, None).into_iter().for_each(warn);
     let address = listener::resolve(&serve.host, serve.port).await?;
     match keys::api_keys(&[], serve.api_key_file.as_deref()) {
         Ok(keys) => listener::exposure(address, &keys).into_iter().for_each(warn),
-        Err(fault) => warn(fault),
+        Err(error) => warn(error),
     }
     Ok(())
 }
@@ -186,7 +186,7 @@ fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
-fn account(args: &ServiceArgs) -> Result<String, Fault> {
+fn account(args: &ServiceArgs) -> Result<String, Error> {
     let named = args
         .run_as
         .clone()
@@ -196,5 +196,5 @@ fn account(args: &ServiceArgs) -> Result<String, Fault> {
         !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || "-_.@".contains(it));
     is_name
         .then_some(name)
-        .ok_or_else(|| Fault::lasting("that is no account's name", "pass --run-as NAME"))
+        .ok_or_else(|| Error::permanent("that is no account's name", "pass --run-as NAME"))
 }

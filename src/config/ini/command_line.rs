@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::lines::Entry;
+use super::lines::KeyValue;
 use super::scope::{COMMANDS, LISTENER_OPTIONS, ROUTER_OPTIONS, Scope, is_for_tools};
 use super::{keys, pasted};
 use crate::base::diagnostic::Diagnostic;
@@ -12,9 +12,9 @@ use crate::llama::values;
 
 #[derive(Clone, Debug, Default)]
 pub struct CommandLine {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<KeyValue>,
     /// Over `entries`, whatever the spelling.
-    pub overrides: Vec<Entry>,
+    pub overrides: Vec<KeyValue>,
     pub warnings: Vec<Diagnostic>,
     /// For the tool server, in the order in which they were given.
     tools: Vec<(Arc<Flag>, Value)>,
@@ -23,7 +23,7 @@ pub struct CommandLine {
 impl CommandLine {
     /// As if each key stood at its end, with that value.
     pub fn set_all(&mut self, settings: &[(String, String)]) {
-        self.overrides.extend(settings.iter().map(|(key, value)| Entry::unwritten(key, value)));
+        self.overrides.extend(settings.iter().map(|(key, value)| KeyValue::unwritten(key, value)));
     }
 
     /// `flags` are the default engine's. A section's own engine reads the result again.

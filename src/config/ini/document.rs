@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::lines::{self, Block, Entry};
+use super::lines::{self, Block, KeyValue};
 use super::scope::winners;
 use super::text::{self, Line};
 use crate::base::diagnostic::{Diagnostic, Span};
@@ -98,7 +98,7 @@ impl Document {
 impl Draft {
     fn read(mut block: Block, inherited: &Self) -> Self {
         let (mut policy, mut engine_span) = (inherited.policy.clone(), inherited.engine_span);
-        let own: Vec<Entry> =
+        let own: Vec<KeyValue> =
             block.entries.extract_if(.., |entry| Policy::own_key(&entry.key).is_some()).collect();
         let key_of = |written: &str| Policy::own_key(written).unwrap_or_default();
         let (entries, mut problems) = winners(&own, key_of);
@@ -126,8 +126,8 @@ impl Draft {
     }
 }
 
-fn stray_keys<'a>(entries: impl Iterator<Item = &'a Entry>) -> Option<Diagnostic> {
-    let first = entries.filter_map(Entry::key_span).min()?;
+fn stray_keys<'a>(entries: impl Iterator<Item = &'a KeyValue>) -> Option<Diagnostic> {
+    let first = entries.filter_map(KeyValue::key_span).min()?;
     let message = "keys above the first header apply to no other section";
     let hint = "put `[*]` above them to apply them to all, or a name; with a model they are the model `default`";
     Some(Diagnostic::warning(message, hint).at(first))

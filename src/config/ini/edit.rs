@@ -1,7 +1,7 @@
 //! Changing one value in a file, and no other byte.
 
 use super::document::last_of_each_name;
-use super::lines::{self, Block, Entry};
+use super::lines::{self, Block, KeyValue};
 use super::pasted;
 use super::quoting::cut_value;
 use super::scope::{Scope, winners};
@@ -50,7 +50,7 @@ pub fn set(
 }
 
 fn replacement(
-    entry: &Entry,
+    entry: &KeyValue,
     key: &str,
     value: &str,
     lines: &[Line],
@@ -91,7 +91,7 @@ fn addition(
     lines: &[Line],
     file: &[u8],
 ) -> Option<(Span, String)> {
-    let line = block.entries.iter().filter_map(Entry::key_span).chain(block.header).max()?.line;
+    let line = block.entries.iter().filter_map(KeyValue::key_span).chain(block.header).max()?.line;
     let end = lines.get(line - 1)?.text.len();
     let first = lines.first()?;
     let first_end = first.bytes_of(0..first.text.len())?.end..lines.get(1).map_or(0, Line::offset);

@@ -11,7 +11,7 @@ use super::{keys, pasted};
 use crate::base::diagnostic::{Diagnostic, Span, shorten};
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct KeyValue {
     pub key: String,
     /// `None` for a key that stands alone.
     pub value: Option<String>,
@@ -28,7 +28,7 @@ pub struct Place {
     pub is_pasted: bool,
 }
 
-impl Entry {
+impl KeyValue {
     pub fn unwritten(key: &str, value: &str) -> Self {
         Self { key: key.to_owned(), value: Some(value.to_owned()), place: None }
     }
@@ -54,7 +54,7 @@ pub struct Block {
     pub name: String,
     /// `None` for what stands above the first header.
     pub header: Option<Span>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<KeyValue>,
     pub diagnostics: Vec<Diagnostic>,
     /// What to say of a pasted engine path, unless `gateway.engine` has the last word.
     pub engine_warning: Option<Diagnostic>,
@@ -166,6 +166,6 @@ impl Block {
             }
             cut.value
         });
-        self.entries.push(Entry { key: key.to_owned(), value, place: Some(place) });
+        self.entries.push(KeyValue { key: key.to_owned(), value, place: Some(place) });
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::keys;
-use super::lines::Entry;
+use super::lines::KeyValue;
 use crate::base::diagnostic::{Diagnostic, Severity};
 use crate::llama::flags::{ADDITIVE, Flag, FlagTable};
 use crate::llama::options::Options;
@@ -62,7 +62,7 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    pub fn apply(self, entries: &[Entry], options: &mut Options) -> Vec<Diagnostic> {
+    pub fn apply(self, entries: &[KeyValue], options: &mut Options) -> Vec<Diagnostic> {
         let entries = self.join_repeated_flags(entries);
         let (winners, mut problems) = winners(&entries, |key| self.option_of(key));
         problems.extend(winners.into_iter().filter_map(|entry| self.apply_one(entry, options)));
@@ -70,8 +70,8 @@ impl Scope<'_> {
     }
 
     /// On a command line `-ot a -ot b` means `-ot a,b`.
-    fn join_repeated_flags(self, entries: &[Entry]) -> Vec<Entry> {
-        let mut joined: Vec<Entry> = Vec::new();
+    fn join_repeated_flags(self, entries: &[KeyValue]) -> Vec<KeyValue> {
+        let mut joined: Vec<KeyValue> = Vec::new();
         let mut firsts: HashMap<String, usize> = HashMap::new();
         for entry in entries {
             let option = self.option_of(&entry.key);
@@ -94,7 +94,7 @@ impl Scope<'_> {
         )
     }
 
-    fn apply_one(self, entry: &Entry, options: &mut Options) -> Option<Diagnostic> {
+    fn apply_one(self, entry: &KeyValue, options: &mut Options) -> Option<Diagnostic> {
         let key = entry.key.as_str();
         let Some(spelling) = keys::find(key, self.flags) else {
             let translated = renames::translate_loading(entry, options, self.flags);
@@ -118,7 +118,7 @@ impl Scope<'_> {
         removal.or(problem.map(|problem| problem.at(entry.value_span())))
     }
 
-    fn unless_skipped(self, mut problem: Diagnostic, entry: &Entry) -> Diagnostic {
+    fn unless_skipped(self, mut problem: Diagnostic, entry: &KeyValue) -> Diagnostic {
         if self.skips_unknown_keys && !keys::normal(&entry.key).starts_with("gateway.") {
             problem.severity = Severity::Warning;
             problem.message.push_str(", and is left out");
@@ -140,9 +140,9 @@ fn why_without_effect(flag: &Flag) -> Option<&'static str> {
 /// One entry for each option, in the file's order, and a warning for each that lost. Like the
 /// router, this keeps the later of two equal keys, and of two spellings the one that sorts last.
 pub fn winners(
-    entries: &[Entry],
+    entries: &[KeyValue],
     option_of: impl Fn(&str) -> String,
-) -> (Vec<&Entry>, Vec<Diagnostic>) {
+) -> (Vec<&KeyValue>, Vec<Diagnostic>) {
     let (mut best, mut problems): (HashMap<String, usize>, _) = (HashMap::new(), Vec::new());
     for (index, later) in entries.iter().enumerate() {
         let option = option_of(&later.key);

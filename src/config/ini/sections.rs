@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::command_line::CommandLine;
 use super::document::{Document, Draft, GLOBAL};
-use super::lines::{Block, Entry};
+use super::lines::{Block, KeyValue};
 use super::scope::Scope;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::policy::EngineChoice;
@@ -184,13 +184,13 @@ impl<'a> Merger<'a> {
 
 /// The options that load a discovered model. The engine prefers `hf-repo` to `model`, so a cached
 /// model gives none to a section that names weights of its own.
-fn on_disk(model: &Discovered, block: &Block, scope: Scope) -> Vec<Entry> {
+fn on_disk(model: &Discovered, block: &Block, scope: Scope) -> Vec<KeyValue> {
     let mut own = Options::default();
     scope.apply(&block.entries, &mut own);
     if model.source == Source::Cache && own.names_weights() {
         return Vec::new();
     }
-    model.options.iter().map(|(key, value)| Entry::unwritten(key, value)).collect()
+    model.options.iter().map(|(key, value)| KeyValue::unwritten(key, value)).collect()
 }
 
 /// Of several sections with one spelling the last gets it, as in the router.

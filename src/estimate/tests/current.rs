@@ -73,15 +73,15 @@ fn the_projector_follows_device_only_on_a_build_that_says_so() {
 
 #[test]
 fn a_card_reserves_room_for_borrowed_weights_and_a_converted_cache_but_a_worker_does_not() {
-    let reserve = |pairs: &[(&str, &str)], gauge| {
+    let reserve = |pairs: &[(&str, &str)], memory_source| {
         let pinned = [("ctx-size", "65536"), ("n-gpu-layers", "99")];
         let mut case = current(&toy(&[]), &[&pinned, pairs].concat(), &[9000]);
-        case.devices[0].gauge = gauge;
+        case.devices[0].memory_source = memory_source;
         case.mib(|it| it.reserve)[0] - 768
     };
     let options: [&[_]; 3] = [&[], &[("cache-type-k", "q8_0")], &[("n-cpu-moe", "2")]];
-    assert_eq!(options.map(|it| reserve(it, Gauge::Driver)), [0, 128, 80]);
-    assert_eq!(options.map(|it| reserve(it, Gauge::Worker)), [0, 0, 0]);
+    assert_eq!(options.map(|it| reserve(it, MemorySource::Driver)), [0, 128, 80]);
+    assert_eq!(options.map(|it| reserve(it, MemorySource::Worker)), [0, 0, 0]);
 }
 
 #[test]
@@ -98,8 +98,8 @@ fn cards_that_hold_the_whole_model_keep_four_copies_of_their_inputs() {
 #[test]
 fn without_a_gpu_fit_shrinks_the_context_into_all_of_ram() {
     let mut case = current(&toy(&[("context_length", Meta::Number(1 << 20))]), &[], &[]);
-    assert_eq!(case.fitting().context_length(), 1 << 20);
+    assert_eq!(case.estimator().context_length(), 1 << 20);
     case.settings.installed_ram = Some(Size::mib(4096));
     // 4,096 MiB less the margin, the weights and the compute buffer, at 17 KiB a token.
-    assert_eq!(case.fitting().context_length(), 155_648);
+    assert_eq!(case.estimator().context_length(), 155_648);
 }

@@ -41,7 +41,7 @@ impl Level {
 }
 
 #[derive(Debug)]
-pub struct Entry {
+pub struct LogLine {
     /// Since the engine started.
     pub time: Option<Duration>,
     /// `None` for a message's later lines, for aborts, and under `log-prefix = false`.
@@ -59,7 +59,7 @@ struct Record {
     msg: String,
 }
 
-impl Entry {
+impl LogLine {
     /// Reads `0.01.515.392 E text`, where colours, the time and the level are each optional.
     pub fn from_plain(raw: &str) -> Self {
         let line = COLOUR.as_ref().map_or(raw.into(), |colour| colour.replace_all(raw, ""));

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use regex_lite::Regex;
 
 use super::buffer_sizes::BufferLines;
-use entry::{Entry, Level};
+use entry::{Level, LogLine};
 
 const KEPT_LINES: usize = 20;
 const LONGEST_QUOTE: usize = 400;
@@ -58,7 +58,7 @@ struct Line {
 
 /// Which memory ran out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lack {
+pub enum OomKind {
     Vram,
     Ram,
 }
@@ -74,7 +74,7 @@ struct Format {
 }
 
 #[derive(Debug)]
-pub struct Log {
+pub struct EngineLog {
     pub buffers: BufferLines,
     started: SystemTime,
     format: Format,
@@ -88,14 +88,14 @@ pub struct Log {
     is_in_line: bool,
     /// The first error names the cause; later ones only report that it was passed on.
     first_error: Option<String>,
-    lack: Option<Lack>,
+    oom: Option<OomKind>,
     recent: VecDeque<Line>,
     /// The very last line, if it reads like an abort but may be a quote.
     possible_abort: Option<String>,
     lines_seen: u64,
 }
 
-impl Default for Log {
+impl Default for EngineLog {
     fn default() -> Self {
         Self {
             buffers: BufferLines::default(),
@@ -106,7 +106,7 @@ impl Default for Log {
             is_in_quote: false,
             is_in_line: false,
             first_error: None,
-            lack: None,
+            oom: None,
             recent: VecDeque::new(),
             possible_abort: None,
             lines_seen: 0,
@@ -114,7 +114,7 @@ impl Default for Log {
     }
 }
 
-impl Log {
+impl EngineLog {
     /// Takes one line of output, and returns what may be shown of it: no debug message and no
     /// quote. A JSON record comes back as plain output would have it, which may be several lines.
     pub fn push(&mut self, raw: &str) -> Option<String> {
@@ -125,7 +125,7 @@ impl Log {
         }
         self.possible_abort = None;
         if !self.may_be_quote()
-            && let Some(record) = Entry::from_json(raw)
+            && let Some(record) = LogLine::from_json(raw)
         {
             return self.push_record(&record);
         }
@@ -133,10 +133,10 @@ impl Log {
         if self.format.is_json && is_part_of_record {
             return None;
         }
-        self.push_plain(Entry::from_plain(raw))
+        self.push_plain(LogLine::from_plain(raw))
     }
 
-    fn push_record(&mut self, record: &Entry) -> Option<String> {
+    fn push_record(&mut self, record: &LogLine) -> Option<String> {
         self.format.is_json = true;
         self.level = record.level.or(self.level);
         if self.level == Some(Level::Debug) {
@@ -157,7 +157,7 @@ impl Log {
         (!shown.is_empty()).then(|| shown.join("\n"))
     }
 
-    fn push_plain(&mut self, entry: Entry) -> Option<String> {
+    fn push_plain(&mut self, entry: LogLine) -> Option<String> {
         let starts_message = self.starts_message(&entry);
         if starts_message {
             self.level = entry.level;
@@ -188,7 +188,7 @@ impl Log {
     }
 
     /// Within a quote, a line starts a message only if it is as the engine would print it now.
-    fn starts_message(&self, entry: &Entry) -> bool {
+    fn starts_message(&self, entry: &LogLine) -> bool {
         if entry.level.is_none() {
             return false;
         }
@@ -240,9 +240,9 @@ impl Log {
             Some(level) => level == Level::Error,
             None => says(&["error", "failed", "assert", "what():"]) || is_abort(line),
         };
-        if is_error && self.lack.is_none() && says(&OUT_OF_MEMORY) {
+        if is_error && self.oom.is_none() && says(&OUT_OF_MEMORY) {
             let in_ram = says(&["cpu", "_host", "bad_alloc", "insufficient memory"]);
-            self.lack = Some(if in_ram { Lack::Ram } else { Lack::Vram });
+            self.oom = Some(if in_ram { OomKind::Ram } else { OomKind::Vram });
             // An engine survives some errors, but not this one.
             self.first_error = Some(text.clone());
         } else if is_error && self.first_error.is_none() {
@@ -270,8 +270,8 @@ impl Log {
         self.lines_seen
     }
 
-    pub fn lack(&self) -> Option<Lack> {
-        self.lack
+    pub fn oom(&self) -> Option<OomKind> {
+        self.oom
     }
 
     /// Why it did not start: its first error and its last, or else its last line.

@@ -23,13 +23,13 @@ const STYLES: [Style; 5] =
 /// An engine's output as the gateway reads it, and what of it is shown.
 struct Output {
     style: Style,
-    log: Log,
+    log: EngineLog,
     shown: String,
 }
 
 impl Output {
     fn serving(style: Style, verbosity: u32) -> Self {
-        let mut output = Self { style, log: Log::default(), shown: String::new() };
+        let mut output = Self { style, log: EngineLog::default(), shown: String::new() };
         output.print("info", &format!("log_info: verbosity = {verbosity} (adjust with `-lv N`)"));
         output.log.clear();
         output.shown.clear();
@@ -60,8 +60,8 @@ impl Output {
     }
 }
 
-fn log(text: &str) -> Log {
-    let mut log = Log::default();
+fn log(text: &str) -> EngineLog {
+    let mut log = EngineLog::default();
     text.lines().for_each(|line| drop(log.push(line)));
     log
 }
@@ -73,15 +73,15 @@ fn the_first_error_is_the_complaint() {
         "{noise}\x1b[34m0.00.500.002\x1b[0m \x1b[31mE cannot open x\n{noise}0.00.500.003 E giving up"
     ));
     assert_eq!(found.complaint().unwrap(), "cannot open x");
-    assert_eq!(found.lack(), None);
+    assert_eq!(found.oom(), None);
 }
 
 #[test]
 fn lack_of_memory_outranks_an_earlier_error() {
     let found = log("E cannot fit\nE cudaMalloc failed: out of memory\nE failed to allocate it");
     assert_eq!(found.complaint().unwrap(), "cudaMalloc failed: out of memory");
-    assert_eq!(found.lack(), Some(Lack::Vram));
-    assert_eq!(log("E failed to allocate CPU buffer").lack(), Some(Lack::Ram));
+    assert_eq!(found.oom(), Some(OomKind::Vram));
+    assert_eq!(log("E failed to allocate CPU buffer").oom(), Some(OomKind::Ram));
 }
 
 #[test]
@@ -96,14 +96,14 @@ fn without_an_error_the_last_line_stands_in_but_not_for_a_crash() {
 #[test]
 fn a_verbose_load_is_diagnosed_in_every_style() {
     for style in STYLES {
-        let mut output = Output { style, log: Log::default(), shown: String::new() };
+        let mut output = Output { style, log: EngineLog::default(), shown: String::new() };
         output.print("info", "log_info: verbosity = 5 (adjust with `-lv N`)");
         output.print("debug", "loading a tensor");
         output.print("info", "load_tensors: CUDA0 model buffer size = 94.00 MiB");
         output.print("error", "cudaMalloc failed: out of memory");
         assert_eq!(output.log.buffers.totals()["CUDA0"].weights.in_mib(), 94.0, "{style:?}");
         assert_eq!(output.log.complaint().unwrap(), "cudaMalloc failed: out of memory");
-        assert_eq!(output.log.lack(), Some(Lack::Vram), "{style:?}");
+        assert_eq!(output.log.oom(), Some(OomKind::Vram), "{style:?}");
     }
 }
 
@@ -134,7 +134,7 @@ fn a_verbose_engines_prompts_are_no_evidence() {
             let mut output = Output::serving(style, 5);
             output.print("debug", &format!("prompt: {}{long_line}\n{PROMPT}", "x".repeat(padding)));
             assert_eq!(output.log.last_errors(true), None, "{style:?}");
-            assert_eq!(output.log.lack(), None, "{style:?}");
+            assert_eq!(output.log.oom(), None, "{style:?}");
             // Without times, a line that starts with a level cannot be told from a message.
             assert!(style == Style::Untimed || output.shown.is_empty(), "{}", output.shown);
         }
@@ -163,9 +163,9 @@ fn an_error_that_quotes_a_request_is_cut_off_and_the_next_one_counts() {
         for (level, opener) in openers {
             let mut output = Output::serving(style, 3);
             output.print(level, &format!("{opener}\n{PROMPT}"));
-            assert_eq!(output.log.lack(), None, "{style:?} {opener}");
+            assert_eq!(output.log.oom(), None, "{style:?} {opener}");
             output.print("error", "CUDA error: out of memory");
-            assert_eq!(output.log.lack(), Some(Lack::Vram));
+            assert_eq!(output.log.oom(), Some(OomKind::Vram));
             let told = output.log.last_errors(true).unwrap() + &output.shown;
             assert!(!told.contains("SECRET"), "{told}");
         }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::base::devices::Need;
-use crate::base::units::{ClientId, InstanceId, ModelId, RequestId, Size};
+use crate::base::ids::{ClientId, InstanceId, ProcessKey, RequestId};
+use crate::base::units::Size;
 use crate::schedule::Scheduler;
 use crate::schedule::messages::{Action, Demand, Ending, Event, Profile, Reading, Turns};
 
@@ -92,7 +93,7 @@ impl Run {
         let agents = self.workload.agents.len() as u64;
         if number < agents * self.workload.turns {
             let (agent, gap) = (number % agents, self.rng.u64(self.workload.gap.clone()));
-            let model: ModelId = self.workload.agents[agent as usize].to_string().into();
+            let model: ProcessKey = self.workload.agents[agent as usize].to_string().into();
             let request = RequestId(number);
             self.asked.insert(request, self.now + Duration::from_millis(gap));
             self.after(
@@ -127,7 +128,7 @@ impl Run {
                 self.after(self.workload.load, Event::Ready(instance));
             }
             Action::Stop { instance, .. } => {
-                self.after(STOP, Event::Exited { instance, fault: None, is_out_of_memory: false });
+                self.after(STOP, Event::Exited { instance, error: None, is_out_of_memory: false });
             }
             Action::Grant { request, .. } => {
                 self.outcome.longest_wait =

@@ -6,7 +6,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::base::devices::Need;
-use crate::base::units::{ModelId, PoolId, Size};
+use crate::base::ids::{PoolId, ProcessKey};
+use crate::base::units::Size;
 use crate::schedule::messages::{Profile, Turns};
 
 pub const CAPACITY: Size = Size::mib(16_000);
@@ -25,7 +26,7 @@ pub struct Model {
 pub struct Scenario {
     pub rng: Rng,
     pub models_max: Option<usize>,
-    pub models: BTreeMap<ModelId, Model>,
+    pub models: BTreeMap<ProcessKey, Model>,
     /// The pools that the driver can read.
     pub watched: Vec<PoolId>,
     pub reports_processes: bool,
@@ -70,7 +71,9 @@ fn model(rng: &mut Rng, pools: &[PoolId]) -> Model {
         let least = rng.u64(500..15_000);
         let full = least + rng.u64(0..3_000);
         takes.insert(pool.clone(), Size::mib(rng.u64(least..=full)));
-        profile.claim.insert(pool.clone(), Need { least: Size::mib(least), full: Size::mib(full) });
+        profile
+            .claim
+            .insert(pool.clone(), Need { certain: Size::mib(least), estimate: Size::mib(full) });
     }
     Model {
         profile: (rng.u8(0..15) > 0).then_some(profile),

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::scenario::{CAPACITY, RAM, Scenario};
 use crate::base::devices::{Claim, Ram};
-use crate::base::error::Fault;
-use crate::base::units::{ClientId, InstanceId, ModelId, PoolId, RequestId, Size};
+use crate::base::error::Error;
+use crate::base::ids::{ClientId, InstanceId, PoolId, ProcessKey, RequestId};
+use crate::base::units::Size;
 use crate::schedule::Scheduler;
 use crate::schedule::messages::{
     Action, Demand, Ending, Event, Profile, Reading, Reason, Refusal, Sample,
@@ -19,14 +20,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(900);
 
 enum Happening {
     Send(Event),
-    Die(InstanceId, Option<Fault>),
+    Die(InstanceId, Option<Error>),
     Release(InstanceId),
     ReadCards,
     OtherProgram(PoolId, Size),
 }
 
 struct Process {
-    model: ModelId,
+    model: ProcessKey,
     is_ready: bool,
     is_stopping: bool,
     is_dead: bool,
@@ -42,8 +43,8 @@ pub struct World {
     processes: BTreeMap<InstanceId, Process>,
     foreign: BTreeMap<PoolId, Size>,
     last_sample: Sample,
-    waiting: BTreeMap<RequestId, (ModelId, Duration)>,
-    accepted: BTreeMap<RequestId, ModelId>,
+    waiting: BTreeMap<RequestId, (ProcessKey, Duration)>,
+    accepted: BTreeMap<RequestId, ProcessKey>,
     leases: BTreeMap<RequestId, InstanceId>,
     cut_at: Option<Duration>,
     happened: BTreeSet<&'static str>,
@@ -91,7 +92,7 @@ impl World {
     }
 
     fn plan(&mut self) {
-        let names: Vec<ModelId> = self.scenario.models.keys().cloned().collect();
+        let names: Vec<ProcessKey> = self.scenario.models.keys().cloned().collect();
         for pool in self.scenario.watched.clone() {
             self.foreign.insert(pool.clone(), Size::mib(self.scenario.rng.u64(0..2_000)));
             for _ in 0..if self.scenario.other_programs_change { 8 } else { 0 } {
@@ -155,22 +156,22 @@ impl World {
     fn happen(&mut self, happening: Happening) {
         match happening {
             Happening::Send(event) => self.send(event),
-            Happening::Die(instance, fault) => {
+            Happening::Die(instance, error) => {
                 let Some(process) = self.processes.get_mut(&instance).filter(|p| !p.is_dead) else {
                     return;
                 };
                 process.is_dead = true;
                 if !process.is_ready && !process.is_stopping {
                     self.happened.insert("failed load");
-                } else if fault.is_some() && self.leases.values().any(|id| *id == instance) {
+                } else if error.is_some() && self.leases.values().any(|id| *id == instance) {
                     self.happened.insert("crash in mid-answer");
                 }
                 self.within(
                     self.scenario.longest_release.as_millis() as u64,
                     Happening::Release(instance),
                 );
-                let is_out_of_memory = fault.as_ref().is_some_and(|it| it.cause == "memory");
-                self.send(Event::Exited { instance, fault, is_out_of_memory });
+                let is_out_of_memory = error.as_ref().is_some_and(|it| it.cause == "memory");
+                self.send(Event::Exited { instance, error, is_out_of_memory });
             }
             Happening::Release(instance) => {
                 self.processes.remove(&instance);
@@ -249,7 +250,7 @@ impl World {
         }
     }
 
-    fn answer(&mut self, request: RequestId) -> ModelId {
+    fn answer(&mut self, request: RequestId) -> ProcessKey {
         let (model, since) =
             self.waiting.remove(&request).expect("answered twice, or after it left");
         assert!(self.now - since < LONGEST_WAIT, "a request for {model} starved");
@@ -260,7 +261,7 @@ impl World {
         match action {
             Action::Inspect { model, .. } => {
                 let outcome =
-                    self.scenario.models[&model].profile.clone().ok_or(Fault::lasting("bad", ""));
+                    self.scenario.models[&model].profile.clone().ok_or(Error::permanent("bad", ""));
                 self.within(500, Happening::Send(Event::Inspected { model, outcome }));
             }
             Action::Sample(_) => self.within(100, Happening::ReadCards),
@@ -321,7 +322,7 @@ impl World {
         self.scenario.models[&process.model].profile.as_ref().is_some_and(|profile| profile.pin)
     }
 
-    fn spawn(&mut self, instance: InstanceId, model: ModelId) {
+    fn spawn(&mut self, instance: InstanceId, model: ProcessKey) {
         let claim =
             &self.scenario.models[&model].profile.clone().expect("it failed its inspection").claim;
         let mut wanted =
@@ -345,11 +346,11 @@ impl World {
         if fails {
             let cause = if !fits || self.chance(30) { "memory" } else { "load" };
             self.happened.extend((cause == "memory").then_some("ran out of memory"));
-            return self.within(5_000, Happening::Die(instance, Some(Fault::passing(cause, ""))));
+            return self.within(5_000, Happening::Die(instance, Some(Error::retryable(cause, ""))));
         }
         self.within(20_000, Happening::Send(Event::Ready(instance)));
         if self.chance(15) {
-            self.within(60_000, Happening::Die(instance, Some(Fault::passing("crash", ""))));
+            self.within(60_000, Happening::Die(instance, Some(Error::retryable("crash", ""))));
         }
     }
 
@@ -370,10 +371,10 @@ impl World {
         let is_steady = !self.scenario.other_programs_change;
         let known = if is_steady { self.free(pool) } else { reading.free };
         let need = claim[pool];
-        let what = if need.full <= known {
+        let what = if need.estimate <= known {
             if there.is_empty() { "had a card" } else { "shared a card" }
         } else {
-            assert!(need.least <= known, "spawned {need:?} into {known}");
+            assert!(need.certain <= known, "spawned {need:?} into {known}");
             let is_out_of_the_way =
                 |p: &&Process| if p.is_dead { !is_steady } else { self.is_pinned(p) };
             assert!(

@@ -1,6 +1,7 @@
 //! The scheduler on a table, with its actions in words.
 
 use super::*;
+use crate::base::ids::ProcessKey;
 
 /// A model drains as soon as another waits.
 pub const IMPATIENT: Turns = Turns { hold: Duration::ZERO, patience: Some(Duration::ZERO) };
@@ -13,8 +14,8 @@ pub fn gib(count: u64) -> Size {
 pub struct Bench {
     pub scheduler: Scheduler,
     pub now: Duration,
-    pub profiles: BTreeMap<ModelId, Profile>,
-    pub instances: BTreeMap<ModelId, InstanceId>,
+    pub profiles: BTreeMap<ProcessKey, Profile>,
+    pub instances: BTreeMap<ProcessKey, InstanceId>,
     pub held: BTreeMap<InstanceId, Size>,
     pub foreign: Size,
     pub driver: Driver,
@@ -23,7 +24,7 @@ pub struct Bench {
     /// Of the requests that follow.
     pub client: Option<ClientId>,
     /// The model whose inspections never come back.
-    pub hanging: Option<ModelId>,
+    pub hanging: Option<ProcessKey>,
 }
 
 #[derive(PartialEq)]
@@ -37,7 +38,7 @@ impl Bench {
     /// Each model with its certain and its full need, in GiB. It really takes the former.
     pub fn new(models_max: Option<usize>, models: &[(&str, u64, u64)]) -> Self {
         let profile = |&(name, least, full): &(&str, u64, u64)| {
-            let claim = [("card".into(), Need { least: gib(least), full: gib(full) })].into();
+            let claim = [("card".into(), Need { certain: gib(least), estimate: gib(full) })].into();
             (name.into(), Profile { claim, turns: IMPATIENT, ..Profile::default() })
         };
         Self {
@@ -79,7 +80,7 @@ impl Bench {
                 Action::Inspect { model, .. } if self.hanging.as_ref() == Some(&model) => {}
                 Action::Inspect { model, .. } => {
                     let outcome = self.profiles.get(&model).cloned();
-                    let outcome = outcome.ok_or(Fault::lasting("no file", ""));
+                    let outcome = outcome.ok_or(Error::permanent("no file", ""));
                     answers.push(Event::Inspected { model, outcome });
                 }
                 Action::Sample(_) => {
@@ -91,7 +92,7 @@ impl Bench {
                 Action::Spawn { instance, model } => {
                     let claim = &self.profiles[&model].claim;
                     told.push(format!("spawn {model}"));
-                    self.held.extend(claim.get("card").map(|need| (instance, need.least)));
+                    self.held.extend(claim.get("card").map(|need| (instance, need.certain)));
                     self.instances.insert(model, instance);
                 }
                 Action::Defer { instance, .. } => {
@@ -138,8 +139,8 @@ impl Bench {
         self.send(Event::Ready(self.instances[model]))
     }
 
-    pub fn exit_keeping_memory(&mut self, model: &str, fault: Option<Fault>) -> String {
-        self.send(Event::Exited { instance: self.instances[model], fault, is_out_of_memory: false })
+    pub fn exit_keeping_memory(&mut self, model: &str, error: Option<Error>) -> String {
+        self.send(Event::Exited { instance: self.instances[model], error, is_out_of_memory: false })
     }
 
     pub fn release(&mut self, model: &str) {
@@ -153,13 +154,13 @@ impl Bench {
 
     pub fn crash(&mut self, model: &str) -> String {
         self.release(model);
-        self.exit_keeping_memory(model, Some(Fault::passing("crash", "")))
+        self.exit_keeping_memory(model, Some(Error::retryable("crash", "")))
     }
 
     pub fn run_out_of_memory(&mut self, model: &str) -> String {
         self.release(model);
-        let (instance, fault) = (self.instances[model], Some(Fault::passing("no memory", "")));
-        self.send(Event::Exited { instance, fault, is_out_of_memory: true })
+        let (instance, error) = (self.instances[model], Some(Error::retryable("no memory", "")));
+        self.send(Event::Exited { instance, error, is_out_of_memory: true })
     }
 
     pub fn wait(&mut self, seconds: u64) -> String {

@@ -76,7 +76,7 @@ fn a_retry_that_has_become_smaller_evicts_nothing() {
 #[test]
 fn what_ran_out_of_memory_alone_evicts_only_if_more_can_be_had() {
     let mut bench = Bench { foreign: gib(2), ..two_large() };
-    bench.profile("b").too_little = Some([("card".into(), gib(14))].into());
+    bench.profile("b").free_at_last_oom = Some([("card".into(), gib(14))].into());
     bench.idle("a");
     assert_eq!(bench.ask("b"), "refuse 2 RanOut");
     bench.foreign = gib(1);

@@ -8,7 +8,7 @@ pub mod choice;
 #[cfg(test)]
 mod tests;
 
-use serde::{Deserialize, Serialize};
+use crate::estimate::load_history::Outcome;
 
 pub const MOST_TRIALS: usize = 9;
 
@@ -61,16 +61,6 @@ impl Speed {
     fn has_fallen_by(&self, least: f64, other: &Self, goal: Goal) -> bool {
         self.score(goal) < other.score(goal) * (1.0 - least.max(self.noise + other.noise).min(0.4))
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Outcome {
-    Ok,
-    Oom,
-    Spill,
-    /// A failure that does not name a lack of memory, though that may be its cause.
-    Error,
 }
 
 #[derive(Clone, Copy, Debug)]

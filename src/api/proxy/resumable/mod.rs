@@ -23,7 +23,7 @@ use super::relay::body_of;
 use super::rename::Rename;
 use crate::api::dialect::Dialect;
 use crate::backend::upstream::{CallError, Upstream};
-use crate::base::error::Fault;
+use crate::base::error::Error;
 use crate::gateway::handle::Lease;
 
 /// How long a generation may keep its model while nobody reads it.
@@ -97,7 +97,7 @@ impl Sessions {
     }
 
     /// Runs `delivery` in a task that outlives its client. It replaces any stream of the same id.
-    pub async fn start(&self, id: HeaderValue, mut delivery: Delivery) -> Result<Response, Fault> {
+    pub async fn start(&self, id: HeaderValue, mut delivery: Delivery) -> Result<Response, Error> {
         let session = Arc::new(Session {
             id,
             dialect: delivery.dialect,
@@ -124,7 +124,7 @@ impl Sessions {
         });
         let stopped = || {
             let cause = "request cancelled by a stop while the model was loading";
-            Fault::lasting(cause, "send it again")
+            Error::permanent(cause, "send it again")
         };
         let response = response.await.map_err(|_| stopped())??;
         Ok(response.map(|body| holding(body, reader)))
@@ -184,11 +184,11 @@ impl Session {
 }
 
 /// Passes the answer to the client for as long as that is there, and reads it to its end.
-async fn read_to_end(delivery: Delivery, respond: oneshot::Sender<Result<Response, Fault>>) {
+async fn read_to_end(delivery: Delivery, respond: oneshot::Sender<Result<Response, Error>>) {
     let (parts, body) = match delivery.run().await {
         Ok(response) => response.into_parts(),
-        Err(fault) => {
-            let _ = respond.send(Err(fault));
+        Err(error) => {
+            let _ = respond.send(Err(error));
             return;
         }
     };

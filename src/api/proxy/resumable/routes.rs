@@ -12,15 +12,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{CALL_TIMEOUT, Reader, Session, Sessions, holding};
-use crate::api::admin::history::Receipt;
+use crate::api::admin::history::RequestLog;
 use crate::api::proxy::headers::for_the_client;
 use crate::api::proxy::heartbeat::Heartbeat;
-use crate::api::proxy::relay::{Guard, Source, is_stream, relay};
+use crate::api::proxy::relay::{RequestGuards, Source, is_stream, relay};
 use crate::api::request::body::scan;
 use crate::api::request::object::Object;
 use crate::api::request::{Query, json_text};
 use crate::api::{App, router_compat};
-use crate::base::error::{Fault, FaultKind};
+use crate::base::error::{Error, ErrorKind};
 use crate::base::json_outline::{Outline, each_string};
 
 const STREAM: &str = "/v1/stream";
@@ -36,18 +36,20 @@ pub fn serves(request: &Request) -> bool {
     )
 }
 
-/// Only the POST has a `receipt`.
+/// Only the POST has a `request_log`.
 pub async fn answer(
     app: &App,
     request: Request,
-    receipt: Option<&Receipt>,
-) -> Result<Response, Fault> {
-    if let Some(receipt) = receipt {
-        return look_up(app, request).await.inspect(|response| receipt.answered(response.status()));
+    request_log: Option<&RequestLog>,
+) -> Result<Response, Error> {
+    if let Some(request_log) = request_log {
+        return look_up(app, request)
+            .await
+            .inspect(|response| request_log.answered(response.status()));
     }
     let query = Query::of(request.uri());
     let id = query.conversation.ok_or_else(|| {
-        Fault::lasting("Missing conversation id in path", "add ?conv_id=ID to the address")
+        Error::permanent("Missing conversation id in path", "add ?conv_id=ID to the address")
     })?;
     if request.method() == Method::GET {
         let session = app.history.sessions.get(&id).ok_or_else(not_found)?;
@@ -61,25 +63,25 @@ pub async fn answer(
     Ok((StatusCode::NO_CONTENT, [(CONTENT_TYPE, "application/json")]).into_response())
 }
 
-fn not_found() -> Fault {
+fn not_found() -> Error {
     let cause = "File Not Found: the stream is unknown or has expired";
-    Fault::new(FaultKind::NotFound, cause, "send the request again")
+    Error::new(ErrorKind::NotFound, cause, "send the request again")
 }
 
 /// Replays a stream from a byte's offset, and follows it to its end.
-async fn resume(app: &App, session: Arc<Session>, from: Option<&str>) -> Result<Response, Fault> {
+async fn resume(app: &App, session: Arc<Session>, from: Option<&str>) -> Result<Response, Error> {
     if session.placement.borrow().is_none() && !session.ended.is_cancelled() {
-        return Err(Fault::passing("Stream owner model is loading", "retry later"));
+        return Err(Error::retryable("Stream owner model is loading", "retry later"));
     }
     let engine = session.engine().ok_or_else(not_found)?;
     let from: usize = from.map_or(Ok(0), str::parse).map_err(|_| {
-        Fault::lasting("Invalid 'from' offset", "pass the number of bytes that have come")
+        Error::permanent("Invalid 'from' offset", "pass the number of bytes that have come")
     })?;
     // The client counts bytes with the section's name in them, and the engine with its own.
     let skipped = if engine.rename.is_some() { from } else { 0 };
     let address = format!("{}&from={}", session.address(), from - skipped);
     let request = Request::get(address).body(Vec::new()).map_err(|_| not_found())?;
-    let guard = Guard { visit: None, lease: engine.lease.upgrade(), receipt: None };
+    let guard = RequestGuards { visit: None, lease: engine.lease.upgrade(), request_log: None };
     let response = engine.upstream.send(request).await.map_err(|_| not_found())?;
     let source = Source {
         upstream: engine.upstream,
@@ -106,7 +108,7 @@ fn skip(body: Body, mut count: usize) -> Body {
 }
 
 /// Asks each stream's engine about it. As on the router, what is unknown or malformed is left out.
-async fn look_up(app: &App, request: Request) -> Result<Response, Fault> {
+async fn look_up(app: &App, request: Request) -> Result<Response, Error> {
     let body = app.limits.receive(request.into_body()).await?;
     let sessions = app.history.sessions.clone();
     let named = scan(&body, move |body| sessions_named_in(body, &sessions)).await?;

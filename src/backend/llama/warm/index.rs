@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::archive::Saved;
 use super::signature::{Prompt, Signature};
 use super::slots::Slot;
-use super::{Memory, SHORTEST_KEPT, Setup};
+use super::{CacheKind, SHORTEST_KEPT, WarmSetup};
 use crate::base::units::Size;
-use crate::estimate::slowdown::Timings;
+use crate::base::usage::TokenUsage;
 
 const MOST_CONVERSATIONS: usize = 32;
 /// Losing less than this share of a conversation is not worth writing or reading all of it.
@@ -52,12 +52,12 @@ impl Conversation {
     }
 
     /// The same prompt again adds nothing, and rewinding it a second time would abort the engine.
-    fn is_worth_a_file(&self, memory: Memory) -> bool {
+    fn is_worth_a_file(&self, memory: CacheKind) -> bool {
         let is_repeat = self
             .outgrows
             .iter()
             .any(|it| it.signature == self.signature && it.tokens + 16 >= self.prompt_tokens);
-        !is_repeat && (memory == Memory::Whole || self.prompt_tokens >= SHORTEST_KEPT)
+        !is_repeat && (memory == CacheKind::Full || self.prompt_tokens >= SHORTEST_KEPT)
     }
 
     fn is_continued_by(&self, next: &Prompt) -> bool {
@@ -77,11 +77,11 @@ pub enum Outcome {
     /// The engine has not touched a slot for it.
     Refused,
     BrokenOff,
-    Answered(Timings),
+    Answered(TokenUsage),
 }
 
-pub struct Book {
-    pub setup: Setup,
+pub struct ConversationIndex {
+    pub setup: WarmSetup,
     pub saved: Vec<Arc<Saved>>,
     /// The most recent first.
     conversations: Vec<Conversation>,
@@ -92,8 +92,8 @@ pub struct Book {
     trusts_prompt_cache: bool,
 }
 
-impl Book {
-    pub fn new(setup: Setup) -> Self {
+impl ConversationIndex {
+    pub fn new(setup: WarmSetup) -> Self {
         Self {
             setup,
             saved: Vec::new(),
@@ -134,8 +134,8 @@ impl Book {
         match self.setup.memory {
             _ if saved.tokens >= self.setup.context => 0,
             _ if share == 1.0 => saved.tokens,
-            Memory::Whole => (saved.prompt_tokens as f64 * share) as u64,
-            Memory::Sliding | Memory::Recurrent => 0,
+            CacheKind::Full => (saved.prompt_tokens as f64 * share) as u64,
+            CacheKind::Sliding | CacheKind::Recurrent => 0,
         }
     }
 
@@ -233,7 +233,7 @@ impl Book {
             generated: 0,
             is_overrun: true,
             // Without the prompt's length it could not be rewound.
-            is_unsaved: self.setup.memory == Memory::Whole,
+            is_unsaved: self.setup.memory == CacheKind::Full,
             outgrows: shares()
                 .filter(|(_, share)| *share == 1.0)
                 .map(|(it, _)| it.clone())
@@ -245,9 +245,9 @@ impl Book {
         match (outcome, earlier) {
             (Outcome::Answered(timings), _) => {
                 conversation.prompt_tokens =
-                    timings.cache_n.saturating_add(timings.prompt_n).min(1 << 40);
+                    timings.reused_tokens.saturating_add(timings.read_tokens).min(1 << 40);
                 (conversation.generated, conversation.is_overrun) =
-                    (timings.predicted_n.min(1 << 40), false);
+                    (timings.generated_tokens.min(1 << 40), false);
                 conversation.is_unsaved = conversation.is_worth_a_file(self.setup.memory);
             }
             (_, Some(earlier)) if earlier.signature.share_in(&prompt) == 1.0 => {

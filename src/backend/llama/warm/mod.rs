@@ -22,9 +22,9 @@ const SHORTEST_KEPT: u64 = 1024;
 
 /// How far back a model can go in what it has read.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Memory {
+pub enum CacheKind {
     /// To any token.
-    Whole,
+    Full,
     /// A little way, and further only through checkpoints, which most builds do not save.
     Sliding,
     /// Only through checkpoints.
@@ -32,10 +32,10 @@ pub enum Memory {
 }
 
 #[derive(Clone, Debug)]
-pub struct Setup {
+pub struct WarmSetup {
     /// The same for all processes that can use each other's files.
     pub key: u64,
-    pub memory: Memory,
+    pub memory: CacheKind,
     pub can_rewind: bool,
     pub slots: usize,
     /// The most tokens that a slot takes.

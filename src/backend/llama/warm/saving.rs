@@ -8,9 +8,9 @@ use tracing::{debug, info, warn};
 
 use super::archive::Draft;
 use super::index::Conversation;
-use super::slot_manager::Keeper;
+use super::slot_manager::SlotManager;
 use super::slots::{self, Slot};
-use super::{Memory, Setup, disk};
+use super::{CacheKind, WarmSetup, disk};
 use crate::backend::upstream::CallError;
 use crate::base::units::Size;
 
@@ -32,7 +32,7 @@ fn too_large(size: Size) -> CallError {
     io::Error::other(format!("its {size} exceed gateway.warm-disk")).into()
 }
 
-impl Keeper {
+impl SlotManager {
     pub async fn save(&self, turns: &[u64]) {
         if turns.is_empty() {
             return;
@@ -119,7 +119,7 @@ impl Keeper {
         slot: u64,
         conversation: &Conversation,
     ) -> Result<Option<Copy>, CallError> {
-        let (start, Setup { key, budget, .. }) = (Instant::now(), self.book().setup.clone());
+        let (start, WarmSetup { key, budget, .. }) = (Instant::now(), self.book().setup.clone());
         let size = self.book().size_of(conversation.tokens());
         if size.times(0.5) > budget {
             return Err(too_large(size));
@@ -148,9 +148,9 @@ impl Keeper {
         let (Copy { slot, draft, mut tokens, mut bytes, start }, setup) =
             (copy, self.book().setup.clone());
         let needs_rewind = match setup.memory {
-            Memory::Whole => false,
-            Memory::Sliding => conversation.generated > WINDOW_SLACK || conversation.is_overrun,
-            Memory::Recurrent => true,
+            CacheKind::Full => false,
+            CacheKind::Sliding => conversation.generated > WINDOW_SLACK || conversation.is_overrun,
+            CacheKind::Recurrent => true,
         };
         if needs_rewind && setup.can_rewind {
             let (path, wanted) = (draft.file.path().to_owned(), conversation.prompt_tokens);

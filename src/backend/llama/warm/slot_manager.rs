@@ -9,34 +9,35 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::archive::{Archive, Saved};
-use super::index::{Book, Outcome};
+use super::index::{ConversationIndex, Outcome};
 use super::signature::Prompt;
 use super::slots::Slots;
-use super::stats::Tally;
-use super::{SHORTEST_KEPT, Setup, disk};
+use super::stats::WarmStats;
+use super::{SHORTEST_KEPT, WarmSetup, disk};
 use crate::backend::upstream::{CallError, Upstream};
-use crate::base::units::{ModelId, Size};
-use crate::estimate::slowdown::Timings;
+use crate::base::ids::ProcessKey;
+use crate::base::units::Size;
+use crate::base::usage::TokenUsage;
 
 /// For the engine to take up the request that a slot was restored for.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// After so long, the engine has tokenized any prompt and begun on it.
 const UPTAKE: Duration = Duration::from_secs(2);
 
-pub struct Keeper {
-    pub model: ModelId,
+pub struct SlotManager {
+    pub model: ProcessKey,
     pub slots: Slots,
     pub archive: Archive,
-    pub tally: watch::Sender<Tally>,
-    book: Mutex<Book>,
+    pub tally: watch::Sender<WarmStats>,
+    book: Mutex<ConversationIndex>,
     /// Holds when the last request passed it.
     door: Arc<tokio::sync::Mutex<Instant>>,
     turn_ended: Notify,
 }
 
 /// One request's stay in a slot. Dropping it counts as breaking it off.
-pub struct Visit {
-    keeper: Arc<Keeper>,
+pub struct SlotGuard {
+    slot_manager: Arc<SlotManager>,
     turn: u64,
     outcome: Outcome,
     expectation: Expectation,
@@ -50,32 +51,32 @@ enum Expectation {
     FromDisk(Option<u64>),
 }
 
-impl Keeper {
+impl SlotManager {
     pub fn start(
-        model: ModelId,
+        model: ProcessKey,
         upstream: Upstream,
-        setup: Setup,
+        setup: WarmSetup,
         archive: Archive,
-        tally: watch::Sender<Tally>,
+        tally: watch::Sender<WarmStats>,
     ) -> Arc<Self> {
-        let keeper = Arc::new(Self {
+        let slot_manager = Arc::new(Self {
             model,
             slots: Slots { upstream, own_folder: setup.own_folder.clone() },
             archive,
             tally,
-            book: Mutex::new(Book::new(setup)),
+            book: Mutex::new(ConversationIndex::new(setup)),
             door: Arc::new(Instant::now().into()),
             turn_ended: Notify::new(),
         });
-        let (starting, door) = (keeper.clone(), keeper.door.clone().try_lock_owned());
+        let (starting, door) = (slot_manager.clone(), slot_manager.door.clone().try_lock_owned());
         tokio::spawn(async move {
             starting.tidy(Vec::new()).await;
             drop(door);
         });
-        keeper
+        slot_manager
     }
 
-    pub fn book(&self) -> MutexGuard<'_, Book> {
+    pub fn book(&self) -> MutexGuard<'_, ConversationIndex> {
         self.book.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -101,7 +102,7 @@ impl Keeper {
         self.book().setup.context = tokens;
     }
 
-    pub async fn admit(self: &Arc<Self>, prompt: Arc<Prompt>) -> Option<Visit> {
+    pub async fn admit(self: &Arc<Self>, prompt: Arc<Prompt>) -> Option<SlotGuard> {
         self.is_on().then_some(())?;
         let door = self.door.clone().lock_owned().await;
         while self.book().must_wait(&prompt) {
@@ -114,15 +115,15 @@ impl Keeper {
             return Some(self.begin(prompt, None, door));
         }
         // A task of its own, so that a client that leaves does not break off a save.
-        let (keeper, next) = (self.clone(), prompt.clone());
+        let (slot_manager, next) = (self.clone(), prompt.clone());
         let prepared = tokio::spawn(async move {
             // First, so that it is not what makes room for the others.
             if let Some(saved) = wanted {
-                let archive = keeper.archive.clone();
+                let archive = slot_manager.archive.clone();
                 let _ = disk::on_folder(move || archive.note_use(&saved)).await;
             }
-            keeper.save(&endangered).await;
-            (keeper.restore_for(&next).await, door)
+            slot_manager.save(&endangered).await;
+            (slot_manager.restore_for(&next).await, door)
         });
         let (restored, door) = prepared.await.ok()?;
         Some(self.begin(prompt, restored, door))
@@ -148,7 +149,7 @@ impl Keeper {
         prompt: Arc<Prompt>,
         restored: Option<Arc<Saved>>,
         mut door: OwnedMutexGuard<Instant>,
-    ) -> Visit {
+    ) -> SlotGuard {
         *door = Instant::now();
         let mut book = self.book();
         let expectation = match &restored {
@@ -163,25 +164,31 @@ impl Keeper {
             visit
         });
         let turn = book.begin(prompt);
-        Visit { keeper: self.clone(), turn, outcome: Outcome::BrokenOff, expectation, _head_start }
+        SlotGuard {
+            slot_manager: self.clone(),
+            turn,
+            outcome: Outcome::BrokenOff,
+            expectation,
+            _head_start,
+        }
     }
 
     /// `None` if there is nothing to save, so that the engine can be stopped at once.
     pub fn save_before_stop(self: &Arc<Self>) -> Option<impl Future<Output = ()> + use<>> {
         let is_busy = self.door.try_lock().is_err();
-        let keeper = self.clone();
+        let slot_manager = self.clone();
         (self.is_on() && (is_busy || !self.book().to_save_at_stop().is_empty())).then_some(
             async move {
-                let _door = keeper.door.lock().await;
-                let unsaved = keeper.book().to_save_at_stop();
-                keeper.save(&unsaved).await;
+                let _door = slot_manager.door.lock().await;
+                let unsaved = slot_manager.book().to_save_at_stop();
+                slot_manager.save(&unsaved).await;
             },
         )
     }
 
     /// Removes `needless` and what exceeds the budget, and reads what is left.
     pub async fn tidy(&self, needless: Vec<Arc<Saved>>) {
-        let (archive, Setup { key, budget, .. }) =
+        let (archive, WarmSetup { key, budget, .. }) =
             (self.archive.clone(), self.book().setup.clone());
         let left = disk::on_folder(move || {
             needless.iter().for_each(|saved| archive.remove(saved));
@@ -231,44 +238,46 @@ impl Keeper {
     }
 }
 
-impl Visit {
+impl SlotGuard {
     pub fn refused(&mut self) {
         self.outcome = Outcome::Refused;
     }
 
     /// A restore counts only for what the engine says that it has reused.
-    pub fn answered(&mut self, timings: Timings) {
+    pub fn answered(&mut self, timings: TokenUsage) {
         self.outcome = Outcome::Answered(timings);
-        let keeper = &self.keeper;
+        let slot_manager = &self.slot_manager;
         match self.expectation {
             Expectation::FromDisk(expected) => {
-                let (memory, was_on) = (keeper.book().setup.memory, keeper.is_on());
-                keeper.tally.send_modify(|tally| tally.note_restore(&timings, expected, memory));
-                let whole = timings.cache_n.saturating_add(timings.prompt_n);
+                let (memory, was_on) = (slot_manager.book().setup.memory, slot_manager.is_on());
+                slot_manager
+                    .tally
+                    .send_modify(|tally| tally.note_restore(&timings, expected, memory));
+                let whole = timings.reused_tokens.saturating_add(timings.read_tokens);
                 info!(
                     "{} reused {} of {whole} tokens from a saved conversation",
-                    keeper.model, timings.cache_n
+                    slot_manager.model, timings.reused_tokens
                 );
                 if was_on {
-                    keeper.report_off();
+                    slot_manager.report_off();
                 }
             }
             Expectation::FromItself(held)
-                if held >= SHORTEST_KEPT && timings.cache_n < SHORTEST_KEPT / 2 =>
+                if held >= SHORTEST_KEPT && timings.reused_tokens < SHORTEST_KEPT / 2 =>
             {
-                keeper.book().note_missed_prompt_cache();
+                slot_manager.book().note_missed_prompt_cache();
             }
             Expectation::FromItself(0) => {
-                keeper.tally.send_modify(|tally| tally.note_cold(timings))
+                slot_manager.tally.send_modify(|tally| tally.note_cold(timings))
             }
             Expectation::FromItself(_) => {}
         }
     }
 }
 
-impl Drop for Visit {
+impl Drop for SlotGuard {
     fn drop(&mut self) {
-        self.keeper.book().end(self.turn, self.outcome);
-        self.keeper.turn_ended.notify_one();
+        self.slot_manager.book().end(self.turn, self.outcome);
+        self.slot_manager.turn_ended.notify_one();
     }
 }

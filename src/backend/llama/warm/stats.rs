@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::Serialize;
 use tokio::sync::watch;
 
-use super::{Memory, SHORTEST_KEPT};
-use crate::base::units::ModelId;
-use crate::estimate::slowdown::Timings;
+use super::{CacheKind, SHORTEST_KEPT};
+use crate::base::ids::ProcessKey;
+use crate::base::usage::TokenUsage;
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Tally {
+pub struct WarmStats {
     pub saves: u64,
     pub restores: u64,
     pub tokens_reused: u64,
@@ -26,32 +26,32 @@ pub struct Tally {
     misses_in_a_row: u32,
     /// The latest long prompt that was read from its start.
     #[serde(skip)]
-    cold: Option<Timings>,
+    cold: Option<TokenUsage>,
 }
 
-impl Tally {
-    pub fn note_cold(&mut self, timings: Timings) {
-        if timings.prompt_n >= SHORTEST_KEPT {
+impl WarmStats {
+    pub fn note_cold(&mut self, timings: TokenUsage) {
+        if timings.read_tokens >= SHORTEST_KEPT {
             self.cold = Some(timings);
         }
     }
 
     /// `expected` is `None` for a prompt that only starts like the restored one, which proves nothing.
-    pub fn note_restore(&mut self, timings: &Timings, expected: Option<u64>, memory: Memory) {
+    pub fn note_restore(&mut self, timings: &TokenUsage, expected: Option<u64>, memory: CacheKind) {
         self.restores += 1;
-        self.tokens_reused = self.tokens_reused.saturating_add(timings.cache_n);
+        self.tokens_reused = self.tokens_reused.saturating_add(timings.reused_tokens);
         let Some(expected) = expected else {
             return;
         };
         let reason = match memory {
-            _ if timings.cache_n >= expected / 2 => self.spoilt_drafting(timings),
-            Memory::Sliding => Some(
+            _ if timings.reused_tokens >= expected / 2 => self.spoilt_drafting(timings),
+            CacheKind::Sliding => Some(
                 "this build reuses nothing of a sliding-window model's restored state; set swa-full = true, which takes more VRAM",
             ),
-            Memory::Recurrent => Some(
+            CacheKind::Recurrent => Some(
                 "this recurrent model reuses nothing unless a turn exactly extends the last, and its template or client rewrites the history; a newer engine saves checkpoints too",
             ),
-            Memory::Whole => Some(
+            CacheKind::Full => Some(
                 "the engine reuses little of what is restored; see whether the chat template changes the start of each prompt",
             ),
         };
@@ -64,32 +64,33 @@ impl Tally {
 
     /// A draft model that has not seen the conversation guesses worse, which may cost more time
     /// than the prefill would have.
-    fn spoilt_drafting(&self, now: &Timings) -> Option<&'static str> {
-        let cold = self.cold.filter(|cold| cold.draft_n >= 32 && now.draft_n >= 32)?;
+    fn spoilt_drafting(&self, now: &TokenUsage) -> Option<&'static str> {
+        let cold =
+            self.cold.filter(|cold| cold.drafted_tokens >= 32 && now.drafted_tokens >= 32)?;
         let undrafted =
-            |it: &Timings| 1.0 - it.draft_n_accepted as f64 / it.predicted_n.max(1) as f64;
-        let lost = now.predicted_ms * (1.0 - undrafted(&cold) / undrafted(now));
-        let gained = cold.prompt_ms * now.cache_n as f64 / cold.prompt_n as f64;
+            |it: &TokenUsage| 1.0 - it.accepted_tokens as f64 / it.generated_tokens.max(1) as f64;
+        let lost = now.generation_ms * (1.0 - undrafted(&cold) / undrafted(now));
+        let gained = cold.prompt_ms * now.reused_tokens as f64 / cold.read_tokens as f64;
         (lost > gained).then_some("this build does not save the draft's state, and poorer drafts cost more than the prefill saves; use a newer engine, or no draft")
     }
 }
 
 /// Outlives the processes, so that what a preset has shown is not forgotten at each swap.
 #[derive(Clone, Debug, Default)]
-pub struct Tallies(Arc<Mutex<HashMap<ModelId, watch::Sender<Tally>>>>);
+pub struct WarmStatsByProcess(Arc<Mutex<HashMap<ProcessKey, watch::Sender<WarmStats>>>>);
 
-impl Tallies {
+impl WarmStatsByProcess {
     /// It starts afresh when the model's files or options have changed `key`.
-    pub fn open(&self, model: &ModelId, key: u64) -> watch::Sender<Tally> {
+    pub fn open(&self, model: &ProcessKey, key: u64) -> watch::Sender<WarmStats> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let tally = all.entry(model.clone()).or_default();
         if tally.borrow().key != key {
-            tally.send_replace(Tally { key, ..Tally::default() });
+            tally.send_replace(WarmStats { key, ..WarmStats::default() });
         }
         tally.clone()
     }
 
-    pub fn get(&self, model: &ModelId) -> Option<Tally> {
+    pub fn get(&self, model: &ProcessKey) -> Option<WarmStats> {
         self.0
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -103,12 +104,12 @@ mod tests {
     use super::*;
 
     fn is_off_after(reused: &[u64]) -> bool {
-        let mut tally = Tally::default();
-        for &cache_n in reused {
+        let mut tally = WarmStats::default();
+        for &reused_tokens in reused {
             tally.note_restore(
-                &Timings { cache_n, ..Timings::default() },
+                &TokenUsage { reused_tokens, ..TokenUsage::default() },
                 Some(2000),
-                Memory::Sliding,
+                CacheKind::Sliding,
             );
         }
         tally.off.is_some()
@@ -124,17 +125,17 @@ mod tests {
 
     #[test]
     fn poorer_drafts_count_against_the_prefill_that_is_saved() {
-        let reply = |prompt_ms, accepted| Timings {
-            cache_n: 2000,
-            prompt_n: 2000,
+        let reply = |prompt_ms, accepted| TokenUsage {
+            reused_tokens: 2000,
+            read_tokens: 2000,
             prompt_ms,
-            predicted_n: 100,
-            predicted_ms: 10_000.0,
-            draft_n: 100,
-            draft_n_accepted: accepted,
+            generated_tokens: 100,
+            generation_ms: 10_000.0,
+            drafted_tokens: 100,
+            accepted_tokens: accepted,
         };
         for (prefill, is_spoilt) in [(1000.0, true), (60_000.0, false)] {
-            let mut tally = Tally::default();
+            let mut tally = WarmStats::default();
             tally.note_cold(reply(prefill, 80));
             assert_eq!(tally.spoilt_drafting(&reply(0.0, 20)).is_some(), is_spoilt);
         }

@@ -2,7 +2,7 @@
 
 pub mod program;
 
-use super::lines::{Block, Entry, Place};
+use super::lines::{Block, KeyValue, Place};
 use super::quoting::{COMMENT, closing_quote};
 use super::text::is_blank;
 use crate::base::diagnostic::{Diagnostic, Span, shorten};
@@ -60,7 +60,7 @@ pub fn read(line: &str, span: Span, block: &mut Block) {
     for word in prelude.iter().filter(|word| program::is_variable(&word.text)) {
         if let Some((name, value)) = word.text.split_once('=') {
             let (key, value) = (format!("env.{name}"), Some(value.to_owned()));
-            block.entries.push(Entry { key, value, place: Some(place_of(word, span)) });
+            block.entries.push(KeyValue { key, value, place: Some(place_of(word, span)) });
         }
     }
     if let Some((word, warning)) = program::left_out_wrapper(prelude) {
@@ -91,7 +91,7 @@ fn place_of(word: &Word, line: Span) -> Place {
 }
 
 /// A flag and the words up to the next. An `=` or `:` between them is dropped, however it is spaced.
-fn entry_of(flag: &Word, values: &[Word], line: Span) -> Entry {
+fn entry_of(flag: &Word, values: &[Word], line: Span) -> KeyValue {
     let mut place = place_of(flag, line);
     let (key, mut value) = match flag.text.split_once('=') {
         Some((key, attached)) => (key, Some(attached.to_owned())),
@@ -118,7 +118,7 @@ fn entry_of(flag: &Word, values: &[Word], line: Span) -> Entry {
             }
         }
     }
-    Entry { key: key.to_owned(), value, place: Some(place) }
+    KeyValue { key: key.to_owned(), value, place: Some(place) }
 }
 
 /// As a shell would, except that the backslashes of a Windows path stay. `None` for an open quote.
@@ -188,7 +188,7 @@ fn ends_command(rest: &str, words: &[Word]) -> bool {
 }
 
 /// The gateway's own command line, which a shell has split already.
-pub fn arguments(words: &[String], flags: &FlagTable) -> Result<Vec<Entry>, Diagnostic> {
+pub fn arguments(words: &[String], flags: &FlagTable) -> Result<Vec<KeyValue>, Diagnostic> {
     let mut entries = Vec::new();
     let mut words = words.iter().map(String::as_str).peekable();
     while let Some(word) = words.next() {
@@ -205,7 +205,7 @@ pub fn arguments(words: &[String], flags: &FlagTable) -> Result<Vec<Entry>, Diag
                 None => words.next_if(|next| !is_flag(next)).into_iter().collect(),
             };
         let value = (!values.is_empty()).then(|| values.join(" "));
-        entries.push(Entry { key: key.to_owned(), value, place: None });
+        entries.push(KeyValue { key: key.to_owned(), value, place: None });
     }
     Ok(entries)
 }

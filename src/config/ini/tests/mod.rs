@@ -9,7 +9,8 @@ use super::document::Document;
 use super::sections::{Context, Preset};
 use super::*;
 use crate::base::diagnostic::Severity;
-use crate::base::units::{ModelId, Size};
+use crate::base::ids::ModelName;
+use crate::base::units::Size;
 use crate::llama::conflicts;
 use crate::llama::flags::{FlagTable, tests::newer_table, tests::table};
 use crate::llama::options::Options;
@@ -168,7 +169,8 @@ fn any_line_end_and_a_byte_order_mark() {
 
 #[test]
 fn keys_above_the_first_header_are_a_model_only_if_they_name_one() {
-    let ids = |text| -> Vec<ModelId> { preset(text).sections.into_iter().map(|s| s.id).collect() };
+    let ids =
+        |text| -> Vec<ModelName> { preset(text).sections.into_iter().map(|s| s.id).collect() };
     assert_eq!(ids("version = 1\n[*]\nm = x\n[a]"), ["a".into()]);
     assert_eq!(ids("m = x\n[a]\nm = y"), ["default".into(), "a".into()]);
     assert_eq!(preset("c = 1\n[a]\nm = x").diagnostics[0].line(), Some(1));

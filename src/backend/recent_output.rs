@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 
-use crate::base::units::ModelId;
+use crate::base::ids::ProcessKey;
 
 const KEPT_LINES: usize = 2000;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Line {
-    pub model: ModelId,
+    pub model: ProcessKey,
     pub text: String,
 }
 
@@ -22,9 +22,9 @@ struct Lines {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Transcript(Arc<Mutex<Lines>>);
+pub struct RecentOutput(Arc<Mutex<Lines>>);
 
-impl Transcript {
+impl RecentOutput {
     fn lines(&self) -> MutexGuard<'_, Lines> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
