@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::files::Files;
 use crate::backend::llama::binary::Engine;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
@@ -11,7 +12,6 @@ use crate::base::error::Error;
 use crate::base::ids::ProcessKey;
 use crate::config::Section;
 use crate::llama::options::Options;
-use crate::models::files::Files;
 use crate::models::paths;
 
 #[derive(Clone, Debug)]

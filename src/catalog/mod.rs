@@ -2,6 +2,7 @@
 
 pub mod engines;
 pub mod entry;
+pub mod files;
 pub mod loader;
 pub mod review;
 pub mod source;

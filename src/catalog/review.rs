@@ -1,8 +1,8 @@
 //! The problems of a section that only its files can show.
 
 use super::entry::Entry;
+use super::files::Headers;
 use crate::base::diagnostic::Diagnostic;
-use crate::models::files::Headers;
 
 #[derive(Clone, Default)]
 pub struct Reviewer(Headers);

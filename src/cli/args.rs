@@ -1,76 +1,13 @@
-//! The command line: warmbunk's own flags, and llama-server's among them.
+//! The flags of `serve`, of the commands that only read or write the preset, and those that all share.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
+use clap::{Args, FromArgMatches, value_parser};
 
-use super::connect::args::ConnectArgs;
-use super::control::GatewayArgs;
-use super::control::loading::{LoadArgs, UnloadArgs};
-use super::control::logs::LogsArgs;
-use super::doctor::DoctorArgs;
-use super::listener::args::{self, CorsArgs, UrlArgs};
-use super::measure::args::{BenchArgs, TuneArgs};
-use super::service::ServiceArgs;
+use super::listener::args::{self, CorsArgs, UrlArgs, is_off};
 use crate::base::units::{Size, parse_duration};
-
-const PASSED_ON: &str = "Any other llama-server flag, such as `-ngl 99`, applies to every section.";
-
-#[derive(Parser)]
-#[command(version, about, args_override_self = true)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Serve the preset's models, loading each on demand (the default)
-    #[command(after_help = PASSED_ON)]
-    Serve(ServeArgs),
-    /// Report the problems in a preset file
-    #[command(after_help = PASSED_ON)]
-    Check(ReportArgs),
-    /// Show what each model needs of the GPU and of RAM, and the settings with which it fits
-    #[command(after_help = PASSED_ON)]
-    Plan(PlanArgs),
-    /// Find the fastest n-cpu-moe or n-gpu-layers by trying them
-    #[command(after_help = PASSED_ON)]
-    Tune(TuneArgs),
-    /// Measure models' memory and speed, at several settings
-    #[command(after_help = PASSED_ON)]
-    Bench(BenchArgs),
-    /// Print the preset as plain llama-server accepts it
-    #[command(after_help = PASSED_ON)]
-    Export(ReportArgs),
-    /// Print or write a coding agent's config for the preset's models
-    #[command(after_help = PASSED_ON)]
-    Connect(ConnectArgs),
-    /// Write a first preset for the models in a folder, sized for this machine
-    Init(InitArgs),
-    /// Change one value in the preset, and nothing else in it
-    Set(SetArgs),
-    /// Show the running gateway's models, and who waits
-    Ps(GatewayArgs),
-    /// Have the running gateway load a model, and follow its progress
-    Load(LoadArgs),
-    /// Have it unload a model, once the open answers have finished
-    Unload(UnloadArgs),
-    /// Print what its engines have printed lately
-    Logs(LogsArgs),
-    /// Check the engine, driver, devices, files, port and state folder
-    #[command(after_help = PASSED_ON)]
-    Doctor(DoctorArgs),
-    /// Print or install a systemd unit that serves with these flags
-    #[command(after_help = PASSED_ON)]
-    Service(ServiceArgs),
-    /// Print a shell's completions
-    Completions { shell: clap_complete::Shell },
-    /// Print the man page
-    Man,
-}
 
 #[derive(Args)]
 pub struct SourceArgs {
@@ -221,6 +158,11 @@ pub struct ServeArgs {
 }
 
 impl ServeArgs {
+    /// The flags of `serve`, as a command of their own.
+    pub fn grammar() -> clap::Command {
+        Self::augment_args(clap::Command::new("serve"))
+    }
+
     pub fn autoload(&self) -> bool {
         self.models_autoload || !(self.no_models_autoload || is_off("MODELS_AUTOLOAD"))
     }
@@ -231,12 +173,12 @@ impl ServeArgs {
 
     /// Those that differ from their defaults, apart from paths and keys.
     pub fn chosen_flags(&self) -> Vec<String> {
-        let bare = Cli::command().mut_subcommand("serve", |it| it.mut_args(|arg| arg.env(None)));
-        let usual = bare
-            .try_get_matches_from(["warmbunk", "serve"])
-            .and_then(|it| Cli::from_arg_matches(&it));
+        let without_variables = Self::grammar().mut_args(|arg| arg.env(None));
+        let usual = without_variables
+            .try_get_matches_from(["serve"])
+            .and_then(|matches| Self::from_arg_matches(&matches));
         let usual = match usual {
-            Ok(Cli { command: Command::Serve(usual) }) => usual.flags().to_vec(),
+            Ok(usual) => usual.flags().to_vec(),
             _ => Vec::new(),
         };
         let mut chosen = self.flags().to_vec();
@@ -267,13 +209,6 @@ impl ServeArgs {
     }
 }
 
-/// Whether `LLAMA_ARG_{name}` or `LLAMA_ARG_NO_{name}` turns a switch off.
-pub fn is_off(name: &str) -> bool {
-    let value = std::env::var(format!("LLAMA_ARG_{name}"));
-    value.is_ok_and(|text| crate::llama::values::is_true(&text) == Some(false))
-        || std::env::var_os(format!("LLAMA_ARG_NO_{name}")).is_some()
-}
-
 fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("write a time such as 90s or 10m")
 }
@@ -299,66 +234,4 @@ fn size(text: &str) -> Result<Size, &'static str> {
     Size::parse(text)
         .filter(|size| *size > Size::ZERO)
         .ok_or("write a size with its unit, such as 12GiB")
-}
-
-pub fn grammar() -> clap::Command {
-    Cli::command()
-}
-
-/// Also returns the words that are not warmbunk's. Exits on wrong usage.
-pub fn parse() -> (Command, Vec<String>) {
-    let mut words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let first = words.first().map(|word| word.to_string_lossy());
-    let is_top_level =
-        |word: &str| !word.starts_with('-') || matches!(word, "-h" | "--help" | "-V" | "--version");
-    if !first.is_some_and(|word| is_top_level(&word)) {
-        words.insert(0, "serve".into());
-    }
-    let (own, others) = match Cli::command().find_subcommand(&words[0]) {
-        // Those with an after-help say in it that they take the engine's flags.
-        Some(command) if command.get_after_help().is_some() => separate(command, words),
-        _ => (words, Vec::new()),
-    };
-    let cli = Cli::parse_from([OsString::from("warmbunk")].into_iter().chain(own));
-    (cli.command, others)
-}
-
-/// llama-server takes `--api_key` for `--api-key`.
-fn with_dashes(command: &clap::Command, word: OsString) -> OsString {
-    let Some(flag) = word.to_str().and_then(|text| text.strip_prefix("--")) else {
-        return word;
-    };
-    let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
-    let name = name.replace('_', "-");
-    if command.get_arguments().any(|arg| arg.get_long() == Some(&name)) {
-        return format!("--{name}{value}").into();
-    }
-    word
-}
-
-/// clap cannot pass unknown flags through when they stand between known ones.
-fn separate(command: &clap::Command, words: Vec<OsString>) -> (Vec<OsString>, Vec<String>) {
-    let mut words = words.into_iter();
-    let (mut own, mut others): (Vec<OsString>, Vec<String>) =
-        (words.next().into_iter().collect(), Vec::new());
-    while let Some(word) = words.next() {
-        let word = with_dashes(command, word);
-        let text = word.to_string_lossy().into_owned();
-        let name = text.split('=').next().and_then(|name| name.strip_prefix("--"));
-        match command.get_arguments().find(|arg| name.is_some() && arg.get_long() == name) {
-            Some(arg) if arg.get_action().takes_values() && !text.contains('=') => {
-                own.extend([word].into_iter().chain(words.next()));
-            }
-            // A model's name, unless it may be the value of one of the engine's flags.
-            None if !text.starts_with('-')
-                && others.is_empty()
-                && command.get_positionals().next().is_some() =>
-            {
-                own.push(word)
-            }
-            None if !matches!(text.as_str(), "-h" | "--help") => others.push(text),
-            _ => own.push(word),
-        }
-    }
-    (own, others)
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use serde_json::{Value, json};
 
-use super::print;
+use super::output::print;
 use crate::base::diagnostic::{Diagnostic, Severity};
 use crate::base::redact;
 use crate::catalog::Catalog;

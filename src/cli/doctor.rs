@@ -8,8 +8,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::args::ServeArgs;
+use super::failure::Failure;
+use super::listener;
 use super::listener::keys;
-use super::{Failure, listener, loader, open_catalog, planner, print};
+use super::output::print;
+use super::sources::{loader, open_catalog, planner};
 use crate::backend::llama::invocation::Invocation;
 use crate::base::error::Error;
 use crate::base::units::Size;

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::{print, remark};
+use super::output::{print, remark};
 use crate::catalog::Catalog;
+use crate::catalog::files::Headers;
 use crate::config::ini::export;
 use crate::config::policy::Policy;
-use crate::models::files::Headers;
 use crate::planner::sizing::MemoryPlanner;
 
 /// Each section stands alone, with `[*]` merged in: the two programs then cannot merge differently.

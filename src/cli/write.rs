@@ -5,7 +5,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::args::{InitArgs, SetArgs};
-use super::{loader, planner, print};
+use super::output::print;
+use super::sources::{loader, planner};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
 use crate::catalog::Catalog;

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use super::hf_cache::{Companion, Hub, Snapshot};
 use super::paths;
 use super::shards::{later_shards, parts};
-use crate::backend::llama::invocation::Invocation;
 use crate::llama::options::{Options, Setting};
 
 const ADAPTER_OPTIONS: [&str; 4] =
@@ -46,10 +45,6 @@ pub struct Located<'a> {
     pub awaits_download: bool,
     /// For an `hf-repo`: the kinds of companion in the cache, used or not.
     pub sidecars: Option<Vec<&'static str>>,
-}
-
-pub fn hub_of(invocation: &Invocation) -> Hub {
-    Hub::locate(|name| invocation.variable(name))
 }
 
 pub fn locate<'a>(options: &'a Options, hub: &Hub) -> Located<'a> {

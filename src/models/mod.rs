@@ -1,7 +1,6 @@
 //! Model files on this machine: finding them, and reading their headers.
 
 pub mod discovery;
-pub mod files;
 pub mod folder;
 pub mod hf_cache;
 pub mod locate;

@@ -18,9 +18,9 @@ use crate::base::units::Size;
 use crate::blocking::{self, DISK_TIMEOUT, Pacer, lock};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
+use crate::catalog::files::{Files, Headers};
 use crate::estimate::estimator::Estimator;
 use crate::estimate::load_history::Sweep;
-use crate::models::files::{Files, Headers};
 use crate::models::modalities::Modalities;
 
 /// How long a forecast is believed. A file or a load may change it without an edit.

@@ -24,7 +24,7 @@ use crate::base::units::Size;
 use crate::blocking::{self, DISK_TIMEOUT, STATE_TIMEOUT, lock};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::models::files::{self, Files, Headers};
+use crate::catalog::files::{self, Files, Headers};
 use crate::schedule::messages::{Profile, Turns};
 
 /// After this long, an engine that listed no GPU is asked again before a load.

@@ -13,6 +13,7 @@ use crate::base::devices::{Available, Claim, Device, Need, RamClaim};
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::blocking::{self, lock};
+use crate::catalog::files::Files;
 use crate::estimate::estimator::Estimator;
 use crate::estimate::load_history::LoadHistory;
 use crate::estimate::settings::Settings;
@@ -20,7 +21,6 @@ use crate::estimate::{Model, context};
 use crate::gguf::Header;
 use crate::llama::flags::Flag;
 use crate::llama::request_defaults;
-use crate::models::files::Files;
 use crate::state::load_records::LoadRecords;
 use crate::state::store::{fingerprint, unix_seconds};
 

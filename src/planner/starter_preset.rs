@@ -8,6 +8,7 @@ use crate::backend::llama::binary::Engine;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::error::Error;
 use crate::base::units::Size;
+use crate::catalog::files::{Files, Headers};
 use crate::config::ini::edit;
 use crate::config::ini::sections::Discovered;
 use crate::estimate::advice::AGENT_CONTEXT;
@@ -15,7 +16,6 @@ use crate::estimate::estimator::Estimator;
 use crate::estimate::load_history::LoadHistory;
 use crate::estimate::settings::Context;
 use crate::llama::options::Value;
-use crate::models::files::{Files, Headers};
 use crate::models::folder;
 use crate::models::shards::without_shard;
 

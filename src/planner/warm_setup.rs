@@ -6,9 +6,9 @@ use super::sizing::{SizedModel, is_incidental};
 use crate::backend::llama::invocation::Invocation;
 use crate::backend::llama::warm::{CacheKind, WarmSetup};
 use crate::base::units::Size;
+use crate::catalog::files::Files;
 use crate::config::policy::Policy;
 use crate::llama::options::Value;
-use crate::models::files::Files;
 use crate::state::store::fingerprint;
 
 /// Options that leave a slot's state as it is. Any other, a fork's too, makes saved ones invalid.

@@ -15,10 +15,10 @@ use crate::base::error::Error;
 use crate::base::ids::ModelName;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::catalog::entry::Entry;
+use crate::catalog::files::Headers;
 use crate::estimate::Model;
 use crate::gguf::Meta;
 use crate::llama::options::Options;
-use crate::models::files::Headers;
 
 /// A request that cannot work, with the status that the engine would give it.
 pub struct Refusal {

@@ -67,7 +67,7 @@ impl ConnectArgs {
             let cause = format!("a client cannot connect to {}:{}", self.host, self.port);
             Error::permanent(cause, "pass --url, or a --host and --port that use TCP")
         };
-        let mut hosts = listener::hosts(&self.host);
+        let mut hosts = listener::args::hosts(&self.host);
         let host = hosts.find(|host| !listener::is_socket_path(host)).ok_or_else(unreachable)?;
         if self.port == 0 || host.contains('/') {
             return Err(unreachable());

@@ -9,7 +9,9 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{Failure, open_catalog, planner, print, remark};
+use super::failure::Failure;
+use super::output::{print, remark};
+use super::sources::{open_catalog, planner};
 use args::ConnectArgs;
 use files::Edit;
 use setup::setup;

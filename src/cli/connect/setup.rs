@@ -4,10 +4,10 @@ use super::files::read_text;
 use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::cli::remark;
+use crate::catalog::files::Headers;
+use crate::cli::output::remark;
 use crate::connect::Setup;
 use crate::connect::model::Model;
-use crate::models::files::Headers;
 use crate::planner::sizing::MemoryPlanner;
 
 pub async fn setup(

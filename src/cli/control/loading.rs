@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::{GatewayArgs, POLL_INTERVAL, items, size, text, vram_of};
 use crate::base::error::Error;
 use crate::base::units::Size;
-use crate::cli::{print, remark};
+use crate::cli::output::{print, remark};
 
 /// A load that shows no news still shows that it is alive.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(5);

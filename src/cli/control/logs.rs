@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::{GatewayArgs, POLL_INTERVAL, items, text};
 use crate::base::error::{Error, ErrorKind};
-use crate::cli::{remark, try_print};
+use crate::cli::output::{remark, try_print};
 
 #[derive(Args)]
 pub struct LogsArgs {

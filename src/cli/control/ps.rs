@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::{GatewayArgs, items, size, text, vram_of};
 use crate::base::error::Error;
 use crate::base::units::Size;
-use crate::cli::{print, table};
+use crate::cli::output::print;
+use crate::cli::table;
 
 pub async fn ps(args: GatewayArgs) -> Result<(), Error> {
     let status = args.find().await?.call("/api/status", None).await?;

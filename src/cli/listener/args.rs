@@ -69,7 +69,7 @@ impl CorsArgs {
     }
 
     pub fn allows_credentials(&self) -> bool {
-        let is_off = self.no_cors_credentials || crate::cli::args::is_off("CORS_CREDENTIALS");
+        let is_off = self.no_cors_credentials || is_off("CORS_CREDENTIALS");
         self.cors_credentials || !is_off
     }
 
@@ -97,7 +97,7 @@ pub fn optional_path(value: &Option<OsString>) -> Option<&Path> {
 }
 
 pub fn host_list(text: &str) -> Result<String, &'static str> {
-    if crate::cli::listener::hosts(text).next().is_none() {
+    if hosts(text).next().is_none() {
         return Err("write an address such as 127.0.0.1, or a path that ends in .sock");
     }
     Ok(text.to_owned())
@@ -131,4 +131,17 @@ fn origin(text: &str) -> Result<String, &'static str> {
         return Err("write it with its scheme, such as https://llm.example");
     }
     Ok(origin.to_owned())
+}
+
+/// Whether `LLAMA_ARG_{name}` or `LLAMA_ARG_NO_{name}` turns a switch off.
+pub fn is_off(name: &str) -> bool {
+    let value = std::env::var(format!("LLAMA_ARG_{name}"));
+    value.is_ok_and(|text| crate::llama::values::is_true(&text) == Some(false))
+        || std::env::var_os(format!("LLAMA_ARG_NO_{name}")).is_some()
+}
+
+/// The entries of a `--host` list.
+pub fn hosts(list: &str) -> impl Iterator<Item = &str> {
+    let entries = list.split(',').map(|host| host.trim().trim_matches(['[', ']']));
+    entries.filter(|host| !host.is_empty())
 }

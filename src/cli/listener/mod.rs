@@ -14,12 +14,6 @@ use crate::base::error::Error;
 use crate::state::running_gateways::Address;
 use sockets::Sockets;
 
-/// The entries of a `--host` list.
-pub fn hosts(list: &str) -> impl Iterator<Item = &str> {
-    let entries = list.split(',').map(|host| host.trim().trim_matches(['[', ']']));
-    entries.filter(|host| !host.is_empty())
-}
-
 pub fn is_socket_path(host: &str) -> bool {
     host.ends_with(".sock")
 }
@@ -27,7 +21,7 @@ pub fn is_socket_path(host: &str) -> bool {
 /// One address for each entry of a `--host` list, without repeats. A name gets IPv4 if it has it.
 pub async fn addresses(list: &str, port: u16) -> Result<Vec<Address>, Error> {
     let mut addresses = Vec::new();
-    for host in hosts(list) {
+    for host in args::hosts(list) {
         let address = address_of(host, port).await?;
         if !addresses.contains(&address) {
             addresses.push(address);

@@ -11,7 +11,9 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::{Failure, cannot_start, open_catalog, planner, print};
+use super::failure::{Failure, cannot_start};
+use super::output::print;
+use super::sources::{open_catalog, planner};
 use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::estimate::load_history::Outcome;

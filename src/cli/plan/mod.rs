@@ -8,12 +8,12 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::args::PlanArgs;
-use super::print;
+use super::output::print;
 use crate::base::devices::Available;
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::catalog::Catalog;
-use crate::models::files::Headers;
+use crate::catalog::files::Headers;
 use crate::planner::sizing::MemoryPlanner;
 use report::Report;
 

@@ -13,10 +13,12 @@ use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
 use super::args::ServeArgs;
+use super::failure::{Failure, cannot_start};
+use super::listener;
 use super::listener::keys;
 use super::listener::sockets::{self, Sockets};
 use super::service::notify;
-use super::{Failure, cannot_start, listener, open_catalog_within, planner};
+use super::sources::{open_catalog_within, planner};
 use crate::api::access::Access;
 use crate::api::request::body::Limits;
 use crate::api::{App, server};

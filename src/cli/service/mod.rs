@@ -9,9 +9,12 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::json;
 
-use super::args::{ServeArgs, grammar};
+use super::args::ServeArgs;
+use super::failure::Failure;
+use super::listener;
 use super::listener::keys;
-use super::{Failure, listener, loader, open_catalog, print, remark};
+use super::output::{print, remark};
+use super::sources::{loader, open_catalog};
 use crate::base::error::Error;
 use crate::base::redact;
 use install::install;
@@ -172,8 +175,8 @@ async fn warn_of_what_would_fail(serve: &ServeArgs, engine_args: &[String]) -> R
 
 /// Not those of `serve`'s own flags, which the unit has as flags.
 fn carried_variables() -> Vec<(String, String)> {
-    let grammar = grammar();
-    let flags = grammar.find_subcommand("serve").into_iter().flat_map(|it| it.get_arguments());
+    let grammar = ServeArgs::grammar();
+    let flags = grammar.get_arguments();
     let own: Vec<_> = flags.filter_map(|flag| flag.get_env()).collect();
     std::env::vars_os()
         .filter(|(name, _)| !own.contains(&name.as_os_str()))

@@ -25,6 +25,9 @@ pub struct Home {
 impl Home {
     /// With `small.gguf` and the 10,000 MiB `large.gguf`, the stand-in engine, and no card.
     pub fn new(preset: &str) -> Self {
+        // No client of reqwest can be built without one.
+        #[allow(deprecated)]
+        let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
         let folder = tempfile::tempdir().unwrap();
         let home = Self { folder, engine: stand_in_engine().to_owned(), variables: Vec::new() };
         home.write("models-preset.ini", preset);

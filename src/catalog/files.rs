@@ -5,9 +5,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::locate::{Located, Purpose, Wanted, hub_of, locate};
-use super::paths;
-use super::shards::{identity, read_shards};
 use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
 use crate::blocking::lock;
@@ -15,6 +12,10 @@ use crate::estimate::Model;
 use crate::gguf::{Header, Meta};
 use crate::llama::conflicts;
 use crate::llama::options::Setting;
+use crate::models::hf_cache::Hub;
+use crate::models::locate::{Located, Purpose, Wanted, locate};
+use crate::models::paths;
+use crate::models::shards::{identity, read_shards};
 use crate::state::store::{Stamp, fingerprint};
 
 /// What was found of a section's files.
@@ -192,4 +193,8 @@ pub fn revision(invocation: &Invocation) -> u64 {
         files.map(|file| (Path::new(&file).exists(), Stamp::of(Path::new(&file)))).collect();
     let engine = (Stamp::of(&invocation.engine.path), invocation.engine.build);
     fingerprint(&(options.args(), &invocation.variables, engine, stamps))
+}
+
+fn hub_of(invocation: &Invocation) -> Hub {
+    Hub::locate(|name| invocation.variable(name))
 }
