@@ -10,6 +10,8 @@ pub enum ErrorKind {
     Permanent,
     /// It is worth another try after this long.
     Retryable(Duration),
+    /// The model is already in the state that was asked for.
+    AlreadyDone,
     NotFound,
     Unauthorized,
     Forbidden,

@@ -137,7 +137,9 @@ pub fn status_of(error: &Error) -> StatusCode {
 fn classify(kind: ErrorKind) -> (StatusCode, &'static str, &'static str) {
     let same = |status, name| (status, name, name);
     match kind {
-        ErrorKind::Permanent => same(StatusCode::BAD_REQUEST, "invalid_request_error"),
+        ErrorKind::Permanent | ErrorKind::AlreadyDone => {
+            same(StatusCode::BAD_REQUEST, "invalid_request_error")
+        }
         ErrorKind::Unauthorized => same(StatusCode::UNAUTHORIZED, "authentication_error"),
         ErrorKind::Forbidden => same(StatusCode::FORBIDDEN, "permission_error"),
         ErrorKind::NotFound => same(StatusCode::NOT_FOUND, "not_found_error"),
