@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::instance::{Instance, Instances};
 use super::messages::{Reading, Sample};
-use crate::base::devices::{Available, NOISE};
+use super::release::is_released;
+use crate::base::devices::Available;
 use crate::base::ids::PoolId;
 use crate::base::units::Size;
 
@@ -58,7 +59,7 @@ impl Ledger {
         }
         instances.values_mut().for_each(|instance| instance.is_sampled = instance.is_ready());
         instances.retain(|_, instance| {
-            let lingers = |id| self.pool(id).is_some_and(|pool| pool.in_transit > NOISE);
+            let lingers = |id| self.pool(id).is_some_and(|pool| !is_released(pool.in_transit));
             instance.is_alive() || instance.profile.claim.keys().any(lingers)
         });
     }

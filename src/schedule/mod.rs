@@ -11,6 +11,7 @@ pub mod messages;
 pub mod pass;
 pub mod queue;
 pub mod ram;
+pub mod release;
 pub mod sampling;
 #[cfg(test)]
 mod simulation;
@@ -34,9 +35,6 @@ use queue::{Queue, RanOut, Waiter};
 use ram::HostPool;
 use sampling::Sampling;
 use turns::SwapCost;
-
-/// How long memory may stay in use after an exit before it counts as another program's.
-const RELEASE_DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Default)]
 pub struct Scheduler {
@@ -268,7 +266,7 @@ impl Scheduler {
         let Some(instance) = self.instances.get_mut(&id) else {
             return;
         };
-        let until = now + RELEASE_DEADLINE;
+        let until = now + release::RELEASE_TIMEOUT;
         let state = std::mem::replace(&mut instance.state, State::Releasing { until });
         let model = instance.model.clone();
         let profile = instance.profile.clone();

@@ -8,6 +8,7 @@ use super::admission::Verdict;
 use super::instance::{Instance, State};
 use super::messages::{Action, Demand, Profile, Reason, Refusal, Urgency};
 use super::queue::Inspection;
+use super::release::RELEASE_POLL_INTERVAL;
 use crate::base::devices::Claim;
 use crate::base::ids::{InstanceId, PoolId, ProcessKey};
 
@@ -57,7 +58,7 @@ impl Scheduler {
         let is_releasing = self.instances.values().any(|instance| !instance.is_alive());
         let interval = match (is_releasing, self.queue.is_empty()) {
             _ if self.closing.is_some() || self.ledger.is_empty() => return None,
-            (true, false) => Duration::from_millis(10),
+            (true, false) => RELEASE_POLL_INTERVAL,
             (true, true) => Duration::from_millis(250),
             (false, false) => Duration::from_secs(1),
             (false, true) if self.instances.values().all(|i| i.profile.claim.is_empty()) => {
