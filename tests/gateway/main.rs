@@ -29,6 +29,7 @@ mod service;
 #[path = "../../benches/memory/shapes.rs"]
 mod shapes;
 mod shutdown;
+mod snapshots;
 mod support;
 mod swapping;
 mod tuning;
