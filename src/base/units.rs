@@ -20,6 +20,7 @@ impl Size {
     pub const ZERO: Self = Self(0);
     pub const MAX: Self = Self(u64::MAX);
 
+    /// This many mebibytes.
     pub const fn mib(count: u64) -> Self {
         Self(count.saturating_mul(MIB))
     }
@@ -47,12 +48,12 @@ impl Size {
             "" if count == 0.0 => 0,
             _ => return None,
         };
-        (count.is_finite() && count >= 0.0).then(|| Self(unit).times(count))
+        if count.is_finite() && count >= 0.0 { Some(Self(unit).times(count)) } else { None }
     }
 }
 
-/// Never more than two digits in a row below 100 GiB: OpenCode retries any error whose text
-/// contains a number such as 500 or 503.
+/// Prints no more than two digits in a row below 100 GiB, because OpenCode retries any error whose
+/// text contains a number such as 500 or 503.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mib, gib) = (self.in_mib(), self.in_gib());

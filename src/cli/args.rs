@@ -153,7 +153,7 @@ pub struct ServeArgs {
     #[arg(long, value_name = "N", default_value_t = 2048, value_parser = value_parser!(u32).range(1..))]
     pub max_queue: u32,
     /// How long a client may take over its headers, or pause in its body
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = some_time)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = nonzero_duration)]
     pub sender_timeout: Duration,
 }
 
@@ -163,15 +163,17 @@ impl ServeArgs {
         Self::augment_args(clap::Command::new("serve"))
     }
 
+    /// Whether a request may load its model.
     pub fn autoload(&self) -> bool {
         self.models_autoload || !(self.no_models_autoload || is_off("MODELS_AUTOLOAD"))
     }
 
+    /// The folder of `--path`.
     pub fn static_folder(&self) -> Option<&Path> {
         args::optional_path(&self.path)
     }
 
-    /// Those that differ from their defaults, apart from paths and keys.
+    /// The flags that differ from their defaults, apart from paths and keys, for a service's command line.
     pub fn chosen_flags(&self) -> Vec<String> {
         let without_variables = Self::grammar().mut_args(|arg| arg.env(None));
         let usual = without_variables
@@ -213,16 +215,18 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("write a time such as 90s or 10m")
 }
 
-fn some_time(text: &str) -> Result<Duration, &'static str> {
-    duration(text).and_then(|time| (!time.is_zero()).then_some(time).ok_or("write a time above 0"))
+fn nonzero_duration(text: &str) -> Result<Duration, &'static str> {
+    let time = duration(text)?;
+    if time.is_zero() { Err("write a time above 0") } else { Ok(time) }
 }
 
-/// llama-server takes a negative number for 0, which turns the setting off.
+/// Parses a count. As in llama-server, a negative one means 0, which turns the setting off.
 fn count_or_none(text: &str) -> Result<usize, &'static str> {
     let count: i32 = text.trim().parse().map_err(|_| "write a whole number, or 0 for none")?;
     Ok(usize::try_from(count).unwrap_or(0))
 }
 
+/// Parses a number of MiB, as llama-server takes it, or a size with its unit.
 fn margin(text: &str) -> Result<Size, &'static str> {
     match count_or_none(text) {
         Ok(mib) => Ok(Size::mib(mib as u64)),

@@ -13,6 +13,7 @@ use super::doctor::DoctorArgs;
 use super::measure::args::{BenchArgs, TuneArgs};
 use super::service::ServiceArgs;
 
+/// The end of the help of each command that takes llama-server's flags.
 const PASSED_ON: &str = "Any other llama-server flag, such as `-ngl 99`, applies to every section.";
 
 #[derive(Parser)]
@@ -69,11 +70,12 @@ pub enum Command {
     Man,
 }
 
+/// All commands and flags, for the man page and the completions.
 pub fn grammar() -> clap::Command {
     Cli::command()
 }
 
-/// Also returns the words that are not warmbunk's. Exits on wrong usage.
+/// Parses this process's arguments into a command and llama-server's flags. Exits on wrong usage.
 pub fn parse() -> (Command, Vec<String>) {
     let mut words: Vec<OsString> = std::env::args_os().skip(1).collect();
     let first = words.first().map(|word| word.to_string_lossy());
@@ -91,7 +93,7 @@ pub fn parse() -> (Command, Vec<String>) {
     (cli.command, others)
 }
 
-/// llama-server takes `--api_key` for `--api-key`.
+/// Respells one of our flags with dashes, since llama-server takes `--api_key` for `--api-key`.
 fn with_dashes(command: &clap::Command, word: OsString) -> OsString {
     let Some(flag) = word.to_str().and_then(|text| text.strip_prefix("--")) else {
         return word;
@@ -104,11 +106,12 @@ fn with_dashes(command: &clap::Command, word: OsString) -> OsString {
     word
 }
 
-/// clap cannot pass unknown flags through when they stand between known ones.
+/// Splits the words into warmbunk's and llama-server's. clap cannot pass unknown flags through
+/// when they stand between known ones.
 fn separate(command: &clap::Command, words: Vec<OsString>) -> (Vec<OsString>, Vec<String>) {
     let mut words = words.into_iter();
-    let (mut own, mut others): (Vec<OsString>, Vec<String>) =
-        (words.next().into_iter().collect(), Vec::new());
+    let mut own: Vec<OsString> = words.next().into_iter().collect();
+    let mut others: Vec<String> = Vec::new();
     while let Some(word) = words.next() {
         let word = with_dashes(command, word);
         let text = word.to_string_lossy().into_owned();

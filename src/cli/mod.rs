@@ -1,4 +1,4 @@
-//! Arguments and printing.
+//! The command line: one file or folder for each command, and what they share.
 
 pub mod args;
 pub mod check;
@@ -56,13 +56,16 @@ pub fn run() -> ExitCode {
     })
 }
 
+/// Runs one command. `engine_args` are the flags that were given for llama-server.
 async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, Failure> {
     match command {
         Command::Serve(args) => serve::serve(args, engine_args).await,
         Command::Check(args) => {
             let opened = open_catalog(&args.source, engine_args).await;
-            if let (Err(Failure::Problem(error)), true) = (&opened, args.json) {
-                check::print_json(&[], &[Diagnostic::error(&error.summary(), &error.next_step)]);
+            if args.json
+                && let Err(Failure::Problem(error)) = &opened
+            {
+                check::print_json(&[], &[Diagnostic::error(error.summary(), &error.next_step)]);
             }
             Ok(check::check(&opened?.1, args.json))
         }
@@ -94,6 +97,7 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
     }
 }
 
+/// The exit code of a command that has no result but its success.
 fn finished(outcome: Result<(), impl Into<Failure>>) -> Result<ExitCode, Failure> {
     outcome.map(|()| ExitCode::SUCCESS).map_err(Into::into)
 }

@@ -5,17 +5,23 @@ use std::path::PathBuf;
 use serde_json::json;
 use yaml_rust2::Yaml;
 
+use super::error::MergeError;
+use super::json;
 use super::model::Model;
+use super::setup::{Merge, Setup};
 use super::yaml::{Document, quoted};
-use super::{Merge, MergeError, Setup, json};
 
+/// What the names of the gateway's models start with in Aider.
 const PREFIX: &str = "warmbunk/";
+/// The provider through which Aider reaches the gateway.
 /// Aider's `openai` provider insists on a key, and would send the one that is meant for OpenAI.
 /// This one speaks the same dialect and has a variable of its own.
 const PROVIDER: &str = "llamafile";
+/// The variable from which that provider reads its key.
 pub const KEY_VARIABLE: &str = "LLAMAFILE_API_KEY";
 
-/// The config comes last, so that it never names a model that is not described.
+/// Aider's files, each with its edit. The config comes last,
+/// so that it never names a model that is not described.
 pub fn files(config: PathBuf) -> Vec<(PathBuf, Merge)> {
     vec![
         (config.with_file_name(".aider.model.settings.yml"), merge_settings),
@@ -24,6 +30,7 @@ pub fn files(config: PathBuf) -> Vec<(PathBuf, Merge)> {
     ]
 }
 
+/// Sets the default model.
 fn merge_config(setup: &Setup, text: &str) -> Result<String, MergeError> {
     let mut document = Document::parse(text)?;
     if let Some(name) = setup.new_default(document.get("model").and_then(Yaml::as_str), PREFIX) {
@@ -46,6 +53,7 @@ fn is_ours(name: &Yaml) -> bool {
     name.as_str().is_some_and(|name| name.starts_with(PREFIX))
 }
 
+/// Writes how each model is reached.
 fn merge_settings(setup: &Setup, text: &str) -> Result<String, MergeError> {
     let mut document = Document::parse(text)?;
     let entries: String = setup.models.iter().map(|model| settings(setup, model)).collect();
@@ -66,6 +74,7 @@ fn settings(setup: &Setup, model: &Model) -> String {
     lines.join("\n") + "\n"
 }
 
+/// Writes each model's limits and abilities.
 fn merge_metadata(setup: &Setup, text: &str) -> Result<String, MergeError> {
     json::edit(text, |root| {
         for name in root.keys() {

@@ -1,7 +1,10 @@
 //! Claude Code's `settings.json`, which holds the limits of one model.
 
-use super::{KEY_VARIABLE, MergeError, Setup, json};
+use super::error::MergeError;
+use super::json;
+use super::setup::{KEY_VARIABLE, Setup};
 
+/// The variables that name the model for the conversation itself.
 const MAIN_MODELS: [&str; 4] = [
     "ANTHROPIC_MODEL",
     "ANTHROPIC_DEFAULT_FABLE_MODEL",
@@ -9,6 +12,7 @@ const MAIN_MODELS: [&str; 4] = [
     "ANTHROPIC_DEFAULT_SONNET_MODEL",
 ];
 
+/// Points Claude Code at the gateway, and at one of its models.
 pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     json::edit(text, |root| {
         // Given no key at all, it asks for a login.
@@ -19,13 +23,14 @@ pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
         for variable in MAIN_MODELS {
             env.set(variable, model.id.as_str());
         }
-        // Side requests, which thus follow a change of model in the conversation.
+        // Side requests use this one. With `current` they follow the conversation's model.
         env.set("ANTHROPIC_DEFAULT_HAIKU_MODEL", "current");
         // The older name for that, and it would win.
         env.remove("ANTHROPIC_SMALL_FAST_MODEL");
-        let (context, output) = model.limits.map(|it| (it.context, it.output)).unzip();
-        env.set_or_remove("CLAUDE_CODE_MAX_CONTEXT_TOKENS", context.map(|it| it.to_string()));
-        env.set_or_remove("CLAUDE_CODE_MAX_OUTPUT_TOKENS", output.map(|it| it.to_string()));
+        let context = model.limits.map(|limits| limits.context.to_string());
+        let output = model.limits.map(|limits| limits.output.to_string());
+        env.set_or_remove("CLAUDE_CODE_MAX_CONTEXT_TOKENS", context);
+        env.set_or_remove("CLAUDE_CODE_MAX_OUTPUT_TOKENS", output);
         env.set_or_remove("CLAUDE_CODE_DISABLE_THINKING", (!model.reasons).then_some("1"));
         // The header changes the start of every prompt, so nothing of the last one is reused.
         env.set("CLAUDE_CODE_ATTRIBUTION_HEADER", "0");

@@ -2,8 +2,10 @@
 
 use toml_edit::{DocumentMut, InlineTable, Item, Table, TableLike, Value};
 
-use super::{KEY_VARIABLE, MergeError, NAME, Setup};
+use super::error::MergeError;
+use super::setup::{KEY_VARIABLE, NAME, Setup};
 
+/// Points Codex at the gateway, and at one of its models.
 pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     let mut document = text.parse::<DocumentMut>().map_err(|error| {
         // The error's own text quotes the line, which may hold a secret.
@@ -15,13 +17,16 @@ pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     let model = setup.only_model(root.get("model").and_then(Item::as_str));
     set(root, "model", model.id.as_str());
     set(root, "model_provider", NAME);
-    let (context, input) = model.limits.map(|it| (it.context, it.input())).unzip();
+    let context = model.limits.map(|limits| limits.context);
+    let input = model.limits.map(|limits| limits.input());
     for (key, tokens) in
         [("model_context_window", context), ("model_auto_compact_token_limit", input)]
     {
         match tokens.and_then(|tokens| i64::try_from(tokens).ok()) {
             Some(tokens) => set(root, key, tokens),
-            None => drop(root.remove(key)),
+            None => {
+                root.remove(key);
+            }
         }
     }
     // It is a tool that the server would have to run.
@@ -37,16 +42,17 @@ pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     Ok(document.to_string())
 }
 
-/// Keeps the comments around an old value.
+/// Sets a value, and keeps the comments around the old one.
 fn set(table: &mut dyn TableLike, key: &str, value: impl Into<Value>) {
-    let (item, mut value) = (table.entry(key).or_insert(Item::None), value.into());
+    let item = table.entry(key).or_insert(Item::None);
+    let mut value = value.into();
     if let Some(old) = item.as_value() {
         *value.decor_mut() = old.decor().clone();
     }
     *item = Item::Value(value);
 }
 
-/// Makes it if need be.
+/// The table under `key`, which is made if it is absent.
 fn table<'a>(
     parent: &'a mut dyn TableLike,
     key: &str,

@@ -4,9 +4,9 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
-use super::MergeError;
+use super::error::MergeError;
 
-/// Comments and trailing commas, but nothing else that the clients would choke on.
+/// The JSON that the clients accept: with comments and trailing commas, and no other extension.
 const DIALECT: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
@@ -20,8 +20,10 @@ const DIALECT: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
+/// An object in the file, which is edited in place.
 pub struct Object(CstObject);
 
+/// Lets `change` edit the object at the top of `text`, and returns the new text.
 pub fn edit(
     text: &str,
     change: impl FnOnce(Object) -> Result<(), MergeError>,
@@ -33,7 +35,7 @@ pub fn edit(
 }
 
 impl Object {
-    /// Makes it if need be.
+    /// The object under `key`, which is made if it is absent.
     pub fn object(&self, key: &str) -> Result<Self, MergeError> {
         self.0
             .object_value_or_create(key)
@@ -49,7 +51,9 @@ impl Object {
         let value = input(value.into());
         match self.0.get(key) {
             Some(property) => property.set_value(value),
-            None => drop(self.0.append(key, value)),
+            None => {
+                self.0.append(key, value);
+            }
         }
     }
 
@@ -67,10 +71,15 @@ impl Object {
     }
 
     pub fn keys(&self) -> Vec<String> {
-        self.0.properties().iter().filter_map(|it| it.name()?.decoded_value().ok()).collect()
+        self.0
+            .properties()
+            .iter()
+            .filter_map(|property| property.name()?.decoded_value().ok())
+            .collect()
     }
 }
 
+/// Converts a value to the editor's own type.
 fn input(value: Value) -> CstInputValue {
     match value {
         Value::Null => CstInputValue::Null,
@@ -78,8 +87,8 @@ fn input(value: Value) -> CstInputValue {
         Value::Number(number) => CstInputValue::Number(number.to_string()),
         Value::String(text) => CstInputValue::String(text),
         Value::Array(items) => CstInputValue::Array(items.into_iter().map(input).collect()),
-        Value::Object(fields) => {
-            CstInputValue::Object(fields.into_iter().map(|(key, it)| (key, input(it))).collect())
-        }
+        Value::Object(fields) => CstInputValue::Object(
+            fields.into_iter().map(|(key, field)| (key, input(field))).collect(),
+        ),
     }
 }

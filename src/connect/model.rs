@@ -4,23 +4,25 @@ use crate::estimate;
 use crate::gguf::{Header, Meta};
 use crate::llama::options::Options;
 
-/// More than this is taken from the prompt's share for nothing: agents ask for no more.
+/// The most tokens that are set aside for an answer. Agents ask for no more.
 const LONGEST_ANSWER: u64 = 32_000;
 /// Words that only the template of a model that thinks aloud has.
 const THINKING: [&str; 6] =
     ["think>", "[THINK]", "enable_thinking", "reasoning_content", "reasoning_effort", "<|channel"];
 
+/// A model's limits, in tokens.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
-    /// Of one request: prompt and answer together.
+    /// The most for one request: prompt and answer together.
     pub context: u64,
+    /// The most for an answer.
     pub output: u64,
 }
 
 impl Limits {
-    /// Clients set the answer's share aside, so it must leave room for a prompt.
+    /// Chooses the answer's share of `context`. Clients set it aside, so it must leave room for a prompt.
     fn new(context: u64, options: &Options) -> Self {
-        let written = options.integer("n-predict").and_then(|it| u64::try_from(it).ok());
+        let written = options.integer("n-predict").and_then(|count| u64::try_from(count).ok());
         let output = match written.filter(|tokens| *tokens > 0) {
             Some(tokens) => tokens.min(context / 2),
             None => LONGEST_ANSWER.min(context / 4),
@@ -28,23 +30,27 @@ impl Limits {
         Self { context, output }
     }
 
+    /// The most for a prompt.
     pub fn input(self) -> u64 {
         self.context - self.output
     }
 }
 
+/// A chat model, with what clients want to know of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     pub id: String,
     /// `None` until its weights are downloaded, if it sets no `ctx-size`.
     pub limits: Option<Limits>,
+    /// Whether it takes images.
     pub sees: bool,
     pub reasons: bool,
     pub calls_tools: bool,
 }
 
 impl Model {
-    /// `None` for what does not chat. `template_file` is the text of `chat-template-file`.
+    /// Describes a section, or returns `None` if it does not chat.
+    /// `template_file` is the text of `chat-template-file`.
     pub fn of(
         id: &str,
         options: &Options,
@@ -53,7 +59,8 @@ impl Model {
         context: Option<u64>,
     ) -> Option<Self> {
         let header = files.map(|files| &*files.header);
-        let embeds = |it: &Header| it.is_encoder() || it.number("pooling_type") > Some(0);
+        let embeds =
+            |header: &Header| header.is_encoder() || header.number("pooling_type") > Some(0);
         if !options.is_for_chat() || header.is_some_and(embeds) {
             return None;
         }
@@ -71,17 +78,20 @@ impl Model {
             sees: sees || options.text("mmproj-url").is_some_and(|url| !url.is_empty()),
             reasons: is_parsed && reasons(options, template.unwrap_or_default()),
             // An agent is useless without tools, so weights that are not here yet may try.
-            calls_tools: is_parsed && has_jinja && template.is_none_or(|it| it.contains("tools")),
+            calls_tools: is_parsed
+                && has_jinja
+                && template.is_none_or(|text| text.contains("tools")),
         })
     }
 }
 
-/// A projector may be for sound alone.
+/// Whether a projector reads images. It may be for sound alone.
 fn has_vision(projector: &Header) -> bool {
     let has = |key: &str| projector.metadata.get(key) == Some(&Meta::Number(1));
     has("clip.has_vision_encoder") || !has("clip.has_audio_encoder")
 }
 
+/// Whether the model thinks aloud before it answers.
 fn reasons(options: &Options, template: &str) -> bool {
     let by_argument = || {
         let arguments = options.text("chat-template-kwargs")?;

@@ -4,17 +4,24 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
+use super::environment::Environment;
+use super::error::MergeError;
+use super::json;
 use super::model::Model;
-use super::{KEY_VARIABLE, MergeError, NAME, Setup, Surroundings, json};
+use super::setup::{KEY_VARIABLE, NAME, Setup};
 
-pub fn place(around: &Surroundings) -> PathBuf {
-    (around.variable)("OPENCODE_CONFIG").unwrap_or_else(|| {
-        let plain = around.folder("XDG_CONFIG_HOME", ".config").join("opencode/opencode.json");
-        // OpenCode reads both, and this one wins.
-        Some(plain.with_extension("jsonc")).filter(|it| (around.exists)(it)).unwrap_or(plain)
-    })
+/// Where OpenCode's config is, or would be.
+pub fn config_path(environment: &Environment) -> PathBuf {
+    if let Some(named) = (environment.variable)("OPENCODE_CONFIG") {
+        return named;
+    }
+    let plain = environment.folder("XDG_CONFIG_HOME", ".config").join("opencode/opencode.json");
+    // OpenCode reads both, and this one wins.
+    let with_comments = plain.with_extension("jsonc");
+    if (environment.exists)(&with_comments) { with_comments } else { plain }
 }
 
+/// Writes the gateway as a provider, with all of its models.
 pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     json::edit(text, |root| {
         if root.text("$schema").is_none() {
@@ -43,6 +50,7 @@ pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     })
 }
 
+/// One model's entry under the provider.
 fn describe(model: &Model) -> Value {
     let input: &[&str] = if model.sees { &["text", "image"] } else { &["text"] };
     let mut entry = json!({

@@ -1,4 +1,6 @@
-use super::model::Limits;
+use super::error::MergeError;
+use super::model::{Limits, Model};
+use super::setup::Setup;
 use super::*;
 
 const ALL: [Client; 5] =

@@ -8,13 +8,14 @@ use std::ops::Range;
 use yaml_rust2::parser::Parser;
 use yaml_rust2::{Event, Yaml, YamlLoader};
 
-use super::MergeError;
+use super::error::MergeError;
 
-/// A JSON string is a YAML string too, whatever it holds.
+/// Quotes any text for YAML, in which a JSON string is a string too.
 pub fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
+/// A YAML file that is being edited.
 pub struct Document {
     lines: Vec<String>,
     newline: &'static str,
@@ -22,14 +23,19 @@ pub struct Document {
     tree: Yaml,
 }
 
-/// The loader recurses for each level and copies what each alias names, both without a bound.
+/// Whether the loader can take `text` in bounded memory. It recurses for each level and copies
+/// what each alias names, both without a limit of its own.
 fn is_loadable(text: &str) -> bool {
     const DEEPEST: usize = 64;
     const NODE_BYTES: usize = 64;
     const MOST_COPIED_BYTES: usize = 4 << 20;
     let mut parser = Parser::new_from_str(text);
-    let (mut open, mut anchored) = (Vec::new(), HashMap::new());
-    let (mut bytes, mut copied) = (0, 0);
+    // Each list or map that has not ended yet: its anchor, and `bytes` at its start.
+    let mut open = Vec::new();
+    // The size of what each anchor names.
+    let mut anchored = HashMap::new();
+    let mut bytes = 0;
+    let mut copied = 0;
     while open.len() <= DEEPEST && copied <= MOST_COPIED_BYTES {
         match parser.next_token().map(|(event, _)| event) {
             // The loader reports the error.
@@ -87,9 +93,10 @@ impl Document {
         Ok(Self { lines: text.lines().map(str::to_owned).collect(), newline, tree: parse(text)? })
     }
 
+    /// Returns the new text, if it says exactly what was meant.
     pub fn finish(self) -> Result<String, MergeError> {
         let text: String = self.lines.iter().flat_map(|line| [line, self.newline]).collect();
-        (parse(&text) == Ok(self.tree)).then_some(text).ok_or(MergeError::Layout)
+        if parse(&text) == Ok(self.tree) { Ok(text) } else { Err(MergeError::Layout) }
     }
 
     pub fn get(&self, key: &str) -> Option<&Yaml> {
@@ -133,13 +140,15 @@ impl Document {
         items.splice(first..first, parse(new)?);
         *list = Yaml::Array(items);
 
+        // Now the same change in the lines.
         let span = self.open_list(key);
         let dashes = span.clone().filter(|at| starts_item(&self.lines[*at]));
         let depth = dashes.clone().map(|at| indent(&self.lines[at])).min();
         let starts: Vec<usize> =
             dashes.filter(|at| Some(indent(&self.lines[*at])) == depth).collect();
         let ends = starts.iter().skip(1).chain([&span.end]);
-        let spans: Vec<_> = starts.iter().zip(ends).map(|(a, b)| self.trimmed(*a..*b)).collect();
+        let spans: Vec<_> =
+            starts.iter().zip(ends).map(|(start, end)| self.trimmed(*start..*end)).collect();
         let place = spans.get(first).map_or(span.end, |span| span.start);
         for (span, _) in spans.into_iter().zip(&old).rev().filter(|(_, item)| is_ours(item)) {
             self.lines.drain(span);
@@ -167,8 +176,8 @@ impl Document {
         if self.tree.is_null() {
             self.tree = Yaml::Hash(Default::default());
         }
-        let (map, key) = (self.tree.as_mut_hash(), Yaml::String(key.to_owned()));
-        let map = map.ok_or(MergeError::shape("keys and values", None))?;
+        let key = Yaml::String(key.to_owned());
+        let map = self.tree.as_mut_hash().ok_or(MergeError::shape("keys and values", None))?;
         // `entry` would move a key that is there to the end.
         if !map.contains_key(&key) {
             map.insert(key.clone(), Yaml::Null);
@@ -176,16 +185,17 @@ impl Document {
         map.get_mut(&key).ok_or(MergeError::Layout)
     }
 
+    /// The lines of a key at the top, with its value.
     fn lines_of(&self, key: &str) -> Option<Range<usize>> {
         let names_key =
-            |line: &String| line.split_once(':').is_some_and(|it| it.0.trim_end() == key);
+            |line: &String| line.split_once(':').is_some_and(|(name, _)| name.trim_end() == key);
         let start = self.lines.iter().position(names_key)?;
         let is_key = |line: &str| has_content(line) && indent(line) == 0 && !starts_item(line);
         let next = (start + 1..self.lines.len()).find(|at| is_key(&self.lines[*at]));
         Some(self.trimmed(start..next.unwrap_or(self.lines.len())))
     }
 
-    /// Comments at the end belong to what follows.
+    /// `span` without the comments and blank lines at its end, which belong to what follows.
     fn trimmed(&self, span: Range<usize>) -> Range<usize> {
         let last = span.clone().rfind(|at| has_content(&self.lines[*at]));
         span.start..last.map_or(span.start, |last| last + 1)

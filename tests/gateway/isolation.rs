@@ -57,13 +57,13 @@ fn a_state_folder_that_stops_answering_stops_no_model() {
 
 #[test]
 fn the_thread_of_the_streams_touches_no_file_and_starts_no_process() {
-    let preset =
-        "[*]\nngl = 99\nvram-mib = 300\n[a]\nmodel = small.gguf\n[b]\nmodel = d/near.gguf\n";
+    let preset = "[*]\nnp = 1\nngl = 99\nvram-mib = 300\n[a]\nmodel = small.gguf\n[b]\nmodel = d/near.gguf\n";
     let gateway = home(preset).with_card(CARD).serve("--models-max 1 --models-dir d");
     gateway.get("/health").ok();
     gateway.write("audit", &gateway.pid().to_string());
-    let messages = json!([{"role": "user", "content": "word ".repeat(4000)}]);
+    let mut messages = vec![json!({"content": "word ".repeat(600)})];
     for model in ["a", "b", "a"] {
+        messages.push(json!({"content": "Go on."}));
         gateway.post(CHAT, json!({"model": model, "messages": messages})).ok();
     }
     gateway.await_log("from a saved conversation");

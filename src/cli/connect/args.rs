@@ -11,7 +11,8 @@ use crate::base::error::Error;
 use crate::cli::args::SourceArgs;
 use crate::cli::listener;
 use crate::cli::listener::args::UrlArgs;
-use crate::connect::{Client, Surroundings};
+use crate::connect::Client;
+use crate::connect::environment::Environment;
 use crate::state::running_gateways::{self, Address, Record};
 use crate::state::store::Store;
 
@@ -45,6 +46,7 @@ pub struct ConnectArgs {
     pub(super) json: bool,
 }
 
+/// Parses `--url`, and drops a final `/v1` or slash.
 fn base_url(text: &str) -> Result<String, &'static str> {
     let is_plain = |uri: Uri| {
         matches!(uri.scheme_str(), Some("http" | "https"))
@@ -59,6 +61,7 @@ fn base_url(text: &str) -> Result<String, &'static str> {
 }
 
 impl ConnectArgs {
+    /// The address at which the client will reach the gateway.
     pub(super) fn url(&self) -> Result<String, Error> {
         if let Some(url) = &self.url {
             return Ok(url.clone());
@@ -99,14 +102,16 @@ impl ConnectArgs {
         records.into_iter().find(|record| record.listens_on(Some(&address), Some(self.port)))
     }
 
+    /// The client's main config file.
     pub(super) fn main_file(&self) -> Result<PathBuf, Error> {
         if let Some(path) = &self.config {
             return Ok(path.clone());
         }
         let home = std::env::home_dir()
             .ok_or_else(|| Error::permanent("there is no home folder", "set HOME"))?;
-        let variable =
-            |name: &str| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-        Ok(self.client.place(&Surroundings { home, variable, exists: Path::exists }))
+        let variable = |name: &str| {
+            std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+        };
+        Ok(self.client.config_path(&Environment { home, variable, exists: Path::exists }))
     }
 }

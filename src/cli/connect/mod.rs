@@ -1,4 +1,4 @@
-//! `warmbunk connect`.
+//! `warmbunk connect`: prints or writes a coding agent's config.
 
 pub mod args;
 pub mod files;
@@ -7,7 +7,7 @@ pub mod setup;
 use std::path::Path;
 use std::process::ExitCode;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::failure::Failure;
 use super::output::{print, remark};
@@ -16,6 +16,7 @@ use args::ConnectArgs;
 use files::Edit;
 use setup::setup;
 
+/// Runs the command.
 pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let url = args.url().map_err(Failure::Usage)?;
     let (opened, (_, planner, _)) =
@@ -30,32 +31,41 @@ pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitC
         edits.iter_mut().try_for_each(Edit::write)?;
     }
     print(&report(args, &edits));
-    match (args.json, args.write) {
-        (true, _) => {}
-        (false, true) => remark(&args.client.advice()),
-        (false, false) => {
-            let paths: Vec<String> = edits.iter().map(|it| it.path.display().to_string()).collect();
-            remark(&format!("hint: --write merges this into {}", paths.join(", ")));
-        }
+    if args.json {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if args.write {
+        remark(&args.client.advice());
+    } else {
+        let paths: Vec<String> = edits.iter().map(|edit| edit.path.display().to_string()).collect();
+        remark(&format!("hint: --write merges this into {}", paths.join(", ")));
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// What the command prints: the new configs, or what `--write` has done with them.
 fn report(args: &ConnectArgs, edits: &[Edit]) -> String {
-    match edits {
-        [only] if !args.write && (!args.json || args.client.has_json_config()) => only.new.clone(),
-        _ if args.json => {
-            let files = edits.iter().map(|edit| match args.write {
-                true => json!({
-                    "path": edit.path.to_string_lossy(),
-                    "changed": edit.is_change(),
-                    "backup": edit.backup.as_deref().map(Path::to_string_lossy),
-                }),
-                false => json!({"path": edit.path.to_string_lossy(), "text": edit.new}),
-            });
-            format!("{}\n", json!({"files": files.collect::<Vec<_>>()}))
-        }
-        _ if args.write => edits.iter().map(Edit::outcome).collect(),
-        _ => edits.iter().map(|it| format!("# {}\n{}\n", it.path.display(), it.new)).collect(),
+    if let [only] = edits
+        && !args.write
+        && (!args.json || args.client.has_json_config())
+    {
+        return only.new.clone();
     }
+    if args.json {
+        let files: Vec<Value> = edits.iter().map(|edit| file_as_json(edit, args.write)).collect();
+        return format!("{}\n", json!({"files": files}));
+    }
+    if args.write {
+        return edits.iter().map(Edit::outcome).collect();
+    }
+    edits.iter().map(|edit| format!("# {}\n{}\n", edit.path.display(), edit.new)).collect()
+}
+
+fn file_as_json(edit: &Edit, is_written: bool) -> Value {
+    let path = edit.path.to_string_lossy();
+    if !is_written {
+        return json!({"path": path, "text": edit.new});
+    }
+    let backup = edit.backup.as_deref().map(Path::to_string_lossy);
+    json!({"path": path, "changed": edit.is_change(), "backup": backup})
 }

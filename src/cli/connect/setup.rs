@@ -10,14 +10,16 @@ use crate::connect::Setup;
 use crate::connect::model::Model;
 use crate::planner::sizing::MemoryPlanner;
 
+/// Describes the preset's chat models, and warns of those that will disappoint. `named` is `--model`.
 pub async fn setup(
     url: String,
     named: Option<&str>,
     catalog: &Catalog,
     planner: &MemoryPlanner,
 ) -> Result<Setup, Error> {
-    let named = named.map(|name| catalog.find(name)).transpose()?.map(|it| &*it.section.id);
-    let (mut headers, mut models) = (Headers::default(), Vec::new());
+    let named = named.map(|name| catalog.find(name)).transpose()?.map(|entry| &*entry.section.id);
+    let mut headers = Headers::default();
+    let mut models = Vec::new();
     for entry in catalog.entries() {
         match describe(entry, &mut headers, planner).await {
             Ok(model) => models.extend(model),
@@ -49,17 +51,18 @@ pub async fn setup(
     Ok(Setup { url, models, main, is_chosen: named.is_some() })
 }
 
-/// `None` for a section that does not chat.
+/// Describes one section, or returns `None` if it does not chat.
 async fn describe(
     entry: &Entry,
     headers: &mut Headers,
     planner: &MemoryPlanner,
 ) -> Result<Option<Model>, Error> {
     let invocation = entry.invocation();
-    let (options, files) = (invocation.effective_options(), headers.open(&invocation));
+    let options = invocation.effective_options();
+    let files = headers.open(&invocation);
     entry.check(&files)?;
     let context =
-        planner.size_for_a_list(invocation, &files).await.and_then(|it| it.context_length());
+        planner.size_for_a_list(invocation, &files).await.and_then(|sized| sized.context_length());
     let template =
         options.text("chat-template-file").and_then(|path| read_text(path.as_ref()).ok());
     Ok(Model::of(&entry.section.id, &options, files.model.as_ref(), template.as_deref(), context))
