@@ -110,19 +110,44 @@ impl Loader {
         Ok(catalog)
     }
 
-    /// As if the preset held `file`.
+    /// Builds the catalog as if the preset held `file`.
     pub async fn load_from(&self, file: &[u8], engine: Arc<Engine>) -> Result<Catalog, Error> {
-        let path = self.preset_path();
-        let timeout = self.section_timeout.unwrap_or(DISK_TIMEOUT);
         let file = file.to_vec();
         let document = blocking::compute(move || Document::parse(&file)).await;
+        self.build(Arc::new(document), engine, self.command_line.clone()).await
+    }
+
+    /// Returns the entry called `name` with `settings` laid over its own, as keys and values of a
+    /// preset. It starts from the preset as `catalog` read it, not from the file as it is now.
+    ///
+    /// A setting is checked like any other. A bad one shows in [`Entry::check`], and is no error here.
+    pub async fn entry_with(
+        &self,
+        catalog: &Catalog,
+        name: &str,
+        settings: &[(String, String)],
+    ) -> Result<Arc<Entry>, Error> {
+        let mut command_line = self.command_line.clone();
+        command_line.set_all(settings);
+        let changed =
+            self.build(catalog.document.clone(), catalog.engine.clone(), command_line).await?;
+        changed.find(name).cloned()
+    }
+
+    async fn build(
+        &self,
+        document: Arc<Document>,
+        engine: Arc<Engine>,
+        command_line: CommandLine,
+    ) -> Result<Catalog, Error> {
+        let path = self.preset_path();
+        let timeout = self.section_timeout.unwrap_or(DISK_TIMEOUT);
         let hub = Hub::locate(|name| std::env::var(name).ok());
         let (engines, discovered) =
             tokio::join!(self.open_engines(&document, &engine), self.discover(&hub, timeout));
         let draft = Draft { document, engine, engines };
 
         let discovered = discovered?;
-        let command_line = self.command_line.clone();
         let (draft, mut preset) = blocking::compute(move || {
             let preset = draft.merge(&command_line, &discovered);
             (draft, preset)
@@ -175,7 +200,7 @@ impl Loader {
 
 /// A catalog in the making: the document and its engines.
 struct Draft {
-    document: Document,
+    document: Arc<Document>,
     engine: Arc<Engine>,
     engines: BTreeMap<EngineChoice, Opened>,
 }

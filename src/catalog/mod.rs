@@ -22,11 +22,11 @@ use crate::state::store::Stamp;
 use entry::Entry;
 use variants::Variant;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Catalog {
     /// Where the preset is, or would be.
     pub path: Arc<PathBuf>,
-    pub document: Document,
+    pub document: Arc<Document>,
     pub engine: Arc<Engine>,
     pub diagnostics: Vec<Diagnostic>,
     /// The preset and the engines, as they were when they were read.
@@ -39,7 +39,7 @@ pub struct Catalog {
 
 impl Catalog {
     /// Without any section.
-    fn new(path: Arc<PathBuf>, document: Document, engine: Arc<Engine>) -> Self {
+    fn new(path: Arc<PathBuf>, document: Arc<Document>, engine: Arc<Engine>) -> Self {
         Self {
             path,
             document,

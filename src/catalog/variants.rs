@@ -9,7 +9,7 @@ use crate::config::policy::Policy;
 use crate::llama::options::Options;
 use crate::llama::request_defaults::{self, Fields};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Variant {
     /// One of the sections, if it sets none of what they differ in; else made up for the purpose.
     pub process: Arc<Entry>,
