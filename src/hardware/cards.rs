@@ -1,6 +1,5 @@
 //! The thread that reads the cards, and opens and closes NVIDIA's driver as it is needed.
 
-use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -111,7 +110,7 @@ impl Reader {
         }
         self.allow(READ_TIMEOUT);
         let mut cards = self.nvidia.as_mut().map(nvml::Driver::read).unwrap_or_default();
-        cards.extend(amdgpu::read(Path::new("/")));
+        cards.extend(amdgpu::read());
         cards
     }
 

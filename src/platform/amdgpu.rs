@@ -6,14 +6,19 @@ use super::procfs::number_in;
 use crate::base::devices::{Card, CardReading, Vendor};
 use crate::base::units::Size;
 
-pub fn read(root: &Path) -> Vec<CardReading> {
+/// Reads each card that the driver has bound, in PCI order.
+pub fn read() -> Vec<CardReading> {
+    read_below(Path::new("/"))
+}
+
+fn read_below(root: &Path) -> Vec<CardReading> {
     let bound = root.join("sys/bus/pci/drivers/amdgpu").read_dir().into_iter().flatten().flatten();
     let mut cards: Vec<CardReading> = bound.filter_map(|entry| read_card(&entry.path())).collect();
     cards.sort_by_key(|reading| reading.card.id.clone());
     cards
 }
 
-/// `folder` is named after the card's PCI address.
+/// Reads one card from its folder, which is named after its PCI address.
 fn read_card(folder: &Path) -> Option<CardReading> {
     let capacity = Size(number_in(&folder.join("mem_info_vram_total"))?);
     let used = Size(number_in(&folder.join("mem_info_vram_used"))?);
@@ -21,7 +26,7 @@ fn read_card(folder: &Path) -> Option<CardReading> {
     let name = format!("AMD GPU at {address}");
     let card = Card { id: address.into(), vendor: Vendor::Amd, name, capacity };
     let busy_percent =
-        number_in(&folder.join("gpu_busy_percent")).and_then(|it| it.try_into().ok());
+        number_in(&folder.join("gpu_busy_percent")).and_then(|percent| percent.try_into().ok());
     Some(CardReading { card, free: capacity - used, busy_percent, processes: Vec::new() })
 }
 
@@ -33,7 +38,9 @@ fn each_card_that_the_driver_has_bound_is_read() {
         ("sys/bus/pci/drivers/amdgpu/0000:04:00.0/mem_info_vram_total", "asleep"),
         ("sys/bus/pci/drivers/amdgpu/uevent", ""),
     ]);
-    let found: Vec<_> =
-        read(root.path()).into_iter().map(|it| (it.card.id, it.card.capacity, it.free)).collect();
+    let found: Vec<_> = read_below(root.path())
+        .into_iter()
+        .map(|reading| (reading.card.id, reading.card.capacity, reading.free))
+        .collect();
     assert_eq!(found, [("0000:03:00.0".into(), Size::mib(8192), Size::mib(7168))]);
 }

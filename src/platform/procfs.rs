@@ -15,10 +15,12 @@ pub fn field(table: &str, name: &str) -> Option<u64> {
     line.split_whitespace().rev().find_map(|word| word.parse().ok())
 }
 
+/// A [`field`] that is given in KiB, as those of `meminfo` and `status` are.
 pub fn kib_field(table: &str, name: &str) -> Option<Size> {
     field(table, name).map(|kib| Size(kib.saturating_mul(1024)))
 }
 
+/// Makes a folder that stands for `/` in a test, with each text at its relative path.
 #[cfg(test)]
 pub fn files(contents: &[(&str, &str)]) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();

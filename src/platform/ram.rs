@@ -6,57 +6,80 @@ use super::procfs::{field, kib_field, number_in};
 use crate::base::devices::Ram;
 use crate::base::units::Size;
 
+/// A limit of this size or more means none: cgroup v1 writes "unlimited" as a huge number.
+const UNLIMITED: Size = Size::mib(1 << 30);
+
+/// The RAM and swap that this process can have now.
+pub fn current() -> Option<Ram> {
+    read(Path::new("/"))
+}
+
+/// The machine's whole RAM, whatever a cgroup allows of it.
+pub fn installed() -> Option<Size> {
+    kib_field(&std::fs::read_to_string("/proc/meminfo").ok()?, "MemTotal:")
+}
+
+/// Reads the figures from the `proc` and `sys` folders in `root`.
 pub fn read(root: &Path) -> Option<Ram> {
-    let text = |path| std::fs::read_to_string(root.join(path)).unwrap_or_default();
-    let (meminfo, zfs) = (text("proc/meminfo"), text("proc/spl/kstat/zfs/arcstats"));
-    let kib = |name| kib_field(&meminfo, name);
-    // ZFS gives its cache back on demand, but the kernel does not count it as available.
-    let [cache, least_cache] = ["size", "c_min"].map(|name| Size(field(&zfs, name).unwrap_or(0)));
+    let text_of = |path| std::fs::read_to_string(root.join(path)).unwrap_or_default();
+    let meminfo = text_of("proc/meminfo");
+    let zfs_cache = reclaimable_zfs_cache(&text_of("proc/spl/kstat/zfs/arcstats"));
     let mut ram = Ram {
-        total: kib("MemTotal:")?,
-        available: kib("MemAvailable:")? + (cache - least_cache),
-        free_swap: kib("SwapFree:").unwrap_or_default(),
+        total: kib_field(&meminfo, "MemTotal:")?,
+        available: kib_field(&meminfo, "MemAvailable:")? + zfs_cache,
+        free_swap: kib_field(&meminfo, "SwapFree:").unwrap_or_default(),
     };
-    for group in groups(root, &text("proc/self/cgroup")) {
-        confine(&mut ram, &group);
+    for cgroup in cgroup_folders(root, &text_of("proc/self/cgroup")) {
+        apply_limits(&mut ram, &cgroup);
     }
     Some(ram)
 }
 
-/// In a container the path may be the host's, and then only the top of the tree exists.
-fn groups(root: &Path, memberships: &str) -> Vec<PathBuf> {
-    let of_line = |line: &str| {
+/// The cache that ZFS gives back on demand, which the kernel does not count as available.
+fn reclaimable_zfs_cache(arcstats: &str) -> Size {
+    let size_of = |name| Size(field(arcstats, name).unwrap_or(0));
+    size_of("size") - size_of("c_min")
+}
+
+/// The folders of this process's memory cgroup and of all above it. In a container the path in
+/// `memberships` may be the host's, and then only the topmost folder exists.
+fn cgroup_folders(root: &Path, memberships: &str) -> Vec<PathBuf> {
+    let folders_of_line = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let tree = match controllers {
             "" => root.join("sys/fs/cgroup"),
             "memory" => root.join("sys/fs/cgroup/memory"),
             _ => return None,
         };
-        let upwards = Path::new(path.trim_start_matches('/')).ancestors();
-        Some(upwards.map(|group| tree.join(group)).collect::<Vec<_>>())
+        let ancestors = Path::new(path.trim_start_matches('/')).ancestors();
+        Some(ancestors.map(|cgroup| tree.join(cgroup)).collect::<Vec<_>>())
     };
-    memberships.lines().filter_map(of_line).flatten().collect()
+    memberships.lines().filter_map(folders_of_line).flatten().collect()
 }
 
-/// Each figure under its name in cgroup v2, and in v1.
-fn confine(ram: &mut Ram, group: &Path) {
-    let sizes = |names: &[&str]| {
-        names.iter().filter_map(|name| number_in(&group.join(name))).map(Size).min()
+/// Lowers `ram` to what one cgroup leaves. A figure is looked for under its names in v2 and v1.
+fn apply_limits(ram: &mut Ram, cgroup: &Path) {
+    let size_in = |files: &[&str]| {
+        files.iter().filter_map(|file| number_in(&cgroup.join(file))).map(Size).min()
     };
-    if let Some(most) = sizes(&["memory.swap.max"]) {
-        ram.free_swap =
-            ram.free_swap.min(most - sizes(&["memory.swap.current"]).unwrap_or_default());
+    if let Some(swap_limit) = size_in(&["memory.swap.max"]) {
+        let swap_used = size_in(&["memory.swap.current"]).unwrap_or_default();
+        ram.free_swap = ram.free_swap.min(swap_limit - swap_used);
     }
-    let limit = sizes(&["memory.max", "memory.limit_in_bytes"]);
-    let Some(limit) = limit.filter(|limit| *limit < Size::mib(1 << 30)) else {
+    let limit = size_in(&["memory.max", "memory.limit_in_bytes"]).unwrap_or(UNLIMITED);
+    if limit >= UNLIMITED {
         return;
-    };
-    let used = sizes(&["memory.current", "memory.usage_in_bytes"]).unwrap_or_default();
-    let stat = std::fs::read_to_string(group.join("memory.stat")).unwrap_or_default();
-    let cached = ["active_file", "inactive_file"]
-        .map(|name| field(&stat, &format!("total_{name}")).or(field(&stat, name)).unwrap_or(0));
+    }
+    let used = size_in(&["memory.current", "memory.usage_in_bytes"]).unwrap_or_default();
     ram.total = ram.total.min(limit);
-    ram.available = ram.available.min(limit - (used - cached.into_iter().map(Size).sum()));
+    ram.available = ram.available.min(limit - (used - page_cache(cgroup)));
+}
+
+/// The cached files that count as a cgroup's use, but that the kernel drops on demand.
+fn page_cache(cgroup: &Path) -> Size {
+    let stat = std::fs::read_to_string(cgroup.join("memory.stat")).unwrap_or_default();
+    let size_of = |name| field(&stat, &format!("total_{name}")).or(field(&stat, name));
+    ["active_file", "inactive_file"].into_iter().filter_map(size_of).map(Size).sum()
 }
 
 #[cfg(test)]

@@ -1,18 +1,44 @@
-//! SIGTERM and Ctrl-C.
+//! The signals that ask this process to stop or to reload.
+
+use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub struct StopSignals(Signal, Signal);
+/// The requests to stop: SIGTERM and Ctrl-C.
+pub struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
 
 impl StopSignals {
-    pub fn listen() -> std::io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    /// Installs the handlers. From now on these signals no longer end the process.
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
     }
 
+    /// Waits for the next request.
     pub async fn next(&mut self) {
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
+    }
+}
+
+/// The requests to read the settings again: SIGHUP.
+pub struct ReloadSignals(Signal);
+
+impl ReloadSignals {
+    /// Installs the handler. From now on the signal no longer ends the process.
+    pub fn listen() -> io::Result<Self> {
+        signal(SignalKind::hangup()).map(Self)
+    }
+
+    /// Waits for the next request. `None` if no more can come.
+    pub async fn next(&mut self) -> Option<()> {
+        self.0.recv().await
     }
 }
