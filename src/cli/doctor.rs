@@ -20,8 +20,9 @@ use crate::catalog::Catalog;
 use crate::catalog::review::Reviewer;
 use crate::hardware::nvml;
 use crate::planner::sizing::MemoryPlanner;
+use crate::platform::fs::free_space;
 use crate::state::running_gateways::GatewayAddress;
-use crate::state::store::{Store, free_space};
+use crate::state::store::Store;
 
 #[derive(Args)]
 pub struct DoctorArgs {
@@ -32,43 +33,47 @@ pub struct DoctorArgs {
     json: bool,
 }
 
+/// How a check has turned out. Only an error makes the command fail.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+enum CheckStatus {
     Ok,
     Warning,
     Error,
 }
 
+/// The result of one check: a line of the text, or an entry of the JSON.
 #[derive(Serialize)]
 struct Check {
     name: &'static str,
-    status: Verdict,
+    status: CheckStatus,
     message: String,
     hint: Option<String>,
 }
 
 impl Check {
     fn ok(name: &'static str, message: impl Into<String>) -> Self {
-        Self { name, status: Verdict::Ok, message: message.into(), hint: None }
+        Self { name, status: CheckStatus::Ok, message: message.into(), hint: None }
     }
 
     fn warning(name: &'static str, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { status: Verdict::Warning, hint: Some(hint.into()), ..Self::ok(name, message) }
+        Self { status: CheckStatus::Warning, hint: Some(hint.into()), ..Self::ok(name, message) }
     }
 
     fn error(name: &'static str, error: Error) -> Self {
-        Self { status: Verdict::Error, ..Self::warning(name, error.summary(), error.next_step) }
+        Self { status: CheckStatus::Error, ..Self::warning(name, error.summary(), error.next_step) }
     }
 }
 
+/// Runs all checks, and prints their results.
 pub async fn doctor(
     DoctorArgs { serve: args, json }: DoctorArgs,
     engine_args: &[String],
 ) -> ExitCode {
     let loader = loader(&args.source);
     let (engine, (_, planner, _)) = tokio::join!(loader.default_engine(), planner(&args.source));
-    let (mut checks, mut catalog) = (Vec::new(), None);
+    let mut checks = Vec::new();
+    let mut warm_disk = Size::ZERO;
     match engine {
         Err(error) => checks.extend([Check::error("engine", error), driver(&planner).await]),
         Ok(engine) => {
@@ -78,7 +83,10 @@ pub async fn doctor(
             checks.push(Check::ok("engine", format!("{}{version}", engine.path.display())));
             checks.extend([driver(&planner).await, devices(&planner, &bare).await]);
             match open_catalog(&args.source, engine_args).await {
-                Ok((_, opened)) => checks.extend(files(catalog.insert(opened))),
+                Ok((_, catalog)) => {
+                    checks.extend(files(&catalog));
+                    warm_disk = catalog.largest_warm_disk();
+                }
                 Err(Failure::Problem(error) | Failure::Usage(error)) => {
                     checks.push(Check::error("files", error))
                 }
@@ -86,22 +94,28 @@ pub async fn doctor(
         }
     }
     checks.push(port(&args).await.unwrap_or_else(|error| Check::error("port", error)));
-    let wanted = catalog.as_ref().map(Catalog::largest_warm_disk).unwrap_or_default();
-    checks.push(state_folder(&Store::at(args.source.state_dir.clone()), wanted));
-    print(&if json {
-        format!("{}\n", json!({"checks": checks}))
+    checks.push(state_folder(&Store::at(args.source.state_dir.clone()), warm_disk));
+    if json {
+        print(&format!("{}\n", json!({"checks": checks})));
     } else {
-        checks.iter().map(render).collect()
-    });
-    ExitCode::from(u8::from(checks.iter().any(|check| check.status == Verdict::Error)))
+        print(&checks.iter().map(render).collect::<String>());
+    }
+    let has_error = checks.iter().any(|check| check.status == CheckStatus::Error);
+    if has_error { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
+/// One check as a line of text, with its hint below it.
 fn render(Check { name, status, message, hint }: &Check) -> String {
-    let verdict = ["ok", "warning", "error"][*status as usize];
+    let label = match status {
+        CheckStatus::Ok => "ok",
+        CheckStatus::Warning => "warning",
+        CheckStatus::Error => "error",
+    };
     let hint = hint.as_ref().map(|hint| format!("{:18}hint: {hint}\n", "")).unwrap_or_default();
-    format!("{verdict:<8} {name:<8} {message}\n{hint}")
+    format!("{label:<8} {name:<8} {message}\n{hint}")
 }
 
+/// Checks the GPU's driver.
 async fn driver(planner: &MemoryPlanner) -> Check {
     match tokio::task::spawn_blocking(nvml::version).await.ok().flatten() {
         Some(Ok(version)) => Check::ok("driver", format!("NVIDIA {version}")),
@@ -117,46 +131,48 @@ async fn driver(planner: &MemoryPlanner) -> Check {
     }
 }
 
+/// Checks that the engine lists a GPU.
 async fn devices(planner: &MemoryPlanner, engine: &Invocation) -> Check {
     let devices = planner.machine.local_devices(engine).await;
     let listed: Vec<String> = devices.iter().map(|device| device.summary()).collect();
-    match (listed.is_empty(), planner.machine.cards.first()) {
-        (false, _) => Check::ok("devices", listed.join("; ")),
-        (true, card) => Check::warning(
-            "devices",
-            format!(
-                "the engine lists {}, so models run on the CPU",
-                card.map_or("no GPU".to_owned(), |card| format!(
-                    "no GPU, not even the {}",
-                    card.name
-                ))
-            ),
-            "use a CUDA, ROCm or Vulkan build, as a member of the groups video and render",
-        ),
+    if !listed.is_empty() {
+        return Check::ok("devices", listed.join("; "));
     }
+    let missing = match planner.machine.cards.first() {
+        Some(card) => format!("no GPU, not even the {}", card.name),
+        None => "no GPU".to_owned(),
+    };
+    Check::warning(
+        "devices",
+        format!("the engine lists {missing}, so models run on the CPU"),
+        "use a CUDA, ROCm or Vulkan build, as a member of the groups video and render",
+    )
 }
 
+/// Checks the preset and its models' files: a summary, and an error for each unusable model.
 fn files(catalog: &Catalog) -> Vec<Check> {
     let mut reviewer = Reviewer::default();
-    let broken = catalog.entries().iter().filter_map(|entry| {
-        let error = entry.error(&reviewer.first_error(entry)?);
-        Some(Check::error(
-            "files",
-            Error { cause: format!("[{}] {}", entry.section.id, error.summary()), ..error },
-        ))
-    });
-    let (broken, all): (Vec<Check>, usize) = (broken.collect(), catalog.entries().len());
-    let summary =
-        format!("{}: {} of {all} models usable", catalog.path.display(), all - broken.len());
-    let summary = match broken.len() < all && catalog.diagnostics.iter().all(|it| !it.is_error()) {
-        true => Check::ok("files", summary),
-        false => {
-            Check::warning("files", summary, "`warmbunk check` shows every problem in its place")
+    let mut broken = Vec::new();
+    for entry in catalog.entries() {
+        if let Some(problem) = reviewer.first_error(entry) {
+            let error = entry.error(&problem);
+            let cause = format!("[{}] {}", entry.section.id, error.summary());
+            broken.push(Check::error("files", Error { cause, ..error }));
         }
+    }
+    let all = catalog.entries().len();
+    let usable = all - broken.len();
+    let message = format!("{}: {usable} of {all} models usable", catalog.path.display());
+    let has_error = catalog.diagnostics.iter().any(|problem| problem.is_error());
+    let summary = if usable == 0 || has_error {
+        Check::warning("files", message, "`warmbunk check` shows every problem in its place")
+    } else {
+        Check::ok("files", message)
     };
     [summary].into_iter().chain(broken).collect()
 }
 
+/// Checks that the port is free or has a warmbunk, and that strangers need a key for it.
 async fn port(args: &ServeArgs) -> Result<Check, Error> {
     let keys = keys::api_keys(&args.api_key, args.api_key_file.as_deref())?;
     let address = listener::resolve(&args.host, args.port).await?;
@@ -173,13 +189,14 @@ async fn port(args: &ServeArgs) -> Result<Check, Error> {
     })
 }
 
+/// Checks that the state folder can be written, and has `wanted` free for saved conversations.
 fn state_folder(store: &Store, wanted: Size) -> Check {
-    let try_out = || {
+    let try_writing = || {
         let folder = store.root()?;
         tempfile::tempfile_in(&folder)?.write_all(b"x")?;
         free_space(&folder).map(|free| (folder, free))
     };
-    match try_out() {
+    match try_writing() {
         Ok((folder, free)) if free >= wanted => {
             Check::ok("state", format!("{}, {free} free", folder.display()))
         }

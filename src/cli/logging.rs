@@ -10,8 +10,13 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::platform::service::is_stderr_journal;
+
+/// How many lines may wait to be written before new ones are dropped.
 const BACKLOG_LINES: usize = 4096;
 
+/// Sends the log to stderr, filtered by `WARMBUNK_LOG`.
+///
 /// A service's lines are written by a thread of their own, and dropped if it falls far behind: a
 /// reader that has stopped must not stop the gateway. Dropping the guard writes what is left.
 pub fn start(is_service: bool) -> Option<WorkerGuard> {
@@ -24,10 +29,11 @@ pub fn start(is_service: bool) -> Option<WorkerGuard> {
         let queue = NonBlockingBuilder::default().buffered_lines_limit(BACKLOG_LINES);
         let (writer, guard) = queue.thread_name("log").finish(std::io::stderr());
         let lines = lines.with_writer(writer);
-        (
-            if is_journal() { lines.event_format(Journal).boxed() } else { lines.boxed() },
-            Some(guard),
-        )
+        if is_stderr_journal() {
+            (lines.event_format(JournalFormat).boxed(), Some(guard))
+        } else {
+            (lines.boxed(), Some(guard))
+        }
     } else {
         (lines.with_writer(std::io::stderr).without_time().with_level(false).boxed(), None)
     };
@@ -35,16 +41,11 @@ pub fn start(is_service: bool) -> Option<WorkerGuard> {
     guard
 }
 
-/// The variable alone is also inherited by programs whose stderr goes elsewhere.
-fn is_journal() -> bool {
-    let own = rustix::fs::fstat(std::io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
-    own.is_ok_and(|own| std::env::var("JOURNAL_STREAM") == Ok(own))
-}
+/// The format of a line for journald, which adds the time itself, and reads the priority from the
+/// start of the line.
+struct JournalFormat;
 
-/// journald has its own clock, and reads the priority from the start of a line.
-struct Journal;
-
-impl<S, N> FormatEvent<S, N> for Journal
+impl<S, N> FormatEvent<S, N> for JournalFormat
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,

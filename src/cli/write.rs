@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use tempfile::NamedTempFile;
+
 use super::args::{InitArgs, SetArgs};
 use super::output::print;
 use super::sources::{loader, planner};
@@ -15,9 +17,10 @@ use crate::catalog::review::Reviewer;
 use crate::catalog::source::{self, PRESET_NAME};
 use crate::config::ini::edit;
 use crate::planner::starter_preset;
-use crate::state::store;
+use crate::platform::fs::replace_file;
 use crate::tune::trial_runner::Changes;
 
+/// The error for a file that cannot be written.
 pub fn cannot_write(path: &Path, error: &std::io::Error) -> Error {
     Error::permanent(
         format!("cannot write {}: {error}", path.display()),
@@ -25,9 +28,10 @@ pub fn cannot_write(path: &Path, error: &std::io::Error) -> Error {
     )
 }
 
+/// Writes a first preset for the models in a folder. It never replaces one.
 pub async fn init(args: InitArgs) -> Result<(), Error> {
     let path = args.source.models_preset.clone().unwrap_or_else(|| PathBuf::from(PRESET_NAME));
-    if path.metadata().is_ok_and(|about| about.len() > 0) {
+    if path.metadata().is_ok_and(|metadata| metadata.len() > 0) {
         let cause = format!("{} exists already, and is left as it is", path.display());
         return Err(Error::permanent(
             cause,
@@ -43,30 +47,36 @@ pub async fn init(args: InitArgs) -> Result<(), Error> {
     file.and_then(|mut file| file.write_all(text.as_bytes()))
         .map_err(|error| cannot_write(&path, &error))?;
     let shown = path.display().to_string();
-    print(&match args.json {
-        true => format!("{}\n", serde_json::json!({"path": shown, "preset": text})),
-        false => format!(
+    if args.json {
+        print(&format!("{}\n", serde_json::json!({"path": shown, "preset": text})));
+    } else {
+        print(&format!(
             "Wrote {count} models to {shown}. Serve them with: warmbunk --models-preset {shown}\n"
-        ),
-    });
+        ));
+    }
     Ok(())
 }
 
+/// Sets one key in one section of the preset.
 pub async fn set(args: SetArgs) -> Result<(), Error> {
     change(&loader(&args.source), &args.model, &vec![(args.key, args.value)]).await
 }
 
-/// For a command that works a long time before it writes. The preset is replaced by a new file.
+/// Checks that the preset could be replaced, for a command that works a long time before it writes.
+/// That takes a new file in the preset's folder.
 pub fn check_writable(loader: &Loader) -> Result<(), Error> {
     let path = loader.preset()?;
+    let create_beside = |target: PathBuf| NamedTempFile::new_in(target.parent().unwrap_or(&target));
     let target = path.canonicalize().or_else(|_| std::path::absolute(path));
-    let draft = target.and_then(|it| tempfile::NamedTempFile::new_in(it.parent().unwrap_or(&it)));
-    draft.map(drop).map_err(|error| cannot_write(path, &error))
+    target.and_then(create_beside).map_err(|error| cannot_write(path, &error))?;
+    Ok(())
 }
 
-/// All of `changes` or none, in the file as it is now.
+/// Applies `changes` to one section of the preset as it is now. If they would bring a new error,
+/// none is applied.
 pub async fn change(loader: &Loader, model: &str, changes: &Changes) -> Result<(), Error> {
-    let (path, engine) = (loader.preset()?, loader.default_engine().await?);
+    let path = loader.preset()?;
+    let engine = loader.default_engine().await?;
     let file = source::read_preset(path)?;
     let before = loader.load_from(&file, engine.clone()).await?;
     let (section, flags) = match model {
@@ -85,12 +95,15 @@ pub async fn change(loader: &Loader, model: &str, changes: &Changes) -> Result<(
         return Err(unchanged(problem));
     }
     let file_error = |catalog: &Catalog| Reviewer::default().first_error(catalog.get(section)?);
-    if let (None, Some(problem)) = (file_error(&before), file_error(&after)) {
+    if file_error(&before).is_none()
+        && let Some(problem) = file_error(&after)
+    {
         return Err(unchanged(&problem));
     }
-    store::replace_file(path, &edited).map_err(|error| cannot_write(path, &error))
+    replace_file(path, &edited).map_err(|error| cannot_write(path, &error))
 }
 
+/// The first error of `after` that `before` did not have.
 fn new_error<'a>(before: &Catalog, after: &'a Catalog) -> Option<&'a Diagnostic> {
     let is_old = |new: &Diagnostic| {
         before

@@ -10,16 +10,19 @@ use super::nvml;
 use crate::base::devices::CardReading;
 use crate::platform::amdgpu;
 
+/// How long reading all cards may take before the driver counts as stuck.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
-/// Waking a card that has no persistence daemon takes seconds.
+/// How long opening or closing NVIDIA's driver may take. Waking a card that has no persistence
+/// daemon takes seconds.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
-/// An open handle can keep a laptop's GPU awake. This is longer than the pause between two
-/// readings while a model is loaded.
-const CLOSE_AFTER: Duration = Duration::from_secs(8);
+/// How long NVIDIA's driver stays open after a reading, since an open handle can keep a laptop's
+/// GPU awake. It is longer than the pause between two readings while a model is loaded.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
 
+/// A request for a reading, which is the channel for its reply.
 type Reply = oneshot::Sender<Vec<CardReading>>;
 
-/// A handle to the thread.
+/// A handle to the thread that reads the cards.
 #[derive(Clone, Debug)]
 pub struct GpuProbe {
     requests: mpsc::Sender<Reply>,
@@ -28,13 +31,14 @@ pub struct GpuProbe {
 }
 
 impl GpuProbe {
-    /// Also returns a first reading of the cards, each vendor's in PCI order.
+    /// Starts the thread. Also returns a first reading of the cards, each vendor's in PCI order.
     pub async fn start() -> (Self, Vec<CardReading>) {
-        let (requests, inbox) = mpsc::channel();
+        let (requests, receiver) = mpsc::channel();
         let (sender, deadline) = watch::channel(None);
-        let reader = Reader { deadline: sender, nvidia: None, retry_at: None, has_warned: false };
+        let probe_thread =
+            ProbeThread { deadline: sender, nvidia: None, retry_at: None, has_warned: false };
         let thread = std::thread::Builder::new().name("probe".to_owned());
-        if let Err(error) = thread.spawn(move || reader.run(&inbox)) {
+        if let Err(error) = thread.spawn(move || probe_thread.run(&receiver)) {
             warn!("cannot watch the GPU: {error}");
         }
         let probe = Self { requests, deadline };
@@ -42,7 +46,8 @@ impl GpuProbe {
         (probe, readings)
     }
 
-    /// A card that cannot be read is left out: unknown is neither full nor empty.
+    /// Reads all cards. One that cannot be read is left out, since its memory is unknown and
+    /// neither full nor empty. While a driver is stuck, all are left out.
     pub async fn read(&self) -> Vec<CardReading> {
         if self.deadline.borrow().is_some_and(|deadline| deadline < Instant::now()) {
             return Vec::new();
@@ -58,14 +63,16 @@ impl GpuProbe {
         }
     }
 
-    /// Also returns if the thread has gone.
+    /// Returns when a call to a driver has passed its deadline, or the thread has gone.
     async fn until_stuck(&self) {
-        let mut calls = self.deadline.clone();
+        let mut deadlines = self.deadline.clone();
         loop {
-            let deadline = *calls.borrow_and_update();
+            let deadline = *deadlines.borrow_and_update();
             let change = match deadline {
-                Some(deadline) => tokio::time::timeout_at(deadline.into(), calls.changed()).await,
-                None => Ok(calls.changed().await),
+                Some(deadline) => {
+                    tokio::time::timeout_at(deadline.into(), deadlines.changed()).await
+                }
+                None => Ok(deadlines.changed().await),
             };
             if !matches!(change, Ok(Ok(()))) {
                 return;
@@ -74,23 +81,28 @@ impl GpuProbe {
     }
 }
 
-struct Reader {
+/// The state of the thread that calls the drivers.
+struct ProbeThread {
     deadline: watch::Sender<Option<Instant>>,
     nvidia: Option<nvml::Driver>,
     /// After NVML has failed to start: when to try again. The driver may be late at boot.
     retry_at: Option<Instant>,
+    /// Whether the failure to start NVML has been logged.
     has_warned: bool,
 }
 
-impl Reader {
-    fn run(mut self, inbox: &mpsc::Receiver<Reply>) {
+impl ProbeThread {
+    /// Answers requests until the last handle is dropped.
+    fn run(mut self, receiver: &mpsc::Receiver<Reply>) {
         loop {
-            let wait = if self.nvidia.is_some() { CLOSE_AFTER } else { Duration::MAX };
-            match inbox.recv_timeout(wait) {
+            let wait = if self.nvidia.is_some() { IDLE_TIMEOUT } else { Duration::MAX };
+            match receiver.recv_timeout(wait) {
                 Ok(reply) if reply.is_closed() => {}
-                Ok(reply) => drop(reply.send(self.read())),
+                Ok(reply) => {
+                    let _ = reply.send(self.read());
+                }
                 Err(RecvTimeoutError::Timeout) => {
-                    self.allow(OPEN_TIMEOUT);
+                    self.set_deadline(OPEN_TIMEOUT);
                     self.nvidia = None;
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -99,23 +111,23 @@ impl Reader {
         }
     }
 
-    /// Says how long the next call may take.
-    fn allow(&self, timeout: Duration) {
+    /// Tells the handles how long the next call to a driver may take.
+    fn set_deadline(&self, timeout: Duration) {
         self.deadline.send_replace(Some(Instant::now() + timeout));
     }
 
     fn read(&mut self) -> Vec<CardReading> {
-        if self.nvidia.is_none() && self.retry_at.is_none_or(|at| at <= Instant::now()) {
+        if self.nvidia.is_none() && self.retry_at.is_none_or(|time| time <= Instant::now()) {
             self.open_nvidia();
         }
-        self.allow(READ_TIMEOUT);
+        self.set_deadline(READ_TIMEOUT);
         let mut cards = self.nvidia.as_mut().map(nvml::Driver::read).unwrap_or_default();
         cards.extend(amdgpu::read());
         cards
     }
 
     fn open_nvidia(&mut self) {
-        self.allow(OPEN_TIMEOUT);
+        self.set_deadline(OPEN_TIMEOUT);
         let start = Instant::now();
         let error = match nvml::Driver::open() {
             Ok(driver) => {
@@ -127,9 +139,10 @@ impl Reader {
         };
         // Failed tries take at most a tenth of the time, however slow each is.
         self.retry_at = Some(Instant::now() + start.elapsed() * 10);
-        if std::mem::replace(&mut self.has_warned, true) {
+        if self.has_warned {
             return;
         }
+        self.has_warned = true;
         if nvml::is_absent(&error) {
             debug!("no NVIDIA driver: {error}");
         } else {

@@ -1,4 +1,4 @@
-//! The calls into NVML.
+//! NVIDIA's cards, read through its management library, NVML. Every call may block.
 
 use std::collections::BTreeMap;
 
@@ -9,30 +9,33 @@ use tracing::warn;
 
 use crate::base::devices::{Card, CardProcess, CardReading, Vendor};
 use crate::base::units::Size;
+use crate::platform::nvidia;
 use crate::platform::process_stats::{group_of, name_of};
 
+/// An open handle to NVML.
 pub struct Driver {
     nvml: Nvml,
-    /// So that a lasting fault is logged once.
+    /// Whether the last reading failed, so that a lasting failure is logged once.
     was_failing: bool,
 }
 
+/// Whether `error` only means that this machine has no NVIDIA driver.
 pub fn is_absent(error: &NvmlError) -> bool {
     matches!(error, NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded)
 }
 
-/// Or why it does not work. `None` on a machine without it.
+/// The driver's version, or why the driver does not work. `None` on a machine without it.
 pub fn version() -> Option<Result<String, String>> {
-    let is_loaded = std::path::Path::new("/proc/driver/nvidia").exists();
+    let is_loaded = nvidia::is_driver_loaded();
     let mut driver = match Driver::open() {
         Err(error) if is_absent(&error) && !is_loaded => return None,
         Err(error) => return Some(Err(format!("NVML does not start: {error}"))),
         Ok(driver) => driver,
     };
-    Some(match driver.read().is_empty() {
-        true => Err("NVML can read no card".to_owned()),
-        false => Ok(driver.nvml.sys_driver_version().unwrap_or("of unknown version".to_owned())),
-    })
+    if driver.read().is_empty() {
+        return Some(Err("NVML can read no card".to_owned()));
+    }
+    Some(Ok(driver.nvml.sys_driver_version().unwrap_or("of unknown version".to_owned())))
 }
 
 impl Driver {
@@ -40,15 +43,26 @@ impl Driver {
         Nvml::init().map(|nvml| Self { nvml, was_failing: false })
     }
 
+    /// Reads the cards, in PCI order. One that cannot be read is left out.
     pub fn read(&mut self) -> Vec<CardReading> {
         let mut failure = None;
-        let mut note = |error| failure = Some(error);
-        let count = self.nvml.device_count().map_err(&mut note).unwrap_or(0);
-        let mut readings: Vec<_> = (0..count)
-            .map(|index| read_card(&self.nvml.device_by_index(index)?))
-            .filter_map(|reading| reading.map_err(&mut note).ok())
-            .collect();
-        if let Some(error) = failure.as_ref().filter(|_| !self.was_failing) {
+        let count = match self.nvml.device_count() {
+            Ok(count) => count,
+            Err(error) => {
+                failure = Some(error);
+                0
+            }
+        };
+        let mut readings = Vec::new();
+        for index in 0..count {
+            match self.nvml.device_by_index(index).and_then(|device| read_card(&device)) {
+                Ok(reading) => readings.push(reading),
+                Err(error) => failure = Some(error),
+            }
+        }
+        if let Some(error) = &failure
+            && !self.was_failing
+        {
             warn!("NVML cannot read a card's memory ({error}), so it takes one model at a time");
         }
         self.was_failing = failure.is_some();
@@ -57,6 +71,7 @@ impl Driver {
     }
 }
 
+/// A card's PCI domain, bus and device, if NVML knows them.
 type PciAddress = Option<(u32, u32, u32)>;
 
 fn read_card(device: &Device) -> Result<(PciAddress, CardReading), NvmlError> {
@@ -77,6 +92,7 @@ fn read_card(device: &Device) -> Result<(PciAddress, CardReading), NvmlError> {
     Ok((address, reading))
 }
 
+/// The processes that hold memory on a card.
 fn processes(device: &Device) -> Vec<CardProcess> {
     let lists = [device.running_compute_processes(), device.running_graphics_processes()];
     // A process that both computes and draws is in both lists, with one figure.

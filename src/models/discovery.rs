@@ -3,48 +3,55 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tracing::warn;
 
 use super::folder::sorted_entries;
-use crate::blocking::{self, lock};
+use crate::blocking;
 use crate::config::ini::sections::Discovered;
 
-/// The models of one folder. What does not answer keeps the models that it had at the last scan.
+/// The scanner of one folder. An entry that does not answer in time keeps the models that it had at
+/// the last scan.
 #[derive(Default)]
 pub struct Discovery {
-    /// For each file or subfolder.
+    /// The models that each file or subfolder had.
     last_scan: Mutex<BTreeMap<PathBuf, Vec<Discovered>>>,
 }
 
 impl Discovery {
-    /// Reads each entry of `folder` by itself, since one may be a link to a dead mount.
+    /// Lists the models that `models_in` finds in the entries of `folder`. Each entry is read by
+    /// itself, since one may be a link to a dead mount.
     pub async fn scan(
         &self,
         folder: &Path,
         models_in: fn(&Path) -> Vec<Discovered>,
         timeout: Duration,
     ) -> io::Result<Vec<Discovered>> {
-        if let Some(entries) = read(folder, sorted_entries, timeout).await.transpose()? {
-            let reads = entries.iter().map(|entry| read(entry, models_in, timeout));
+        if let Some(entries) = read_in_time(folder, sorted_entries, timeout).await.transpose()? {
+            let reads = entries.iter().map(|entry| read_in_time(entry, models_in, timeout));
             let found = blocking::all(reads).await;
-            let mut last_scan = lock(&self.last_scan);
+            let mut last_scan = self.last_scan.lock();
             let mut earlier = std::mem::take(&mut *last_scan);
             for (entry, models) in entries.into_iter().zip(found) {
                 let models = models.or_else(|| earlier.remove(&entry)).unwrap_or_default();
                 last_scan.insert(entry, models);
             }
         }
-        Ok(lock(&self.last_scan).values().flatten().cloned().collect())
+        Ok(self.last_scan.lock().values().flatten().cloned().collect())
     }
 }
 
-async fn read<T: Send + 'static>(path: &Path, work: fn(&Path) -> T, limit: Duration) -> Option<T> {
+/// Runs `work` on another thread. If it takes too long, this logs a warning and returns `None`.
+async fn read_in_time<T: Send + 'static>(
+    path: &Path,
+    work: fn(&Path) -> T,
+    timeout: Duration,
+) -> Option<T> {
     let owned = path.to_owned();
     let lane = format!("scan {}", path.display());
-    let result = blocking::run(lane, limit, move || work(&owned)).await;
+    let result = blocking::run(lane, timeout, move || work(&owned)).await;
     if result.is_none() {
         warn!(
             "{} does not answer, so new models there are missed; check its mount",

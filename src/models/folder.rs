@@ -10,7 +10,7 @@ use crate::config::ini::sections::Discovered;
 
 /// What a file's name says that it is.
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum FileRole {
     /// A whole model, or its first shard.
     Weights,
     Projector,
@@ -18,25 +18,31 @@ enum Role {
     Other,
 }
 
-fn role(path: &Path) -> Role {
+fn role_of(path: &Path) -> FileRole {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    match name.strip_suffix(".gguf").map(without_shard) {
-        _ if name.starts_with('.') => Role::Other,
-        None | Some((_, false)) => Role::Other,
-        _ if name.contains("mmproj") => Role::Projector,
-        _ if ["mtp-", "dflash-", "dspark-"].iter().any(|prefix| name.starts_with(prefix)) => {
-            Role::Draft
-        }
-        _ => Role::Weights,
+    let Some(stem) = name.strip_suffix(".gguf") else {
+        return FileRole::Other;
+    };
+    let (_, is_first_shard) = without_shard(stem);
+    if name.starts_with('.') || !is_first_shard {
+        FileRole::Other
+    } else if name.contains("mmproj") {
+        FileRole::Projector
+    } else if ["mtp-", "dflash-", "dspark-"].iter().any(|prefix| name.starts_with(prefix)) {
+        FileRole::Draft
+    } else {
+        FileRole::Weights
     }
 }
 
+/// The paths in a folder, in the order of their names.
 pub fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths: Vec<PathBuf> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
     paths.sort();
     Ok(paths)
 }
 
+/// The error for a folder of models that cannot be listed.
 pub fn unreadable(folder: &Path, error: &io::Error) -> Error {
     Error::permanent(
         format!("cannot read the folder {}: {error}", folder.display()),
@@ -44,7 +50,8 @@ pub fn unreadable(folder: &Path, error: &io::Error) -> Error {
     )
 }
 
-/// Each GGUF file is a model, and so is each subfolder, with the projector and draft inside it.
+/// Lists the models in a folder. Each GGUF file is one, and so is each subfolder, with the
+/// projector and draft inside it.
 pub fn models(folder: &Path) -> Result<Vec<Discovered>, Error> {
     let entries = sorted_entries(folder).map_err(|error| unreadable(folder, &error))?;
     Ok(entries.iter().filter_map(|path| model_at(path)).collect())
@@ -58,41 +65,43 @@ pub fn model_at(path: &Path) -> Option<Discovered> {
         Err(_) => (name.strip_suffix(".gguf")?, vec![path.to_owned()]),
     };
     let with_role = |wanted| -> Vec<&str> {
-        let found = files.iter().filter(|file| role(file) == wanted && file.is_file());
+        let found = files.iter().filter(|file| role_of(file) == wanted && file.is_file());
         found.filter_map(|file| file.to_str()).collect()
     };
-    let mut options = vec![("model", main_model(&with_role(Role::Weights))?.to_owned())];
-    for (key, role) in [("mmproj", Role::Projector), ("model-draft", Role::Draft)] {
+    let mut options = vec![("model", main_model(&with_role(FileRole::Weights))?.to_owned())];
+    for (key, role) in [("mmproj", FileRole::Projector), ("model-draft", FileRole::Draft)] {
         options.extend(with_role(role).first().map(|file| (key, (*file).to_owned())));
     }
     Some(Discovered { name: name.to_owned(), options, source: Source::ModelsDir })
 }
 
-/// Which of a subfolder's files is the model. Drafts go by many names, and some models have `MTP`
+/// Picks the model among a subfolder's files. Drafts go by many names, and some models have `MTP`
 /// in theirs, so size counts first. Among quantisations a split one wins, and then the first.
 fn main_model<'a>(candidates: &[&'a str]) -> Option<&'a str> {
     /// No quantisation is this many times smaller than another of the same model.
-    const SMALLER: u64 = 12;
+    const LARGEST_RATIO: u64 = 12;
     let sizes: Vec<u64> = candidates.iter().map(|file| size_with_shards(file)).collect();
     let largest = *sizes.iter().max()?;
     let best = candidates.iter().zip(sizes).min_by_key(|(file, size)| {
         let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();
-        let is_much_smaller = *size < largest / SMALLER;
+        let is_much_smaller = *size < largest / LARGEST_RATIO;
         let is_named_as_companion = *size < largest && has_companion_word(&name);
         (is_much_smaller, is_named_as_companion, !name.contains("-00001-of-"))
     });
     best.map(|(file, _)| *file)
 }
 
+/// Whether a lower-case file name suggests a draft, a projector or another helper of a model.
 fn has_companion_word(name: &str) -> bool {
     const WORDS: [&str; 8] =
         ["assistant", "dflash", "draft", "dspark", "eagle", "imatrix", "mmproj", "mtp"];
     name.split(['-', '_', '.', ' ']).any(|word| WORDS.iter().any(|known| word.starts_with(known)))
 }
 
+/// The bytes in all of a model's shards.
 fn size_with_shards(first: &str) -> u64 {
     let shards = later_shards(first).into_iter().chain([first.to_owned()]);
-    shards.filter_map(|shard| std::fs::metadata(shard).ok()).map(|about| about.len()).sum()
+    shards.filter_map(|shard| std::fs::metadata(shard).ok()).map(|metadata| metadata.len()).sum()
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::folder::sorted_entries;
 use super::shards::without_shard;
 use crate::config::Source;
 use crate::config::ini::sections::Discovered;
+use crate::llama::names::last_tag;
 
 /// A file that goes with a model, and is known by a word anywhere in its name.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,10 +22,11 @@ pub enum Companion {
 }
 
 impl Companion {
-    /// In the router's order.
+    /// Every kind, in the order in which llama-server's router lists them.
     pub const ALL: [Self; 5] =
         [Self::Projector, Self::Mtp, Self::DFlash, Self::Eagle3, Self::DSpark];
 
+    /// The text that marks this kind in a file's name.
     fn keyword(self) -> &'static str {
         match self {
             Self::Projector => "mmproj",
@@ -35,12 +37,12 @@ impl Companion {
         }
     }
 
-    /// As in `sidecars` of `/models`.
+    /// The kind's name in `sidecars` of `/models`.
     pub fn name(self) -> &'static str {
         self.keyword().trim_end_matches('-')
     }
 
-    /// The file that one value of `spec-type` drafts with.
+    /// The kind of file that one value of `spec-type` drafts with.
     pub fn for_spec_type(spec_type: &str) -> Option<Self> {
         match spec_type {
             "draft-mtp" => Some(Self::Mtp),
@@ -51,16 +53,19 @@ impl Companion {
         }
     }
 
+    /// Whether a file's name marks it as a companion of any kind.
     fn is_named_in(name: &str) -> bool {
         Self::ALL.iter().any(|kind| name.contains(kind.keyword()))
     }
 }
 
+/// The folder of the Hugging Face cache, if any variable names one.
 #[derive(Clone, Debug)]
 pub struct Hub(Option<PathBuf>);
 
 impl Hub {
-    /// By the variables that llama-server consults, in its order.
+    /// Finds the cache by the variables that llama-server consults, in its order. `variable` looks
+    /// one up.
     pub fn locate(variable: impl Fn(&str) -> Option<String>) -> Self {
         let places = [
             ("LLAMA_CACHE", ""),
@@ -70,8 +75,10 @@ impl Hub {
             ("XDG_CACHE_HOME", "huggingface/hub"),
             ("HOME", ".cache/huggingface/hub"),
         ];
-        let place = |(name, below)| {
-            variable(name).filter(|base| !base.is_empty()).map(|base| Path::new(&base).join(below))
+        let place = |(name, subfolder)| {
+            variable(name)
+                .filter(|base| !base.is_empty())
+                .map(|base| Path::new(&base).join(subfolder))
         };
         Self(places.into_iter().find_map(place))
     }
@@ -80,13 +87,13 @@ impl Hub {
         self.0.as_deref()
     }
 
-    /// Where `USER/MODEL[:QUANT]` is or will be.
+    /// The folder in which `USER/MODEL[:QUANT]` is or will be.
     pub fn folder(&self, repo: &str) -> Option<PathBuf> {
         let repo = repo.split(':').next()?;
         Some(self.root()?.join(format!("models--{}", repo.replace('/', "--"))))
     }
 
-    /// What has been downloaded of `USER/MODEL[:QUANT]`.
+    /// Reads what has been downloaded of `USER/MODEL[:QUANT]`.
     pub fn snapshot(&self, repo: &str) -> Snapshot {
         let found = self.folder(repo).and_then(|folder| Snapshot::read(&folder));
         let tag = repo.split_once(':').map_or("", |(_, tag)| tag);
@@ -98,13 +105,14 @@ impl Hub {
 #[derive(Debug, Default)]
 pub struct Snapshot {
     root: PathBuf,
-    /// Relative to `root`, in the order of their names.
+    /// The paths of the files, relative to `root`, in the order of their names.
     files: Vec<String>,
     /// The quantisation that is asked for, in capitals; empty for the default one.
     tag: String,
 }
 
 impl Snapshot {
+    /// Lists the commit of `refs/main`, or else of the first other ref, in a repository's folder.
     fn read(folder: &Path) -> Option<Self> {
         let refs = sorted_entries(&folder.join("refs")).ok()?;
         let mut refs = [folder.join("refs/main")].into_iter().chain(refs);
@@ -123,6 +131,7 @@ impl Snapshot {
         self.model(file).map(|model| self.root.join(model))
     }
 
+    /// The same as [`Self::weights`], but relative to `root`.
     fn model(&self, file: Option<&str>) -> Option<&str> {
         let files = self.files.iter().map(String::as_str);
         if let Some(wanted) = file.filter(|file| !file.is_empty()) {
@@ -130,15 +139,18 @@ impl Snapshot {
         }
         let models = files.filter(|file| is_model(file));
         let as_words = |text: &str| format!("-{}-", text.to_uppercase().replace(['.', '/'], "-"));
-        let tagged = |tag: &str| models.clone().find(|it| as_words(it).contains(&as_words(tag)));
+        let tagged =
+            |tag: &str| models.clone().find(|model| as_words(model).contains(&as_words(tag)));
         if self.tag.is_empty() {
             return tagged("Q4_K_M").or_else(|| tagged("Q8_0")).or_else(|| models.clone().next());
         }
         tagged(&self.tag)
     }
 
-    /// The companion that the engine takes for the weights that `file` leads to: one in their
-    /// folder or above it, the deepest, then one of the same quantisation, then the nearest in bits.
+    /// The companion that the engine takes for the weights that `file` leads to.
+    ///
+    /// It must lie in their folder or above it. The deepest wins, then one of the same
+    /// quantisation, then the nearest in bits.
     pub fn companion(&self, kind: Companion, file: Option<&str>) -> Option<PathBuf> {
         let model = self.model(file).unwrap_or_default();
         let is_projector = kind == Companion::Projector;
@@ -160,7 +172,7 @@ impl Snapshot {
     }
 }
 
-/// Each quantisation in one folder of the cache, as `USER/MODEL:QUANT`.
+/// Lists each quantisation in one folder of the cache as a model called `USER/MODEL:QUANT`.
 pub fn models_in(folder: &Path) -> Vec<Discovered> {
     let name = folder.file_name().and_then(|name| name.to_str()?.strip_prefix("models--"));
     let repo = name.unwrap_or_default().replace("--", "/");
@@ -182,22 +194,24 @@ fn folder_of(file: &str) -> &Path {
     Path::new(file).parent().unwrap_or(Path::new(""))
 }
 
-/// Whether it is a whole model, or the first shard of one.
+/// Whether `file` is a whole model, or the first shard of one.
 fn is_model(file: &str) -> bool {
     let name = file.rsplit('/').next().unwrap_or(file);
     let (_, is_first) = without_shard(name.trim_end_matches(".gguf"));
     is_first && !name.starts_with('.') && !name.contains("imatrix") && !Companion::is_named_in(name)
 }
 
-/// `Q4_K_XL` of `x-UD-Q4_K_XL-00001-of-00002.gguf`. Empty if the name has none.
+/// The quantisation in a file's name: `Q4_K_XL` of `x-UD-Q4_K_XL-00001-of-00002.gguf`. Empty if it
+/// has none.
 fn quantisation(file: &str) -> String {
     let (name, _) = without_shard(file.trim_end_matches(".gguf"));
-    crate::llama::names::last_tag(name).unwrap_or_default().to_uppercase()
+    last_tag(name).unwrap_or_default().to_uppercase()
 }
 
 /// The first number in a quantisation's name: 4 of `IQ4_XS`, and 16 of `BF16`.
 fn bits(tag: &str) -> u64 {
-    let mut numbers = tag.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+    let mut numbers =
+        tag.split(|letter: char| !letter.is_ascii_digit()).filter(|digits| !digits.is_empty());
     numbers.next().and_then(|digits| digits.parse().ok()).unwrap_or(0)
 }
 

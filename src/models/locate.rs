@@ -36,8 +36,9 @@ impl Wanted<'_> {
     }
 }
 
+/// The GGUF files of one section.
 pub struct Located<'a> {
-    /// `None` if they are not on this machine.
+    /// The model itself. `None` if it is not on this machine.
     pub weights: Option<Wanted<'a>>,
     /// The adapters, the projector and the draft, in that order.
     pub others: Vec<Wanted<'a>>,
@@ -47,26 +48,27 @@ pub struct Located<'a> {
     pub sidecars: Option<Vec<&'static str>>,
 }
 
+/// Finds the files that `options` name, or lead to in the cache. It may block.
 pub fn locate<'a>(options: &'a Options, hub: &Hub) -> Located<'a> {
     let repo = Repo::named_by(options, "hf-repo", "hf-file", hub);
     let mut weights = match &repo {
         Some(repo) => repo.weights(Purpose::Weights),
         None if options.names_download() => None,
-        None => local(options, "model", Purpose::Weights).pop(),
+        None => local_files(options, "model", Purpose::Weights).pop(),
     };
-    if let (Some(weights), Some(shards)) = (&mut weights, given(options, "shard")) {
+    if let (Some(weights), Some(shards)) = (&mut weights, non_empty(options, "shard")) {
         weights.shards = paths::of(shards).into_iter().map(str::to_owned).collect();
     }
 
     let mut others = Vec::new();
     for key in ADAPTER_OPTIONS {
-        others.extend(local(options, key, Purpose::Adapter));
+        others.extend(local_files(options, key, Purpose::Adapter));
     }
     others.extend(projector(options, repo.as_ref()));
     let draft_repo = Repo::named_by(options, "hf-repo-draft", "model-draft", hub);
     let draft = match &draft_repo {
         Some(draft_repo) => draft_repo.draft(options),
-        None => local(options, "model-draft", Purpose::Draft)
+        None => local_files(options, "model-draft", Purpose::Draft)
             .pop()
             .or_else(|| repo.as_ref()?.first_companion(&asked_drafts(options))),
     };
@@ -76,24 +78,28 @@ pub fn locate<'a>(options: &'a Options, hub: &Hub) -> Located<'a> {
     Located { weights, others, awaits_download, sidecars: repo.as_ref().map(Repo::sidecars) }
 }
 
-fn given<'a>(options: &'a Options, key: &str) -> Option<&'a Setting> {
+/// The setting of an option, unless its value is empty.
+fn non_empty<'a>(options: &'a Options, key: &str) -> Option<&'a Setting> {
     options.get(key).filter(|setting| setting.value.text() != Some(""))
 }
 
-fn local<'a>(options: &'a Options, key: &str, purpose: Purpose) -> Vec<Wanted<'a>> {
-    let Some(setting) = given(options, key) else {
+/// The files that an option names by their paths.
+fn local_files<'a>(options: &'a Options, key: &str, purpose: Purpose) -> Vec<Wanted<'a>> {
+    let Some(setting) = non_empty(options, key) else {
         return Vec::new();
     };
-    let wanted = |path: &str| Wanted { path: path.to_owned(), shards: vec![], purpose, setting };
-    paths::of(setting).into_iter().map(wanted).collect()
+    let file_at = |path: &str| Wanted { path: path.to_owned(), shards: vec![], purpose, setting };
+    paths::of(setting).into_iter().map(file_at).collect()
 }
 
+/// The projector that is named by its path, or else the repository's. `None` if it comes from a
+/// URL.
 fn projector<'a>(options: &'a Options, repo: Option<&Repo<'a>>) -> Option<Wanted<'a>> {
-    if given(options, "mmproj-url").is_some() {
+    if non_empty(options, "mmproj-url").is_some() {
         return None;
     }
-    if given(options, "mmproj").is_some() || options.switch("mmproj-auto") == Some(false) {
-        return local(options, "mmproj", Purpose::Projector).pop();
+    if non_empty(options, "mmproj").is_some() || options.switch("mmproj-auto") == Some(false) {
+        return local_files(options, "mmproj", Purpose::Projector).pop();
     }
     repo?.first_companion(&[Companion::Projector])
 }
@@ -114,8 +120,9 @@ struct Repo<'a> {
 }
 
 impl<'a> Repo<'a> {
+    /// The repository of the option `key`. The option `file_key` may name a file in it.
     fn named_by(options: &'a Options, key: &str, file_key: &str, hub: &Hub) -> Option<Self> {
-        let setting = given(options, key)?;
+        let setting = non_empty(options, key)?;
         let file = options.text(file_key).filter(|file| !file.is_empty());
         Some(Self { setting, snapshot: hub.snapshot(setting.value.text()?), file })
     }
@@ -124,6 +131,7 @@ impl<'a> Repo<'a> {
         self.if_whole(self.snapshot.weights(self.file)?, purpose)
     }
 
+    /// The cached companion of the first of `kinds` that has one.
     fn first_companion(&self, kinds: &[Companion]) -> Option<Wanted<'a>> {
         kinds.iter().find_map(|kind| {
             let is_projector = *kind == Companion::Projector;
@@ -144,12 +152,13 @@ impl<'a> Repo<'a> {
         self.first_companion(&kinds).or_else(|| self.weights(Purpose::Draft))
     }
 
+    /// The names of the kinds of companion that are cached.
     fn sidecars(&self) -> Vec<&'static str> {
         let is_cached = |kind: &Companion| self.snapshot.companion(*kind, None).is_some();
         Companion::ALL.into_iter().filter(is_cached).map(Companion::name).collect()
     }
 
-    /// `None` while one of its shards has yet to be downloaded.
+    /// The file at `path`, or `None` while one of its shards has yet to be downloaded.
     fn if_whole(&self, path: PathBuf, purpose: Purpose) -> Option<Wanted<'a>> {
         let path = path.into_os_string().into_string().ok()?;
         let is_whole = later_shards(&path).iter().all(|shard| Path::new(shard).exists());

@@ -13,10 +13,12 @@ pub struct Modalities {
 }
 
 impl Modalities {
+    /// The modalities of a plain language model.
     pub fn text_only() -> Self {
         Self { input_modalities: vec!["text"], output_modalities: vec!["text"] }
     }
 
+    /// Reads them from the headers of a model and its projector.
     pub fn of(model: &Model) -> Self {
         let projector_has = |part: &str| {
             let key = format!("clip.has_{part}_encoder");
@@ -30,14 +32,14 @@ impl Modalities {
         if projector_has("audio") {
             input_modalities.push("audio");
         }
-        let speaks = projector_has("gen_audio");
+        let generates_audio = projector_has("gen_audio");
         let mut output_modalities = match model.header.parameter("decision.type") {
             Some(Meta::Text(kind)) if kind == "granite-switch" => vec!["text", "decisions"],
             Some(_) => vec!["decisions"],
-            None if speaks && model.header.chat_template().is_none() => vec![],
+            None if generates_audio && model.header.chat_template().is_none() => vec![],
             None => vec!["text"],
         };
-        if speaks {
+        if generates_audio {
             output_modalities.push("audio");
         }
         Self { input_modalities, output_modalities }

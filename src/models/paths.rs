@@ -6,23 +6,33 @@ use std::time::Duration;
 
 use crate::blocking;
 use crate::llama::options::{Options, Setting, Value};
+use crate::platform::dirs;
 
-/// Each path in a setting's value, with the `:SCALE` that follows it; none if it is not about files.
-fn items(setting: &Setting) -> Vec<(&str, &str)> {
-    let (flag, text) = (&setting.flag, setting.value.text().filter(|_| setting.flag.takes_path()));
-    let is_scaled = flag.placeholder.starts_with("FNAME:");
-    let is_list = is_scaled || flag.is_any(&["lora", "control-vector", "shard"]);
-    let items = text.into_iter().flat_map(|text| text.split(move |c| is_list && c == ','));
-    items
-        .map(|item| item.split_at(item.rfind(':').filter(|_| is_scaled).unwrap_or(item.len())))
-        .collect()
+/// Each path in a setting's value, with the `:SCALE` that follows it. Empty for an option that
+/// takes no path.
+fn paths_with_scales(setting: &Setting) -> Vec<(&str, &str)> {
+    let flag = &setting.flag;
+    let Some(text) = setting.value.text() else {
+        return Vec::new();
+    };
+    if !flag.takes_path() {
+        return Vec::new();
+    }
+    if flag.placeholder.starts_with("FNAME:") {
+        text.split(',').map(|item| item.split_at(item.rfind(':').unwrap_or(item.len()))).collect()
+    } else if flag.is_any(&["lora", "control-vector", "shard"]) {
+        text.split(',').map(|path| (path, "")).collect()
+    } else {
+        vec![(text, "")]
+    }
 }
 
+/// The paths in a setting's value.
 pub fn of(setting: &Setting) -> Vec<&str> {
-    items(setting).into_iter().map(|(path, _)| path).collect()
+    paths_with_scales(setting).into_iter().map(|(path, _)| path).collect()
 }
 
-/// The paths that the engine reads, and not the one that it writes.
+/// The paths that the engine reads. That leaves out its log file.
 pub fn inputs(options: &Options) -> impl Iterator<Item = &str> {
     options.iter().filter(|setting| !setting.flag.is("log-file")).flat_map(of)
 }
@@ -32,7 +42,8 @@ pub fn resolve(options: &mut Options, preset: &Path) {
     replace_paths(options, |written| resolve_one(written, preset));
 }
 
-/// Looks for each relative path in `all` by itself, since one may lead into a dead mount.
+/// Resolves every relative path in `all`, and returns a map from the written path to the result.
+/// Each is looked for by itself, since one may lead into a dead mount.
 pub async fn find_relative<'a>(
     all: impl Iterator<Item = &'a Options>,
     preset: &Path,
@@ -54,14 +65,15 @@ pub async fn find_relative<'a>(
     blocking::all(searches).await.into_iter().flatten().collect()
 }
 
-/// [`resolve`], with the results of [`find_relative`] in place of the disk.
+/// Does what [`resolve`] does, but with the results of [`find_relative`] in place of the disk.
 pub fn resolve_as_found(options: &mut Options, found: &HashMap<String, String>) {
     replace_paths(options, |path| found.get(path).cloned().unwrap_or_else(|| with_home(path)));
 }
 
 fn replace_paths(options: &mut Options, replace: impl Fn(&str) -> String) {
     for setting in options.iter_mut().filter(|setting| setting.flag.takes_path()) {
-        let replaced = items(setting).into_iter().map(|(path, scale)| replace(path) + scale);
+        let replaced =
+            paths_with_scales(setting).into_iter().map(|(path, scale)| replace(path) + scale);
         setting.value = Value::Text(replaced.collect::<Vec<_>>().join(","));
     }
 }
@@ -70,12 +82,16 @@ fn is_relative(written: &str) -> bool {
     !written.is_empty() && Path::new(&with_home(written)).is_relative()
 }
 
+/// Expands `~`, `$HOME` or `${HOME}` at the start of a path.
 pub fn with_home(written: &str) -> String {
     let rest = ["~", "$HOME", "${HOME}"].iter().find_map(|home| written.strip_prefix(home));
-    match rest.filter(|rest| rest.is_empty() || rest.starts_with('/')).zip(std::env::home_dir()) {
-        Some((rest, home)) => format!("{}{rest}", home.display()),
-        None => written.to_owned(),
+    if let Some(rest) = rest
+        && (rest.is_empty() || rest.starts_with('/'))
+        && let Some(home) = dirs::home()
+    {
+        return format!("{}{rest}", home.display());
     }
+    written.to_owned()
 }
 
 /// Where a written path may lie: in the working folder, or else beside the preset.
@@ -84,6 +100,8 @@ pub fn places(written: &str, preset: &Path) -> [PathBuf; 2] {
     [path.clone(), preset.with_file_name("").join(path)]
 }
 
+/// Expands the home folder, and takes the first of the [`places`] of a relative path that exists. A
+/// path that is found nowhere stays as it is.
 pub fn resolve_one(written: &str, preset: &Path) -> String {
     if !is_relative(written) {
         return with_home(written);

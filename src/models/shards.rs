@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::base::diagnostic::{Diagnostic, shorten};
 use crate::gguf::reader::{self, GgufError};
 use crate::gguf::{Header, Tensor};
-use crate::state::store::{Stamp, fingerprint};
+use crate::state::stamp::{Stamp, fingerprint};
 
 /// The one tensor that a file of `--shard` may replace, also in a split that is left out.
 const LAYER_EMBEDDINGS: &str = "per_layer_token_embd.weight";
@@ -33,7 +33,7 @@ pub fn identity(parts: &[String]) -> u64 {
     fingerprint(&parts.iter().map(|part| Stamp::of(Path::new(part))).collect::<Vec<_>>())
 }
 
-/// The first file's header, with the tensors of all [`parts`].
+/// Reads the first file's header, and adds the tensors of all other [`parts`].
 pub fn read_shards(first: &str, extra: &[String]) -> Result<Header, Diagnostic> {
     let mut header = read(first)?;
     let named_splits = later_shards(first).len() + 1;
@@ -49,17 +49,18 @@ pub fn read_shards(first: &str, extra: &[String]) -> Result<Header, Diagnostic> 
     }
     let later = if is_split { parts(first, extra).split_off(1) } else { extra.to_vec() };
     let later: Vec<_> = later.iter().map(|part| (part, read(part))).collect();
-    let is_table =
-        |header: &Header| matches!(&header.tensors[..], [it] if it.name == LAYER_EMBEDDINGS);
-    let mut may_lack_one = (later.iter())
-        .any(|(part, header)| extra.contains(part) && header.as_ref().is_ok_and(is_table));
+    let has_replacement = later.iter().any(|(part, header)| {
+        extra.contains(part) && header.as_ref().is_ok_and(has_only_layer_embeddings)
+    });
+    // The split that held the embeddings need not be there if `--shard` replaces them.
+    let mut may_miss_a_split = has_replacement;
     for (part, shard) in later {
-        if may_lack_one && !extra.contains(part) && !Path::new(part).exists() {
-            may_lack_one = false;
+        if may_miss_a_split && !extra.contains(part) && !Path::new(part).exists() {
+            may_miss_a_split = false;
             continue;
         }
         let shard = shard?;
-        if is_table(&shard) {
+        if has_only_layer_embeddings(&shard) {
             header.tensors.retain(|tensor| tensor.name != LAYER_EMBEDDINGS);
         }
         let is_known = |tensor: &&Tensor| header.tensor(&tensor.name).is_some();
@@ -76,14 +77,22 @@ pub fn read_shards(first: &str, extra: &[String]) -> Result<Header, Diagnostic> 
     Ok(header)
 }
 
-fn read(path: &str) -> Result<Header, Diagnostic> {
+fn has_only_layer_embeddings(header: &Header) -> bool {
+    matches!(&header.tensors[..], [tensor] if tensor.name == LAYER_EMBEDDINGS)
+}
+
+fn read_header(path: &str) -> Result<Header, GgufError> {
     // The check for a plain file comes first, because opening a pipe would block.
-    let header =
-        fs::metadata(path).map_err(GgufError::Io).and_then(|about| match about.is_file() {
-            true => reader::read(File::open(path)?, about.len()),
-            false => Err(GgufError::NotGguf),
-        });
-    header.map_err(|error| {
+    let metadata = fs::metadata(path).map_err(GgufError::Io)?;
+    if !metadata.is_file() {
+        return Err(GgufError::NotGguf);
+    }
+    reader::read(File::open(path)?, metadata.len())
+}
+
+/// Reads one file's header, or says what to do about it.
+fn read(path: &str) -> Result<Header, Diagnostic> {
+    read_header(path).map_err(|error| {
         let hint = match error {
             GgufError::Io(_) => "check the path and its permissions",
             GgufError::NotGguf => "name a .gguf file, and download it again if it should be one",
@@ -93,7 +102,7 @@ fn read(path: &str) -> Result<Header, Diagnostic> {
     })
 }
 
-/// For `x-00001-of-00003.gguf`, the other two.
+/// The names of a model's other shards: for `x-00001-of-00003.gguf`, the second and the third.
 pub fn later_shards(first: &str) -> Vec<String> {
     let parts = first.strip_suffix(".gguf").and_then(|stem| stem.rsplit_once("-00001-of-"));
     let Some((stem, count)) = parts else {

@@ -1,21 +1,25 @@
-//! Experience on disk. A change is visible at once, and written soon after.
+//! The [`LoadHistory`] of each model on disk. A change is visible at once, and written soon after.
 
 use std::collections::HashMap;
 use std::fs;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::store::{Store, Stored, unix_seconds};
-use crate::blocking::{self, BRIEF_TIMEOUT, DISK_TIMEOUT, STATE_TIMEOUT, lock};
+use parking_lot::Mutex;
+
+use super::store::{Store, Stored};
+use crate::blocking::{self, BRIEF_TIMEOUT, DISK_TIMEOUT, STATE_TIMEOUT};
 use crate::estimate::load_history::LoadHistory;
+use crate::platform::clock::unix_seconds;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// After this long, settings that ran out of memory get another chance.
-const SHORTAGE_LIFE: Duration = DAY.saturating_mul(7);
-/// Each new build of the engine and each edit leaves records that nothing leads to any more.
-const UNUSED_LIFE: Duration = DAY.saturating_mul(180);
+/// How long running out of memory is remembered. Then the same settings get another chance.
+const OOM_LIFETIME: Duration = DAY.saturating_mul(7);
+/// How long an unused record is kept. Each new build of the engine and each edit of the preset
+/// leaves records whose key never comes up again.
+const UNUSED_LIFETIME: Duration = DAY.saturating_mul(180);
 const MOST_RECORDS: usize = 1000;
-/// Every reply changes a record, and a disk need not hear of each.
+/// The pause between two writes. Every reply changes a record, and not each is worth a write.
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Stored for LoadHistory {
@@ -23,97 +27,112 @@ impl Stored for LoadHistory {
     const FORMAT: u32 = 1;
 }
 
+/// The records in memory, by their keys.
 #[derive(Debug, Default)]
-struct Memory {
+struct RecordCache {
     /// Each record as it was last read or written.
     on_disk: HashMap<u64, LoadHistory>,
+    /// The records that have changed since.
     unwritten: HashMap<u64, LoadHistory>,
+    /// Whether the task that writes changes is running.
     has_writer: bool,
+    /// Whether a record has changed since that task last looked.
     has_changed: bool,
 }
 
-impl Memory {
+impl RecordCache {
+    /// The newest version of a record, without an out-of-memory failure that has expired.
     fn latest(&self, key: u64) -> LoadHistory {
         let latest = self.unwritten.get(&key).or(self.on_disk.get(&key));
-        let mut experience = latest.cloned().unwrap_or_default();
-        let is_old = |at: u64| (unix_seconds() as u64).saturating_sub(at) > SHORTAGE_LIFE.as_secs();
-        experience.shortage.take_if(|shortage| is_old(shortage.unix_time));
-        experience
+        let mut history = latest.cloned().unwrap_or_default();
+        let now = unix_seconds() as u64;
+        history.shortage.take_if(|oom| now.saturating_sub(oom.unix_time) > OOM_LIFETIME.as_secs());
+        history
     }
 }
 
-/// All calls to the disk share one lane, so that a read never overtakes a write.
+/// A handle to the load histories. All of its reads and writes share one lane of
+/// [`blocking::run`], so that a read never overtakes a write.
 #[derive(Clone, Debug)]
 pub struct LoadRecords {
     store: Store,
-    memory: Arc<Mutex<Memory>>,
+    cache: Arc<Mutex<RecordCache>>,
 }
 
-fn name(key: u64) -> String {
+fn file_name(key: u64) -> String {
     format!("{key:016x}.json")
 }
 
 impl LoadRecords {
     pub fn new(store: Store) -> Self {
-        Self { store, memory: Arc::default() }
+        Self { store, cache: Arc::default() }
     }
 
-    /// From the disk, where another process may have written it. If that hangs, from memory.
+    /// Reads a record from the disk, where another process may have written it. If the disk
+    /// hangs, it returns what is in memory.
     pub async fn read(&self, key: u64) -> LoadHistory {
-        let Self { store, memory } = self.clone();
+        let Self { store, cache } = self.clone();
         let refresh = move || {
-            let experience = store.read(&name(key)).unwrap_or_default();
-            lock(&memory).on_disk.insert(key, experience);
+            let history = store.read(&file_name(key)).unwrap_or_default();
+            cache.lock().on_disk.insert(key, history);
         };
         blocking::run(LoadHistory::FOLDER, STATE_TIMEOUT, refresh).await;
-        lock(&self.memory).latest(key)
+        self.cache.lock().latest(key)
     }
 
     /// Changes a record, without waiting for the disk. One that [`read`](Self::read) has never
     /// got is left alone, since the change would replace what the disk holds.
     pub fn update(&self, key: u64, change: impl FnOnce(&mut LoadHistory)) {
-        let mut memory = lock(&self.memory);
-        if !memory.on_disk.contains_key(&key) {
+        let mut cache = self.cache.lock();
+        if !cache.on_disk.contains_key(&key) {
             return;
         }
-        let mut experience = memory.latest(key);
-        change(&mut experience);
-        memory.unwritten.insert(key, experience);
-        memory.has_changed = true;
-        if !std::mem::replace(&mut memory.has_writer, true) {
+        let mut history = cache.latest(key);
+        change(&mut history);
+        cache.unwritten.insert(key, history);
+        cache.has_changed = true;
+        if !cache.has_writer {
+            cache.has_writer = true;
             tokio::spawn(self.clone().write_while_changing());
         }
     }
 
+    /// Writes the changes once in each interval, and ends after an interval without any.
     async fn write_while_changing(self) {
         loop {
             {
-                let mut memory = lock(&self.memory);
-                memory.has_writer = std::mem::take(&mut memory.has_changed);
-                if !memory.has_writer {
+                let mut cache = self.cache.lock();
+                if !cache.has_changed {
+                    cache.has_writer = false;
                     return;
                 }
+                cache.has_changed = false;
             }
             self.save().await;
             tokio::time::sleep(WRITE_INTERVAL).await;
         }
     }
 
-    /// [`flush`](Self::flush), on another thread.
+    /// Runs [`flush`](Self::flush) on another thread.
     pub async fn save(&self) {
         let records = self.clone();
         blocking::run(LoadHistory::FOLDER, BRIEF_TIMEOUT, move || records.flush()).await;
     }
 
-    /// Writes every change. What cannot be written stays in memory.
+    /// Writes every change, and blocks meanwhile. What cannot be written stays in memory.
     pub fn flush(&self) {
-        let records = lock(&self.memory).unwritten.clone();
-        for (key, experience) in records {
-            if self.store.cache(&name(key), &experience) {
-                let mut memory = lock(&self.memory);
-                memory.unwritten.retain(|other, latest| *other != key || *latest != experience);
-                memory.on_disk.insert(key, experience);
+        let unwritten = self.cache.lock().unwritten.clone();
+        for (key, history) in unwritten {
+            let is_written = self.store.cache(&file_name(key), &history);
+            if !is_written {
+                continue;
             }
+            let mut cache = self.cache.lock();
+            // It may have changed again during the write.
+            if cache.unwritten.get(&key) == Some(&history) {
+                cache.unwritten.remove(&key);
+            }
+            cache.on_disk.insert(key, history);
         }
     }
 
@@ -136,7 +155,7 @@ fn prune(store: &Store) {
         .collect();
     files.sort_by_key(|(written, _)| std::cmp::Reverse(*written));
     for (rank, (written, entry)) in files.iter().enumerate() {
-        if rank < MOST_RECORDS && written.elapsed().unwrap_or_default() < UNUSED_LIFE {
+        if rank < MOST_RECORDS && written.elapsed().unwrap_or_default() < UNUSED_LIFETIME {
             continue;
         }
         let record = store.read::<LoadHistory>(&entry.file_name().to_string_lossy());
@@ -151,12 +170,12 @@ fn pruning_keeps_the_recent_and_the_tuned() {
     let state = tempfile::tempdir().unwrap();
     let store = Store::at(Some(state.path().to_owned()));
     let folder = store.folder::<LoadHistory>().unwrap();
-    let write = |key, experience: &LoadHistory, age: Duration| {
-        assert!(store.cache(&name(key), experience));
-        let file = fs::File::open(folder.join(name(key))).unwrap();
+    let write = |key, history: &LoadHistory, age: Duration| {
+        assert!(store.cache(&file_name(key), history));
+        let file = fs::File::open(folder.join(file_name(key))).unwrap();
         file.set_modified(SystemTime::now() - age).unwrap();
     };
-    let exists = |key| folder.join(name(key)).exists();
+    let exists = |key| folder.join(file_name(key)).exists();
     let plain = LoadHistory::default();
     let tuned = Some(crate::estimate::load_history::Tuned { cpu_moe: 3, free: Default::default() });
     write(0, &LoadHistory { tuned, ..plain.clone() }, DAY * 900);
@@ -165,7 +184,9 @@ fn pruning_keeps_the_recent_and_the_tuned() {
     prune(&store);
     assert_eq!([0, 1, 2].map(exists), [true, false, true]);
 
-    (3..1003).for_each(|key| write(key, &plain, DAY));
+    for key in 3..1003 {
+        write(key, &plain, DAY);
+    }
     prune(&store);
     assert_eq!([0, 2, 3, 1002].map(exists), [true, false, true, true]);
 }

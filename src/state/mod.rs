@@ -2,4 +2,5 @@
 
 pub mod load_records;
 pub mod running_gateways;
+pub mod stamp;
 pub mod store;

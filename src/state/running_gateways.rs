@@ -1,16 +1,19 @@
 //! How another command finds the gateways that run on the same state folder.
+//!
+//! Each gateway writes a record there, and keeps its file locked for as long as it lives.
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::store::{Store, Stored};
+use crate::platform::fs::is_locked;
 
-/// A port at which a gateway speaks plain HTTP, with no prefix.
+/// Where warmbunk's own commands reach a gateway: a port that speaks plain HTTP, with no prefix.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GatewayAddress {
     pub address: SocketAddr,
@@ -23,11 +26,19 @@ pub struct GatewayAddress {
 #[serde(untagged)]
 pub enum Address {
     Tcp(SocketAddr),
-    /// An absolute path.
+    /// A Unix socket, by its absolute path.
     Unix(PathBuf),
 }
 
 impl Address {
+    /// The host and port. `None` for a Unix socket.
+    pub fn tcp(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(address) => Some(*address),
+            Self::Unix(_) => None,
+        }
+    }
+
     /// Whether a client that connects to `wanted` arrives here, given the right port.
     fn is_on_host(&self, wanted: &Self) -> bool {
         match (self, wanted) {
@@ -40,10 +51,10 @@ impl Address {
 }
 
 impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tcp(address) => address.fmt(f),
-            Self::Unix(path) => path.display().fmt(f),
+            Self::Tcp(address) => address.fmt(formatter),
+            Self::Unix(path) => path.display().fmt(formatter),
         }
     }
 }
@@ -51,6 +62,7 @@ impl fmt::Display for Address {
 /// What a running gateway writes down about itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
+    /// Where warmbunk's own commands connect.
     #[serde(flatten)]
     pub contact: GatewayAddress,
     /// Where its clients connect.
@@ -80,7 +92,8 @@ impl Record {
     }
 }
 
-/// The file is locked while its gateway lives, however that ends.
+/// A guard that keeps a gateway's record locked, and removes it when dropped. If the gateway is
+/// killed, the system releases the lock, and so others can tell that the record is stale.
 pub struct Registration {
     path: PathBuf,
     _lock: File,
@@ -92,14 +105,16 @@ impl Drop for Registration {
     }
 }
 
+/// Makes a key that cannot be guessed: 128 random bits, in hexadecimal.
 pub fn random_key() -> io::Result<String> {
     let mut bytes = [0; 16];
-    File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    getrandom::fill(&mut bytes).map_err(io::Error::other)?;
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
+/// Writes a gateway's record, and locks it.
 pub fn register(store: &Store, record: &Record) -> io::Result<Registration> {
-    // Clears away what killed gateways have left.
+    // Listing the records removes those that killed gateways have left.
     records(store);
     let folder = store.folder::<Record>()?;
     let mut name = format!("{}.json", record.contact.address);
@@ -114,7 +129,7 @@ pub fn register(store: &Store, record: &Record) -> io::Result<Registration> {
     Ok(Registration { path, _lock: lock })
 }
 
-/// Locked for as long as `tune` or `bench` runs.
+/// Opens the file that `tune` and `bench` keep locked for as long as they run.
 pub fn measuring_file(store: &Store) -> io::Result<File> {
     // For reading too, since a pipe in its place would otherwise wait for a reader.
     let path = store.folder::<Record>()?.join("measuring");
@@ -131,11 +146,11 @@ pub fn records(store: &Store) -> Vec<Record> {
     let entries = store.folder::<Record>().and_then(fs::read_dir).into_iter().flatten().flatten();
     let read = |entry: fs::DirEntry| {
         let mut record: Record = store.read(entry.file_name().to_str()?)?;
-        if File::open(entry.path()).ok()?.try_lock_shared().is_ok() {
+        if !is_locked(&File::open(entry.path()).ok()?) {
             let _ = fs::remove_file(entry.path());
             return None;
         }
-        // A gateway that writes no list has one address.
+        // An older gateway writes no list, and has one address.
         if record.addresses.is_empty() {
             record.addresses.push(Address::Tcp(record.contact.address));
         }

@@ -18,7 +18,7 @@ pub struct UrlArgs {
         env = "LLAMA_ARG_API_PREFIX",
         default_value = "",
         hide_default_value = true,
-        value_parser = prefix
+        value_parser = parse_prefix
     )]
     pub api_prefix: String,
     /// The gateway's certificate, in PEM, which turns on HTTPS
@@ -39,6 +39,7 @@ impl UrlArgs {
     }
 }
 
+// Which web pages may call the gateway. clap would take a doc comment for help text.
 #[derive(Args)]
 pub struct CorsArgs {
     /// Web pages that may use the gateway besides local ones; `*` for all, `localhost` for its own only
@@ -47,7 +48,7 @@ pub struct CorsArgs {
         value_name = "ORIGIN,...",
         env = "LLAMA_ARG_CORS_ORIGINS",
         value_delimiter = ',',
-        value_parser = origin
+        value_parser = parse_origin
     )]
     cors_origins: Vec<String>,
     /// The methods that such pages may use [default: any]
@@ -64,10 +65,13 @@ pub struct CorsArgs {
 }
 
 impl CorsArgs {
+    /// The entries of `--cors-origins` that are not empty.
     pub fn origins(&self) -> Vec<String> {
         self.cors_origins.iter().filter(|origin| !origin.is_empty()).cloned().collect()
     }
 
+    /// Whether pages may send cookies and saved passwords. `--cors-credentials` overrides the
+    /// variables.
     pub fn allows_credentials(&self) -> bool {
         let is_off = self.no_cors_credentials || is_off("CORS_CREDENTIALS");
         self.cors_credentials || !is_off
@@ -91,11 +95,13 @@ impl CorsArgs {
     }
 }
 
-/// As in llama-server, an empty value means none: compose files and units often leave one.
+/// The path that a flag names. As in llama-server, an empty value means none: compose files and
+/// units often leave one.
 pub fn optional_path(value: &Option<OsString>) -> Option<&Path> {
     value.as_ref().filter(|path| !path.is_empty()).map(Path::new)
 }
 
+/// Parses `--host`, which must have at least one entry.
 pub fn host_list(text: &str) -> Result<String, &'static str> {
     if hosts(text).next().is_none() {
         return Err("write an address such as 127.0.0.1, or a path that ends in .sock");
@@ -103,7 +109,7 @@ pub fn host_list(text: &str) -> Result<String, &'static str> {
     Ok(text.to_owned())
 }
 
-/// The value of a switch's variable.
+/// Parses the value of a switch's environment variable. An empty one means off.
 pub fn switch(text: &str) -> Result<bool, &'static str> {
     if text.is_empty() {
         return Ok(false);
@@ -111,8 +117,9 @@ pub fn switch(text: &str) -> Result<bool, &'static str> {
     is_true(text).ok_or("write true or false")
 }
 
-/// With a slash before it and none after it, however it was typed. Empty for none.
-fn prefix(text: &str) -> Result<String, &'static str> {
+/// Parses `--api-prefix`. The result has a slash before it and none after it, however it was typed,
+/// and is empty for no prefix.
+fn parse_prefix(text: &str) -> Result<String, &'static str> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._~+@=".contains(letter);
     let mut prefix = String::new();
     for segment in text.trim().split('/').filter(|segment| !segment.is_empty()) {
@@ -125,7 +132,8 @@ fn prefix(text: &str) -> Result<String, &'static str> {
     Ok(prefix)
 }
 
-fn origin(text: &str) -> Result<String, &'static str> {
+/// Parses one entry of `--cors-origins`, and drops a slash at its end.
+fn parse_origin(text: &str) -> Result<String, &'static str> {
     let origin = text.trim().trim_end_matches('/');
     if !origin.contains("://") && !matches!(origin, "" | "*" | "null" | "localhost") {
         return Err("write it with its scheme, such as https://llm.example");
@@ -136,7 +144,7 @@ fn origin(text: &str) -> Result<String, &'static str> {
 /// Whether `LLAMA_ARG_{name}` or `LLAMA_ARG_NO_{name}` turns a switch off.
 pub fn is_off(name: &str) -> bool {
     let value = std::env::var(format!("LLAMA_ARG_{name}"));
-    value.is_ok_and(|text| crate::llama::values::is_true(&text) == Some(false))
+    value.is_ok_and(|text| is_true(&text) == Some(false))
         || std::env::var_os(format!("LLAMA_ARG_NO_{name}")).is_some()
 }
 

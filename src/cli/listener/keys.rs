@@ -6,13 +6,15 @@ use crate::base::error::Error;
 
 const FILE_HINT: &str = "point --api-key-file at a UTF-8 file with one key a line";
 
+/// All keys from the flag (`given`) and from the file. Naming a file and ending up with no key is
+/// an error.
 pub fn api_keys(given: &[String], file: Option<&Path>) -> Result<Vec<String>, Error> {
-    let mut keys = cleaned(given.iter().map(String::as_str));
+    let mut keys = trimmed(given.iter().map(String::as_str));
     if let Some(path) = file {
         keys.extend(keys_in(path)?);
         // Serving everyone is not what the owner of an empty key file wants.
         if keys.is_empty() {
-            return Err(empty_file(path));
+            return Err(empty_file_error(path));
         }
     }
     Ok(keys)
@@ -21,7 +23,7 @@ pub fn api_keys(given: &[String], file: Option<&Path>) -> Result<Vec<String>, Er
 /// A warning for each source of keys that was named and gives none, as `--api-key "$UNSET"` does.
 pub fn empty_key_warnings(given: &[String], file: Option<&Path>) -> Vec<Error> {
     let mut warnings = Vec::new();
-    let has_flag_keys = !cleaned(given.iter().map(String::as_str)).is_empty();
+    let has_flag_keys = !trimmed(given.iter().map(String::as_str)).is_empty();
     if !given.is_empty() && !has_flag_keys {
         let effect = if file.is_some() { "it adds no key" } else { "clients need NO API KEY" };
         warnings.push(Error::permanent(
@@ -34,24 +36,26 @@ pub fn empty_key_warnings(given: &[String], file: Option<&Path>) -> Vec<Error> {
         && path.is_file()
         && keys_in(path).is_ok_and(|keys| keys.is_empty())
     {
-        warnings.push(empty_file(path));
+        warnings.push(empty_file_error(path));
     }
     warnings
 }
 
+/// Reads a file with one key a line. A line that starts with `#` is a comment.
 fn keys_in(path: &Path) -> Result<Vec<String>, Error> {
     let text = std::fs::read_to_string(path).map_err(|error| {
         Error::permanent(format!("cannot read {}: {error}", path.display()), FILE_HINT)
     })?;
-    let mut keys = cleaned(text.trim_start_matches('\u{feff}').lines());
+    let mut keys = trimmed(text.trim_start_matches('\u{feff}').lines());
     keys.retain(|line| !line.starts_with('#'));
     Ok(keys)
 }
 
-fn cleaned<'a>(keys: impl Iterator<Item = &'a str>) -> Vec<String> {
+/// The keys without the blanks around them, and without the empty ones.
+fn trimmed<'a>(keys: impl Iterator<Item = &'a str>) -> Vec<String> {
     keys.map(str::trim).filter(|key| !key.is_empty()).map(str::to_owned).collect()
 }
 
-fn empty_file(path: &Path) -> Error {
+fn empty_file_error(path: &Path) -> Error {
     Error::permanent(format!("{} holds no key", path.display()), FILE_HINT)
 }

@@ -12,13 +12,15 @@ use tokio_rustls::TlsAcceptor;
 use super::args::ServeArgs;
 use crate::base::error::Error;
 use crate::state::running_gateways::Address;
-use sockets::Sockets;
+use sockets::ClientSockets;
 
+/// Whether an entry of `--host` names a Unix socket, by llama-server's rule.
 pub fn is_socket_path(host: &str) -> bool {
     host.ends_with(".sock")
 }
 
-/// One address for each entry of a `--host` list, without repeats. A name gets IPv4 if it has it.
+/// Resolves each entry of a `--host` list to one address, without repeats. A name that has both
+/// kinds gets its IPv4 address.
 pub async fn addresses(list: &str, port: u16) -> Result<Vec<Address>, Error> {
     let mut addresses = Vec::new();
     for host in args::hosts(list) {
@@ -50,20 +52,17 @@ pub async fn resolve(list: &str, port: u16) -> Result<SocketAddr, Error> {
     Ok(widest.unwrap_or((Ipv4Addr::LOCALHOST, port).into()))
 }
 
-/// The first TCP address beyond loopback, or else the first on loopback.
+/// The TCP address that is open to the most people: the first beyond loopback, or else the first on
+/// loopback.
 pub fn widest(addresses: &[Address]) -> Option<SocketAddr> {
-    let ports = addresses.iter().filter_map(|address| match address {
-        Address::Tcp(address) => Some(*address),
-        Address::Unix(_) => None,
-    });
-    ports.min_by_key(|address| address.ip().is_loopback())
+    addresses.iter().filter_map(Address::tcp).min_by_key(|address| address.ip().is_loopback())
 }
 
 /// Reads the certificate, and listens where the flags say.
-pub async fn bind(args: &ServeArgs) -> Result<Sockets, Error> {
+pub async fn bind(args: &ServeArgs) -> Result<ClientSockets, Error> {
     let tls = check_files(args)?;
     let addresses = addresses(&args.host, args.port).await?;
-    Ok(Sockets { tls, ..sockets::bind(&addresses, args.reuse_port).await? })
+    Ok(ClientSockets { tls, ..sockets::bind(&addresses, args.reuse_port).await? })
 }
 
 /// Checks the files that the listener's flags name. Returns the TLS settings, if there are any.

@@ -14,11 +14,14 @@ use tokio_rustls::rustls::{self, CertificateError, InconsistentKeys, ServerConfi
 use crate::api::client::tls_provider;
 use crate::base::error::Error;
 
-/// Far above any chain, and far below a model that was named by mistake.
+/// The most bytes that are read of a PEM file: far above any chain, and far below a model that was
+/// named by mistake.
 const LARGEST_FILE: u64 = 1 << 20;
 
 const CERTIFICATE_HINT: &str = "point --ssl-cert-file at a file with `BEGIN CERTIFICATE` in it";
 
+/// Reads a certificate chain and its key, checks that they belong together, and makes the server's
+/// TLS settings.
 pub fn acceptor(certificate_file: &Path, key_file: &Path) -> Result<TlsAcceptor, Error> {
     let chain = certificates(certificate_file)?;
     let key = any_supported_type(&private_key(key_file)?).map_err(|_| {
@@ -55,7 +58,7 @@ pub fn acceptor(certificate_file: &Path, key_file: &Path) -> Result<TlsAcceptor,
     Ok(Arc::new(config).into())
 }
 
-/// The chain in a PEM file, which is never empty.
+/// Reads the chain in a PEM file. The result is never empty.
 pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
     let pem = read(path, CERTIFICATE_HINT)?;
     match CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
@@ -82,6 +85,7 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
     })
 }
 
+/// Reads a PEM file, without a byte order mark. `hint` is an error's next step.
 fn read(path: &Path, hint: &str) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)

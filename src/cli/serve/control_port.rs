@@ -5,21 +5,21 @@ use std::net::Ipv4Addr;
 
 use tokio::net::TcpListener;
 
-use crate::cli::listener::sockets::Sockets;
+use crate::cli::listener::sockets::ClientSockets;
 use crate::state::running_gateways::{self, Address, GatewayAddress, Record};
 
-/// Returns the gateway's record for the state folder. The commands speak plain HTTP over TCP, so
-/// where clients do not, this also opens a loopback port that takes only the record's key.
+/// Chooses the port for warmbunk's own commands, and returns the gateway's record for the state
+/// folder.
+///
+/// The commands speak plain HTTP over TCP. Where clients do not, this also opens a loopback port
+/// that takes only the record's key, and returns its listener.
 pub async fn open(
-    sockets: &Sockets,
+    sockets: &ClientSockets,
     api_prefix: &str,
     has_keys: bool,
 ) -> io::Result<(Record, Option<TcpListener>)> {
     let uses_tls = sockets.tls.is_some();
-    let first_port = sockets.addresses.iter().find_map(|address| match address {
-        Address::Tcp(address) => Some(*address),
-        Address::Unix(_) => None,
-    });
+    let first_port = sockets.addresses.iter().find_map(Address::tcp);
     let (address, control) = match first_port {
         Some(address) if !uses_tls && api_prefix.is_empty() => (address, None),
         _ => {

@@ -1,4 +1,4 @@
-//! The gateway's end: signals, the time to drain, and the deadlines after it.
+//! Shutting the gateway down: waiting for a signal, draining, and the deadlines after that.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -8,15 +8,15 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use crate::cli::service::notify;
 use crate::gateway::handle::Handle;
+use crate::platform::service;
 use crate::platform::signals::StopSignals;
 
-/// For the engines to stop, once the time to drain is up.
+/// How long the engines get to stop, once the time to drain is up.
 const KILL_TIMEOUT: Duration = Duration::from_secs(3);
-/// For the errors that end the last answers to reach their clients.
+/// How long the errors that end the last answers get to reach their clients.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
-/// For stopping the tool server and removing files.
+/// How long stopping the tool server and removing files may take.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Waits for a signal, closes the listeners, and returns when the time for a shutdown is over.
@@ -31,29 +31,29 @@ pub async fn on_signal(
     info!("shutting down: open answers get {shown}, and a second signal cuts them");
     let after_drain = KILL_TIMEOUT + FLUSH_TIMEOUT + CLEANUP_TIMEOUT;
     exit_after(drain_timeout.saturating_add(after_drain));
-    notify::stopping();
+    service::report_stopping("finishing the open answers");
     gateway.shut_down(drain_timeout);
     let _ = close.send(());
     let _ = timeout(drain_timeout, signals.next()).await;
-    // Sooner than the first, after a second signal.
+    // After a second signal, this deadline comes sooner than the one above.
     exit_after(after_drain);
     gateway.shut_down(Duration::ZERO);
     sleep(KILL_TIMEOUT).await;
 }
 
 /// Runs `gateway` until its engines have gone and `server` has sent its last bytes, or until
-/// `out_of_time` ends.
-pub async fn run(gateway: impl Future, server: JoinHandle<()>, out_of_time: JoinHandle<()>) {
-    let mut out_of_time = pin!(out_of_time);
+/// `deadline`, the task of [`on_signal`], ends.
+pub async fn run(gateway: impl Future, server: JoinHandle<()>, deadline: JoinHandle<()>) {
+    let mut deadline = pin!(deadline);
     let has_stopped = tokio::select! {
         _ = gateway => true,
-        _ = &mut out_of_time => false,
+        _ = &mut deadline => false,
     };
     if has_stopped {
         // A reply that is no stream outlives its engine, for as long as its client takes to read.
         tokio::select! {
             _ = server => {}
-            _ = out_of_time => warn!("closing the connections whose clients have not read all"),
+            _ = deadline => warn!("closing the connections whose clients have not read all"),
         }
     } else {
         warn!("killing the engines that have not stopped");
@@ -62,7 +62,7 @@ pub async fn run(gateway: impl Future, server: JoinHandle<()>, out_of_time: Join
     exit_after(CLEANUP_TIMEOUT);
 }
 
-/// A watchdog on a thread of its own, which ends the process even if removing a file or writing
+/// Starts a watchdog thread that ends the process after `delay`, even if removing a file or writing
 /// the log hangs on a dead mount. The engines die with the process.
 fn exit_after(delay: Duration) {
     let _ = std::thread::Builder::new().spawn(move || {

@@ -1,4 +1,4 @@
-//! `warmbunk service`, and life under systemd.
+//! `warmbunk service`, which writes systemd units, and the gateway's reports to systemd.
 
 pub mod install;
 pub mod notify;
@@ -17,11 +17,13 @@ use super::output::{print, remark};
 use super::sources::{loader, open_catalog};
 use crate::base::error::Error;
 use crate::base::redact;
+use crate::platform::user;
 use install::install;
 use unit::Unit;
 
-/// What an engine may need of this shell, and a service would not inherit. None is a secret.
-const CARRIED_PREFIXES: [&str; 17] = [
+/// How the names of the environment variables start that are copied into the unit. An engine may
+/// need them, and a service would not inherit them from this shell. None is a secret.
+const PASSED_PREFIXES: [&str; 17] = [
     "CUDA_",
     "GGML_",
     "HF_ENDPOINT",
@@ -68,67 +70,49 @@ pub struct ServiceArgs {
     serve: ServeArgs,
 }
 
+/// Prints or installs the units that run `warmbunk serve` with the given flags.
 pub async fn service(args: ServiceArgs, engine_args: &[String]) -> Result<(), Failure> {
-    let unit = describe(&args, engine_args).await?;
-    let files = [("warmbunk.service", Some(unit.service())), ("warmbunk.socket", unit.socket())];
-    let files: Vec<(&str, String)> =
-        files.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();
-    let mut text = String::new();
-    if args.install {
-        text = install(&files, args.system)?;
-    } else {
-        for (name, content) in &files {
-            text +=
-                &if files.len() > 1 { format!("# {name}\n{content}\n") } else { content.clone() };
-        }
+    let unit = build_unit(&args, engine_args).await?;
+    let mut files = vec![("warmbunk.service", unit.service())];
+    if let Some(socket) = unit.socket() {
+        files.push(("warmbunk.socket", socket));
     }
-    print(&if args.json {
-        format!("{}\n", json!({"service": unit.service(), "socket": unit.socket()}))
+    let text = if args.install { install(&files, args.system)? } else { listing(&files) };
+    if args.json {
+        print(&format!("{}\n", json!({"service": unit.service(), "socket": unit.socket()})));
     } else {
-        text
-    });
+        print(&text);
+    }
     Ok(())
 }
 
-async fn describe(args: &ServiceArgs, engine_args: &[String]) -> Result<Unit, Failure> {
+/// The text of one file as it is, or of several, each below its name.
+fn listing(files: &[(&str, String)]) -> String {
+    match files {
+        [(_, text)] => text.clone(),
+        _ => files.iter().map(|(name, text)| format!("# {name}\n{text}\n")).collect(),
+    }
+}
+
+/// Gathers what the units must say, and warns of what would keep the service from starting.
+async fn build_unit(args: &ServiceArgs, engine_args: &[String]) -> Result<Unit, Failure> {
     let serve = &args.serve;
-    let variables = carried_variables();
+    let variables = passed_variables();
     refuse_secrets(serve, engine_args, &variables).map_err(Failure::Usage)?;
-    let preset = match serve.source.models_dir {
-        Some(_) => loader(&serve.source).preset().ok().map(absolute),
-        None => Some(absolute(loader(&serve.source).preset()?)),
-    };
-    let engine = which::which(&serve.source.engine).map(|path| absolute(&path));
+    let path_flags = path_flags(serve)?;
     warn_of_what_would_fail(serve, engine_args).await?;
     let program =
         args.program.clone().or_else(|| std::env::current_exe().ok()).unwrap_or("warmbunk".into());
-    let paths = [
-        ("--models-preset", preset.clone()),
-        ("--models-dir", serve.source.models_dir.as_deref().map(absolute)),
-        ("--state-dir", serve.source.state_dir.as_deref().map(absolute)),
-        ("--api-key-file", serve.api_key_file.as_deref().map(absolute)),
-        ("--ssl-cert-file", serve.url.certificate_file().map(absolute)),
-        ("--ssl-key-file", serve.url.key_file().map(absolute)),
-        ("--path", serve.static_folder().map(absolute)),
-        (
-            "--engine",
-            engine.ok().or(Some(serve.source.engine.clone()).filter(|it| it.is_absolute())),
-        ),
-    ];
-    let paths = paths
-        .into_iter()
-        .filter_map(|(flag, path)| Some([flag.to_owned(), path?.display().to_string()]));
-    let head = [absolute(&program).display().to_string(), "serve".to_owned()];
+    let mut command = vec![absolute(&program).display().to_string(), "serve".to_owned()];
+    command.extend(path_flags);
+    command.extend(serve.chosen_flags());
+    command.extend_from_slice(engine_args);
     let sockets =
         if args.socket { listener::addresses(&serve.host, serve.port).await? } else { Vec::new() };
+    let user = if args.system { Some(account(args).map_err(Failure::Usage)?) } else { None };
     Ok(Unit {
-        user: args.system.then(|| account(args)).transpose().map_err(Failure::Usage)?,
-        command: head
-            .into_iter()
-            .chain(paths.flatten())
-            .chain(serve.chosen_flags())
-            .chain(engine_args.to_vec())
-            .collect(),
+        user,
+        command,
         folder: std::env::current_dir().ok(),
         variables,
         drain_timeout: serve.drain_timeout,
@@ -137,6 +121,39 @@ async fn describe(args: &ServiceArgs, engine_args: &[String]) -> Result<Unit, Fa
     })
 }
 
+/// The flags of `serve` that name files, each followed by its absolute path.
+fn path_flags(serve: &ServeArgs) -> Result<Vec<String>, Error> {
+    let source = &serve.source;
+    // With a folder of models, the preset is optional.
+    let preset = match source.models_dir {
+        Some(_) => loader(source).preset().ok().map(absolute),
+        None => Some(absolute(loader(source).preset()?)),
+    };
+    let engine = match which::which(&source.engine) {
+        Ok(path) => Some(absolute(&path)),
+        Err(_) if source.engine.is_absolute() => Some(source.engine.clone()),
+        Err(_) => None,
+    };
+    let paths = [
+        ("--models-preset", preset),
+        ("--models-dir", source.models_dir.as_deref().map(absolute)),
+        ("--state-dir", source.state_dir.as_deref().map(absolute)),
+        ("--api-key-file", serve.api_key_file.as_deref().map(absolute)),
+        ("--ssl-cert-file", serve.url.certificate_file().map(absolute)),
+        ("--ssl-key-file", serve.url.key_file().map(absolute)),
+        ("--path", serve.static_folder().map(absolute)),
+        ("--engine", engine),
+    ];
+    let mut flags = Vec::new();
+    for (flag, path) in paths {
+        if let Some(path) = path {
+            flags.extend([flag.to_owned(), path.display().to_string()]);
+        }
+    }
+    Ok(flags)
+}
+
+/// Fails if a key or a token would end up in the unit, which every user can read.
 fn refuse_secrets(
     serve: &ServeArgs,
     engine_args: &[String],
@@ -154,34 +171,42 @@ fn refuse_secrets(
     Ok(())
 }
 
-/// A missing file may yet come, but a wrong flag would fail at every start.
+/// Warns of what would keep the service from starting now. A missing file may yet come, but a wrong
+/// flag would fail at every start, and so is an error.
 async fn warn_of_what_would_fail(serve: &ServeArgs, engine_args: &[String]) -> Result<(), Failure> {
     let warn = |error: Error| remark(&format!("warning: {error}"));
     match open_catalog(&serve.source, engine_args).await {
+        Ok(_) => {}
         Err(Failure::Problem(error)) => warn(error),
-        opened => drop(opened?),
+        Err(wrong_usage) => return Err(wrong_usage),
     }
     if let Err(error) = listener::check_files(serve) {
         warn(error);
     }
-    keys::empty_key_warnings(&serve.api_key, None).into_iter().for_each(warn);
+    for warning in keys::empty_key_warnings(&serve.api_key, None) {
+        warn(warning);
+    }
     let address = listener::resolve(&serve.host, serve.port).await?;
-    match keys::api_keys(&[], serve.api_key_file.as_deref()) {
-        Ok(keys) => listener::exposure(address, &keys).into_iter().for_each(warn),
-        Err(error) => warn(error),
+    let problem = match keys::api_keys(&[], serve.api_key_file.as_deref()) {
+        Ok(keys) => listener::exposure(address, &keys),
+        Err(error) => Some(error),
+    };
+    if let Some(problem) = problem {
+        warn(problem);
     }
     Ok(())
 }
 
-/// Not those of `serve`'s own flags, which the unit has as flags.
-fn carried_variables() -> Vec<(String, String)> {
+/// The environment variables to copy into the unit. Those that stand for `serve`'s own flags are
+/// left out, since the unit has them as flags.
+fn passed_variables() -> Vec<(String, String)> {
     let grammar = ServeArgs::grammar();
     let flags = grammar.get_arguments();
     let own: Vec<_> = flags.filter_map(|flag| flag.get_env()).collect();
     std::env::vars_os()
         .filter(|(name, _)| !own.contains(&name.as_os_str()))
         .filter_map(|(name, text)| name.into_string().ok().zip(text.into_string().ok()))
-        .filter(|(name, _)| CARRIED_PREFIXES.iter().any(|it| name.starts_with(it)))
+        .filter(|(name, _)| PASSED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
         .collect()
 }
 
@@ -189,15 +214,12 @@ fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
+/// The account that a system unit runs as: the one that is named, or else the user's own.
 fn account(args: &ServiceArgs) -> Result<String, Error> {
-    let named = args
-        .run_as
-        .clone()
-        .or_else(|| ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok()));
-    let name = named.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string());
-    let is_name =
-        !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || "-_.@".contains(it));
-    is_name
-        .then_some(name)
-        .ok_or_else(|| Error::permanent("that is no account's name", "pass --run-as NAME"))
+    let name = args.run_as.clone().or_else(user::name).unwrap_or_else(|| user::id().to_string());
+    let is_allowed = |letter: char| letter.is_alphanumeric() || "-_.@".contains(letter);
+    if name.is_empty() || !name.chars().all(is_allowed) {
+        return Err(Error::permanent("that is no account's name", "pass --run-as NAME"));
+    }
+    Ok(name)
 }

@@ -1,68 +1,58 @@
-//! Telling systemd how the gateway is. Without systemd, none of this does anything.
+//! Telling systemd that the gateway is ready, that it still works, and what it has loaded.
 
-use sd_notify::NotifyState;
 use tokio::sync::broadcast::error::RecvError;
-use tracing::warn;
 
 use crate::gateway::handle::Handle;
 use crate::gateway::status::Status;
+use crate::platform::service;
 use crate::state::running_gateways::Address;
 
-fn tell(states: &[NotifyState]) {
-    if let Err(error) = sd_notify::notify(states) {
-        warn!("cannot report to systemd: {error}; check NOTIFY_SOCKET");
-    }
-}
+/// The most models that the status line names.
+const MOST_NAMED: usize = 8;
 
+/// Reports the end of the start, and spawns the tasks that keep reporting. Without systemd it does
+/// nothing.
 pub fn ready(gateway: &Handle, addresses: &[Address]) {
-    if std::env::var_os("NOTIFY_SOCKET").is_some() {
-        let address = addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
-        tell(&[NotifyState::Ready, NotifyState::Status(&status_line(gateway, &address))]);
-        tokio::spawn(feed_watchdog(gateway.clone()));
-        tokio::spawn(follow_status(gateway.clone(), address));
+    if !service::wants_reports() {
+        return;
+    }
+    let addresses = addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
+    service::report_ready(&status_line(gateway, &addresses));
+    tokio::spawn(feed_watchdog(gateway.clone()));
+    tokio::spawn(follow_status(gateway.clone(), addresses));
+}
+
+/// Resets systemd's watchdog whenever the scheduler's loop has answered a ping. So a process that
+/// lives, but whose loop is stuck, is restarted.
+async fn feed_watchdog(gateway: Handle) {
+    let Some(timeout) = service::watchdog_timeout() else {
+        return;
+    };
+    while gateway.ping().await.is_ok() {
+        service::report_alive();
+        tokio::time::sleep(timeout / 3).await;
     }
 }
 
-pub async fn reloading(reload: impl Future) {
-    let now = NotifyState::monotonic_usec_now().ok();
-    tell(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
-    reload.await;
-    tell(&[NotifyState::Ready]);
-}
-
-pub fn stopping() {
-    tell(&[NotifyState::Stopping, NotifyState::Status("finishing the open answers")]);
-}
-
-/// Only on an answer from the scheduler's loop, so a process that merely lives is restarted.
-async fn feed_watchdog(gateway: Handle) -> Option<()> {
-    let limit = sd_notify::watchdog_enabled()?;
-    loop {
-        gateway.ping().await.ok()?;
-        tell(&[NotifyState::Watchdog]);
-        tokio::time::sleep(limit / 3).await;
-    }
-}
-
-async fn follow_status(gateway: Handle, address: String) -> Option<()> {
-    let mut changes = gateway.changes()?;
+/// Sends a new status line whenever a model's status changes.
+async fn follow_status(gateway: Handle, addresses: String) {
+    let Some(mut changes) = gateway.changes() else {
+        return;
+    };
     while !matches!(changes.recv().await, Err(RecvError::Closed)) {
-        tell(&[NotifyState::Status(&status_line(&gateway, &address))]);
+        service::report_status(&status_line(&gateway, &addresses));
     }
-    None
 }
 
-fn status_line(gateway: &Handle, address: &str) -> String {
+/// The line for `systemctl status`, such as `3 models on 127.0.0.1:8080; coder loaded`.
+fn status_line(gateway: &Handle, addresses: &str) -> String {
     let catalog = gateway.catalog();
     let active =
         catalog.entries().iter().filter_map(|entry| match gateway.status(&entry.section.id) {
             Status::Unloaded(_) => None,
             status => Some(format!("{} {}", entry.section.id, status.name())),
         });
-    let active = active.take(8).reduce(|first, next| format!("{first}, {next}"));
-    format!(
-        "{} models on {address}; {}",
-        catalog.entries().len(),
-        active.as_deref().unwrap_or("none loaded")
-    )
+    let active: Vec<String> = active.take(MOST_NAMED).collect();
+    let summary = if active.is_empty() { "none loaded".to_owned() } else { active.join(", ") };
+    format!("{} models on {addresses}; {summary}", catalog.entries().len())
 }

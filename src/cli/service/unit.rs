@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use crate::state::running_gateways::Address;
 
-/// For saving conversations and stopping the engines, after the time to drain.
+/// How long systemd waits beyond the time to drain, for the gateway to save conversations and stop
+/// the engines.
 const STOP_MARGIN: Duration = Duration::from_secs(30);
 
+/// The restrictions of every service unit.
 const HARDENING: &str = "\
 # Left open on purpose: devices and the clock (a device list would hide the GPU), writable code
 # (GPU drivers compile their kernels), and home folders (models and caches).
@@ -21,7 +23,8 @@ SystemCallErrorNumber=EPERM
 UMask=0077
 ";
 
-/// In a user's unit these need a user namespace, or privileges that its manager lacks.
+/// The restrictions that only a system unit gets. In a user's unit they need a user namespace, or
+/// privileges that its manager lacks.
 const SYSTEM_HARDENING: &str = "\
 CapabilityBoundingSet=
 ProtectSystem=full
@@ -32,11 +35,13 @@ ProtectKernelModules=yes
 ProtectKernelTunables=yes
 ";
 
+/// What the service unit and the socket unit are made from.
 pub struct Unit {
-    /// `None` for a user's own manager.
+    /// The account of a system unit. `None` for a unit of the user's own systemd.
     pub user: Option<String>,
+    /// The program and its arguments.
     pub command: Vec<String>,
-    /// Relative paths in the preset and among the flags start here.
+    /// The working folder, at which relative paths in the preset and among the flags start.
     pub folder: Option<PathBuf>,
     pub variables: Vec<(String, String)>,
     pub drain_timeout: Duration,
@@ -46,31 +51,24 @@ pub struct Unit {
 }
 
 impl Unit {
+    /// The text of `warmbunk.service`.
     pub fn service(&self) -> String {
         let command: Vec<String> =
             self.command.iter().map(|word| quoted(word).replace('$', "$$")).collect();
-        let folder = self.folder.iter().map(|path| {
-            format!("WorkingDirectory=-{}\n", path.to_string_lossy().replace('%', "%%"))
-        });
-        let variables = self
-            .variables
-            .iter()
-            .map(|(name, text)| format!("Environment={}\n", quoted(&format!("{name}={text}"))));
-        let setting: String = folder.chain(variables).collect();
-        let (identity, hardening, target) = match &self.user {
-            Some(user) => (
-                format!(
-                    "User={user}\nEnvironmentFile=-/etc/default/warmbunk\nLimitMEMLOCK=infinity\n"
-                ),
-                SYSTEM_HARDENING,
-                "multi-user.target",
+        let environment = self.environment();
+        let identity = match &self.user {
+            Some(user) => format!(
+                "User={user}\nEnvironmentFile=-/etc/default/warmbunk\nLimitMEMLOCK=infinity\n"
             ),
-            None => (String::new(), "", "default.target"),
+            None => String::new(),
         };
-        let socket = if !self.sockets.is_empty() {
-            "Requires=warmbunk.socket\nAfter=warmbunk.socket\n"
-        } else {
+        let is_system = self.user.is_some();
+        let hardening = if is_system { SYSTEM_HARDENING } else { "" };
+        let target = if is_system { "multi-user.target" } else { "default.target" };
+        let socket = if self.sockets.is_empty() {
             ""
+        } else {
+            "Requires=warmbunk.socket\nAfter=warmbunk.socket\n"
         };
         format!(
             "\
@@ -80,7 +78,7 @@ After=network.target nvidia-persistenced.service
 {socket}
 [Service]
 Type=notify
-{identity}{setting}\
+{identity}{environment}\
 # Under the limits below, CUDA could not load its kernel module at first use.
 ExecStartPre=-+/usr/bin/nvidia-modprobe -c 0 -u
 ExecStart={}
@@ -104,6 +102,20 @@ WantedBy={target}
         )
     }
 
+    /// The lines that give the service its working folder and its variables.
+    fn environment(&self) -> String {
+        let mut lines = String::new();
+        if let Some(folder) = &self.folder {
+            lines +=
+                &format!("WorkingDirectory=-{}\n", folder.to_string_lossy().replace('%', "%%"));
+        }
+        for (name, value) in &self.variables {
+            lines += &format!("Environment={}\n", quoted(&format!("{name}={value}")));
+        }
+        lines
+    }
+
+    /// The text of `warmbunk.socket`. `None` if the gateway opens its sockets itself.
     pub fn socket(&self) -> Option<String> {
         if self.sockets.is_empty() {
             return None;
@@ -112,7 +124,7 @@ WantedBy={target}
         for address in &self.sockets {
             settings += &format!("ListenStream={}\n", address.to_string().replace('%', "%%"));
         }
-        let ports = self.sockets.iter().filter(|it| matches!(it, Address::Tcp(_))).count();
+        let ports = self.sockets.iter().filter_map(Address::tcp).count();
         if ports > 1 {
             settings += "BindIPv6Only=ipv6-only\n";
         }
@@ -141,6 +153,7 @@ WantedBy=sockets.target
     }
 }
 
+/// Quotes a word by systemd's rules, unless it is plain.
 fn quoted(word: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/-_.,:=+@".contains(letter);
     if !word.is_empty() && word.chars().all(is_plain) {

@@ -16,7 +16,8 @@ use xxhash_rust::xxh3::Xxh3;
 use super::disk::Temporary;
 use super::signature::Signature;
 use crate::base::units::Size;
-use crate::state::store::{Store, Stored, free_space, open_file};
+use crate::platform::fs::{free_space, open_file};
+use crate::state::store::{Store, Stored};
 
 /// In a section's own `slot-save-path`, the gateway's names start with this.
 pub const LINK_PREFIX: &str = "warmbunk-";
