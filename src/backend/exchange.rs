@@ -1,6 +1,7 @@
-//! One request on a connection of its own, which whoever reads the answer drives.
+//! One HTTP request on a connection of its own.
 //!
-//! With a task for the connection, each chunk would take two switches of task and a write to itself.
+//! The task that reads the response also drives the connection. With a separate task for that,
+//! each chunk would cost two switches of task, and a write to wake the runtime.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -17,8 +18,9 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::watchdog::Traffic;
+use super::traffic::Traffic;
 
+/// Sends `request` over `stream`, and returns once the head of the response has come.
 pub async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Bytes>,
@@ -26,7 +28,7 @@ pub async fn exchange(
     exchange_pieces(stream, request.map(|body| vec![body])).await
 }
 
-/// The same, for a request whose body is in pieces.
+/// Like [`exchange`], for a request whose body is in pieces.
 pub async fn exchange_pieces(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     mut request: Request<Vec<Bytes>>,
@@ -48,7 +50,7 @@ pub async fn exchange_pieces(
     Ok(response.await?.map(|body| UpstreamBody { body, traffic: None, connection }))
 }
 
-/// Its error reaches the response or the body.
+/// hyper's connection, until it has ended. Its error surfaces in the response or the body.
 struct Connection(Option<BoxFuture<'static, ()>>);
 
 impl Connection {
@@ -60,20 +62,21 @@ impl Connection {
 /// A response's body. Dropping it closes the connection.
 pub struct UpstreamBody {
     body: Incoming,
-    /// Of the engine, if this is the answer to a piece of work.
+    /// The server's counters, if this answers a request that makes it work.
     pub traffic: Option<Arc<Traffic>>,
     connection: Connection,
 }
 
 impl UpstreamBody {
-    /// The engine is waited for only within this, so it is not blamed for a slow client.
+    /// Reads the next chunk. The server counts as waited for only during this call, so that the
+    /// watchdog does not blame it for a slow client.
     pub async fn chunk(&mut self) -> Option<hyper::Result<Bytes>> {
-        let _waiting = self.traffic.as_ref().map(Traffic::wait);
+        let _waiting = self.traffic.as_ref().map(Traffic::start_waiting);
         Some(self.frame().await?.map(|frame| frame.into_data().unwrap_or_default()))
     }
 
-    /// Tells the stall watchdog that the engine has produced output. A ping is none: the engine's
-    /// HTTP thread sends those even while its slots hang.
+    /// Tells the watchdog that the server has produced output. A keep-alive ping does not count,
+    /// since a server's HTTP thread sends those even while its workers hang.
     pub fn note_work(&self) {
         if let Some(traffic) = &self.traffic {
             traffic.note_answer();

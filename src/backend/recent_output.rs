@@ -1,14 +1,16 @@
-//! The engines' latest output, for whoever asks to see it.
+//! The children's latest output, which `warmbunk logs` and the dashboard show.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::base::ids::ProcessKey;
 
 const KEPT_LINES: usize = 2000;
 
+/// One line of output, and the process that printed it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Line {
     pub model: ProcessKey,
@@ -16,37 +18,35 @@ pub struct Line {
 }
 
 #[derive(Debug, Default)]
-struct Lines {
+struct Ring {
     kept: VecDeque<Line>,
+    /// The lines ever added, with those that have been dropped.
     total: u64,
 }
 
+/// The last lines of all children together. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct RecentOutput(Arc<Mutex<Lines>>);
+pub struct RecentOutput(Arc<Mutex<Ring>>);
 
 impl RecentOutput {
-    fn lines(&self) -> MutexGuard<'_, Lines> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Adds each line of a message.
-    pub fn push(&self, message: Line) {
-        let mut lines = self.lines();
-        for text in message.text.lines() {
-            if lines.kept.len() == KEPT_LINES {
-                lines.kept.pop_front();
+    /// Adds each line of `message`.
+    pub fn push(&self, process: &ProcessKey, message: &str) {
+        let mut ring = self.0.lock();
+        for text in message.lines() {
+            if ring.kept.len() == KEPT_LINES {
+                ring.kept.pop_front();
             }
-            lines.kept.push_back(Line { model: message.model.clone(), text: text.to_owned() });
-            lines.total += 1;
+            ring.kept.push_back(Line { model: process.clone(), text: text.to_owned() });
+            ring.total += 1;
         }
     }
 
     /// The lines after the first `seen`, and how many there have been. A count from an earlier run
-    /// may be too high, and then gets all.
+    /// of the gateway may be too high, and then gets all lines.
     pub fn after(&self, seen: u64) -> (Vec<Line>, u64) {
-        let lines = self.lines();
-        let new = lines.total.checked_sub(seen).unwrap_or(u64::MAX);
-        let old = lines.kept.len().saturating_sub(usize::try_from(new).unwrap_or(usize::MAX));
-        (lines.kept.range(old..).cloned().collect(), lines.total)
+        let ring = self.0.lock();
+        let new = ring.total.checked_sub(seen).unwrap_or(u64::MAX);
+        let old = ring.kept.len().saturating_sub(usize::try_from(new).unwrap_or(usize::MAX));
+        (ring.kept.range(old..).cloned().collect(), ring.total)
     }
 }

@@ -1,263 +1,223 @@
-//! The one task that owns a child: start, health, deadline, signal and reaping.
+//! The one task that owns a child: it starts it, waits for its health, watches it, and reaps it.
 
 use std::future::pending;
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use serde_json::{Map, Value, json};
-use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use walkdir::WalkDir;
 
-use super::launcher::Download;
-use super::llama::failure::Evidence;
-use super::llama::progress;
-use super::llama::query::cannot_run;
+use super::Backend;
+use super::failure::{Diagnosis, Symptom, cannot_run};
 use super::output::OutputReader;
+use super::recent_output::RecentOutput;
+use super::report::{Exit, Report};
 use super::upstream::{Address, Upstream};
-use super::watchdog;
+use super::watchdog::Watchdog;
 use crate::base::error::Error;
 use crate::base::ids::ProcessKey;
-use crate::blocking::{self, BRIEF_TIMEOUT, lock};
+use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::hardware;
-use crate::llama::buffer_sizes::DeviceBuffers;
-use crate::llama::log_parser::{EngineLog, OomKind};
-use crate::platform::process::{self, ProcessGroup};
+use crate::platform::process::{self, OutputPipe, ProcessGroup};
+use crate::platform::sockets;
 
+/// How often a load is checked for progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// How long the last output of an ended child is waited for.
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// News of a child. `Exited` always comes, and comes last.
+/// How long a child may make no progress before it is killed. `None` is no limit.
 #[derive(Debug)]
-pub enum Report {
-    /// With its process id, which is also that of its group.
-    Started(u32),
-    /// How far its load has come, in the engine's own fields.
-    Progress(Value),
-    Ready(Box<Ready>),
-    /// It has given up its model after `sleep-idle-seconds`, or has taken it up again.
-    Sleeping(bool),
-    Exited(Exit),
+pub struct Timeouts {
+    /// While it loads.
+    pub load: Option<Duration>,
+    /// Once it is ready, while a request waits for it.
+    pub stall: Option<Duration>,
+    /// The folder that it downloads into. Growth of it counts as progress of the load.
+    pub download_folder: Option<PathBuf>,
 }
 
-#[derive(Debug)]
-pub struct Ready {
-    /// The fields that the model adds to its entry in `/models`.
-    pub info: Map<String, Value>,
-    pub context_length: Option<u64>,
-    pub buffers: DeviceBuffers,
-}
-
-#[derive(Debug)]
-pub struct Exit {
-    pub code: i32,
-    /// `None` if it was told to stop.
-    pub error: Option<Error>,
-    /// If it ran out of memory.
-    pub oom: Option<OomKind>,
-}
-
+/// The state of one child's task.
 pub struct Supervisor {
-    pub model: ProcessKey,
-    pub load_timeout: Option<Duration>,
-    pub stall_timeout: Option<Duration>,
-    pub download: Option<Download>,
-    /// Whether it has `sleep-idle-seconds`.
-    pub may_sleep: bool,
+    pub process: ProcessKey,
+    pub backend: Arc<Backend>,
+    pub timeouts: Timeouts,
     pub upstream: Upstream,
+    pub recent_output: RecentOutput,
+    /// Set once the child has ended, to what its open requests should be told.
     pub ended: watch::Sender<Option<Error>>,
     pub report: Box<dyn Fn(Report) + Send + Sync>,
 }
 
-enum Ending {
-    ByItself,
-    Ordered,
-    Stalled(Duration),
+/// What has ended a child.
+enum StopCause {
+    Itself,
+    Owner,
+    /// A timeout, after this long without progress.
+    Stall(Duration),
+}
+
+/// The counters that grow while a load makes progress.
+#[derive(Default, PartialEq)]
+struct LoadProgress {
+    /// `None` where the platform does not tell, so that only output and downloads count.
+    work_done: Option<u64>,
+    bytes_downloaded: u64,
+    lines_seen: u64,
 }
 
 impl Supervisor {
-    pub async fn run(
-        self,
-        command: Command,
-        reader: OutputReader,
-        mut stop: oneshot::Receiver<Duration>,
-    ) {
-        let program = command.as_std().get_program().display().to_string();
+    /// Runs the child to its end. `stop` brings the grace period; dropping its sender gives none.
+    pub async fn run(self, command: Command, mut stop: oneshot::Receiver<Duration>) {
         let started = tokio::select! {
             started = ProcessGroup::spawn(command) => Some(started),
             _ = &mut stop => None,
         };
         let exit = match started {
-            Some(Ok((process, output))) => self.supervise(process, output, reader, stop).await,
+            Some(Ok((group, output))) => self.supervise(group, output, stop).await,
             Some(Err(error)) => {
-                Exit { code: 1, error: Some(cannot_run(&program, &error)), oom: None }
+                let program = self.backend.program().display().to_string();
+                Exit::failed_to_start(cannot_run(&program, &error))
             }
-            None => Exit { code: 0, error: None, oom: None },
+            None => Exit::on_request(0),
         };
-        if let Address::Socket(path) = self.upstream.address.clone() {
-            let remove = move || std::fs::remove_file(path);
-            tokio::spawn(blocking::run("sockets", BRIEF_TIMEOUT, remove));
+        if let Address::Socket(path) = &self.upstream.address {
+            tokio::spawn(sockets::remove(path.clone()));
         }
-        let told = exit.error.clone().unwrap_or_else(|| {
+        let for_open_requests = exit.error.clone().unwrap_or_else(|| {
             let cause = "was stopped before it had answered";
             Error::retryable(cause, "send the request again once warmbunk is back")
-                .about_model(&self.model)
+                .about_model(&self.process)
         });
         // In this order, so that a request that is sent again finds the exit already known.
         (self.report)(Report::Exited(exit));
-        self.ended.send_replace(Some(told));
+        self.ended.send_replace(Some(for_open_requests));
     }
 
     async fn supervise(
         &self,
-        mut process: ProcessGroup,
-        output: pipe::Receiver,
-        reader: OutputReader,
+        mut group: ProcessGroup,
+        output: OutputPipe,
         stop: oneshot::Receiver<Duration>,
     ) -> Exit {
-        let log = Arc::new(Mutex::new(EngineLog::default()));
-        let output_ends = tokio::spawn(reader.read(output, log.clone())).map(drop).shared();
-        let pid = process.id();
+        let reader = OutputReader {
+            process: self.process.clone(),
+            backend: self.backend.clone(),
+            recent_output: self.recent_output.clone(),
+        };
+        let output_ends = tokio::spawn(reader.read(output)).map(drop).shared();
+        let pid = group.id();
         (self.report)(Report::Started(pid));
         let mut was_ready = false;
         let until_stalled = async {
-            if let Err(quiet) = self.load(pid, &log).await {
-                return quiet;
+            if let Err(stalled_for) = self.load(pid).await {
+                return stalled_for;
             }
             was_ready = true;
             self.serve(pid).await
         };
-        let (ending, status) = tokio::select! {
-            status = process.wait() => (Ending::ByItself, status),
+        let (cause, status) = tokio::select! {
+            status = group.wait() => (StopCause::Itself, status),
             grace = stop => {
                 let grace = grace.unwrap_or_default();
                 let deadline = Instant::now() + grace;
-                let status = process.stop(grace).await;
-                // A wrapper script goes first; the engine behind it still holds the pipe.
+                let status = group.stop(grace).await;
+                // A wrapper script ends first, while the server behind it still holds the pipe.
                 let _ = timeout_at(deadline, output_ends.clone()).await;
-                (Ending::Ordered, status)
+                (StopCause::Owner, status)
             }
-            quiet = until_stalled => (Ending::Stalled(quiet), process.stop(Duration::ZERO).await),
+            stalled_for = until_stalled => {
+                (StopCause::Stall(stalled_for), group.stop(Duration::ZERO).await)
+            }
         };
-        drop(process);
-        // Its last words may still be in the pipe.
-        let _ = timeout(Duration::from_millis(500), output_ends).await;
+        drop(group);
+        let _ = timeout(LAST_OUTPUT_TIMEOUT, output_ends).await;
 
-        let log = lock(&log);
-        let evidence = Evidence { is_download: self.download.is_some(), log: &log };
-        let error = match ending {
-            Ending::Ordered => None,
-            Ending::Stalled(quiet) if was_ready => Some(evidence.hung(quiet)),
-            Ending::Stalled(quiet) => Some(evidence.stalled(quiet)),
-            Ending::ByItself => Some(evidence.died(&status, was_ready)),
+        let code = status.as_ref().map_or(1, |status| process::exit_code(*status));
+        let symptom = match cause {
+            StopCause::Owner => return Exit::on_request(code),
+            StopCause::Stall(stalled_for) if was_ready => Symptom::Hung(stalled_for),
+            StopCause::Stall(stalled_for) => Symptom::LoadStalled(stalled_for),
+            StopCause::Itself => Symptom::Died { status, was_ready },
         };
-        let error = error.map(|error| error.about_model(&self.model));
-        let oom = if error.is_some() { log.oom() } else { None };
-        Exit { code: status.map_or(1, process::exit_code), error, oom }
+        let Diagnosis { error, oom } = self.backend.diagnose(&symptom);
+        Exit { code, error: Some(error.about_model(&self.process)), oom }
     }
 
-    /// Reports the child ready. Fails with `gateway.load-timeout` if the load makes no progress.
-    async fn load(&self, pid: u32, log: &Mutex<EngineLog>) -> Result<(), Duration> {
+    /// Waits for the load, and reports the child ready. Fails with the load's timeout if it stalls.
+    async fn load(&self, pid: u32) -> Result<(), Duration> {
         let follow = async {
-            progress::follow_load(&self.upstream, &self.report).await;
+            self.backend.follow_load(&self.upstream, &self.report).await;
             pending().await
         };
         tokio::select! {
-            () = self.wait_until_healthy() => {}
+            () = self.until_healthy() => {}
             () = follow => {}
-            quiet = self.wait_until_stalled(pid, log) => return Err(quiet),
+            stalled_for = self.until_load_stalls(pid) => return Err(stalled_for),
         }
-        let ready = self.describe(log).await;
-        lock(log).clear();
+        let ready = self.backend.finish_load(&self.upstream).await;
         (self.report)(Report::Ready(Box::new(ready)));
         Ok(())
     }
 
-    /// Returns only if the loaded child hangs, with for how long it has.
+    /// Watches the ready child. Returns only if it hangs, with how long it has done so.
     async fn serve(&self, pid: u32) -> Duration {
         let follow = async {
-            if self.may_sleep {
-                progress::follow_sleep(&self.upstream, &self.report).await;
-            }
+            self.backend.follow_sleep(&self.upstream, &self.report).await;
             pending().await
         };
+        let watchdog =
+            Watchdog { upstream: &self.upstream, health_path: self.backend.health_path(), pid };
         tokio::select! {
-            quiet = watchdog::until_hung(&self.upstream, pid, self.stall_timeout) => quiet,
+            stalled_for = watchdog.until_hung(self.timeouts.stall) => stalled_for,
             never = follow => never,
         }
     }
 
-    /// Not every engine announces it. Asking adds at most a hundredth to the load, or 10 ms.
-    async fn wait_until_healthy(&self) {
+    /// Polls the child until it is healthy. That adds at most a hundredth to the load, or 10 ms.
+    async fn until_healthy(&self) {
         let start = Instant::now();
-        while self.upstream.get("/health").await.is_none() {
-            sleep(
-                (start.elapsed() / 100).clamp(Duration::from_micros(1), Duration::from_millis(10)),
-            )
-            .await;
+        while self.upstream.get(self.backend.health_path()).await.is_none() {
+            let pause = start.elapsed() / 100;
+            sleep(pause.clamp(Duration::from_micros(1), Duration::from_millis(10))).await;
         }
     }
 
-    /// Returns `gateway.load-timeout` once that long has passed without output or work.
-    async fn wait_until_stalled(&self, pid: u32, log: &Mutex<EngineLog>) -> Duration {
-        let Some(limit) = self.load_timeout else {
+    /// Returns the load's timeout, once that long has passed without output or work.
+    async fn until_load_stalls(&self, pid: u32) -> Duration {
+        let Some(load_timeout) = self.timeouts.load else {
             return pending().await;
         };
-        let mut seen = (0, 0, 0);
+        let mut last_progress = LoadProgress::default();
         let mut since = Instant::now();
-        while since.elapsed() < limit {
+        while since.elapsed() < load_timeout {
             sleep(PROGRESS_INTERVAL).await;
-            let downloaded = self.bytes_downloaded().await;
-            let work = hardware::activity(pid).await.unwrap_or_default().work_done;
-            let progress = (work, downloaded, lock(log).lines_seen());
-            if progress != seen {
-                seen = progress;
+            let progress = LoadProgress {
+                bytes_downloaded: self.bytes_downloaded().await,
+                work_done: hardware::activity(pid).await.work_done,
+                lines_seen: self.backend.lines_seen(),
+            };
+            if progress != last_progress {
+                last_progress = progress;
                 since = Instant::now();
             }
         }
-        limit
+        load_timeout
     }
 
     async fn bytes_downloaded(&self) -> u64 {
-        let Some(folder) = self.download.as_ref().and_then(|download| download.folder.clone())
-        else {
+        let Some(folder) = self.timeouts.download_folder.clone() else {
             return 0;
         };
         let lane = format!("download {}", folder.display());
         let total_size = || {
             let files = WalkDir::new(folder).into_iter().flatten();
-            files.filter_map(|entry| entry.metadata().ok()).map(|about| about.len()).sum()
+            files.filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum()
         };
         blocking::run(lane, BRIEF_TIMEOUT, total_size).await.unwrap_or(0)
     }
-
-    async fn describe(&self, log: &Mutex<EngineLog>) -> Ready {
-        let (models, props) =
-            tokio::join!(self.upstream.get("/v1/models"), self.upstream.get("/props"));
-        let props = props.unwrap_or_default();
-        let listed = |key| models.as_ref()?.pointer("/data/0")?.get(key).cloned();
-        let context_length = props["default_generation_settings"]["n_ctx"].as_u64();
-        let context_length = context_length.filter(|tokens| *tokens > 0);
-        let fields = [
-            ("meta", listed("meta")),
-            ("architecture", listed("architecture").or_else(|| architecture_in(&props))),
-            ("context_length", context_length.map(Value::from)),
-        ];
-        let info = fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
-        Ready { info: info.collect(), context_length, buffers: lock(log).buffers.totals() }
-    }
-}
-
-/// The `architecture` of `/models`, for an engine that gives its modalities only in `/props`.
-fn architecture_in(props: &Value) -> Option<Value> {
-    let modalities = props.get("modalities")?;
-    let mut input = vec!["text"];
-    for (key, name) in [("vision", "image"), ("audio", "audio"), ("video", "video")] {
-        if modalities[key] == true {
-            input.push(name);
-        }
-    }
-    Some(json!({"input_modalities": input, "output_modalities": ["text"]}))
 }

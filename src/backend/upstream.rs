@@ -1,12 +1,12 @@
-//! HTTP to one child.
+//! HTTP to one server.
 //!
-//! Each request has a connection of its own. The engine closes a connection after a stream
+//! Each request has a connection of its own. A server may close a connection after a stream
 //! without saying so, and closing ours is how it learns that a client has left.
 
 use std::error::Error as _;
 use std::io;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,21 +15,31 @@ use http_body_util::{BodyExt, Limited};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{Request, Response};
 use serde_json::Value;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::exchange::{UpstreamBody, exchange_pieces};
-use super::watchdog::Traffic;
+use super::traffic::Traffic;
 use crate::base::error::Error;
+use crate::platform::sockets;
 
+/// How long [`Upstream::get`] waits for its reply.
+const GET_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long after a broken connection the exit of the process may still be seen.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
+/// In bytes, for the gateway's own requests.
+const LARGEST_REPLY: usize = 16 << 20;
+
+/// Where a server listens.
 #[derive(Clone, Debug)]
 pub enum Address {
     Socket(PathBuf),
-    /// For an engine that cannot listen on a Unix socket.
+    /// A port of 127.0.0.1, for a server that cannot listen on a Unix socket.
     Loopback(u16),
 }
 
+/// Why a request has got no response.
 #[derive(Debug, thiserror::Error)]
 pub enum SendError {
     #[error("it takes no connections: {0}")]
@@ -38,10 +48,13 @@ pub enum SendError {
     Exchange(#[from] hyper::Error),
 }
 
+/// Why a request of the gateway's own has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
+    /// The server lacks the route or the feature.
     #[error("the engine says: {0}")]
     Unsupported(String),
+    /// The server has answered with another error.
     #[error("the engine says: {0}")]
     Refused(String),
     #[error(transparent)]
@@ -49,13 +62,14 @@ pub enum CallError {
 }
 
 impl CallError {
+    /// Whether the server has given no answer at all.
     pub fn is_silence(&self) -> bool {
         matches!(self, Self::Io(_))
     }
 }
 
 impl SendError {
-    /// Whether the engine provably did not read the request, so that sending it again is safe.
+    /// Whether the server provably did not read the request, so that sending it again is safe.
     /// A socket that is closed with unread data resets its peer.
     pub fn is_unread(&self) -> bool {
         let Self::Exchange(error) = self else {
@@ -68,34 +82,40 @@ impl SendError {
         matches!(kind, Some(io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe))
     }
 
-    /// Whether nothing listens at the child's address any more.
+    /// Whether nothing listens at the server's address any more.
     pub fn is_refused(&self) -> bool {
         let gone = [io::ErrorKind::NotFound, io::ErrorKind::ConnectionRefused];
         matches!(self, Self::Connect(error) if gone.contains(&error.kind()))
     }
 }
 
-/// A little over the second for which the engine must be left alone. See [`Upstream::look`].
-const QUIET_TIME: Duration = Duration::from_millis(1200);
-
+/// The way to one server. Clones share its counters.
 #[derive(Clone, Debug)]
 pub struct Upstream {
     pub address: Address,
-    /// The `Authorization` header, for a child that demands a key.
+    /// The `Authorization` header, for a server that demands a key.
     authorization: Option<HeaderValue>,
     /// Set once the process has ended, to what its open requests should be told.
     ending: watch::Receiver<Option<Error>>,
+    /// How long status requests are held back after a request has been cancelled.
+    quiet_time: Duration,
     quiet_until: watch::Sender<Instant>,
     pub traffic: Arc<Traffic>,
 }
 
-/// Starts a quiet time if it is dropped while it still holds the upstream.
-struct Abandonment<'a>(Option<&'a Upstream>);
+/// Starts the upstream's quiet time when it is dropped, unless it has been disarmed.
+struct CancelGuard<'a>(Option<&'a Upstream>);
 
-impl Drop for Abandonment<'_> {
+impl CancelGuard<'_> {
+    fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for CancelGuard<'_> {
     fn drop(&mut self) {
         if let Some(upstream) = self.0 {
-            upstream.quiet_until.send_replace(Instant::now() + QUIET_TIME);
+            upstream.quiet_until.send_replace(Instant::now() + upstream.quiet_time);
         }
     }
 }
@@ -115,33 +135,38 @@ impl Upstream {
             address,
             authorization: api_key.and_then(header),
             ending,
+            quiet_time: Duration::ZERO,
             quiet_until: watch::Sender::new(Instant::now()),
             traffic: Arc::default(),
         }
     }
 
-    /// For a request that makes the engine work. Dropping the future calls the work off.
+    /// Holds status requests back for `quiet_time` whenever a request has been cancelled.
+    pub fn with_quiet_time(self, quiet_time: Duration) -> Self {
+        Self { quiet_time, ..self }
+    }
+
+    /// Sends a request that makes the server work. Dropping the future cancels the work.
     pub async fn ask(&self, request: Request<Bytes>) -> Result<Response<UpstreamBody>, SendError> {
         self.ask_in_pieces(request.map(|body| vec![body])).await
     }
 
-    /// The same, for a request whose body is in pieces.
+    /// Like [`Self::ask`], for a request whose body is in pieces.
     pub async fn ask_in_pieces(
         &self,
         request: Request<Vec<Bytes>>,
     ) -> Result<Response<UpstreamBody>, SendError> {
-        let mut abandonment = Abandonment(Some(self));
+        let guard = CancelGuard(Some(self));
         let response = self.send(request).await;
-        abandonment.0 = None;
+        guard.disarm();
         let mut response = response?;
         self.traffic.note_answer();
         response.body_mut().traffic = Some(self.traffic.clone());
         Ok(response)
     }
 
-    /// For a status request. Before its first token, or without streaming, b9222 notices that a
-    /// client has left only after a second in which it answered nobody else. So whoever polls
-    /// `/slots` would keep an abandoned generation going, and has to wait that second out.
+    /// Sends a status request, after any quiet time. A server may notice that a client has left
+    /// only while it answers nobody else, so polling would keep a cancelled generation going.
     pub async fn look(
         &self,
         request: Request<Vec<Bytes>>,
@@ -153,7 +178,7 @@ impl Upstream {
         self.send(request).await
     }
 
-    /// For a request that the engine answers without a slot.
+    /// Sends a request that the server answers at once. Its response is no sign of work.
     pub async fn send(
         &self,
         mut request: Request<Vec<Bytes>>,
@@ -162,10 +187,10 @@ impl Upstream {
         if let Some(authorization) = &self.authorization {
             request.headers_mut().insert(AUTHORIZATION, authorization.clone());
         }
-        let _waiting = self.traffic.wait();
+        let _waiting = self.traffic.start_waiting();
         match &self.address {
             Address::Socket(path) => {
-                let stream = connect(path).await;
+                let stream = sockets::connect(path).await;
                 Ok(exchange_pieces(stream.map_err(SendError::Connect)?, request).await?)
             }
             Address::Loopback(port) => {
@@ -175,12 +200,12 @@ impl Upstream {
         }
     }
 
-    /// A request of the gateway's own: a GET without a body, else a POST.
+    /// Sends a JSON request of the gateway's own: a POST if it has a body, and else a GET.
     pub async fn call(
         &self,
         path: &str,
         body: Option<Value>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Value, CallError> {
         let exchange = async {
             let request = if body.is_some() { Request::post(path) } else { Request::get(path) };
@@ -189,26 +214,28 @@ impl Upstream {
             let response =
                 self.send(request.map_err(io::Error::other)?).await.map_err(io::Error::other)?;
             let status = response.status();
-            let body = Limited::new(response.into_body(), 16 << 20)
+            let body = Limited::new(response.into_body(), LARGEST_REPLY)
                 .collect()
                 .await
                 .map_err(io::Error::other)?;
             let reply: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
-            let words =
+            let message =
                 || reply["error"]["message"].as_str().map_or(status.to_string(), str::to_owned);
             match status.as_u16() {
                 200..300 => Ok(reply),
-                404 | 501 => Err(CallError::Unsupported(words())),
-                _ => Err(CallError::Refused(words())),
+                404 | 501 => Err(CallError::Unsupported(message())),
+                _ => Err(CallError::Refused(message())),
             }
         };
-        tokio::time::timeout(patience, exchange).await.map_err(io::Error::from)?
+        tokio::time::timeout(timeout, exchange).await.map_err(io::Error::from)?
     }
 
+    /// The JSON reply to a GET. `None` on any failure.
     pub async fn get(&self, path: &str) -> Option<Value> {
-        self.call(path, None, Duration::from_secs(2)).await.ok()
+        self.call(path, None, GET_TIMEOUT).await.ok()
     }
 
+    /// Whether the process is known to have ended.
     pub fn has_ended(&self) -> bool {
         self.ending.borrow().is_some()
     }
@@ -217,21 +244,7 @@ impl Upstream {
     /// a moment before its exit is seen.
     pub async fn ending(&self) -> Option<Error> {
         let mut ending = self.ending.clone();
-        let wait = tokio::time::timeout(Duration::from_secs(3), ending.wait_for(Option::is_some));
+        let wait = tokio::time::timeout(EXIT_TIMEOUT, ending.wait_for(Option::is_some));
         wait.await.ok()?.ok()?.clone()
-    }
-}
-
-/// llama-server's backlog holds five connections, and a Unix socket turns the next away at once.
-async fn connect(path: &Path) -> io::Result<UnixStream> {
-    let mut pause = Duration::from_millis(1);
-    loop {
-        match UnixStream::connect(path).await {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                tokio::time::sleep(pause).await
-            }
-            outcome => return outcome,
-        }
-        pause = (pause * 2).min(Duration::from_millis(50));
     }
 }

@@ -1,4 +1,4 @@
-//! The scheduler's decisions in words.
+//! The scheduler's decisions in words: errors for requests, and phrases for the log and the status.
 
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ pub fn not_loaded() -> Error {
     Error::permanent("model is not loaded", "POST /models/load loads it")
 }
 
+/// The error for the name `current`, before any chat model has been used.
 pub fn none_current() -> Error {
     Error::permanent(
         "`current` is the chat model last used, and none has been yet",
@@ -44,8 +45,24 @@ pub fn loading() -> Error {
     Error::retryable("Loading model", "try again in a moment")
 }
 
-pub fn refusal(model: &ProcessKey, refusal: Refusal, readings: &Readings) -> Error {
-    let until_freed = ErrorKind::Retryable(Duration::from_secs(10));
+/// Whether a refusal means that the model cannot be loaded, and so belongs in its status.
+pub fn is_failure(refusal: &Refusal) -> bool {
+    matches!(
+        refusal,
+        Refusal::Failed(_)
+            | Refusal::MemoryHeld { .. }
+            | Refusal::RamHeld { .. }
+            | Refusal::RanOut(_)
+            | Refusal::Pinned(_)
+    )
+}
+
+/// The error for a request that the scheduler has refused.
+pub fn refusal(process: &ProcessKey, refusal: Refusal, readings: &Readings) -> Error {
+    let no_room = |cause: String, next_step: &str| {
+        let kind = ErrorKind::Retryable(Duration::from_secs(10));
+        Error::new(kind, cause, next_step).about_model(process)
+    };
     match refusal {
         Refusal::Failed(error) => error,
         Refusal::BackingOff { error, wait } => {
@@ -65,47 +82,44 @@ pub fn refusal(model: &ProcessKey, refusal: Refusal, readings: &Readings) -> Err
                 "needs at least {need} of VRAM, and only {available} of {card} can be had: the rest is held by {}",
                 holders(&pool, &pinned, readings)
             );
-            let next_step = match pinned.is_empty() {
-                true => "close what holds it (nvidia-smi lists it), or make the model smaller",
-                false => "unload a pinned model, close other programs, or make the model smaller",
+            let next_step = if pinned.is_empty() {
+                "close what holds it (nvidia-smi lists it), or make the model smaller"
+            } else {
+                "unload a pinned model, close other programs, or make the model smaller"
             };
-            Error::new(until_freed, cause, next_step).about_model(model)
+            no_room(cause, next_step)
         }
-        Refusal::RamHeld { need, available, pinned } => Error::new(
-            until_freed,
-            format!(
+        Refusal::RamHeld { need, available, pinned } => {
+            let cause = format!(
                 "needs at least {need} of RAM, and only {available} can be had: the rest is held by {}",
                 [pinned_models(&pinned), vec!["other programs".to_owned()]].concat().join(", ")
-            ),
-            "free some RAM, lower ctx-size, or let it map its weights",
-        ).about_model(model),
-        Refusal::RanOut(free) => Error::new(
-            until_freed,
+            );
+            no_room(cause, "free some RAM, lower ctx-size, or let it map its weights")
+        }
+        Refusal::RanOut(free) => no_room(
             format!(
                 "ran out of memory with {free} free, and evicting others would give it no more"
             ),
             "lower ctx-size or keep more of it in RAM (`warmbunk plan` shows how), or unload the other models to have it tried again",
-        ).about_model(model),
-        Refusal::Pinned(pinned) => Error::new(
-            until_freed,
+        ),
+        Refusal::Pinned(pinned) => no_room(
             format!("has no room beside {}", pinned_models(&pinned).join(", ")),
             "unload one, remove its gateway.pin, or raise --models-max if that is the limit",
-        ).about_model(model),
-        Refusal::NoRoom => Error::retryable(
-            format!(
-                "is not loaded in advance, because another would have to make room"
-            ),
-            "its next request loads it",
-        ).about_model(model),
+        ),
+        Refusal::NoRoom => {
+            let cause = "is not loaded in advance, because another would have to make room";
+            Error::retryable(cause, "its next request loads it").about_model(process)
+        }
         Refusal::NotLoaded => not_loaded(),
         Refusal::Loading => loading(),
         Refusal::AlreadyRunning => {
-            Error::permanent("model is already running", "GET /models shows its state")
+            let cause = "model is already running";
+            Error::new(ErrorKind::AlreadyDone, cause, "GET /models shows its state")
         }
-        Refusal::Unloaded => Error::retryable(
-            format!("was unloaded before it was ready"),
-            "send the request again to load it",
-        ).about_model(model),
+        Refusal::Unloaded => {
+            let cause = "was unloaded before it was ready";
+            Error::retryable(cause, "send the request again to load it").about_model(process)
+        }
         Refusal::Reserved => reserved(),
         Refusal::ShuttingDown => shutting_down(),
     }
@@ -115,14 +129,13 @@ fn pinned_models(models: &[ProcessKey]) -> Vec<String> {
     models.iter().map(|model| format!("the pinned model '{model}'")).collect()
 }
 
+/// Who holds the memory of `pool` that eviction cannot free.
 fn holders(pool: &PoolId, pinned: &[ProcessKey], readings: &Readings) -> String {
     let holders = [pinned_models(pinned), readings.other_programs(pool)].concat();
-    match holders.is_empty() {
-        true => "other programs".to_owned(),
-        false => holders.join(", "),
-    }
+    if holders.is_empty() { "other programs".to_owned() } else { holders.join(", ") }
 }
 
+/// Why an instance is stopped, to follow `stopping MODEL`.
 pub fn reason(reason: &Reason) -> String {
     match reason {
         Reason::RoomFor(model) => return format!("to make room for {model}"),
@@ -138,6 +151,7 @@ pub fn reason(reason: &Reason) -> String {
     .to_owned()
 }
 
+/// Why a request still waits.
 pub fn obstacle(obstacle: &Obstacle) -> String {
     match obstacle {
         Obstacle::Inspection => "its files and the free memory are being checked".to_owned(),
@@ -154,11 +168,12 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
 /// What a load is expected to take of each card, to follow `loading MODEL`.
 pub fn expectation(expected: &Expectation, readings: &Readings) -> String {
     let parts = expected.gpus.iter().map(|(device, usage)| {
-        let (need, name) = (usage.total().estimate, &device.description);
-        let about = if usage.has_measured_total { "a measured" } else { "an estimated" };
+        let need = usage.total().estimate;
+        let name = &device.description;
+        let basis = if usage.has_measured_total { "a measured" } else { "an estimated" };
         match readings.free(&device.pool) {
-            Some(free) => format!("; {about} {need} of the {free} free on {name}"),
-            None => format!("; {about} {need} on {name}"),
+            Some(free) => format!("; {basis} {need} of the {free} free on {name}"),
+            None => format!("; {basis} {need} on {name}"),
         }
     });
     let auto = expected.is_auto.then(|| format!("; n-cpu-moe = {}", expected.cpu_moe));

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
+use super::errors;
+use super::instances::Grant;
+use super::message::{Mailbox, Message, ReloadOrder};
 use super::overview::Overview;
 use super::reservation::Reservation;
 use super::sections::Switch;
 use super::status::{Change, Status, StatusReader};
-use super::{Grant, Message, errors, reload};
 use crate::backend::llama::warm::slot_manager::SlotManager;
 use crate::backend::llama::warm::stats::{WarmStats, WarmStatsByProcess};
 use crate::backend::recent_output::RecentOutput;
@@ -25,28 +27,34 @@ use crate::planner::forecast::Forecast;
 use crate::planner::preflight::Preflight;
 use crate::schedule::messages::{Demand, Ending, Event};
 
-type Outbox = mpsc::UnboundedSender<Message>;
+/// How long a request for `current` waits for a first chat model. A conversation's title may be
+/// asked for a moment before its first turn.
+const FIRST_CHAT_TIMEOUT: Duration = Duration::from_secs(2);
 
-static REQUESTS: AtomicU64 = AtomicU64::new(0);
+static NEXT_REQUEST: AtomicU64 = AtomicU64::new(0);
 
+/// A handle on the gateway's task. It is cheap to clone.
 #[derive(Clone)]
 pub struct Handle {
     pub(super) catalog: watch::Receiver<Arc<Catalog>>,
+    /// Why the last reload failed, if it did.
     pub(super) rejection: watch::Sender<Option<Error>>,
-    pub(super) reloads: mpsc::UnboundedSender<reload::Order>,
-    pub(super) outbox: Outbox,
+    pub(super) reloads: mpsc::UnboundedSender<ReloadOrder>,
+    pub(super) mailbox: Mailbox,
     pub recent_output: RecentOutput,
-    pub(super) view: StatusReader,
-    pub(super) tallies: WarmStatsByProcess,
+    pub(super) status: StatusReader,
+    pub(super) warm_stats: WarmStatsByProcess,
     pub(super) preflight: Arc<Preflight>,
 }
 
 impl Handle {
+    /// The catalog that is in use now.
     pub fn catalog(&self) -> Arc<Catalog> {
         self.catalog.borrow().clone()
     }
 
-    /// For each section. One that takes too long has an earlier forecast, or an empty one.
+    /// What each section is expected to take. One that takes too long to size has an earlier
+    /// forecast, or an empty one.
     pub async fn forecasts(&self) -> HashMap<ModelName, Arc<Forecast>> {
         self.preflight.forecasts(&self.catalog()).await
     }
@@ -58,7 +66,7 @@ impl Handle {
         outcome.await.unwrap_or_else(|_| Err(errors::shutting_down()))
     }
 
-    /// Why the file as it is now is not in use.
+    /// Why the preset on disk is not the one in use. `None` if it is.
     pub fn rejection(&self) -> Option<Error> {
         self.rejection.borrow().clone()
     }
@@ -67,45 +75,50 @@ impl Handle {
         self.rejection.send_replace(error);
     }
 
-    /// Returns once the gateway has switched to it.
+    /// Hands over a reloaded catalog, and returns once the gateway has switched to it.
     pub(super) async fn replace_catalog(&self, switch: Switch) {
         let mut catalog = self.catalog.clone();
         catalog.mark_unchanged();
-        let _ = self.outbox.send(Message::Catalog(switch));
+        self.mailbox.send(Message::Catalog(switch));
         let _ = catalog.changed().await;
     }
 
-    /// Waits until the model serves. Dropping the future gives up its place in the queue.
+    /// Waits until `process` serves, and leases it. This is where a request waits for a load or a
+    /// swap. Dropping the future gives up its place in the queue.
     pub async fn lease(
         &self,
-        model: &ProcessKey,
+        process: &ProcessKey,
         may_load: bool,
         client: Option<ClientId>,
     ) -> Result<Lease, Error> {
         let demand = if may_load { Demand::Use } else { Demand::UseIfLoaded };
-        let (request, granted) = self.ask(model, demand, client);
-        let ticket = Ticket { request, ending: Ending::Abandoned, outbox: self.outbox.clone() };
-        let (instance, upstream, slot_manager) =
+        let (request, granted) = self.submit(process, demand, client);
+        let guard =
+            RequestGuard { request, ending: Ending::Abandoned, mailbox: self.mailbox.clone() };
+        let Grant { instance, upstream, slot_manager } =
             granted.await?.ok_or_else(errors::shutting_down)?;
-        Ok(Lease { upstream, slot_manager, instance, ticket })
+        Ok(Lease { upstream, slot_manager, instance, guard })
     }
 
-    /// Of the processes that a section may run in: one that is there already, or else the first.
+    /// Chooses among the processes that a section may run in: one that runs, or else the first.
     pub fn prefer_running(&self, mut processes: Vec<ProcessKey>) -> ProcessKey {
         let is_running = |process| {
-            processes.len() > 1 && !matches!(self.view.status(process), Status::Unloaded(_))
+            processes.len() > 1 && !matches!(self.status.status(process), Status::Unloaded(_))
         };
         let chosen = processes.iter().position(is_running).unwrap_or(0);
         processes.swap_remove(chosen)
     }
 
+    /// The process that runs a section now, or that would.
     pub fn process_of(&self, section: &ModelName) -> ProcessKey {
         self.prefer_running(self.catalog().processes_of(section))
     }
 
-    /// Returns once the load has passed its checks, not when it is done.
+    /// Starts a load. Returns once that has passed its checks, not when it is done.
     pub async fn load(&self, section: &ModelName) -> Result<(), Error> {
-        self.ask(&self.process_of(section), Demand::Load, None).1.await.map(drop)
+        let (_, accepted) = self.submit(&self.process_of(section), Demand::Load, None);
+        accepted.await?;
+        Ok(())
     }
 
     /// Loads the model if it fits beside what is there. The log tells how it went.
@@ -114,17 +127,19 @@ impl Handle {
     }
 
     pub(super) fn preload_process(&self, process: &ProcessKey) {
-        drop(self.ask(process, Demand::Preload, None));
+        let (_request, _outcome) = self.submit(process, Demand::Preload, None);
     }
 
+    /// Stops every process that a section may run in, once its answers are finished.
     pub fn unload(&self, section: &ModelName) {
         for process in self.catalog().processes_of(section) {
-            let _ = self.outbox.send(Message::Event(Event::Unload(process)));
+            self.mailbox.send(Message::Event(Event::Unload(process)));
         }
     }
 
+    /// Makes `section` the chat model last used.
     pub fn note_chat(&self, section: &ModelName) {
-        let _ = self.outbox.send(Message::Chatted(section.clone()));
+        self.mailbox.send(Message::Chatted(section.clone()));
     }
 
     /// The section that `name` stands for.
@@ -132,114 +147,121 @@ impl Handle {
         if !self.catalog().means_current(name) {
             return self.catalog().find(name).cloned();
         }
-        let (changes, mut current) = (self.changes(), self.call(Message::Current).await?);
-        // A title may be asked for a moment before the first turn of its conversation.
-        if let Some(mut changes) = changes.filter(|_| current.is_none()) {
-            let _ = tokio::time::timeout(Duration::from_secs(2), changes.recv()).await;
+        let changes = self.changes();
+        let mut current = self.call(Message::Current).await?;
+        if current.is_none()
+            && let Some(mut changes) = changes
+        {
+            let _ = tokio::time::timeout(FIRST_CHAT_TIMEOUT, changes.recv()).await;
             current = self.call(Message::Current).await?;
         }
         self.catalog().find(&current.ok_or_else(errors::none_current)?).cloned()
     }
 
+    /// What warm return has gained a section.
     pub fn warm_tally(&self, section: &ModelName) -> Option<WarmStats> {
-        self.tallies.get(&self.process_of(section))
+        self.warm_stats.get(&self.process_of(section))
     }
 
-    /// Fails if somebody else has the cards.
+    /// Reserves the GPUs for a measurement. Fails if somebody else has them.
     pub async fn reserve(&self) -> Result<Reservation, Error> {
         self.call(Message::Reserve).await?
     }
 
+    /// The whole state now. Without `may_wake_cards`, the last reading of the cards is used.
     pub async fn overview(&self, may_wake_cards: bool) -> Result<Overview, Error> {
-        self.call(|reply| Message::Look { may_wake_cards, reply }).await
+        self.call(|reply| Message::Overview { may_wake_cards, reply }).await
     }
 
-    /// Returns once the scheduler's loop has come round.
+    /// Checks that the gateway's task still handles messages.
     pub async fn ping(&self) -> Result<(), Error> {
         self.call(Message::Ping).await
     }
 
+    /// Sends a message, and waits for its reply.
     async fn call<T>(
         &self,
         message: impl FnOnce(oneshot::Sender<T>) -> Message,
     ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.outbox.send(message(reply));
+        self.mailbox.send(message(reply));
         answer.await.map_err(|_| errors::shutting_down())
     }
 
+    /// Begins the shutdown. Answers that are still open after `grace` are cut.
     pub fn shut_down(&self, grace: Duration) {
-        let _ = self.outbox.send(Message::Event(Event::Shutdown { grace }));
+        self.mailbox.send(Message::Event(Event::Shutdown { grace }));
     }
 
-    /// To be shown. It may be out of date at once, so it never decides a start or a stop.
+    /// A section's status, to be shown. It may be out of date at once.
     pub fn status(&self, section: &ModelName) -> Status {
-        self.view.status(&self.process_of(section))
+        self.status.status(&self.process_of(section))
     }
 
     pub fn status_of_process(&self, process: &ProcessKey) -> Status {
-        self.view.status(process)
+        self.status.status(process)
     }
 
     pub fn warm_stats_of_process(&self, process: &ProcessKey) -> Option<WarmStats> {
-        self.tallies.get(process)
+        self.warm_stats.get(process)
     }
 
-    /// Ends when the gateway does.
+    /// Subscribes to the changes of status, until the gateway ends.
     pub fn changes(&self) -> Option<broadcast::Receiver<Change>> {
-        self.view.changes()
+        self.status.changes()
     }
 
-    fn ask(
+    /// Sends a request to the scheduler. It stays in the queue even if the future is dropped.
+    fn submit(
         &self,
-        model: &ProcessKey,
+        process: &ProcessKey,
         demand: Demand,
         client: Option<ClientId>,
     ) -> (RequestId, impl Future<Output = Result<Option<Grant>, Error>> + use<>) {
-        let request = RequestId(REQUESTS.fetch_add(1, Ordering::Relaxed));
+        let request = RequestId(NEXT_REQUEST.fetch_add(1, Ordering::Relaxed));
         let (reply, outcome) = oneshot::channel();
-        let model = model.clone();
-        let _ = self.outbox.send(Message::Request { request, model, demand, client, reply });
+        let process = process.clone();
+        self.mailbox.send(Message::Request { request, process, demand, client, reply });
         (request, async { outcome.await.unwrap_or_else(|_| Err(errors::shutting_down())) })
     }
 }
 
-/// Made before the wait, so that a request is accounted for however and whenever it ends.
-struct Ticket {
+/// Tells the scheduler that a request has ended, when it is dropped. It is made before the wait, so
+/// that this happens however and whenever the request ends.
+struct RequestGuard {
     request: RequestId,
     ending: Ending,
-    outbox: Outbox,
+    mailbox: Mailbox,
 }
 
-impl Drop for Ticket {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
-        let (request, ending) = (self.request, self.ending);
-        let _ = self.outbox.send(Message::Event(Event::Left { request, ending }));
+        let event = Event::Left { request: self.request, ending: self.ending };
+        self.mailbox.send(Message::Event(event));
     }
 }
 
-/// While this lives, the instance is not stopped. It belongs in the response's body.
+/// A request's right to use an instance, which is not stopped while this lives. It belongs in the
+/// response's body.
 pub struct Lease {
     pub upstream: Upstream,
+    /// `None` if the instance keeps no conversations warm.
     pub slot_manager: Option<Arc<SlotManager>>,
     instance: InstanceId,
-    ticket: Ticket,
+    guard: RequestGuard,
 }
 
 impl Lease {
-    /// A whole answer has come, so the model is not in a crash loop.
-    pub fn mark_answered(&mut self, timings: Option<TokenUsage>, has_called_tool: bool) {
-        if let Some(timings) = timings {
-            let _ = self.ticket.outbox.send(Message::Answered(
-                self.ticket.request,
-                self.instance,
-                timings,
-            ));
+    /// Records that a whole answer has come, which shows that the model is not in a crash loop.
+    pub fn mark_answered(&mut self, usage: Option<TokenUsage>, has_called_tool: bool) {
+        if let Some(usage) = usage {
+            self.guard.mailbox.send(Message::Answered(self.guard.request, self.instance, usage));
         }
-        self.ticket.ending = if has_called_tool { Ending::CalledTool } else { Ending::Answered };
+        self.guard.ending = if has_called_tool { Ending::CalledTool } else { Ending::Answered };
     }
 
+    /// Tells the scheduler that the instance takes no connections, so that it is replaced.
     pub fn report_unreachable(&self) {
-        let _ = self.ticket.outbox.send(Message::Event(Event::Unreachable(self.instance)));
+        self.guard.mailbox.send(Message::Event(Event::Unreachable(self.instance)));
     }
 }

@@ -1,206 +1,310 @@
-//! Starting and stopping engines, and what they report.
+//! The running servers: starting and stopping them, and what is known of each.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
+use super::errors;
 use super::load_monitor::LoadMonitor;
-use super::{Gateway, Message, errors};
-use crate::backend::launcher::Child;
-use crate::backend::llama::warm::WarmSetup;
+use super::memory::Readings;
+use super::status::StatusPublisher;
+use super::timeline::Timeline;
+use crate::backend::launcher::{Child, Launcher};
 use crate::backend::llama::warm::slot_manager::SlotManager;
-use crate::backend::supervisor::{Exit, Ready, Report};
+use crate::backend::llama::warm::stats::WarmStatsByProcess;
+use crate::backend::report::{Exit, Ready, Report};
+use crate::backend::upstream::Upstream;
+use crate::base::devices::{Available, MemorySource};
 use crate::base::error::Error;
-use crate::base::ids::{InstanceId, ProcessKey};
+use crate::base::ids::{InstanceId, ProcessKey, RequestId};
+use crate::base::usage::TokenUsage;
+use crate::catalog::Catalog;
 use crate::config::policy::Policy;
-use crate::llama::log_parser::OomKind;
-use crate::schedule::messages::{Event, Reason};
+use crate::planner::preflight::{Plan, Preflight};
+use crate::schedule::messages::Reason;
 
-pub struct Running {
-    pub model: ProcessKey,
-    pub child: Child,
-    /// Its process id, which is also that of its group. `None` until the program has started.
-    pub pid: Option<u32>,
-    only_downloads: bool,
-    started: Instant,
-    pub is_ready: bool,
-    pub monitor: LoadMonitor,
+/// What a request needs to use an instance.
+pub struct Grant {
+    pub instance: InstanceId,
+    pub upstream: Upstream,
+    /// `None` if the instance keeps no conversations warm.
     pub slot_manager: Option<Arc<SlotManager>>,
 }
 
-impl Gateway {
-    pub(super) fn start(&mut self, instance: InstanceId, model: &ProcessKey) {
-        if let Err(error) = self.spawn(instance, model) {
-            let exit = Exit { code: 1, error: Some(error), oom: None };
-            self.note_exit(instance, model, &exit);
-            let _ = self.outbox.send(Message::Child(instance, Report::Exited(exit)));
-        }
+/// One instance, from its launch to its exit.
+pub struct RunningInstance {
+    pub process: ProcessKey,
+    pub is_ready: bool,
+    pub monitor: LoadMonitor,
+    child: Child,
+    /// Its process id, which is also that of its group. `None` until the program has started.
+    pid: Option<u32>,
+    only_downloads: bool,
+    started: Instant,
+    slot_manager: Option<Arc<SlotManager>>,
+}
+
+/// The owner of all running instances. The scheduler decides when each starts and stops.
+pub struct Instances {
+    preflight: Arc<Preflight>,
+    launcher: Launcher,
+    /// The plan from each process's latest preflight, until it is started.
+    plans: HashMap<ProcessKey, Box<Plan>>,
+    running: BTreeMap<InstanceId, RunningInstance>,
+    timeline: Timeline,
+    warm_stats: WarmStatsByProcess,
+    /// The keys of the plans whose warnings have been logged, so that swaps do not repeat them.
+    warned: HashSet<Option<u64>>,
+    /// The request that has had the machine to itself since its grant.
+    sole_request: Option<RequestId>,
+}
+
+impl Instances {
+    pub fn new(preflight: Arc<Preflight>) -> Result<Self, Error> {
+        Ok(Self {
+            preflight,
+            launcher: Launcher::new()?,
+            plans: HashMap::new(),
+            running: BTreeMap::new(),
+            timeline: Timeline::default(),
+            warm_stats: WarmStatsByProcess::default(),
+            warned: HashSet::new(),
+            sole_request: None,
+        })
     }
 
-    fn spawn(&mut self, instance: InstanceId, model: &ProcessKey) -> Result<(), Error> {
-        let plan =
-            self.plans.remove(model).ok_or_else(|| self.catalog.borrow().not_found(model))?;
-        let outbox = self.outbox.clone();
-        let report = move |report| drop(outbox.send(Message::Child(instance, report)));
+    pub fn launcher(&self) -> &Launcher {
+        &self.launcher
+    }
+
+    pub fn timeline(&self) -> &Timeline {
+        &self.timeline
+    }
+
+    pub fn warm_stats(&self) -> &WarmStatsByProcess {
+        &self.warm_stats
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (InstanceId, &RunningInstance)> {
+        self.running.iter().map(|(instance, running)| (*instance, running))
+    }
+
+    pub fn process_of(&self, instance: InstanceId) -> Option<&ProcessKey> {
+        self.running.get(&instance).map(|running| &running.process)
+    }
+
+    /// Each instance that has started, by the id of its process group.
+    pub fn by_group(&self) -> HashMap<u32, InstanceId> {
+        self.iter().filter_map(|(instance, running)| Some((running.pid?, instance))).collect()
+    }
+
+    /// The addresses of the `rpc` workers that serve an instance.
+    pub fn busy_workers(&self) -> Vec<String> {
+        let gpus = self.running.values().flat_map(|running| &running.monitor.expected.gpus);
+        let workers = gpus.filter(|(device, _)| device.memory_source == MemorySource::Worker);
+        workers.map(|(device, _)| device.description.clone()).collect()
+    }
+
+    /// Keeps `plan` for the next start of `process`.
+    pub fn keep_plan(&mut self, process: ProcessKey, plan: Box<Plan>) {
+        self.plans.insert(process, plan);
+    }
+
+    /// Launches `process` by its plan. All that follows comes through `report`.
+    pub fn start(
+        &mut self,
+        instance: InstanceId,
+        process: &ProcessKey,
+        catalog: &Catalog,
+        readings: &Readings,
+        report: impl Fn(Report) + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        let plan = self.plans.remove(process).ok_or_else(|| catalog.not_found(process))?;
         let child = self.launcher.launch(instance, plan.launch, report)?;
         let records = self.preflight.planner().records.clone();
-        let monitor = LoadMonitor::new(plan.expectation, records, &self.readings);
-        let slot_manager = self.keeper_for(model, &child, plan.warm_setup);
-        let running = Running {
-            model: model.clone(),
+        let archive = &self.preflight.archive;
+        let slot_manager =
+            child.backend.start_warm_return(process, &child.upstream, archive, &self.warm_stats);
+        let running = RunningInstance {
+            process: process.clone(),
+            is_ready: false,
+            monitor: LoadMonitor::new(plan.expectation, records, readings),
             child,
             pid: None,
             only_downloads: plan.profile.only_downloads,
             started: Instant::now(),
-            is_ready: false,
             slot_manager,
-            monitor,
         };
         self.sole_request = None;
         self.running.insert(instance, running);
-        self.timeline.started(instance, model);
-        self.board.forget_failure(model);
+        self.timeline.started(instance, process);
         Ok(())
     }
 
-    fn keeper_for(
-        &self,
-        model: &ProcessKey,
-        child: &Child,
-        warm_setup: Result<Option<WarmSetup>, String>,
-    ) -> Option<Arc<SlotManager>> {
-        let setup = warm_setup.unwrap_or_else(|reason| {
-            let mut earlier = None;
-            self.handle
-                .tallies
-                .open(model, 0)
-                .send_modify(|tally| earlier = tally.off.replace(reason.clone()));
-            if earlier.is_none() {
-                warn!("model '{model}' keeps no conversations warm: {reason}");
-            }
-            None
-        })?;
-        let (archive, tally) =
-            (self.preflight.archive.clone(), self.handle.tallies.open(model, setup.key));
-        Some(SlotManager::start(model.clone(), child.upstream.clone(), setup, archive, tally))
-    }
-
-    fn note_exit(&mut self, instance: InstanceId, model: &ProcessKey, exit: &Exit) {
-        self.board.exited(instance);
-        self.timeline.ended(instance, exit.error.as_ref().map(Error::summary).as_deref());
-        if let Some(error) = &exit.error {
-            error!("{error}");
-            self.board.failed(model, exit.code, error);
-        }
-    }
-
-    pub(super) fn hear(&mut self, instance: InstanceId, report: Report) {
-        match report {
-            Report::Started(pid) => self.started(instance, pid),
-            Report::Progress(progress) => {
-                if let Some(running) = self.running.get(&instance).filter(|it| !it.only_downloads) {
-                    self.board.announce_progress(&running.model, progress);
-                }
-            }
-            Report::Ready(ready) => self.ready(instance, *ready),
-            Report::Sleeping(is_sleeping) => self.board.set_sleeping(instance, is_sleeping),
-            Report::Exited(exit) => self.exited(instance, exit),
-        }
-    }
-
-    fn started(&mut self, instance: InstanceId, pid: u32) {
+    /// Records that an instance's program runs, and logs what it is expected to take.
+    pub fn started(&mut self, instance: InstanceId, pid: u32, readings: &Readings) {
         let Some(running) = self.running.get_mut(&instance) else {
             return;
         };
         running.pid = Some(pid);
-        let Running { model, monitor: LoadMonitor { expected, .. }, .. } = &*running;
+        let process = &running.process;
+        let expected = &running.monitor.expected;
         let verb = if running.only_downloads { "downloading" } else { "loading" };
-        info!("{verb} {model} (pid {pid}){}", errors::expectation(expected, &self.readings));
-        if !expected.warnings.is_empty() && self.warned.insert(expected.key) {
-            for warning in &expected.warnings {
-                warn!("model '{model}': {warning}");
-            }
+        info!("{verb} {process} (pid {pid}){}", errors::expectation(expected, readings));
+        if expected.warnings.is_empty() || self.warned.contains(&expected.key) {
+            return;
+        }
+        self.warned.insert(expected.key);
+        for warning in &expected.warnings {
+            warn!("model '{process}': {warning}");
         }
     }
 
-    /// Each engine's instance, by the id of its process group.
-    pub(super) fn instances_by_group(&self) -> HashMap<u32, InstanceId> {
-        self.running.iter().filter_map(|(id, running)| Some((running.pid?, *id))).collect()
-    }
-
-    fn ready(&mut self, instance: InstanceId, ready: Ready) {
-        if let Some(running) = self.running.get_mut(&instance) {
-            info!("{} is ready after {:.1?}", running.model, running.started.elapsed());
-            running.is_ready = true;
-            self.timeline.ready(instance);
-            if let Some((slot_manager, tokens)) =
-                running.slot_manager.as_ref().zip(ready.context_length)
-            {
-                slot_manager.note_context(tokens);
-            }
-            running.monitor.ready(&ready);
-            self.board.loaded(instance, running.child.upstream.clone(), ready.info);
-            self.publish_condition(instance);
+    /// Announces the progress of a load. That of a download is not announced.
+    pub fn progressed(&self, instance: InstanceId, progress: Value, status: &StatusPublisher) {
+        if let Some(running) = self.running.get(&instance)
+            && !running.only_downloads
+        {
+            status.announce_progress(&running.process, progress);
         }
-        self.apply(Event::Ready(instance));
     }
 
-    fn exited(&mut self, instance: InstanceId, exit: Exit) {
-        if let Some(running) = self.running.remove(&instance) {
-            self.note_exit(instance, &running.model, &exit);
-            if exit.oom == Some(OomKind::Vram) {
-                running.monitor.ran_out_of_memory();
-            }
-        }
-        self.apply(Event::Exited {
-            instance,
-            error: exit.error,
-            is_out_of_memory: exit.oom.is_some(),
-        });
-    }
-
-    /// Its conversations are saved first.
-    pub(super) fn stop(&mut self, instance: InstanceId, reason: &Reason) {
+    /// Records that an instance has finished its load.
+    pub fn ready(&mut self, instance: InstanceId, ready: Ready, status: &mut StatusPublisher) {
         let Some(running) = self.running.get_mut(&instance) else {
             return;
         };
-        let why = errors::reason(reason);
-        info!("stopping {} {why}", running.model);
-        self.timeline.stopping(
-            instance,
-            format!("stopped {why}"),
-            matches!(reason, Reason::RoomFor(_)),
-        );
-        match reason {
-            Reason::Downloaded => self.preflight.note_download(&running.model),
-            // An engine that gets SIGTERM during a stream stays until its client leaves.
-            Reason::OutOfTime => return running.child.stop(Duration::ZERO),
-            _ => {}
+        info!("{} is ready after {:.1?}", running.process, running.started.elapsed());
+        running.is_ready = true;
+        self.timeline.ready(instance);
+        if let Some(slot_manager) = &running.slot_manager
+            && let Some(tokens) = ready.context_length
+        {
+            slot_manager.note_context(tokens);
         }
-        let slot_manager = running
-            .slot_manager
-            .as_ref()
-            .filter(|_| running.is_ready && *reason != Reason::Unreachable);
-        match slot_manager.and_then(|slot_manager| slot_manager.save_before_stop()) {
-            Some(saving) => self.in_background(async move {
-                saving.await;
-                Message::Saved(instance)
-            }),
-            None => self.signal(instance),
+        running.monitor.ready(&ready);
+        status.note_loaded(instance, running.child.upstream.clone(), ready.info);
+        self.publish_health(instance, status);
+    }
+
+    /// Forgets an instance that has ended.
+    pub fn exited(&mut self, instance: InstanceId, exit: &Exit, status: &mut StatusPublisher) {
+        let Some(running) = self.running.remove(&instance) else {
+            return;
+        };
+        self.timeline.ended(instance, exit.error.as_ref().map(Error::summary).as_deref());
+        status.note_exit(instance, &running.process, exit);
+        if exit.ran_out_of_vram() {
+            running.monitor.ran_out_of_memory();
         }
     }
 
-    pub(super) fn signal(&mut self, instance: InstanceId) {
+    /// Stops an instance. If it has conversations to save first, this returns that work instead,
+    /// and the caller calls [`Self::terminate`] after it.
+    pub fn stop(
+        &mut self,
+        instance: InstanceId,
+        reason: &Reason,
+        catalog: &Catalog,
+    ) -> Option<impl Future<Output = ()> + use<>> {
+        let running = self.running.get_mut(&instance)?;
+        let why = errors::reason(reason);
+        info!("stopping {} {why}", running.process);
+        let is_eviction = matches!(reason, Reason::RoomFor(_));
+        self.timeline.stopping(instance, format!("stopped {why}"), is_eviction);
+        if *reason == Reason::Downloaded {
+            self.preflight.note_download(&running.process);
+        }
+        if *reason == Reason::OutOfTime {
+            // A server that is asked to end during a stream stays until its client leaves.
+            running.child.stop(Duration::ZERO);
+            return None;
+        }
+        if running.is_ready
+            && *reason != Reason::Unreachable
+            && let Some(slot_manager) = &running.slot_manager
+            && let Some(saving) = slot_manager.save_before_stop()
+        {
+            return Some(saving);
+        }
+        self.terminate(instance, catalog);
+        None
+    }
+
+    /// Tells an instance to end, within its section's `gateway.stop-timeout`.
+    pub fn terminate(&mut self, instance: InstanceId, catalog: &Catalog) {
         if let Some(running) = self.running.get_mut(&instance) {
-            let own = self
-                .catalog
-                .borrow()
-                .process(&running.model)
-                .map(|it| it.section.policy.stop_timeout);
-            running.child.stop(own.unwrap_or(Policy::default().stop_timeout));
+            let entry = catalog.process(&running.process);
+            let stop_timeout = entry.map(|entry| entry.section.policy.stop_timeout);
+            running.child.stop(stop_timeout.unwrap_or(Policy::default().stop_timeout));
+        }
+    }
+
+    /// Lets a request use an instance. `is_sole_lease` says that no other request has a lease.
+    pub fn grant(
+        &mut self,
+        request: RequestId,
+        instance: InstanceId,
+        is_sole_lease: bool,
+    ) -> Option<Grant> {
+        self.sole_request = is_sole_lease.then_some(request);
+        let running = self.running.get(&instance)?;
+        let upstream = running.child.upstream.clone();
+        Some(Grant { instance, upstream, slot_manager: running.slot_manager.clone() })
+    }
+
+    /// Records the speed of an answer, if its request had the machine to itself.
+    pub fn note_answer(
+        &mut self,
+        request: RequestId,
+        instance: InstanceId,
+        usage: &TokenUsage,
+        readings: &Readings,
+    ) {
+        if self.sole_request == Some(request)
+            && let Some(running) = self.running.get_mut(&instance)
+        {
+            running.monitor.answered(usage, readings);
+        }
+    }
+
+    /// Records what an instance holds of each pool, and logs its first measurement.
+    pub fn note_held(&mut self, instance: InstanceId, held: &Available, readings: &Readings) {
+        let Some(RunningInstance { process, monitor, .. }) = self.running.get_mut(&instance) else {
+            return;
+        };
+        let was_measured = monitor.is_measured();
+        monitor.sampled(instance, held, readings);
+        if was_measured {
+            return;
+        }
+        for (device, usage) in &monitor.expected.gpus {
+            if let Some(takes) = monitor.takes(device) {
+                let planned = usage.total().estimate;
+                info!("{process} takes {takes} of {}, for a planned {planned}", device.name);
+            }
+        }
+    }
+
+    /// Publishes how an instance compares with its plan, and logs any change in that.
+    pub fn publish_health(&self, instance: InstanceId, status: &StatusPublisher) {
+        let Some(RunningInstance { process, monitor, .. }) = self.running.get(&instance) else {
+            return;
+        };
+        let health = monitor.health();
+        let degraded = health.degraded.clone();
+        let degraded_before = status.set_health(instance, health).and_then(|old| old.degraded);
+        if degraded == degraded_before {
+            return;
+        }
+        if let Some(reason) = degraded {
+            warn!("model '{process}' is degraded: {reason}");
+        } else {
+            info!("{process} runs at its usual speed again");
         }
     }
 }

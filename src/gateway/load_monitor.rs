@@ -1,13 +1,14 @@
 //! One load, compared with its plan: what can be learnt from it, and whether it runs badly.
 
-use std::collections::BTreeMap;
-
 use super::memory::Readings;
-use crate::backend::supervisor::Ready;
+use super::spill::{self, ALL_WEIGHTS, NOTICEABLE, Observed, Purpose, Shortfall, Spill};
+use super::status::{DeviceUsage, Health};
+use crate::backend::report::Ready;
 use crate::base::devices::{Available, Device, MemorySource, NEARLY_FULL};
-use crate::base::ids::{InstanceId, PoolId};
+use crate::base::ids::InstanceId;
 use crate::base::units::Size;
 use crate::base::usage::TokenUsage;
+use crate::estimate::footprint::Usage;
 use crate::estimate::load_history::{Load, MeasuredUsage, OomRecord, buffers_on};
 use crate::estimate::slowdown::{Slowdown, SpeedMonitor};
 use crate::llama::buffer_sizes::{Buffers, DeviceBuffers};
@@ -15,20 +16,23 @@ use crate::planner::expectation::Expectation;
 use crate::state::load_records::LoadRecords;
 use crate::state::store::unix_seconds;
 
-/// Less than this says nothing of where the weights are.
-const NOTICEABLE: Size = Size::mib(16);
-
+/// Follows one instance's memory and speed, and writes them into its load history.
 pub struct LoadMonitor {
     pub expected: Expectation,
     records: LoadRecords,
     free_at_start: Available,
+    /// What the server says that it has allocated.
     buffers: DeviceBuffers,
     context_length: Option<u64>,
     /// The most that it has held of each card; `None` until the first reading after its load.
-    held: Option<BTreeMap<PoolId, Size>>,
-    misplaced: Option<String>,
-    pace: SpeedMonitor,
-    slow: Option<String>,
+    held: Option<Available>,
+    speed: SpeedMonitor,
+    /// The warning that its weights are not where they were planned.
+    placement_warning: Option<String>,
+    /// The warning that its context is shorter than planned.
+    context_warning: Option<String>,
+    /// The warning that it is slower than usual.
+    speed_warning: Option<String>,
 }
 
 impl LoadMonitor {
@@ -37,43 +41,49 @@ impl LoadMonitor {
             |(device, _): &(Device, _)| Some((device.pool.clone(), readings.free(&device.pool)?));
         Self {
             free_at_start: expected.gpus.iter().filter_map(free).collect(),
-            pace: SpeedMonitor::new(std::mem::take(&mut expected.speeds)),
+            speed: SpeedMonitor::new(std::mem::take(&mut expected.speeds)),
             expected,
             records,
             buffers: DeviceBuffers::new(),
             context_length: None,
             held: None,
-            misplaced: None,
-            slow: None,
+            placement_warning: None,
+            context_warning: None,
+            speed_warning: None,
         }
     }
 
+    /// Records that what was free at the start was not enough.
     pub fn ran_out_of_memory(&self) {
-        let (cpu_moe, free) = (self.expected.cpu_moe, self.free_at_start.clone());
-        if let Some(key) = self.expected.key.filter(|_| !free.is_empty()) {
-            let shortage = OomRecord { cpu_moe, free, unix_time: unix_seconds() as u64 };
-            self.records.update(key, |it| it.shortage = Some(shortage));
+        if let Some(key) = self.expected.key
+            && !self.free_at_start.is_empty()
+        {
+            let oom = OomRecord {
+                cpu_moe: self.expected.cpu_moe,
+                free: self.free_at_start.clone(),
+                unix_time: unix_seconds() as u64,
+            };
+            self.records.update(key, |history| history.shortage = Some(oom));
         }
     }
 
+    /// Takes in what the server says of its finished load.
     pub fn ready(&mut self, ready: &Ready) {
-        (self.buffers, self.context_length) = (ready.buffers.clone(), ready.context_length);
-        self.misplaced = self.misplaced_by_its_own_word();
+        self.buffers = ready.buffers.clone();
+        self.context_length = ready.context_length;
+        self.placement_warning = self.check_reported_placement();
+        self.context_warning = self.check_context();
         self.record();
     }
 
-    /// `held` is the scheduler's account of this instance.
-    pub fn sampled(
-        &mut self,
-        instance: InstanceId,
-        held: &BTreeMap<PoolId, Size>,
-        readings: &Readings,
-    ) {
-        let has_grown = |before: &BTreeMap<PoolId, Size>| {
-            held.iter().any(|(pool, now)| before.get(pool).is_none_or(|it| *now > *it + NOTICEABLE))
+    /// Takes in a sample of memory. `held` is the scheduler's account of this instance.
+    pub fn sampled(&mut self, instance: InstanceId, held: &Available, readings: &Readings) {
+        let has_grown = |before: &Available| {
+            held.iter()
+                .any(|(pool, now)| before.get(pool).is_none_or(|old| *now > *old + NOTICEABLE))
         };
-        if self.held.is_none() && self.misplaced.is_none() {
-            self.misplaced = self.misplaced_by_the_driver(instance, readings);
+        if self.held.is_none() && self.placement_warning.is_none() {
+            self.placement_warning = self.check_measured_placement(instance, readings);
         }
         if self.held.as_ref().is_none_or(has_grown) {
             self.held = Some(held.clone());
@@ -81,158 +91,202 @@ impl LoadMonitor {
         }
     }
 
-    /// Only for a reply that had the machine to itself.
-    pub fn answered(&mut self, timings: &TokenUsage, readings: &Readings) {
-        self.pace.record(timings);
-        self.slow = match (self.pace.slowdown(), self.slow.take()) {
-            (Some(slowdown), None) => Some(self.explain(slowdown, readings)),
-            (slowdown, said) => slowdown.and(said),
-        };
+    /// Takes in the speed of a reply that had the machine to itself.
+    pub fn answered(&mut self, usage: &TokenUsage, readings: &Readings) {
+        self.speed.record(usage);
+        match self.speed.slowdown() {
+            None => self.speed_warning = None,
+            Some(slowdown) if self.speed_warning.is_none() => {
+                self.speed_warning = Some(self.explain_slowdown(slowdown, readings));
+            }
+            // The first wording stays, so that the warning is logged once.
+            Some(_) => {}
+        }
         self.record();
     }
 
-    /// What is wrong, its likely cause, and the next step.
-    pub fn degraded(&self) -> Option<String> {
-        let all = [self.misplaced.clone(), self.shrunk(), self.slow.clone()];
-        all.into_iter().flatten().reduce(|first, next| format!("{first}. Also, {next}"))
+    /// How it compares with its plan now.
+    pub fn health(&self) -> Health {
+        let usage_of = |(device, usage): &(Device, Usage)| DeviceUsage {
+            name: device.name.clone(),
+            planned: usage.total().estimate,
+            actual: self.takes(device),
+        };
+        let problems = [&self.placement_warning, &self.context_warning, &self.speed_warning];
+        let problems = problems.into_iter().flatten().cloned();
+        Health {
+            degraded: problems.reduce(|first, next| format!("{first}. Also, {next}")),
+            warnings: self.expected.warnings.clone(),
+            devices: self.expected.gpus.iter().map(usage_of).collect(),
+        }
     }
 
-    /// What it takes of a GPU, as far as is known by now.
+    /// What it takes of a GPU: by the driver if that tells, and else by its own report.
     pub fn takes(&self, device: &Device) -> Option<Size> {
-        let measured = self.held.as_ref().and_then(|held| held.get(&device.pool));
         let reported = buffers_on(device, &self.buffers).map(Buffers::total);
-        measured.copied().filter(|_| device.memory_source == MemorySource::Driver).or(reported)
+        self.held_by_driver(device).or(reported)
     }
 
+    /// Whether there has been a sample since its load.
     pub fn is_measured(&self) -> bool {
         self.held.is_some()
     }
 
-    fn planned_weights(&self) -> Size {
-        self.expected.gpus.iter().map(|(_, usage)| usage.weights.estimate).sum()
-    }
-
-    fn reported_weights(&self) -> Option<Size> {
-        let gpus = self.expected.gpus.iter();
-        gpus.map(|(device, _)| buffers_on(device, &self.buffers).map(|buffers| buffers.weights))
-            .sum()
-    }
-
-    fn misplaced_by_its_own_word(&self) -> Option<String> {
-        if self.expected.lacks_gpu {
-            return Some("it holds no VRAM and runs on the CPU, because the engine lists no GPU; use a CUDA, ROCm or Vulkan build, and check the driver".to_owned());
+    fn held_by_driver(&self, device: &Device) -> Option<Size> {
+        if device.memory_source != MemorySource::Driver {
+            return None;
         }
-        // Split by tensor, the engine reports one buffer for all devices.
-        let is_legible = !self.buffers.keys().any(|name| name.starts_with("Meta"));
-        let (planned, reported) = (self.planned_weights(), self.reported_weights()?);
-        if is_legible && reported > Size::ZERO && reported < planned.times(0.5) {
-            let cause = match self.expected.fit_places_weights {
-                true => {
-                    "--fit found too little VRAM free; free the card, or set n-gpu-layers and n-cpu-moe yourself"
-                }
-                false => "its backend cannot hold some of them; see the engine's log",
-            };
+        self.held.as_ref()?.get(&device.pool).copied()
+    }
+
+    fn detect_spill(&self, held: &Available) -> Spill<'_> {
+        let observed =
+            Observed { context_length: self.context_length, buffers: &self.buffers, held };
+        spill::detect(&self.expected, &observed, Purpose::Serving)
+    }
+
+    /// The warning for weights that, by the server's own report, are not on the GPU.
+    fn check_reported_placement(&self) -> Option<String> {
+        const ON_CPU: &str = "it holds no VRAM and runs on the CPU";
+        if self.expected.lacks_gpu {
             return Some(format!(
-                "only {reported} of its {planned} of weights are on the GPU, most likely because {cause}"
+                "{ON_CPU}, because the engine lists no GPU; use a CUDA, ROCm or Vulkan build, and check the driver"
             ));
         }
-        let is_absent = is_legible && reported == Size::ZERO && planned > Size::ZERO;
-        is_absent.then(|| match self.expected.fit_places_weights {
-            true => "it holds no VRAM and runs on the CPU, most likely because --fit found too little free; free the card, then unload it",
-            false => "it holds no VRAM and runs on the CPU, most likely because the engine could not start the GPU, as after a suspend or a driver update; check the driver, then unload it",
-        }.to_owned())
-    }
-
-    fn misplaced_by_the_driver(&self, instance: InstanceId, readings: &Readings) -> Option<String> {
-        self.expected.gpus.iter().find_map(|(device, usage)| {
-            let reported = buffers_on(device, &self.buffers).map(|buffers| buffers.weights);
-            let weights = reported.or((!self.expected.fit_places_weights).then_some(usage.weights.estimate));
-            // Where `--fit` has decided and the engine is silent, only nothing at all is a sign.
-            let weights = weights.unwrap_or(usage.weights.estimate.min(NEARLY_FULL));
-            let held = readings.held_at_most(instance, &device.pool)?;
-            (weights > NOTICEABLE && held < weights.times(0.5)).then(|| {
-                let holds = if held < NOTICEABLE { "no VRAM".to_owned() } else { format!("at most {held}") };
-                format!(
-                    "it holds {holds} on {} for {weights} of weights, so it has most likely fallen back to the CPU or spilled into RAM; check the driver and what else uses the card, then unload it",
-                    device.description
-                )
-            })
-        })
-    }
-
-    fn shrunk(&self) -> Option<String> {
-        let (planned, real) = self.expected.context_length.zip(self.context_length)?;
-        (real < planned).then(|| match self.expected.fit_chooses_context {
-            true => format!("--fit shrank its context from {planned} to {real} tokens for lack of memory; set ctx-size (`warmbunk plan` shows what fits)"),
-            false => format!("its context is {real} tokens where the section asks for {planned}, most likely by --fit or a limit of this engine; `warmbunk plan` shows what fits"),
-        })
-    }
-
-    fn explain(&self, Slowdown { phase, speed, usual }: Slowdown, readings: &Readings) -> String {
-        let on_cards = self.expected.gpus.iter().find_map(|(device, _)| {
-            let (before, now) =
-                (self.free_at_start.get(&device.pool)?, readings.free(&device.pool)?);
-            let others = readings.other_programs(&device.pool);
-            if now < NEARLY_FULL {
-                Some(format!(
-                    "{} is full and spills into RAM; free some of it, or raise n-cpu-moe",
-                    device.description
-                ))
+        let Shortfall { expected, actual } = self.detect_spill(&Available::new()).weights?;
+        if actual == Size::ZERO {
+            let cause = if self.expected.fit_places_weights {
+                "--fit found too little free; free the card, then unload it"
             } else {
-                let is_shared =
-                    *before - self.takes(device)? > now + NEARLY_FULL && !others.is_empty();
-                is_shared.then(|| {
-                    format!("it shares the card with {}; close what uses it", others.join(", "))
-                })
-            }
-        });
-        let in_ram = readings.ram.filter(|ram| ram.available < self.expected.mapped);
-        let Expectation { cpu_moe, usual_cpu_moe, .. } = self.expected;
-        let squeezed = (cpu_moe > usual_cpu_moe).then(|| format!("less VRAM was free at its load, and n-cpu-moe = auto came to {cpu_moe} instead of {usual_cpu_moe}; free the card, then unload it"));
-        let cause = squeezed.or(on_cards)
-            .or(in_ram.map(|_| "its weights no longer fit in RAM and come from disk; free some RAM".to_owned()))
-            .unwrap_or_else(|| "other programs use the CPU or GPU, or one of them is throttled; check their load, temperature and power limit".to_owned());
+                "the engine could not start the GPU, as after a suspend or a driver update; check the driver, then unload it"
+            };
+            return Some(format!("{ON_CPU}, most likely because {cause}"));
+        }
+        let cause = if self.expected.fit_places_weights {
+            "--fit found too little VRAM free; free the card, or set n-gpu-layers and n-cpu-moe yourself"
+        } else {
+            "its backend cannot hold some of them; see the engine's log"
+        };
+        Some(format!(
+            "only {actual} of its {expected} of weights are on the GPU, most likely because {cause}"
+        ))
+    }
+
+    /// The warning for weights that, by the driver's figures, are not on the GPU.
+    fn check_measured_placement(
+        &self,
+        instance: InstanceId,
+        readings: &Readings,
+    ) -> Option<String> {
+        let pools = self.expected.gpus.iter().map(|(device, _)| &device.pool);
+        let held =
+            pools.filter_map(|pool| Some((pool.clone(), readings.held_at_most(instance, pool)?)));
+        let (device, Shortfall { expected, actual }) = self.detect_spill(&held.collect()).card?;
+        let holds =
+            if actual < NOTICEABLE { "no VRAM".to_owned() } else { format!("at most {actual}") };
+        Some(format!(
+            "it holds {holds} on {} for {expected} of weights, so it has most likely fallen back to the CPU or spilled into RAM; check the driver and what else uses the card, then unload it",
+            device.description
+        ))
+    }
+
+    /// The warning for a context that is shorter than planned.
+    fn check_context(&self) -> Option<String> {
+        let Shortfall { expected, actual } = self.detect_spill(&Available::new()).context?;
+        if self.expected.fit_chooses_context {
+            return Some(format!(
+                "--fit shrank its context from {expected} to {actual} tokens for lack of memory; set ctx-size (`warmbunk plan` shows what fits)"
+            ));
+        }
+        Some(format!(
+            "its context is {actual} tokens where the section asks for {expected}, most likely by --fit or a limit of this engine; `warmbunk plan` shows what fits"
+        ))
+    }
+
+    fn explain_slowdown(&self, slowdown: Slowdown, readings: &Readings) -> String {
+        let Slowdown { phase, speed, usual } = slowdown;
+        let cause = self.cause_of_slowdown(readings);
         format!(
             "its {phase} speed has fallen to {speed:.1} tokens/s from a usual {usual:.1}, most likely because {cause}"
         )
     }
 
-    /// A load that fell back, or that `--fit` squeezed, shows what was free and not what it needs.
-    fn is_typical(&self) -> bool {
-        let is_whole = match self.reported_weights() {
-            Some(reported) => reported >= self.planned_weights().times(0.95),
-            None => self.expected.gpus.iter().all(|(device, usage)| {
-                self.free_at_start
-                    .get(&device.pool)
-                    .is_some_and(|free| usage.total().estimate <= *free)
-            }),
-        };
-        self.misplaced.is_none()
-            && self.shrunk().is_none()
-            && (is_whole || !self.expected.fit_places_weights)
+    /// The likeliest cause of a slowdown, with the next step.
+    fn cause_of_slowdown(&self, readings: &Readings) -> String {
+        let Expectation { cpu_moe, usual_cpu_moe, .. } = self.expected;
+        if cpu_moe > usual_cpu_moe {
+            return format!(
+                "less VRAM was free at its load, and n-cpu-moe = auto came to {cpu_moe} instead of {usual_cpu_moe}; free the card, then unload it"
+            );
+        }
+        let mut gpus = self.expected.gpus.iter();
+        if let Some(cause) = gpus.find_map(|(device, _)| self.cause_on_card(device, readings)) {
+            return cause;
+        }
+        if readings.ram.is_some_and(|ram| ram.available < self.expected.mapped) {
+            return "its weights no longer fit in RAM and come from disk; free some RAM".to_owned();
+        }
+        "other programs use the CPU or GPU, or one of them is throttled; check their load, temperature and power limit".to_owned()
     }
 
-    fn record(&self) {
-        let seen = self.expected.gpus.iter().filter_map(|(device, usage)| {
-            let buffers = buffers_on(device, &self.buffers).filter(|it| *it != Buffers::default());
-            let certain = buffers.map_or(usage.buffers().certain, Buffers::weights_and_context);
-            // Less than its buffers means that the driver has put the rest into RAM.
-            let process = self.held.as_ref().and_then(|held| held.get(&device.pool).copied());
-            let process = process
-                .filter(|held| device.memory_source == MemorySource::Driver && *held > certain);
-            (self.is_typical() && (buffers.is_some() || process.is_some()))
-                .then(|| (device.pool.clone(), MeasuredUsage { buffers, process }))
-        });
-        let is_usual =
-            self.misplaced.is_none() && self.expected.cpu_moe <= self.expected.usual_cpu_moe;
-        let speeds = is_usual.then(|| self.pace.speeds.clone());
-        let load = Load {
-            devices: seen.collect(),
-            context_length: self.context_length,
-            speeds: speeds.unwrap_or_default(),
-        };
-        if let Expectation { key: Some(key), cpu_moe, .. } = self.expected {
-            self.records.update(key, |it| it.loaded(cpu_moe, load, &self.free_at_start));
+    /// The cause of a slowdown, if `device` is full or another program has begun to use it.
+    fn cause_on_card(&self, device: &Device, readings: &Readings) -> Option<String> {
+        let free_before = *self.free_at_start.get(&device.pool)?;
+        let free_now = readings.free(&device.pool)?;
+        if free_now < NEARLY_FULL {
+            return Some(format!(
+                "{} is full and spills into RAM; free some of it, or raise n-cpu-moe",
+                device.description
+            ));
         }
+        let others = readings.other_programs(&device.pool);
+        let is_shared =
+            free_before - self.takes(device)? > free_now + NEARLY_FULL && !others.is_empty();
+        is_shared
+            .then(|| format!("it shares the card with {}; close what uses it", others.join(", ")))
+    }
+
+    /// Whether its memory shows what the section needs. A load that fell back to the CPU, or that
+    /// `--fit` squeezed, shows only what was free.
+    fn is_typical(&self) -> bool {
+        let has_all_weights = match spill::reported_weights(&self.expected, &self.buffers) {
+            Some(reported) => reported >= self.expected.planned_weights().times(ALL_WEIGHTS),
+            None => self.expected.gpus.iter().all(|(device, usage)| {
+                let free = self.free_at_start.get(&device.pool);
+                free.is_some_and(|free| usage.total().estimate <= *free)
+            }),
+        };
+        self.placement_warning.is_none()
+            && self.context_warning.is_none()
+            && (has_all_weights || !self.expected.fit_places_weights)
+    }
+
+    /// What has been measured on one GPU. `None` if nothing has.
+    fn measured_usage(&self, device: &Device, usage: &Usage) -> Option<MeasuredUsage> {
+        let buffers =
+            buffers_on(device, &self.buffers).filter(|buffers| *buffers != Buffers::default());
+        let certain = buffers.map_or(usage.buffers().certain, Buffers::weights_and_context);
+        // Less than its buffers means that the driver has put the rest into RAM.
+        let process = self.held_by_driver(device).filter(|held| *held > certain);
+        (buffers.is_some() || process.is_some()).then_some(MeasuredUsage { buffers, process })
+    }
+
+    /// Writes what later loads can rely on into the load history.
+    fn record(&self) {
+        let Expectation { key: Some(key), cpu_moe, usual_cpu_moe, .. } = self.expected else {
+            return;
+        };
+        let mut load = Load { context_length: self.context_length, ..Load::default() };
+        if self.is_typical() {
+            for (device, usage) in &self.expected.gpus {
+                if let Some(measured) = self.measured_usage(device, usage) {
+                    load.devices.insert(device.pool.clone(), measured);
+                }
+            }
+        }
+        if self.placement_warning.is_none() && cpu_moe <= usual_cpu_moe {
+            load.speeds = self.speed.speeds.clone();
+        }
+        self.records.update(key, |history| history.loaded(cpu_moe, load, &self.free_at_start));
     }
 }

@@ -8,17 +8,20 @@ use crate::base::ids::{InstanceId, PoolId};
 use crate::base::units::Size;
 use crate::schedule::messages::{Reading, Sample};
 
+/// One reading of all memory, with what is needed to tell whose it is.
 #[derive(Clone, Default)]
 pub struct Readings {
     pub cards: Vec<CardReading>,
     /// The GPUs that only an engine can read.
     pub listed: BTreeMap<PoolId, Device>,
     pub ram: Option<Ram>,
+    /// Our instances, by the id of their process group.
     pub instances_by_group: HashMap<u32, InstanceId>,
-    /// The driver's figure for a process leaves out what it holds as CUDA's unified memory.
+    /// The instances with CUDA's unified memory, which the driver's figure for a process leaves
+    /// out.
     pub understated: HashSet<InstanceId>,
     /// What our engines are known or expected to take of the listed GPUs.
-    pub booked: Available,
+    pub committed: Available,
 }
 
 impl Readings {
@@ -26,18 +29,15 @@ impl Readings {
         self.instances_by_group.get(&process.group?).copied()
     }
 
+    /// The readings in the scheduler's terms.
     pub fn sample(&self) -> Sample {
-        let from_driver = self.cards.iter().map(|card| {
-            let mut reading =
-                Reading { capacity: card.card.capacity, free: card.free, ..Reading::default() };
-            for process in &card.processes {
-                if let Some(instance) =
-                    self.owner(process).filter(|it| !self.understated.contains(it))
-                {
-                    *reading.held.entry(instance).or_default() += process.held;
-                }
-            }
-            (card.card.id.clone(), reading)
+        let from_driver = self.cards.iter().map(|CardReading { card, free, .. }| {
+            let instances = self.instances_by_group.values();
+            let held = instances.filter_map(|id| Some((*id, self.held_by(*id, &card.id)?)));
+            (
+                card.id.clone(),
+                Reading { capacity: card.capacity, free: *free, held: held.collect() },
+            )
         });
         let from_engine = self.listed.iter().map(|(pool, device)| {
             let free = self.free(pool).unwrap_or_default();
@@ -50,34 +50,48 @@ impl Readings {
         self.cards.iter().find(|reading| reading.card.id == *pool)
     }
 
+    /// The name of the GPU that a pool is on.
     pub fn name(&self, pool: &PoolId) -> Option<&str> {
         let listed = self.listed.get(pool).map(|device| &*device.description);
         self.card(pool).map(|reading| &*reading.card.name).or(listed)
     }
 
-    /// Some backends list the same free memory whatever is loaded, so our own books limit theirs.
+    /// What is free of a pool. Some GPUs are listed with the same free memory whatever is loaded,
+    /// so a listed figure is capped by what our own instances leave.
     pub fn free(&self, pool: &PoolId) -> Option<Size> {
-        let booked = self.booked.get(pool).copied().unwrap_or_default();
-        let listed = self.listed.get(pool).map(|device| device.room.min(device.capacity - booked));
+        let committed = self.committed.get(pool).copied().unwrap_or_default();
+        let listed =
+            self.listed.get(pool).map(|device| device.room.min(device.capacity - committed));
         self.card(pool).map(|reading| reading.free).or(listed)
     }
 
-    /// The driver's figure, or else all that is in use and not known to be another's.
+    /// What an instance's processes hold of a card, if the driver has a true figure for them.
+    pub fn held_by(&self, instance: InstanceId, pool: &PoolId) -> Option<Size> {
+        if self.understated.contains(&instance) {
+            return None;
+        }
+        let processes = self.card(pool)?.processes.iter();
+        let own = processes.filter(|process| self.owner(process) == Some(instance));
+        own.map(|process| process.held).reduce(|sum, held| sum + held)
+    }
+
+    /// The most that an instance can be holding of a card: the driver's figure, or else all that is
+    /// in use and not known to be another's.
     pub fn held_at_most(&self, instance: InstanceId, pool: &PoolId) -> Option<Size> {
         let CardReading { card, free, processes, .. } = self.card(pool)?;
         // In a container the driver's ids are the host's, and match no group here.
-        let known = processes.iter().filter(|process| process.group.is_some());
-        let (own, others): (Vec<_>, Vec<_>) =
-            known.partition(|it| self.owner(it) == Some(instance));
-        let sum = |some: &[&CardProcess]| some.iter().map(|process| process.held).sum();
-        let is_told = !own.is_empty() && !self.understated.contains(&instance);
-        Some(if is_told { sum(&own) } else { card.capacity - *free - sum(&others) })
+        let others = processes
+            .iter()
+            .filter(|process| process.group.is_some() && self.owner(process) != Some(instance));
+        let unexplained = card.capacity - *free - others.map(|process| process.held).sum();
+        Some(self.held_by(instance, pool).unwrap_or(unexplained))
     }
 
-    /// The largest few, such as `blender (pid 81, 4.0 GiB)`.
+    /// The three other programs that hold most of a card, such as `blender (pid 81, 4.0 GiB)`.
     pub fn other_programs(&self, pool: &PoolId) -> Vec<String> {
         let processes = self.card(pool).into_iter().flat_map(|card| &card.processes);
-        let mut others: Vec<&CardProcess> = processes.filter(|p| self.owner(p).is_none()).collect();
+        let mut others: Vec<&CardProcess> =
+            processes.filter(|process| self.owner(process).is_none()).collect();
         others.sort_by_key(|process| Reverse(process.held));
         let describe = |process: &&CardProcess| {
             let name = process.name.as_deref().unwrap_or("a program");

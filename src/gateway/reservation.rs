@@ -1,21 +1,23 @@
-//! Lending the cards to a measurement.
+//! Reserving the GPUs for `warmbunk tune` or `warmbunk bench`.
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tracing::info;
 
-use super::{Gateway, Message, errors};
+use super::errors;
 use crate::base::error::Error;
 use crate::base::ids::ModelName;
-use crate::schedule::messages::Event;
+use crate::catalog::Catalog;
+use crate::schedule::Scheduler;
 
-/// Ends when it is dropped.
+/// The holder's end of a reservation, which lasts until this is dropped.
 pub struct Reservation {
     clear: mpsc::UnboundedReceiver<()>,
-    outbox: mpsc::UnboundedSender<Message>,
+    on_drop: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Reservation {
-    /// True once every engine has gone. After that, or in its place, false when the gateway ends.
+    /// Returns true once every engine has gone. After that, or in its place, it returns false when
+    /// the gateway ends.
     pub async fn until_clear(&mut self) -> bool {
         self.clear.recv().await.is_some()
     }
@@ -23,46 +25,62 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let _ = self.outbox.send(Message::Unreserve);
+        (self.on_drop)();
     }
 }
 
-pub struct ActiveReservation {
-    pub clear: mpsc::UnboundedSender<()>,
-    /// The models that are meant to be there without being asked for.
-    to_bring_back: Vec<ModelName>,
+/// The gateway's end of a reservation.
+struct ActiveReservation {
+    clear: mpsc::UnboundedSender<()>,
+    /// The loaded sections that are meant to be there without being asked for.
+    to_restore: Vec<ModelName>,
 }
 
-impl Gateway {
-    pub(super) fn reserve(&mut self, reply: oneshot::Sender<Result<Reservation, Error>>) {
-        if self.loan.is_some() {
-            return drop(reply.send(Err(errors::reserved())));
+/// The owner of the one reservation that there can be at a time.
+#[derive(Default)]
+pub struct Reservations {
+    active: Option<ActiveReservation>,
+}
+
+impl Reservations {
+    pub fn is_active(&self) -> bool {
+        self.active.is_some()
+    }
+
+    /// Begins a reservation, unless there is one. `on_drop` is called when its holder lets it go.
+    pub fn begin(
+        &mut self,
+        catalog: &Catalog,
+        scheduler: &Scheduler,
+        on_drop: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Reservation, Error> {
+        if self.is_active() {
+            return Err(errors::reserved());
         }
         info!("reserved for a measurement: open answers finish, and new requests get 503");
-        let catalog = self.handle.catalog();
-        let standing = catalog.entries().iter().map(|entry| &entry.section).filter(|section| {
-            let is_loaded =
-                catalog.processes_of(&section.id).iter().any(|it| self.scheduler.is_serving(it));
-            is_loaded && (section.policy.pin || section.policy.load_on_startup)
-        });
-        let (clear, waiting) = mpsc::unbounded_channel();
-        self.loan = Some(ActiveReservation {
-            clear,
-            to_bring_back: standing.map(|it| it.id.clone()).collect(),
-        });
-        let _ = reply.send(Ok(Reservation { clear: waiting, outbox: self.outbox.clone() }));
-        self.apply(Event::Reserve);
+        let mut to_restore = Vec::new();
+        for section in catalog.entries().iter().map(|entry| &entry.section) {
+            let processes = catalog.processes_of(&section.id);
+            let is_loaded = processes.iter().any(|process| scheduler.is_serving(process));
+            if is_loaded && (section.policy.pin || section.policy.load_on_startup) {
+                to_restore.push(section.id.clone());
+            }
+        }
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.active = Some(ActiveReservation { clear: sender, to_restore });
+        Ok(Reservation { clear: receiver, on_drop: Box::new(on_drop) })
     }
 
-    pub(super) fn unreserve(&mut self) {
+    /// Tells the holder that every engine has gone, and its memory is back.
+    pub fn announce_clear(&self) {
+        if let Some(active) = &self.active {
+            let _ = active.clear.send(());
+        }
+    }
+
+    /// Ends the reservation, and returns the sections to load again.
+    pub fn end(&mut self) -> Vec<ModelName> {
         info!("the reservation has ended");
-        self.apply(Event::Unreserve);
-        let sections = self.loan.take().map(|loan| loan.to_bring_back).unwrap_or_default();
-        let gateway = self.handle.clone();
-        tokio::spawn(async move {
-            // `tune --write` has only just changed the file.
-            let _ = gateway.reload().await;
-            sections.iter().for_each(|section| gateway.preload(section));
-        });
+        self.active.take().map(|active| active.to_restore).unwrap_or_default()
     }
 }

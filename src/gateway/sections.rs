@@ -1,37 +1,32 @@
-//! Keeping the scheduler's view of each section current: inspections, and switches of catalog.
+//! What the gateway keeps of the sections: the changes that a reload brings, and the latest chats.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Gateway, Message};
-use crate::base::devices::{Available, MemorySource};
-use crate::base::error::Error;
 use crate::base::ids::{ModelName, ProcessKey};
-use crate::base::units::Size;
 use crate::catalog::Catalog;
-use crate::catalog::entry::Entry;
 use crate::config::policy::Policy;
-use crate::planner::preflight::Plan;
 use crate::schedule::Scheduler;
-use crate::schedule::messages::{Event, Turns};
+use crate::schedule::messages::Turns;
 
 /// A new catalog, and the processes that it changes or removes.
 pub struct Switch {
-    catalog: Arc<Catalog>,
-    changes: Vec<ProcessChange>,
+    pub catalog: Arc<Catalog>,
+    pub changes: Vec<ProcessChange>,
 }
 
-struct ProcessChange {
-    model: ProcessKey,
-    is_removed: bool,
-    needs_restart: bool,
-    pin: bool,
-    ttl: Option<Duration>,
-    turns: Turns,
+/// How a reload changes one process, with its new policy.
+pub struct ProcessChange {
+    pub process: ProcessKey,
+    pub is_removed: bool,
+    pub needs_restart: bool,
+    pub pin: bool,
+    pub ttl: Option<Duration>,
+    pub turns: Turns,
 }
 
 impl Switch {
-    /// Compares every section, so it belongs on another thread.
+    /// Compares two catalogs. That takes a while with many sections, so call it on another thread.
     pub fn between(old: &Catalog, new: Catalog) -> Self {
         let mut changes = Vec::new();
         for before in old.processes() {
@@ -41,7 +36,7 @@ impl Switch {
             }
             let Policy { pin, ttl, hold, patience, .. } = after.unwrap_or(before).section.policy;
             changes.push(ProcessChange {
-                model: before.process_key(),
+                process: before.process_key(),
                 is_removed: after.is_none(),
                 needs_restart: after.is_none_or(|after| !after.runs_like(before)),
                 pin,
@@ -53,72 +48,33 @@ impl Switch {
     }
 }
 
-impl Gateway {
-    /// Only the sections that differ are touched, and a model that ran comes back by itself.
-    pub(super) fn switch_to(&mut self, Switch { catalog, changes }: Switch) {
-        self.catalog.send_replace(catalog.clone());
-        self.preflight.archive.set_whole_budget(catalog.largest_warm_disk());
-        self.chats.retain(|section| catalog.get(section).is_some());
-        let active = self.scheduler.phases();
-        for ProcessChange { model, is_removed, needs_restart, pin, ttl, turns } in changes {
-            self.board.clear(&model);
-            if !active.contains_key(&model) {
-                continue;
-            }
-            if needs_restart && !is_removed && self.scheduler.is_serving(&model) {
-                self.handle.preload_process(&model);
-            }
-            self.apply(Event::Changed { model, needs_restart, pin, ttl, turns });
-        }
-        self.board.announce_reload();
+/// The sections that have had chat requests, the latest last.
+#[derive(Default)]
+pub struct RecentChats(Vec<ModelName>);
+
+impl RecentChats {
+    /// Makes `section` the latest.
+    pub fn note(&mut self, section: ModelName) {
+        self.0.retain(|earlier| *earlier != section);
+        self.0.push(section);
     }
 
-    /// The chat model last used. If that is not serving, then one that is, or that is about to.
-    pub(super) fn current(&self) -> Option<ModelName> {
-        let catalog = self.handle.catalog();
+    /// Forgets the sections that `catalog` no longer has.
+    pub fn forget_removed(&mut self, catalog: &Catalog) {
+        self.0.retain(|section| catalog.get(section).is_some());
+    }
+
+    /// The section that the name `current` stands for: the chat model last used. If that is not
+    /// serving, then one that is, or that is about to.
+    pub fn current(&self, catalog: &Catalog, scheduler: &Scheduler) -> Option<ModelName> {
         let for_chat = catalog.entries().iter().filter(|entry| entry.section.options.is_for_chat());
-        let mut by_recency = self.chats.iter().rev().chain(for_chat.map(|entry| &entry.section.id));
-        let is = |section: &ModelName, test: fn(&Scheduler, &ProcessKey) -> bool| {
-            catalog.processes_of(section).iter().any(|process| test(&self.scheduler, process))
+        let by_recency = self.0.iter().rev().chain(for_chat.map(|entry| &entry.section.id));
+        let first_that = |test: fn(&Scheduler, &ProcessKey) -> bool| {
+            by_recency.clone().find(|section| {
+                catalog.processes_of(section).iter().any(|process| test(scheduler, process))
+            })
         };
-        (by_recency.clone().find(|section| is(section, Scheduler::is_serving)))
-            .or_else(|| by_recency.find(|section| is(section, Scheduler::is_next)))
-            .or(self.chats.last())
-            .cloned()
-    }
-
-    /// The result for a section that has changed meanwhile is dropped: another is on its way.
-    pub(super) fn inspected(&mut self, entry: &Entry, outcome: Result<Box<Plan>, Error>) {
-        let model = entry.process_key();
-        if !self.catalog.borrow().process(&model).is_some_and(|current| current.is_like(entry)) {
-            return;
-        }
-        let profile = outcome.as_ref().map(|plan| plan.profile.clone()).map_err(Error::clone);
-        if self.scheduler.awaits_inspection(&model) {
-            self.plans.extend(outcome.map(|plan| (model.clone(), plan)));
-        }
-        self.apply(Event::Inspected { model, outcome: profile });
-    }
-
-    pub(super) fn inspect(&self, model: ProcessKey, available: Available, ram: Option<Size>) {
-        let (catalog, preflight) = (self.handle.catalog(), self.preflight.clone());
-        let gpus = self.running.values().flat_map(|running| &running.monitor.expected.gpus);
-        let workers = gpus.filter(|(device, _)| device.memory_source == MemorySource::Worker);
-        let addresses = workers.map(|(device, _)| device.description.clone()).collect();
-        preflight.planner().machine.busy_workers.send_replace(addresses);
-        let sockets = self.launcher.sockets.clone();
-        self.in_background(async move {
-            sockets.repair().await;
-            let Some(entry) = catalog.process(&model) else {
-                return Message::Event(Event::Inspected {
-                    outcome: Err(catalog.not_found(&model)),
-                    model,
-                });
-            };
-            Message::Inspected(
-                entry.clone(),
-                preflight.inspect(entry, &available, ram).await.map(Box::new),
-            )
-        });
+        let active = first_that(Scheduler::is_serving).or_else(|| first_that(Scheduler::is_next));
+        active.or(self.0.last()).cloned()
     }
 }

@@ -1,4 +1,4 @@
-//! What each model is doing, published for those who only look.
+//! The status of each process, published for the API to show.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,16 +7,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::{broadcast, watch};
+use tracing::error;
 
+use crate::backend::report::Exit;
 use crate::backend::upstream::Upstream;
 use crate::base::error::Error;
 use crate::base::ids::{InstanceId, ProcessKey};
 use crate::base::units::Size;
 use crate::schedule::messages::Phase;
 
+/// What one process is doing.
 #[derive(Clone, Debug)]
 pub enum Status {
-    /// With its last failure, unless it has been started since.
+    /// It does not run. This has its last failure, unless it has been started since.
     Unloaded(Option<Failure>),
     Downloading,
     Loading,
@@ -24,6 +27,7 @@ pub enum Status {
 }
 
 impl Status {
+    /// The word for it in the API.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Unloaded(_) => "unloaded",
@@ -34,17 +38,20 @@ impl Status {
     }
 }
 
+/// Why a process last failed to load or to run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub exit_code: i32,
     pub message: String,
 }
 
+/// A process that is ready for requests.
 #[derive(Debug)]
 pub struct Loaded {
     pub upstream: Upstream,
+    /// The fields that it adds to its entry in `/models`.
     pub info: Map<String, Value>,
-    condition: watch::Sender<Health>,
+    health: watch::Sender<Health>,
     is_sleeping: AtomicBool,
 }
 
@@ -54,14 +61,16 @@ impl Loaded {
         self.is_sleeping.load(Ordering::Relaxed)
     }
 
+    /// How it compares with its plan now.
     pub fn condition(&self) -> Health {
-        self.condition.borrow().clone()
+        self.health.borrow().clone()
     }
 }
 
 /// How a loaded model compares with its plan.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Health {
+    /// What is wrong, its likely cause, and the next step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub degraded: Option<String>,
     pub warnings: Vec<String>,
@@ -76,17 +85,21 @@ pub struct DeviceUsage {
     pub actual: Option<Size>,
 }
 
+/// An event for those who follow the status.
 #[derive(Clone, Debug)]
 pub enum Change {
     Status(ProcessKey, Status),
     /// How far a load has come, in the engine's own fields.
     Progress(ProcessKey, Value),
+    /// The preset has been reloaded.
     Reloaded,
 }
 
 type Statuses = BTreeMap<ProcessKey, Status>;
 
+/// The gateway's end of the status. It turns the scheduler's phases into each [`Status`].
 pub struct StatusPublisher {
+    /// The phases that were last published.
     phases: BTreeMap<ProcessKey, Phase>,
     loaded: BTreeMap<InstanceId, Arc<Loaded>>,
     failures: BTreeMap<ProcessKey, Failure>,
@@ -105,82 +118,103 @@ impl StatusPublisher {
         }
     }
 
-    pub fn view(&self) -> StatusReader {
+    pub fn reader(&self) -> StatusReader {
         StatusReader { statuses: self.statuses.subscribe(), changes: self.changes.downgrade() }
     }
 
-    pub fn loaded(&mut self, instance: InstanceId, upstream: Upstream, info: Map<String, Value>) {
-        let condition = watch::Sender::default();
-        let loaded = Loaded { upstream, info, condition, is_sleeping: AtomicBool::new(false) };
+    /// Keeps what will be shown of an instance once its phase is `Loaded`.
+    pub fn note_loaded(
+        &mut self,
+        instance: InstanceId,
+        upstream: Upstream,
+        info: Map<String, Value>,
+    ) {
+        let health = watch::Sender::default();
+        let loaded = Loaded { upstream, info, health, is_sleeping: AtomicBool::new(false) };
         self.loaded.insert(instance, Arc::new(loaded));
     }
 
     pub fn set_sleeping(&self, instance: InstanceId, is_sleeping: bool) {
-        let model = self.phases.iter().find(|(_, phase)| **phase == Phase::Loaded(instance));
-        if let (Some((model, _)), Some(loaded)) = (model, self.loaded.get(&instance)) {
+        let process = self.phases.iter().find(|(_, phase)| **phase == Phase::Loaded(instance));
+        if let Some((process, _)) = process
+            && let Some(loaded) = self.loaded.get(&instance)
+        {
             loaded.is_sleeping.store(is_sleeping, Ordering::Relaxed);
             let _ =
-                self.changes.send(Change::Status(model.clone(), Status::Loaded(loaded.clone())));
+                self.changes.send(Change::Status(process.clone(), Status::Loaded(loaded.clone())));
         }
     }
 
-    pub fn announce_progress(&self, model: &ProcessKey, progress: Value) {
-        let _ = self.changes.send(Change::Progress(model.clone(), progress));
+    pub fn announce_progress(&self, process: &ProcessKey, progress: Value) {
+        let _ = self.changes.send(Change::Progress(process.clone(), progress));
     }
 
-    /// Returns what it was before.
-    pub fn set_condition(&self, instance: InstanceId, condition: Health) -> Option<Health> {
-        Some(self.loaded.get(&instance)?.condition.send_replace(condition))
+    /// Sets a loaded instance's health, and returns what it was before.
+    pub fn set_health(&self, instance: InstanceId, health: Health) -> Option<Health> {
+        Some(self.loaded.get(&instance)?.health.send_replace(health))
     }
 
-    pub fn exited(&mut self, instance: InstanceId) {
+    /// Records that an instance has ended, and logs its failure, if it had one.
+    pub fn note_exit(&mut self, instance: InstanceId, process: &ProcessKey, exit: &Exit) {
         self.loaded.remove(&instance);
-    }
-
-    /// Returns whether this is news.
-    pub fn failed(&mut self, model: &ProcessKey, exit_code: i32, error: &Error) -> bool {
-        let message = error.to_string();
-        let is_news = self.failures.get(model).is_none_or(|known| known.message != message);
-        if is_news {
-            self.failures.insert(model.clone(), Failure { exit_code, message });
+        if let Some(error) = &exit.error {
+            error!("{error}");
+            self.note_failure(process, exit.code, error);
         }
-        is_news
     }
 
-    pub fn forget_failure(&mut self, model: &ProcessKey) {
-        self.failures.remove(model);
+    /// Records a process's failure, and returns whether it differs from its last.
+    pub fn note_failure(&mut self, process: &ProcessKey, exit_code: i32, error: &Error) -> bool {
+        let message = error.to_string();
+        let is_new = self.failures.get(process).is_none_or(|known| known.message != message);
+        if is_new {
+            self.failures.insert(process.clone(), Failure { exit_code, message });
+        }
+        is_new
+    }
+
+    pub fn forget_failure(&mut self, process: &ProcessKey) {
+        self.failures.remove(process);
     }
 
     pub fn announce_reload(&self) {
         let _ = self.changes.send(Change::Reloaded);
     }
 
-    /// For a section that has been edited: its last failure was another version's.
-    pub fn clear(&mut self, model: &ProcessKey) {
-        self.forget_failure(model);
-        if !self.phases.contains_key(model) {
-            self.statuses.send_modify(|all| drop(all.remove(model)));
+    /// Forgets the status of a process whose section has been edited, since it was another
+    /// version's.
+    pub fn clear(&mut self, process: &ProcessKey) {
+        self.forget_failure(process);
+        if !self.phases.contains_key(process) {
+            self.statuses.send_modify(|all| {
+                all.remove(process);
+            });
         }
     }
 
+    /// Publishes the status of each process whose phase has changed.
     pub fn publish(&mut self, phases: BTreeMap<ProcessKey, Phase>) {
-        let models: BTreeSet<&ProcessKey> = self.phases.keys().chain(phases.keys()).collect();
-        for model in models.into_iter().filter(|m| self.phases.get(*m) != phases.get(*m)) {
-            let status = match phases.get(model) {
+        let processes: BTreeSet<&ProcessKey> = self.phases.keys().chain(phases.keys()).collect();
+        for process in processes.into_iter().filter(|key| self.phases.get(*key) != phases.get(*key))
+        {
+            let status = match phases.get(process) {
                 Some(Phase::Loaded(id)) => {
                     self.loaded.get(id).cloned().map_or(Status::Loading, Status::Loaded)
                 }
                 Some(Phase::Loading) => Status::Loading,
                 Some(Phase::Downloading) => Status::Downloading,
-                None => Status::Unloaded(self.failures.get(model).cloned()),
+                None => Status::Unloaded(self.failures.get(process).cloned()),
             };
-            self.statuses.send_modify(|all| drop(all.insert(model.clone(), status.clone())));
-            let _ = self.changes.send(Change::Status(model.clone(), status));
+            self.statuses.send_modify(|all| {
+                all.insert(process.clone(), status.clone());
+            });
+            let _ = self.changes.send(Change::Status(process.clone(), status));
         }
         self.phases = phases;
     }
 }
 
+/// The readers' end of the status.
 #[derive(Clone)]
 pub struct StatusReader {
     statuses: watch::Receiver<Statuses>,
@@ -188,10 +222,11 @@ pub struct StatusReader {
 }
 
 impl StatusReader {
-    pub fn status(&self, model: &ProcessKey) -> Status {
-        self.statuses.borrow().get(model).cloned().unwrap_or(Status::Unloaded(None))
+    pub fn status(&self, process: &ProcessKey) -> Status {
+        self.statuses.borrow().get(process).cloned().unwrap_or(Status::Unloaded(None))
     }
 
+    /// Subscribes to the changes. `None` once the gateway has ended.
     pub fn changes(&self) -> Option<broadcast::Receiver<Change>> {
         self.changes.upgrade().map(|changes| changes.subscribe())
     }

@@ -7,21 +7,23 @@ use serde::Serialize;
 use crate::base::ids::{InstanceId, ProcessKey};
 use crate::state::store::unix_seconds;
 
-const KEPT_SPELLS: usize = 100;
+/// With this many runs, each new one replaces the oldest that has ended.
+const KEPT_RUNS: usize = 100;
 
-/// One process's life, in Unix time.
+/// One run of a process. Its times are Unix times.
 #[derive(Clone, Debug, Serialize)]
 pub struct ProcessRun {
     #[serde(skip)]
     instance: InstanceId,
-    model: ProcessKey,
-    start: f64,
-    ready: Option<f64>,
-    end: Option<f64>,
-    reason: Option<String>,
+    pub model: ProcessKey,
+    pub start: f64,
+    pub ready: Option<f64>,
+    pub end: Option<f64>,
+    /// Why it has ended, or is being stopped.
+    pub reason: Option<String>,
 }
 
-/// Since the gateway's start.
+/// The counts of one process since the gateway's start.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
     pub loads: u64,
@@ -30,6 +32,7 @@ pub struct Totals {
     pub failures: u64,
 }
 
+/// The latest runs, oldest first, and the totals of all.
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
     pub spells: VecDeque<ProcessRun>,
@@ -37,16 +40,17 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn started(&mut self, instance: InstanceId, model: &ProcessKey) {
-        let oldest_ended = self.spells.iter().position(|spell| spell.end.is_some());
-        if let Some(place) = oldest_ended.filter(|_| self.spells.len() >= KEPT_SPELLS) {
-            self.spells.remove(place);
+    pub fn started(&mut self, instance: InstanceId, process: &ProcessKey) {
+        let oldest_ended = self.spells.iter().position(|run| run.end.is_some());
+        if self.spells.len() >= KEPT_RUNS
+            && let Some(index) = oldest_ended
+        {
+            self.spells.remove(index);
         }
-        let (model, start) = (model.clone(), unix_seconds());
         self.spells.push_back(ProcessRun {
             instance,
-            model,
-            start,
+            model: process.clone(),
+            start: unix_seconds(),
             ready: None,
             end: None,
             reason: None,
@@ -54,32 +58,35 @@ impl Timeline {
     }
 
     pub fn ready(&mut self, instance: InstanceId) {
-        self.update(instance, |spell, totals| {
-            let now = *spell.ready.insert(unix_seconds());
+        self.update(instance, |run, totals| {
+            let now = unix_seconds();
+            run.ready = Some(now);
             totals.loads += 1;
-            totals.load_seconds += (now - spell.start).max(0.0);
+            totals.load_seconds += (now - run.start).max(0.0);
         });
     }
 
     pub fn stopping(&mut self, instance: InstanceId, reason: String, is_eviction: bool) {
-        self.update(instance, |spell, totals| {
-            spell.reason = Some(reason);
+        self.update(instance, |run, totals| {
+            run.reason = Some(reason);
             totals.evictions += u64::from(is_eviction);
         });
     }
 
     pub fn ended(&mut self, instance: InstanceId, failure: Option<&str>) {
-        self.update(instance, |spell, totals| {
-            spell.end = Some(unix_seconds());
-            spell.reason = failure.map(str::to_owned).or(spell.reason.take());
-            totals.failures += u64::from(failure.is_some());
+        self.update(instance, |run, totals| {
+            run.end = Some(unix_seconds());
+            if let Some(failure) = failure {
+                run.reason = Some(failure.to_owned());
+                totals.failures += 1;
+            }
         });
     }
 
     fn update(&mut self, instance: InstanceId, change: impl FnOnce(&mut ProcessRun, &mut Totals)) {
-        if let Some(spell) = self.spells.iter_mut().rfind(|spell| spell.instance == instance) {
-            let totals = self.totals.entry(spell.model.clone()).or_default();
-            change(spell, totals);
+        if let Some(run) = self.spells.iter_mut().rfind(|run| run.instance == instance) {
+            let totals = self.totals.entry(run.model.clone()).or_default();
+            change(run, totals);
         }
     }
 }

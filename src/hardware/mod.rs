@@ -9,22 +9,24 @@ use std::time::Duration;
 use crate::base::devices::Ram;
 use crate::base::units::Size;
 use crate::blocking::{self, BRIEF_TIMEOUT};
-use crate::platform::process_stats::{self, cpu_time};
 use crate::platform::procfs::{kib_field, number_in};
-use crate::platform::ram;
+use crate::platform::{process_stats, ram};
 
-/// What a process and its descendants have done so far. Both figures only grow.
+/// What a process and its descendants have done so far. A figure is `None` if it cannot be read.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
     /// The MiB that they have read, written and held.
-    pub work_done: u64,
-    pub cpu_time: Duration,
+    pub work_done: Option<u64>,
+    pub cpu_time: Option<Duration>,
 }
 
-pub async fn activity(pid: u32) -> Option<Activity> {
-    let read =
-        move || Activity { work_done: process_stats::work_done(pid), cpu_time: cpu_time(pid) };
-    blocking::run(format!("process {pid}"), BRIEF_TIMEOUT, read).await
+/// Reads a process's activity, on another thread.
+pub async fn activity(pid: u32) -> Activity {
+    let read = move || Activity {
+        work_done: process_stats::work_done(pid),
+        cpu_time: process_stats::cpu_time(pid),
+    };
+    blocking::run(format!("process {pid}"), BRIEF_TIMEOUT, read).await.unwrap_or_default()
 }
 
 /// [`ram`], read on another thread.
@@ -32,7 +34,7 @@ pub async fn read_ram() -> Option<Ram> {
     blocking::run("ram", BRIEF_TIMEOUT, ram).await?
 }
 
-/// `None` without `/proc`.
+/// The RAM that this process may use, and how much of it is available. `None` if that is unknown.
 pub fn ram() -> Option<Ram> {
     ram::read(Path::new("/"))
 }

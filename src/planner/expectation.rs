@@ -7,19 +7,26 @@ use crate::base::units::Size;
 use crate::estimate::footprint::Usage;
 use crate::estimate::slowdown::Speeds;
 
+/// The plan of one load, in the terms in which the real one can be observed.
 #[derive(Debug, Default)]
 pub struct Expectation {
     /// Where in the records the load belongs; `None` for a process that only downloads.
     pub key: Option<u64>,
+    /// Its `n-cpu-moe`.
     pub cpu_moe: u64,
+    /// Whether `n-cpu-moe = auto` has chosen that value.
     pub is_auto: bool,
+    /// What it should take of each GPU that it uses.
     pub gpus: Vec<(Device, Usage)>,
     /// It asks for layers on a GPU, and the engine lists none.
     pub lacks_gpu: bool,
-    /// The least that a request should be allowed.
+    /// The fewest tokens that a request should be allowed.
     pub context_length: Option<u64>,
+    /// Whether the engine's `--fit` may shrink the context.
     pub fit_chooses_context: bool,
+    /// Whether `--fit` may move weights into RAM.
     pub fit_places_weights: bool,
+    /// Whether it uses CUDA's unified memory, which the driver leaves out of a process's figure.
     pub may_overflow: bool,
     /// The weights that it reads from RAM through the page cache.
     pub mapped: Size,
@@ -32,8 +39,9 @@ pub struct Expectation {
 impl Expectation {
     pub fn of(sizing: &SizedModel, machine: &Machine, warnings: Vec<String>) -> Self {
         let SizedModel { settings, devices, experience, key, is_auto, .. } = sizing;
-        let (main, footprint) =
-            (&settings.main, sizing.estimator().map(|it| it.footprint()).unwrap_or_default());
+        let main = &settings.main;
+        let footprint =
+            sizing.estimator().map(|estimator| estimator.footprint()).unwrap_or_default();
         // An integrated AMD GPU has a little memory of its own too.
         let has_card = machine.cards.iter().any(|card| card.capacity > Size::mib(2048));
         // Under `auto`, a higher value is itself a reason to be slow.
@@ -59,5 +67,10 @@ impl Expectation {
             usual_cpu_moe: usual.map_or(main.cpu_moe, |(value, _)| *value),
             warnings,
         }
+    }
+
+    /// The weights that should be on all GPUs together.
+    pub fn planned_weights(&self) -> Size {
+        self.gpus.iter().map(|(_, usage)| usage.weights.estimate).sum()
     }
 }

@@ -1,11 +1,12 @@
-//! All that can be known of a section before anything is evicted for it.
+//! The checks before a load: all that can be known of a section before anything is evicted for it.
 
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tracing::info;
 
 use super::expectation::Expectation;
@@ -13,15 +14,17 @@ use super::forecast::{Forecast, Forecasts};
 use super::sizing::{MemoryPlanner, SizedModel};
 use super::too_large::memory_warnings;
 use super::warm_setup;
-use crate::backend::launcher::{Download, Launch};
+use crate::backend::Backend;
+use crate::backend::launcher::Launch;
 use crate::backend::llama::invocation::Invocation;
-use crate::backend::llama::warm::WarmSetup;
+use crate::backend::llama::server::LlamaServer;
 use crate::backend::llama::warm::archive::Archive;
-use crate::base::devices::{Available, CardReading, Claim, RamClaim};
+use crate::backend::supervisor::Timeouts;
+use crate::base::devices::{Available, CardReading, Claim, Device, RamClaim};
 use crate::base::error::{Error, Subject};
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
-use crate::blocking::{self, DISK_TIMEOUT, STATE_TIMEOUT, lock};
+use crate::blocking::{self, DISK_TIMEOUT, STATE_TIMEOUT};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::{self, Files, Headers};
@@ -36,13 +39,21 @@ pub struct Plan {
     pub profile: Profile,
     pub launch: Launch,
     pub expectation: Expectation,
-    /// `Err` with the reason why conversations cannot be kept.
-    pub warm_setup: Result<Option<WarmSetup>, String>,
 }
 
-/// Spares a swap the headers and the dry run while nothing has changed.
+/// The launch of `backend` under a section's name and timeouts.
+pub fn launch_of(entry: &Entry, backend: Backend) -> Launch {
+    let policy = &entry.section.policy;
+    let timeouts =
+        Timeouts { load: policy.load_timeout, stall: policy.stall_timeout, download_folder: None };
+    Launch { process: entry.section.id.own_process(), backend, timeouts }
+}
+
+/// A section's files, as they last passed the checks. While nothing has changed, a swap needs
+/// neither the headers nor a dry run again.
 #[derive(Clone, Debug)]
-struct Passed {
+struct CheckedFiles {
+    /// A fingerprint of the files and options.
     revision: u64,
     files: Arc<Files>,
     /// A download has run, and its files are not where they were expected.
@@ -50,22 +61,24 @@ struct Passed {
 }
 
 /// A section that has passed its checks, and what it needs.
-struct Checked {
+struct CheckedSection {
     entry: Arc<Entry>,
     invocation: Invocation,
-    passed: Passed,
+    passed: CheckedFiles,
     sizing: SizedModel,
     claims: (Claim, RamClaim),
 }
 
+/// Checks and sizes sections, and caches what it has found.
 pub struct Preflight {
-    /// Replaced when a card appears.
+    /// The planner, which is replaced when a card appears.
     planner: Mutex<Arc<MemoryPlanner>>,
+    /// Where conversations are saved.
     pub archive: Archive,
     forecasts: Forecasts,
-    /// What a model could have of each card when the cards were last looked at.
+    /// What a model could have of each card at the last overview.
     available: Mutex<Arc<Available>>,
-    passed: Mutex<HashMap<ProcessKey, Passed>>,
+    checked_files: Mutex<HashMap<ProcessKey, CheckedFiles>>,
 }
 
 impl Preflight {
@@ -75,17 +88,17 @@ impl Preflight {
             archive,
             forecasts: Forecasts::default(),
             available: Mutex::default(),
-            passed: Mutex::default(),
+            checked_files: Mutex::default(),
         }
     }
 
     pub fn planner(&self) -> Arc<MemoryPlanner> {
-        lock(&self.planner).clone()
+        self.planner.lock().clone()
     }
 
     /// Takes on the cards that were not there at the start, as when the driver came up late.
     pub fn note_cards(&self, readings: &[CardReading]) {
-        let mut planner = lock(&self.planner);
+        let mut planner = self.planner.lock();
         if let Some(machine) = planner.machine.with_new_cards(readings) {
             for card in machine.cards.iter().filter(|card| !planner.machine.cards.contains(card)) {
                 info!("the driver now shows the {}, with {}", card.name, card.capacity);
@@ -94,16 +107,24 @@ impl Preflight {
         }
     }
 
-    pub fn note_available(&self, available: Available) {
-        *lock(&self.available) = Arc::new(available);
+    /// The GPUs of this machine, as the catalog's default engine lists them.
+    pub async fn local_devices(&self, catalog: &Catalog) -> Vec<Device> {
+        self.planner().machine.local_devices(&Invocation::bare(catalog.engine.clone())).await
     }
 
+    /// Sets what a model could have of each card, for the forecasts.
+    pub fn note_available(&self, available: Available) {
+        *self.available.lock() = Arc::new(available);
+    }
+
+    /// What each section is expected to take.
     pub async fn forecasts(&self, catalog: &Catalog) -> HashMap<ModelName, Arc<Forecast>> {
-        let available = lock(&self.available).clone();
+        let available = self.available.lock().clone();
         self.forecasts.of(catalog, &self.planner(), available).await
     }
 
-    /// `available` and `ram` are what can be had of the cards and of RAM.
+    /// Checks a section, and plans its load or its download. `available` and `ram` are what can be
+    /// had of the cards and of RAM.
     pub async fn inspect(
         &self,
         entry: &Arc<Entry>,
@@ -117,8 +138,11 @@ impl Preflight {
         })
     }
 
-    pub fn note_download(&self, model: &ProcessKey) {
-        lock(&self.passed).entry(model.clone()).and_modify(|passed| passed.is_downloaded = true);
+    /// Records that a download has finished, so that the next plan is a load.
+    pub fn note_download(&self, process: &ProcessKey) {
+        if let Some(files) = self.checked_files.lock().get_mut(process) {
+            files.is_downloaded = true;
+        }
     }
 
     async fn plan(
@@ -134,8 +158,8 @@ impl Preflight {
             return Ok(checked.plan_download());
         }
         let folder = self.folder_for_conversations().await;
-        let owned = planner.clone();
-        let plan = blocking::compute(move || checked.plan_load(&owned, ram, folder)).await;
+        let owned_planner = planner.clone();
+        let plan = blocking::compute(move || checked.plan_load(&owned_planner, ram, folder)).await;
         if plan.expectation.lacks_gpu && !planner.machine.cards.is_empty() {
             planner.machine.forget_doubtful_listings(Duration::ZERO);
         }
@@ -147,31 +171,35 @@ impl Preflight {
         entry: &Arc<Entry>,
         planner: &Arc<MemoryPlanner>,
         available: &Available,
-    ) -> Result<Checked, Error> {
+    ) -> Result<CheckedSection, Error> {
         if let Some(problem) = &entry.section.error {
             return Err(entry.error(problem));
         }
-        let model = &entry.section.id;
-        let known = lock(&self.passed).get(&model.own_process()).cloned();
-        let known_revision = known.as_ref().map(|passed| passed.revision);
-        let subject = entry.clone();
-        let opened = blocking::run(entry.lane(), DISK_TIMEOUT, move || open(&subject, known)).await;
+        let process = entry.section.id.own_process();
+        let cached = self.checked_files.lock().get(&process).cloned();
+        let cached_revision = cached.as_ref().map(|passed| passed.revision);
+        let owned_entry = entry.clone();
+        let opened =
+            blocking::run(entry.lane(), DISK_TIMEOUT, move || open(&owned_entry, cached)).await;
         let (mut invocation, passed) = opened.ok_or_else(|| entry.files_do_not_answer())??;
 
         let sizing = planner.size(&mut invocation, &passed.files, available).await?;
         let declared = entry.section.policy.vram;
-        let owned = planner.clone();
+        let owned_planner = planner.clone();
         let (claims, sizing) =
-            blocking::compute(move || (sizing.claims(&owned.machine, declared), sizing)).await;
+            blocking::compute(move || (sizing.claims(&owned_planner.machine, declared), sizing))
+                .await;
         let claims = claims?;
-        if known_revision != Some(passed.revision) {
+        if cached_revision != Some(passed.revision) {
             if sizing.experience.accepted != Some(passed.revision) {
                 invocation.dry_run().await?;
-                planner.records.update(sizing.key, |it| it.accepted = Some(passed.revision));
+                planner
+                    .records
+                    .update(sizing.key, |history| history.accepted = Some(passed.revision));
             }
-            lock(&self.passed).insert(model.own_process(), passed.clone());
+            self.checked_files.lock().insert(process, passed.clone());
         }
-        Ok(Checked { entry: entry.clone(), invocation, passed, sizing, claims })
+        Ok(CheckedSection { entry: entry.clone(), invocation, passed, sizing, claims })
     }
 
     async fn folder_for_conversations(&self) -> io::Result<PathBuf> {
@@ -182,19 +210,19 @@ impl Preflight {
 }
 
 /// Reads the section's files, unless they are as they were when they last passed.
-fn open(entry: &Entry, known: Option<Passed>) -> Result<(Invocation, Passed), Error> {
+fn open(entry: &Entry, cached: Option<CheckedFiles>) -> Result<(Invocation, CheckedFiles), Error> {
     let invocation = entry.invocation();
     let revision = files::revision(&invocation);
-    if let Some(passed) = known.filter(|passed| passed.revision == revision) {
+    if let Some(passed) = cached.filter(|passed| passed.revision == revision) {
         return Ok((invocation, passed));
     }
     let files = Arc::new(Headers::default().open(&invocation));
     entry.check(&files)?;
-    Ok((invocation, Passed { revision, files, is_downloaded: false }))
+    Ok((invocation, CheckedFiles { revision, files, is_downloaded: false }))
 }
 
-impl Checked {
-    /// Without any claim on memory.
+impl CheckedSection {
+    /// The section's profile, without any claim on memory.
     fn bare_profile(&self) -> Profile {
         let policy = &self.entry.section.policy;
         Profile {
@@ -206,28 +234,18 @@ impl Checked {
         }
     }
 
-    fn launch(&self, invocation: Invocation, download: Option<Download>) -> Launch {
-        let section = &self.entry.section;
-        Launch {
-            model: section.id.own_process(),
-            invocation,
-            load_timeout: section.policy.load_timeout,
-            stall_timeout: section.policy.stall_timeout,
-            download,
-        }
-    }
-
     fn plan_download(&self) -> Plan {
-        let download = Download { folder: files::download_folder(&self.invocation) };
+        let server = LlamaServer::for_download(self.invocation.clone());
+        let mut launch = launch_of(&self.entry, Backend::Llama(server));
+        launch.timeouts.download_folder = files::download_folder(&self.invocation);
         Plan {
             profile: Profile { only_downloads: true, ..self.bare_profile() },
-            launch: self.launch(self.invocation.clone().for_download(), Some(download)),
+            launch,
             expectation: Expectation::default(),
-            warm_setup: Ok(None),
         }
     }
 
-    /// `folder` is where conversations are saved.
+    /// Plans the load. `folder` is where conversations are saved.
     fn plan_load(
         &self,
         planner: &MemoryPlanner,
@@ -244,7 +262,9 @@ impl Checked {
             free_at_last_oom: if policy.vram.is_none() { sizing.fresh_shortage() } else { None },
             ..self.bare_profile()
         };
-        let warnings = sizing.estimator().map(|it| memory_warnings(&it, &it.footprint(), ram));
+        let warnings = sizing
+            .estimator()
+            .map(|estimator| memory_warnings(&estimator, &estimator.footprint(), ram));
         let expectation = Expectation::of(sizing, &planner.machine, warnings.unwrap_or_default());
         let mut invocation = self.invocation.clone();
         let warm_setup =
@@ -252,6 +272,7 @@ impl Checked {
         if !expectation.gpus.is_empty() {
             invocation.ask_for_buffer_sizes();
         }
-        Plan { profile, launch: self.launch(invocation, None), expectation, warm_setup }
+        let server = LlamaServer::new(invocation).with_warm_setup(warm_setup);
+        Plan { profile, launch: launch_of(&self.entry, Backend::Llama(server)), expectation }
     }
 }

@@ -19,6 +19,12 @@ use crate::blocking::DISK_TIMEOUT;
 /// How long a killed process may take to go. One that is stuck in the kernel never does.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The variable that lists further folders of shared libraries.
+pub const LIBRARY_PATH_VARIABLE: &str = "LD_LIBRARY_PATH";
+
+/// A child's stdout and stderr, as one stream.
+pub type OutputPipe = pipe::Receiver;
+
 /// Keeps alive the thread that started a child. The kernel kills the child when that thread ends.
 struct ParentThread {
     _release: mpsc::Sender<()>,
@@ -34,7 +40,7 @@ async fn start_on_own_thread<T: Send + 'static>(
     std::thread::Builder::new().name("parent".to_owned()).stack_size(256 << 10).spawn(
         move || {
             let _context = runtime.enter();
-            drop(reply.send(start()));
+            let _ = reply.send(start());
             let _ = released.recv();
         },
     )?;
@@ -43,6 +49,7 @@ async fn start_on_own_thread<T: Send + 'static>(
     Ok((started.map_err(io::Error::other)??, ParentThread { _release: release }))
 }
 
+/// Starts a group leader that the kernel kills when the calling thread ends.
 fn spawn_tied(mut command: Command) -> io::Result<Box<dyn ChildWrapper>> {
     command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
     let tie = PropagateThreadDeath::new(Signal::KILL.as_raw())?;
@@ -83,30 +90,32 @@ pub struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    /// Also returns the child's stdout and stderr, as one stream.
-    pub async fn spawn(mut command: Command) -> io::Result<(Self, pipe::Receiver)> {
+    /// Starts `command` as the leader of a new group.
+    pub async fn spawn(mut command: Command) -> io::Result<(Self, OutputPipe)> {
         let (writer, output) = pipe::pipe()?;
         let writer = writer.into_blocking_fd()?;
         command.stdout(writer.try_clone()?).stderr(writer);
         let start = || {
             let leader = spawn_tied(command)?;
             let group = GroupGuard(group_of(&*leader)?);
-            let sentinel = post_sentinel(group.0);
+            let sentinel = spawn_sentinel(group.0);
             Ok((group, leader, sentinel.inspect_err(|error| debug!("no sentinel: {error}")).ok()))
         };
         let ((group, leader, _sentinel), _parent) = start_on_own_thread(start).await?;
         Ok((Self { group, leader, _sentinel, _parent }, output))
     }
 
+    /// The group's id, which is also its leader's.
     pub fn id(&self) -> u32 {
         self.group.0.as_raw_pid().unsigned_abs()
     }
 
+    /// Waits for the leader to end.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.leader.wait().await
     }
 
-    /// SIGTERM, and SIGKILL after `grace`.
+    /// Sends the group SIGTERM, and SIGKILL after `grace`.
     pub async fn stop(&mut self, grace: Duration) -> io::Result<ExitStatus> {
         if !grace.is_zero() {
             let _ = kill_process_group(self.group.0, Signal::TERM);
@@ -119,10 +128,11 @@ impl ProcessGroup {
     }
 }
 
-/// The kernel's signal reaches only a direct child, not the engine behind a wrapper script. So a
-/// shell joins the group, and kills it when the gateway's end of its input closes. It also keeps
-/// the group's id from being reused before the last signal is sent.
-fn post_sentinel(group: Pid) -> io::Result<tokio::process::Child> {
+/// Starts a shell in `group` that kills the group when the gateway's end of its input closes.
+///
+/// The kernel's own signal reaches only a direct child, not the server behind a wrapper script.
+/// The shell also keeps the group's id from being reused before the last signal is sent.
+fn spawn_sentinel(group: Pid) -> io::Result<tokio::process::Child> {
     Command::new("/bin/sh")
         .args(["-c", "trap '' TERM; read -r _; kill -KILL 0", "warmbunk-sentinel"])
         .env_clear()
@@ -133,12 +143,18 @@ fn post_sentinel(group: Pid) -> io::Result<tokio::process::Child> {
         .spawn()
 }
 
-/// As a shell reports it.
+/// The exit code as a shell reports it: 128 and the number, for a signal.
 pub fn exit_code(status: ExitStatus) -> i32 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0))
 }
 
-/// By a person, or by the kernel for want of RAM, and so not for a reason that it could log.
+/// Whether a person has killed the process, or the kernel for lack of RAM. Its log then does not
+/// hold the reason.
 pub fn was_killed(status: ExitStatus) -> bool {
     [Signal::KILL, Signal::TERM].iter().any(|signal| status.signal() == Some(signal.as_raw()))
+}
+
+/// Whether the process has called `abort`, as at a failed assertion.
+pub fn has_aborted(status: ExitStatus) -> bool {
+    status.signal() == Some(Signal::ABORT.as_raw())
 }

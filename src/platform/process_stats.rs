@@ -1,6 +1,9 @@
-//! What `/proc` says of other processes.
+//! What the kernel says of processes.
+//!
+//! A figure is `None` if it cannot be read: the process has gone, or there is no `/proc`.
 
 use std::collections::HashSet;
+use std::iter::Sum;
 use std::time::Duration;
 
 use super::procfs::{field, kib_field};
@@ -10,49 +13,59 @@ fn read(pid: u32, file: &str) -> Option<String> {
     std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()
 }
 
+/// The name of a process's program.
 pub fn name_of(pid: u32) -> Option<String> {
     read(pid, "comm").map(|name| name.trim().to_owned())
 }
 
-/// The third field after the name in `/proc/PID/stat`.
+/// The id of a process's group: the third field after the name in `/proc/PID/stat`.
 pub fn group_of(pid: u32) -> Option<u32> {
     read(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(2)?.parse().ok()
 }
 
 /// The RAM that a process and its descendants hold, apart from mapped files.
-pub fn resident(pid: u32) -> Size {
-    let own = |pid| -> Size {
-        let status = read(pid, "status").unwrap_or_default();
-        ["RssAnon:", "RssShmem:"].iter().filter_map(|name| kib_field(&status, name)).sum()
-    };
-    family(pid).into_iter().map(own).sum()
+pub fn resident(pid: u32) -> Option<Size> {
+    sum_over_family(pid, |pid| {
+        let status = read(pid, "status")?;
+        Some(["RssAnon:", "RssShmem:"].iter().filter_map(|name| kib_field(&status, name)).sum())
+    })
 }
 
-/// What a process and its descendants have used so far.
-pub fn cpu_time(pid: u32) -> Duration {
-    let own = |pid| {
-        let stat = read(pid, "stat").unwrap_or_default();
-        let after_name = stat.rsplit_once(") ").map_or("", |(_, rest)| rest);
-        let ticks: u64 =
-            after_name.split(' ').skip(11).take(2).filter_map(|it| it.parse::<u64>().ok()).sum();
+/// The CPU time that a process and its descendants have used so far.
+pub fn cpu_time(pid: u32) -> Option<Duration> {
+    sum_over_family(pid, |pid| {
+        let stat = read(pid, "stat")?;
+        let user_and_system = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+        let ticks: u64 = user_and_system.filter_map(|ticks| ticks.parse::<u64>().ok()).sum();
         // Linux reports hundredths of a second on every architecture.
-        Duration::from_millis(ticks.saturating_mul(10))
-    };
-    family(pid).into_iter().map(own).sum()
+        Some(Duration::from_millis(ticks.saturating_mul(10)))
+    })
 }
 
-/// Grows with a load or a download, but not with the answers to health checks: the MiB that a
-/// process and its descendants have read from storage, written to it, and ever held in RAM.
-pub fn work_done(pid: u32) -> u64 {
-    let own = |pid| {
-        let [io, status] = ["io", "status"].map(|file| read(pid, file).unwrap_or_default());
+/// The MiB that a process and its descendants have read from storage, written to it, and ever held
+/// in RAM. It grows with a load or a download, but not with the answers to health checks.
+pub fn work_done(pid: u32) -> Option<u64> {
+    sum_over_family(pid, |pid| {
+        let status = read(pid, "status")?;
+        // Not every kernel accounts for I/O.
+        let io = read(pid, "io").unwrap_or_default();
         let mib = |table, name, shift: u32| field(table, name).unwrap_or(0) >> shift;
-        mib(&io, "read_bytes:", 20) + mib(&io, "write_bytes:", 20) + mib(&status, "VmHWM:", 10)
-    };
-    family(pid).into_iter().map(own).sum()
+        Some(
+            mib(&io, "read_bytes:", 20) + mib(&io, "write_bytes:", 20) + mib(&status, "VmHWM:", 10),
+        )
+    })
 }
 
-/// A process and its descendants. Each thread lists only the children that it started itself.
+/// Adds up a figure of a process and its descendants. `None` if the process's own is unknown. A
+/// descendant without one has just ended, and is left out.
+fn sum_over_family<T: Sum>(pid: u32, figure: impl Fn(u32) -> Option<T>) -> Option<T> {
+    let own = figure(pid)?;
+    let descendants = family(pid).into_iter().skip(1).filter_map(figure);
+    Some(std::iter::once(own).chain(descendants).sum())
+}
+
+/// A process, and after it its descendants. Each thread lists only the children that it started
+/// itself.
 fn family(pid: u32) -> Vec<u32> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let mut members = vec![pid];
@@ -80,6 +93,15 @@ pub fn engine_groups() -> HashSet<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_figures_of_a_process_that_cannot_be_read_are_unknown() {
+        let nobody = u32::MAX;
+        assert_eq!((resident(nobody), cpu_time(nobody), work_done(nobody)), (None, None, None));
+        let own = std::process::id();
+        assert!(resident(own).unwrap() > Size::ZERO);
+        assert!(cpu_time(own).is_some() && work_done(own).is_some());
+    }
 
     #[test]
     fn a_child_of_any_thread_is_of_the_family() {

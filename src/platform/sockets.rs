@@ -1,11 +1,13 @@
-//! The private folder that holds the children's sockets.
+//! The children's Unix sockets, and the private folder that holds them.
 
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempDir;
+use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tracing::warn;
 
@@ -13,12 +15,33 @@ use crate::base::ids::InstanceId;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 
 const PREFIX: &str = "warmbunk-";
-/// Written once the folder is locked, so that a folder being set up is never taken for stale.
+/// A file that is written once the folder is locked, so that a folder being set up is never
+/// taken for stale.
 const MARKER: &str = "in-use";
-/// A socket's whole path must fit in 107 bytes.
+/// The longest path of the folder's parent, since a socket's whole path must fit in 107 bytes.
 const LONGEST_PARENT: usize = 60;
 
-/// The folder that is in use now.
+/// Connects to a socket, and waits while its backlog is full. A server's backlog may hold only
+/// five connections, and a Unix socket turns the next one away at once.
+pub async fn connect(path: &Path) -> io::Result<UnixStream> {
+    let mut pause = Duration::from_millis(1);
+    loop {
+        match UnixStream::connect(path).await {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                tokio::time::sleep(pause).await
+            }
+            outcome => return outcome,
+        }
+        pause = (pause * 2).min(Duration::from_millis(50));
+    }
+}
+
+/// Removes the socket of a child that has ended.
+pub async fn remove(path: PathBuf) {
+    blocking::run("sockets", BRIEF_TIMEOUT, move || fs::remove_file(path)).await;
+}
+
+/// The folder for sockets that is in use now. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Sockets(watch::Sender<SocketFolder>);
 
@@ -40,7 +63,9 @@ impl Sockets {
                 return;
             }
             match SocketFolder::create() {
-                Ok(folder) => drop(current.send_replace(folder)),
+                Ok(folder) => {
+                    current.send_replace(folder);
+                }
                 Err(error) => warn!("cannot make a folder for the engines' sockets: {error}"),
             }
         };
@@ -48,6 +73,7 @@ impl Sockets {
     }
 }
 
+/// A folder that only this user can enter. It is removed when it is dropped.
 #[derive(Debug)]
 struct SocketFolder {
     folder: TempDir,
@@ -60,7 +86,7 @@ impl SocketFolder {
         let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
         let parents = runtime.into_iter().chain([std::env::temp_dir()]);
         let mut usable =
-            parents.filter(|p| p.is_absolute() && p.as_os_str().len() <= LONGEST_PARENT);
+            parents.filter(|path| path.is_absolute() && path.as_os_str().len() <= LONGEST_PARENT);
         let created = usable.find_map(|parent| Self::create_in(&parent).ok());
         created.map_or_else(|| Self::create_in(Path::new("/tmp")), Ok)
     }
@@ -84,7 +110,7 @@ fn remove_stale(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let path = entry.path();
         let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
-            && entry.metadata().is_ok_and(|about| about.is_dir() && about.uid() == user)
+            && entry.metadata().is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == user)
             && path.join(MARKER).exists();
         if is_ours && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok()) {
             let _ = fs::remove_dir_all(path);

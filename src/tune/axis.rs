@@ -3,18 +3,19 @@
 use crate::base::units::Size;
 use crate::estimate::estimator::Estimator;
 
-/// The search counts what stays off the GPU.
+/// The option that is tuned. The search's own values count the layers that stay off the GPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Axis {
+    /// `n-cpu-moe`, for a model with experts.
     CpuMoe,
-    GpuLayers {
-        all: u64,
-    },
+    /// `n-gpu-layers`, for a dense model of `all` layers.
+    GpuLayers { all: u64 },
     /// There is no GPU to share the model with.
     None,
 }
 
 impl Axis {
+    /// The option's key in a preset.
     pub fn key(self) -> &'static str {
         match self {
             Self::GpuLayers { .. } => "n-gpu-layers",
@@ -30,7 +31,7 @@ impl Axis {
         }
     }
 
-    /// What the estimate says that it takes of all GPUs.
+    /// What the model takes of all GPUs at `value`, by the estimate.
     pub(super) fn takes(self, estimator: &Estimator, value: u64) -> Size {
         let mut settings = estimator.settings.clone();
         match self {

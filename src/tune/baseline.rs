@@ -1,48 +1,58 @@
 //! What the section says before it is tuned, and what follows from that for the result.
 
 use super::axis::Axis;
-use super::trial_runner::Prepared;
+use super::trial_runner::PreparedTrial;
 use crate::estimate::advice::AGENT_CONTEXT;
 
+/// The section before it is tuned.
 #[derive(Debug)]
 pub struct Baseline {
-    /// In the search's terms. `None` if it is chosen at each load, or comes from outside the file.
+    /// Its offload, as the search counts it. `None` if that is chosen at each load, or comes from
+    /// outside the file.
     pub value: Option<u64>,
     /// The `ctx-size` of every trial, where the section has none.
     pub assumed_context: Option<u64>,
     /// An option that keeps weights in RAM at every value, as the section has it.
-    pub rival: Option<String>,
+    pub conflict: Option<String>,
 }
 
 impl Baseline {
-    pub fn of(own: &Prepared, axis: Axis) -> Self {
+    pub fn of(own: &PreparedTrial, axis: Axis) -> Self {
         Self {
             value: value(own, axis),
             assumed_context: assumed_context(own),
-            rival: rival(own, axis),
+            conflict: conflict(own, axis),
         }
     }
 }
 
-/// Without one, --fit would trade context for speed.
-pub fn assumed_context(own: &Prepared) -> Option<u64> {
+/// The `ctx-size` to assume for a section that sets none and does not wholly fit. Without one,
+/// `--fit` would trade context for speed.
+pub fn assumed_context(own: &PreparedTrial) -> Option<u64> {
     let estimator = own.sizing.estimator()?;
     (estimator.settings.fit_chooses_context() && !estimator.fits())
         .then(|| estimator.model.header.trained_context().min(AGENT_CONTEXT))
 }
 
-fn value(Prepared { entry, sizing, .. }: &Prepared, axis: Axis) -> Option<u64> {
-    let (setting, main) = (entry.section.options.get(axis.key()), &sizing.settings.main);
+fn value(PreparedTrial { entry, sizing, .. }: &PreparedTrial, axis: Axis) -> Option<u64> {
+    let setting = entry.section.options.get(axis.key());
+    if setting.is_some_and(|setting| setting.span.is_none()) {
+        return None;
+    }
+    let main = &sizing.settings.main;
     match axis {
-        _ if setting.is_some_and(|it| it.span.is_none()) => None,
         Axis::GpuLayers { all } => main.gpu_layers.map(|layers| all.saturating_sub(layers)),
         _ => (!sizing.is_auto).then_some(main.cpu_moe),
     }
 }
 
-fn rival(Prepared { invocation, sizing, .. }: &Prepared, axis: Axis) -> Option<String> {
-    let (main, all) = (&sizing.settings.main, sizing.model.as_ref()?.header.blocks() + 1);
-    let key = if main.overrides.iter().any(|it| it.buffer.starts_with("CPU")) {
+fn conflict(
+    PreparedTrial { invocation, sizing, .. }: &PreparedTrial,
+    axis: Axis,
+) -> Option<String> {
+    let main = &sizing.settings.main;
+    let all = sizing.model.as_ref()?.header.blocks() + 1;
+    let key = if main.overrides.iter().any(|rule| rule.buffer.starts_with("CPU")) {
         "override-tensor"
     } else if axis == Axis::CpuMoe && main.gpu_layers.is_some_and(|layers| layers < all) {
         "n-gpu-layers"

@@ -16,23 +16,27 @@ use crate::backend::upstream::{CallError, Upstream};
 use crate::base::usage::TokenUsage;
 use crate::llama::timings::Timings;
 
-/// For a deep context on a slow machine.
-pub const PATIENCE: Duration = Duration::from_secs(3600);
+/// How long one request may take. It allows for a deep context on a slow machine.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// The error for an engine that does not say how long it took.
 pub fn no_timings() -> CallError {
     CallError::Unsupported("its replies have no timings".to_owned())
 }
 
-/// `None` if the engine has done the work, and then rejected its own text.
+/// Times a request without streaming. `None` if the engine has done the work, and then rejected
+/// its own text.
 pub async fn whole(engine: &Upstream, request: Value) -> Result<Option<TokenUsage>, CallError> {
-    match engine.call("/completion", Some(request), PATIENCE).await {
+    match engine.call("/completion", Some(request), REQUEST_TIMEOUT).await {
         Ok(reply) => timings(reply).map(Some).ok_or_else(no_timings),
-        Err(CallError::Refused(words)) if words.starts_with("Failed to parse input") => Ok(None),
+        Err(CallError::Refused(message)) if message.starts_with("Failed to parse input") => {
+            Ok(None)
+        }
         Err(error) => Err(error),
     }
 }
 
-/// `None` if it has ended at its first token.
+/// Times a streamed request. `None` if it has ended at its first token.
 pub async fn streamed(
     engine: &Upstream,
     mut request: Value,
@@ -45,7 +49,8 @@ pub async fn streamed(
         let body = engine.ask(post).await.map_err(io::Error::other)?.into_body();
         Limited::new(body, 256 << 20).collect().await.map_err(io::Error::other)
     };
-    let events = tokio::time::timeout(PATIENCE, exchange).await.map_err(io::Error::from)??;
+    let events =
+        tokio::time::timeout(REQUEST_TIMEOUT, exchange).await.map_err(io::Error::from)??;
     Ok(last_timings(&String::from_utf8_lossy(&events.to_bytes())))
 }
 
@@ -71,7 +76,7 @@ mod tests {
         };
         let error = "data: {\"error\":{\"code\":500,\"message\":\"Failed to parse input\"}}\n\n";
         let events = [token(1), token(2), error.to_owned()].concat();
-        assert_eq!(last_timings(&events).map(|it| it.generated_tokens), Some(2));
+        assert_eq!(last_timings(&events).map(|usage| usage.generated_tokens), Some(2));
         assert!(last_timings(error).is_none());
     }
 }

@@ -3,51 +3,60 @@
 use std::time::Duration;
 
 use super::workload::Timed;
+use crate::backend::report::Exit;
 use crate::base::devices::NEARLY_FULL;
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::estimate::load_history::{Load, Outcome};
-use crate::planner::expectation::Expectation;
+use crate::gateway::spill::{Shortfall, Spill};
 
-/// Builds differ in whether they round the context up to a step of this many tokens.
-const CONTEXT_SLACK: u64 = 256;
-
+/// The result of a trial that has loaded and answered.
 #[derive(Debug)]
 pub struct Measurement {
     pub timed: Timed,
     pub load_time: Duration,
+    /// What goes into the load history.
     pub load: Load,
-    /// Of all its GPUs together.
+    /// What it takes of all its GPUs together.
     pub vram: Option<Size>,
-    /// What is left of the fullest.
+    /// What is left of the fullest GPU.
     pub vram_left: Option<Size>,
     pub gpu_percent: Option<f64>,
-    /// Of one core.
-    pub cpu_percent: f64,
-    /// What shows that it is not all where it should be.
+    /// Its CPU time, in percent of one core.
+    pub cpu_percent: Option<f64>,
+    /// The sign that not all of it is on the GPU as planned.
     pub spill: Option<String>,
 }
 
 impl Measurement {
-    /// `false` where the card's memory is not known.
+    /// Whether it leaves a card nearly full. `false` where the card's memory is not known.
     pub fn fills_card(&self) -> bool {
         self.vram_left.is_some_and(|left| left < NEARLY_FULL)
     }
 }
 
+/// Why a trial has given no measurement.
 #[derive(Debug)]
-pub struct Failure {
+pub struct TrialFailure {
     pub error: Error,
     pub is_out_of_memory: bool,
 }
 
-impl From<Error> for Failure {
+impl TrialFailure {
+    /// The failure of an engine that has ended. `None` if it was told to stop.
+    pub fn of_exit(exit: Exit) -> Option<Self> {
+        Some(Self { error: exit.error?, is_out_of_memory: exit.oom.is_some() })
+    }
+}
+
+impl From<Error> for TrialFailure {
     fn from(error: Error) -> Self {
         Self { error, is_out_of_memory: false }
     }
 }
 
-pub fn outcome(result: &Result<Measurement, Failure>) -> Outcome {
+/// Classifies a trial's result.
+pub fn outcome(result: &Result<Measurement, TrialFailure>) -> Outcome {
     match result {
         Ok(measured) if measured.spill.is_some() => Outcome::Spill,
         Ok(_) => Outcome::Ok,
@@ -56,24 +65,14 @@ pub fn outcome(result: &Result<Measurement, Failure>) -> Outcome {
     }
 }
 
-pub fn sign_of_spill(expected: &Expectation, load: &Load) -> Option<String> {
-    if let Some((planned, real)) = expected
-        .context_length
-        .zip(load.context_length)
-        .filter(|(planned, real)| planned.saturating_sub(*real) >= CONTEXT_SLACK)
-    {
-        return Some(format!("its context is {real} tokens, not {planned}"));
+/// The first sign of a spill, in words. `None` if there is none.
+pub fn describe_spill(spill: &Spill) -> Option<String> {
+    if let Some(Shortfall { expected, actual }) = &spill.context {
+        return Some(format!("its context is {actual} tokens, not {expected}"));
     }
-    let planned: Size = expected.gpus.iter().map(|(_, usage)| usage.weights.estimate).sum();
-    let reported: Option<Size> =
-        load.devices.values().map(|seen| seen.buffers.map(|it| it.weights)).sum();
-    if expected.fit_places_weights && reported.is_some_and(|weights| weights < planned.times(0.95))
-    {
+    if spill.weights.is_some() {
         return Some("--fit has moved weights to RAM".to_owned());
     }
-    load.devices.values().find_map(|seen| {
-        let (held, buffers) = (seen.process?, seen.buffers?.weights_and_context());
-        (held < buffers.times(0.9))
-            .then(|| format!("the driver shows only {held} of its {buffers} on the card"))
-    })
+    let (_, Shortfall { expected, actual }) = spill.card.as_ref()?;
+    Some(format!("the driver shows only {actual} of its {expected} on the card"))
 }

@@ -6,6 +6,8 @@ pub mod bench;
 pub mod completion;
 pub mod measurement;
 pub mod refine;
+pub mod refinement;
+pub mod release;
 pub mod reservation;
 pub mod search;
 pub mod text;

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use super::measurement::{Failure, Measurement};
+use super::measurement::{Measurement, TrialFailure};
 use super::trial_runner::Changes;
 
+/// The changes as a preset has them, such as `ctx-size = 4096, threads = 8`.
 pub fn describe(changes: &Changes) -> String {
     let each = changes.iter().map(|(key, value)| format!("{key} = {value}"));
     each.reduce(|first, next| format!("{first}, {next}")).unwrap_or_else(|| "as it is".to_owned())
 }
 
-pub fn summary(result: &Result<Measurement, Failure>) -> String {
+/// A trial's speeds, or why it has failed.
+pub fn summary(result: &Result<Measurement, TrialFailure>) -> String {
     match result {
         Ok(Measurement { timed, spill, .. }) => format!(
             "prompt {:.1} and generation {:.1} tokens/s{}",
@@ -22,7 +24,8 @@ pub fn summary(result: &Result<Measurement, Failure>) -> String {
     }
 }
 
-/// Such as `, about 2m 5s left`, after `done` of `all` like steps. Empty before the first.
+/// The time left after `done` of `all` like steps, such as `, about 2m 5s left`. Empty before the
+/// first is done.
 pub fn time_left(qualifier: &str, elapsed: Duration, done: usize, all: usize) -> String {
     let Some(each) = elapsed.checked_div(done as u32) else {
         return String::new();

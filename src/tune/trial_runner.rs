@@ -1,5 +1,7 @@
-//! One section's engine, started with changed options, timed and stopped.
+//! Running one trial: a section's engine is started with changed options, timed and stopped.
 
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,42 +9,50 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
-use super::measurement::{Failure, Measurement, sign_of_spill};
-use super::workload::{Session, Workload};
-use crate::backend::launcher::{Child, Launch, Launcher};
-use crate::backend::llama::binary::Engine;
+use super::measurement::{Measurement, TrialFailure, describe_spill};
+use super::release::{Release, wait_for_release};
+use super::workload::{Session, Timed, Workload};
+use crate::backend::Backend;
+use crate::backend::launcher::{Child, Launcher};
 use crate::backend::llama::invocation::Invocation;
-use crate::backend::supervisor::{Exit, Ready, Report};
-use crate::base::devices::{Available, CardReading, NOISE};
+use crate::backend::llama::server::LlamaServer;
+use crate::backend::report::{Exit, Ready, Report};
+use crate::backend::upstream::{CallError, Upstream};
+use crate::base::devices::{Available, CardReading};
 use crate::base::diagnostic::shorten;
 use crate::base::error::Error;
-use crate::base::ids::{InstanceId, PoolId};
+use crate::base::ids::{InstanceId, ModelName};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::Headers;
 use crate::catalog::loader::Loader;
 use crate::estimate::load_history::{Load, MeasuredUsage, buffers_on};
+use crate::gateway::memory::Readings;
+use crate::gateway::spill::{self, Observed, Purpose};
+use crate::hardware;
 use crate::hardware::cards::GpuProbe;
 use crate::llama::buffer_sizes::Buffers;
 use crate::planner::expectation::Expectation;
+use crate::planner::preflight::launch_of;
 use crate::planner::sizing::{MemoryPlanner, SizedModel};
-use crate::platform::process_stats;
 
 /// Keys with their values, as in a preset.
 pub type Changes = Vec<(String, String)>;
 
-const RELEASE_PATIENCE: Duration = Duration::from_secs(15);
+/// How often the GPUs' load is read while a trial is timed.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+/// How long after a failed request the engine's exit, which says why, is waited for.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Runs trials one after another, with the cards to itself.
 pub struct TrialRunner {
     loader: Loader,
-    engine: Arc<Engine>,
     /// The preset as it was at the start.
-    file: Vec<u8>,
+    catalog: Catalog,
     pub planner: MemoryPlanner,
     pub workload: Workload,
     probe: GpuProbe,
-    /// With no engine running.
+    /// What the cards have free with no engine running.
     pub free: Available,
     headers: Headers,
     launcher: Launcher,
@@ -50,14 +60,20 @@ pub struct TrialRunner {
     running: Option<(Child, mpsc::UnboundedReceiver<Report>)>,
 }
 
-pub struct Prepared {
+/// A section with a trial's changes, checked and sized.
+pub struct PreparedTrial {
     pub entry: Arc<Entry>,
     pub invocation: Invocation,
     pub sizing: SizedModel,
 }
 
-fn free_of(cards: &[CardReading]) -> Available {
-    cards.iter().map(|reading| (reading.card.id.clone(), reading.free)).collect()
+/// A trial's engine, once it has finished its load.
+struct LoadedEngine {
+    instance: InstanceId,
+    pid: u32,
+    upstream: Upstream,
+    ready: Box<Ready>,
+    load_time: Duration,
 }
 
 impl TrialRunner {
@@ -69,9 +85,8 @@ impl TrialRunner {
         workload: Workload,
     ) -> Result<Self, Error> {
         Ok(Self {
-            file: loader.preset().map_or(Ok(Vec::new()), crate::catalog::source::read_preset)?,
-            engine: catalog.engine.clone(),
             loader,
+            catalog: catalog.clone(),
             planner,
             workload,
             probe,
@@ -83,22 +98,23 @@ impl TrialRunner {
         })
     }
 
-    /// For once the cards are ours.
-    pub async fn look_at_cards(&mut self) {
-        self.free = free_of(&self.probe.read().await);
+    /// Reads what the cards have free. Call it once they are reserved.
+    pub async fn read_free_memory(&mut self) {
+        self.free = read_free(&self.probe).await;
     }
 
     pub fn loader(&self) -> &Loader {
         &self.loader
     }
 
-    /// Fails for what the section's own load would fail for, except for its size.
-    pub async fn prepare(&mut self, model: &str, changes: &Changes) -> Result<Prepared, Error> {
-        let own = self.loader.command_line.clone();
-        self.loader.command_line.set_all(changes);
-        let catalog = self.loader.load_from(&self.file, self.engine.clone()).await;
-        self.loader.command_line = own;
-        let entry = catalog?.find(model)?.clone();
+    /// Lays `changes` over a section, and sizes it. Fails for what the section's own load would
+    /// fail for, except for its size.
+    pub async fn prepare(
+        &mut self,
+        model: &str,
+        changes: &Changes,
+    ) -> Result<PreparedTrial, Error> {
+        let entry = self.loader.entry_with(&self.catalog, model, changes).await?;
         let mut invocation = entry.invocation();
         let files = self.headers.open(&invocation);
         entry.check(&files)?;
@@ -115,23 +131,40 @@ impl TrialRunner {
             ));
         }
         let sizing = self.planner.size(&mut invocation, &files, &self.free).await?;
-        Ok(Prepared { entry, invocation, sizing })
+        Ok(PreparedTrial { entry, invocation, sizing })
     }
 
-    pub async fn measure(&mut self, prepared: &Prepared) -> Result<Measurement, Failure> {
-        let outcome = self.load_and_time(prepared).await;
-        // An engine that has died says why a moment after it has dropped the request.
-        let patience = if outcome.is_err() { Duration::from_secs(1) } else { Duration::ZERO };
-        let exit = timeout(patience, self.exit()).await.ok().flatten();
+    /// Loads, times and stops one trial.
+    pub async fn measure(&mut self, trial: &PreparedTrial) -> Result<Measurement, TrialFailure> {
+        let outcome = self.load_and_time(trial).await;
+        let exit_timeout = if outcome.is_err() { EXIT_TIMEOUT } else { Duration::ZERO };
+        let exit = timeout(exit_timeout, self.exit()).await.ok().flatten();
         self.stop().await;
-        match exit {
-            Some(Exit { error: Some(error), oom, .. }) => {
-                Err(Failure { error, is_out_of_memory: oom.is_some() })
-            }
-            _ => outcome,
+        match exit.and_then(TrialFailure::of_exit) {
+            Some(failure) => Err(failure),
+            None => outcome,
         }
     }
 
+    /// Kills the engine, if one runs. Returns when its memory is back, or is not coming back.
+    pub async fn stop(&mut self) {
+        let Some((child, _)) = &mut self.running else {
+            return;
+        };
+        child.stop(Duration::ZERO);
+        self.exit().await;
+        self.running = None;
+        let Release { free, missing } =
+            wait_for_release(&self.free, || read_free(&self.probe)).await;
+        if let Some(missing) = missing {
+            warn!(
+                "the card has {missing} less free than before this load, so later loads have less room; see what holds it, and measure again"
+            );
+        }
+        self.free = free;
+    }
+
+    /// Waits for the engine to end. `None` if none runs, or if its exit has been seen already.
     async fn exit(&mut self) -> Option<Exit> {
         let (_, reports) = self.running.as_mut()?;
         loop {
@@ -141,147 +174,157 @@ impl TrialRunner {
         }
     }
 
-    /// Returns when its memory is back, or is not coming back.
-    pub async fn stop(&mut self) {
-        let Some((child, _)) = &mut self.running else {
-            return;
-        };
-        child.stop(Duration::ZERO);
-        self.exit().await;
-        self.running = None;
-        let deadline = Instant::now() + RELEASE_PATIENCE;
-        self.free = loop {
-            let now = free_of(&self.probe.read().await);
-            let missing = now.iter().filter_map(|(pool, now)| Some(*self.free.get(pool)? - *now));
-            match missing.max().filter(|missing| *missing > NOISE) {
-                None => break now,
-                Some(missing) if Instant::now() > deadline => {
-                    warn!(
-                        "the card has {missing} less free than before this load, so later loads have less room; see what holds it, and measure again"
-                    );
-                    break now;
-                }
-                Some(_) => sleep(Duration::from_millis(20)).await,
-            }
-        };
-    }
-
-    async fn load_and_time(
-        &mut self,
-        Prepared { entry, invocation, sizing }: &Prepared,
-    ) -> Result<Measurement, Failure> {
-        let (model, mut invocation) = (entry.section.id.clone(), invocation.clone());
+    /// Starts a trial's engine, and waits until it is ready.
+    async fn load(&mut self, trial: &PreparedTrial) -> Result<LoadedEngine, TrialFailure> {
+        let mut invocation = trial.invocation.clone();
         invocation.ask_for_buffer_sizes();
-        let launch = Launch {
-            model: model.own_process(),
-            invocation,
-            load_timeout: entry.section.policy.load_timeout,
-            stall_timeout: entry.section.policy.stall_timeout,
-            download: None,
-        };
-        let ((sender, reports), start) = (mpsc::unbounded_channel(), Instant::now());
+        let launch = launch_of(&trial.entry, Backend::Llama(LlamaServer::new(invocation)));
+        let start = Instant::now();
         self.launcher.sockets.repair().await;
         self.launches += 1;
-        let child = self
-            .launcher
-            .launch(InstanceId(self.launches), launch, move |it| drop(sender.send(it)))?;
-        let engine = child.upstream.clone();
-        let silent = |reason: &dyn std::fmt::Display| {
-            Error::permanent(
-                format!(
-                    "model '{model}' cannot be timed: {}",
-                    shorten(&reason.to_string().replace(char::is_control, " "))
-                ),
-                "see whether it answers through the gateway",
-            )
-        };
+        let instance = InstanceId(self.launches);
+        let (sender, reports) = mpsc::unbounded_channel();
+        let child = self.launcher.launch(instance, launch, move |report| {
+            let _ = sender.send(report);
+        })?;
+        let upstream = child.upstream.clone();
         let (_, reports) = self.running.insert((child, reports));
-        let mut pid = 0;
-        let ready = loop {
-            match reports.recv().await {
-                Some(Report::Started(id)) => pid = id,
-                Some(Report::Progress(_) | Report::Sleeping(_)) => {}
-                Some(Report::Ready(ready)) => break ready,
-                Some(Report::Exited(Exit { error: Some(problem), oom, .. })) => {
-                    return Err(Failure { error: problem, is_out_of_memory: oom.is_some() });
-                }
-                Some(Report::Exited(_)) | None => return Err(silent(&"it has stopped").into()),
-            }
-        };
-        let load_time = start.elapsed();
 
-        let (expected, settings) =
-            (Expectation::of(sizing, &self.planner.machine, Vec::new()), &sizing.settings);
-        let context = ready.context_length.or(expected.context_length).unwrap_or(u64::MAX);
-        let drafts = entry
-            .section
-            .options
-            .iter()
-            .any(|it| it.flag.is_any(&["spec-type", "model-draft", "hf-repo-draft"]));
-        let session =
-            Session::warm_up(&engine, &mut self.workload, context, settings.ubatch, drafts).await;
-        let session = session.map_err(|error| silent(&error))?;
-        let (start, cpu_before, mut busy) =
-            (Instant::now(), process_stats::cpu_time(pid), Vec::new());
-        let is_used =
-            |reading: &&CardReading| expected.gpus.iter().any(|(it, _)| it.pool == reading.card.id);
-        let watch = async {
-            loop {
-                busy.extend(
-                    self.probe.read().await.iter().filter(is_used).filter_map(|it| it.busy_percent),
-                );
-                sleep(SAMPLE_INTERVAL).await;
+        let stopped = || cannot_time(&trial.entry.section.id, "it has stopped").into();
+        let mut pid = 0;
+        loop {
+            match reports.recv().await.ok_or_else(stopped)? {
+                Report::Started(id) => pid = id,
+                Report::Progress(_) | Report::Sleeping(_) => {}
+                Report::Ready(ready) => {
+                    let load_time = start.elapsed();
+                    return Ok(LoadedEngine { instance, pid, upstream, ready, load_time });
+                }
+                Report::Exited(exit) => {
+                    return Err(TrialFailure::of_exit(exit).unwrap_or_else(stopped));
+                }
             }
-        };
-        let timed = tokio::select! {
-            timed = session.measure() => timed.map_err(|error| silent(&error))?,
-            never = watch => never,
-        };
-        let cpu_percent = 100.0
-            * process_stats::cpu_time(pid)
-                .saturating_sub(cpu_before)
-                .div_duration_f64(start.elapsed());
+        }
+    }
+
+    async fn load_and_time(&mut self, trial: &PreparedTrial) -> Result<Measurement, TrialFailure> {
+        let engine = self.load(trial).await?;
+        let section = &trial.entry.section;
+        let expected = Expectation::of(&trial.sizing, &self.planner.machine, Vec::new());
+        let context = engine.ready.context_length.or(expected.context_length).unwrap_or(u64::MAX);
+        let draft_options = ["spec-type", "model-draft", "hf-repo-draft"];
+        let drafts = section.options.iter().any(|setting| setting.flag.is_any(&draft_options));
+        let batch = trial.sizing.settings.ubatch;
+        let session =
+            Session::warm_up(&engine.upstream, &mut self.workload, context, batch, drafts);
+        let session = session.await.map_err(|error| cannot_time(&section.id, error))?;
+
+        let cpu_before = hardware::activity(engine.pid).await.cpu_time;
+        let start = Instant::now();
+        let mut gpu_loads = Vec::new();
+        let timed = self.time(&session, &expected, &mut gpu_loads).await;
+        let timed = timed.map_err(|error| cannot_time(&section.id, error))?;
+        let cpu_after = hardware::activity(engine.pid).await.cpu_time;
+        let cpu_time =
+            cpu_after.zip(cpu_before).map(|(after, before)| after.saturating_sub(before));
+        let cpu_percent = cpu_time.map(|used| 100.0 * used.div_duration_f64(start.elapsed()));
+
         let cards = self.probe.read().await;
-        busy.extend(cards.iter().filter(is_used).filter_map(|it| it.busy_percent));
-        let load = self.observe(pid, &expected, &ready, &cards);
-        let takes = |seen: &MeasuredUsage| seen.process.or(seen.buffers.map(Buffers::total));
+        gpu_loads.extend(used_cards(&cards, &expected).filter_map(|reading| reading.busy_percent));
+        let vram_left = used_cards(&cards, &expected).map(|reading| reading.free).min();
+        let held = self.held_by(&engine, &expected, cards);
+        let Ready { context_length, buffers, .. } = &*engine.ready;
+        let observed = Observed { context_length: *context_length, buffers, held: &held };
+        let load = load_record(&expected, &observed);
+        let takes = |usage: &MeasuredUsage| usage.process.or(usage.buffers.map(Buffers::total));
         Ok(Measurement {
             timed,
-            load_time,
-            vram: load.devices.values().filter_map(takes).reduce(|a, b| a + b),
-            vram_left: cards.iter().filter(is_used).map(|reading| reading.free).min(),
-            gpu_percent: (!busy.is_empty())
-                .then(|| busy.iter().copied().map(f64::from).sum::<f64>() / busy.len() as f64),
+            load_time: engine.load_time,
+            vram: load.devices.values().filter_map(takes).reduce(|sum, size| sum + size),
+            vram_left,
+            gpu_percent: mean(&gpu_loads),
             cpu_percent,
-            spill: sign_of_spill(&expected, &load),
+            spill: describe_spill(&spill::detect(&expected, &observed, Purpose::Trial)),
             load,
         })
     }
 
-    fn observe(
+    /// Times the workload, and meanwhile adds how busy its GPUs are, in percent, to `gpu_loads`.
+    async fn time(
         &self,
-        pid: u32,
+        session: &Session<'_>,
         expected: &Expectation,
-        ready: &Ready,
-        cards: &[CardReading],
-    ) -> Load {
-        let held = |pool: &PoolId| {
-            let card = cards.iter().find(|reading| reading.card.id == *pool)?;
-            let own =
-                card.processes.iter().filter(|it| it.group == Some(pid) && !expected.may_overflow);
-            own.map(|process| process.held)
-                .reduce(|a, b| a + b)
-                .or(Some(*self.free.get(pool)? - card.free))
+        gpu_loads: &mut Vec<u32>,
+    ) -> Result<Timed, CallError> {
+        let sample_gpus = async {
+            loop {
+                let cards = self.probe.read().await;
+                gpu_loads.extend(used_cards(&cards, expected).filter_map(|card| card.busy_percent));
+                sleep(SAMPLE_INTERVAL).await;
+            }
         };
-        let seen = expected.gpus.iter().map(|(device, _)| {
-            (
-                device.pool.clone(),
-                MeasuredUsage {
-                    buffers: buffers_on(device, &ready.buffers),
-                    process: held(&device.pool),
-                },
-            )
-        });
-        Load { devices: seen.collect(), context_length: ready.context_length, ..Load::default() }
+        tokio::select! {
+            timed = session.measure() => timed,
+            never = sample_gpus => never,
+        }
     }
+
+    /// What the engine holds of each card: the driver's figure, or else what has gone since it
+    /// was started.
+    fn held_by(
+        &self,
+        engine: &LoadedEngine,
+        expected: &Expectation,
+        cards: Vec<CardReading>,
+    ) -> Available {
+        let mut understated = HashSet::new();
+        if expected.may_overflow {
+            understated.insert(engine.instance);
+        }
+        let instances_by_group = HashMap::from([(engine.pid, engine.instance)]);
+        let readings = Readings { cards, instances_by_group, understated, ..Readings::default() };
+        let held = readings.cards.iter().filter_map(|CardReading { card, free, .. }| {
+            let gone = self.free.get(&card.id).map(|before| *before - *free);
+            Some((card.id.clone(), readings.held_by(engine.instance, &card.id).or(gone)?))
+        });
+        held.collect()
+    }
+}
+
+async fn read_free(probe: &GpuProbe) -> Available {
+    probe.read().await.into_iter().map(|reading| (reading.card.id, reading.free)).collect()
+}
+
+/// The readings of the cards that the load is planned on.
+fn used_cards<'a>(
+    cards: &'a [CardReading],
+    expected: &Expectation,
+) -> impl Iterator<Item = &'a CardReading> {
+    cards.iter().filter(|reading| expected.gpus.iter().any(|(gpu, _)| gpu.pool == reading.card.id))
+}
+
+/// What has been observed, in the form of the load history.
+fn load_record(expected: &Expectation, observed: &Observed) -> Load {
+    let mut load = Load { context_length: observed.context_length, ..Load::default() };
+    for (device, _) in &expected.gpus {
+        let usage = MeasuredUsage {
+            buffers: buffers_on(device, observed.buffers),
+            process: observed.held.get(&device.pool).copied(),
+        };
+        load.devices.insert(device.pool.clone(), usage);
+    }
+    load
+}
+
+fn mean(values: &[u32]) -> Option<f64> {
+    let sum: f64 = values.iter().copied().map(f64::from).sum();
+    (!values.is_empty()).then(|| sum / values.len() as f64)
+}
+
+fn cannot_time(model: &ModelName, reason: impl Display) -> Error {
+    let reason = reason.to_string().replace(char::is_control, " ");
+    Error::permanent(
+        format!("model '{model}' cannot be timed: {}", shorten(&reason)),
+        "see whether it answers through the gateway",
+    )
 }

@@ -5,29 +5,33 @@ use tracing::{info, warn};
 
 use super::axis::Axis;
 use super::baseline::{Baseline, assumed_context};
-use super::measurement::{Failure, Measurement};
-use super::refine::Refinement;
+use super::measurement::{Measurement, TrialFailure};
+use super::refinement::Refinement;
 use super::search::{Goal, MOST_TRIALS, Search, Trial};
 use super::text::{describe, summary, time_left};
-use super::trial_runner::{Changes, Prepared, TrialRunner};
+use super::trial_runner::{Changes, PreparedTrial, TrialRunner};
 use crate::base::error::Error;
 use crate::base::ids::ModelName;
 use crate::estimate::load_history::{Outcome, Sweep, SweepTrial, Tuned};
 
+/// The tuning of one section: its search, and the results so far.
+///
+/// A *value* here is an offload, as the search counts it: how many layers stay off the GPU.
+/// [`Axis::setting`] turns it into the option's own value.
 pub struct Tuner {
     pub model: ModelName,
     pub axis: Axis,
     pub baseline: Baseline,
     pub search: Search,
-    /// For each of the search's trials.
-    pub results: Vec<Result<Measurement, Failure>>,
+    /// The result of each of the search's trials.
+    pub results: Vec<Result<Measurement, TrialFailure>>,
     pub refinements: Vec<Refinement>,
-    /// What the refinements have changed, in which case they also say the best value.
+    /// The best value and the further options that go with it, if a refinement has won.
     pub(super) refined: Option<(u64, Changes)>,
 }
 
 impl Tuner {
-    /// What can be known to be wrong without a load.
+    /// Checks all that can be found wrong without a load.
     pub async fn check(
         runner: &mut TrialRunner,
         model: &ModelName,
@@ -44,6 +48,7 @@ impl Tuner {
         own.invocation.dry_run().await
     }
 
+    /// Chooses the option to tune, and the first value by the estimate.
     pub async fn new(
         runner: &mut TrialRunner,
         model: &ModelName,
@@ -60,21 +65,23 @@ impl Tuner {
             );
         }
         let assumed = runner.prepare(model, &with_context(context)).await?;
-        let (mut axis, mut highest, mut first) = (Axis::None, 0, 0);
-        if let Some(estimator) =
-            assumed.sizing.estimator().filter(|it| it.footprint().used().next().is_some())
+        let mut axis = Axis::None;
+        let mut search = Search { highest: 0, first: 0, goal, trials: Vec::new() };
+        if let Some(estimator) = assumed.sizing.estimator()
+            && estimator.footprint().used().next().is_some()
         {
             let blocks = estimator.model.header.blocks();
-            (axis, highest) = match estimator.model.header.has_experts() {
-                true => (Axis::CpuMoe, blocks),
-                false => (Axis::GpuLayers { all: blocks + 1 }, blocks + 1),
-            };
+            if estimator.model.header.has_experts() {
+                axis = Axis::CpuMoe;
+                search.highest = blocks;
+            } else {
+                axis = Axis::GpuLayers { all: blocks + 1 };
+                search.highest = blocks + 1;
+            }
             let room = estimator.room_for(&estimator.footprint());
-            first = (0..highest)
-                .find(|value| axis.takes(&estimator, *value) <= room)
-                .unwrap_or(highest);
+            let fitting = (0..search.highest).find(|value| axis.takes(&estimator, *value) <= room);
+            search.first = fitting.unwrap_or(search.highest);
         }
-        let search = Search { highest, first, goal, trials: Vec::new() };
         Ok(Self {
             model: model.clone(),
             axis,
@@ -86,12 +93,13 @@ impl Tuner {
         })
     }
 
+    /// Prepares the trial of `value`, with `more` options.
     pub(super) async fn prepare(
         &self,
         runner: &mut TrialRunner,
         value: u64,
         more: &Changes,
-    ) -> Result<Prepared, Error> {
+    ) -> Result<PreparedTrial, Error> {
         let context = with_context(self.baseline.assumed_context);
         runner.prepare(&self.model, &[context, self.changes(value, more)].concat()).await
     }
@@ -102,7 +110,7 @@ impl Tuner {
         own.into_iter().chain(more.iter().cloned()).collect()
     }
 
-    /// In the search's terms.
+    /// The best value so far.
     pub fn best(&self) -> Option<u64> {
         self.refined
             .as_ref()
@@ -120,17 +128,17 @@ impl Tuner {
         let Some(best) = self.best() else {
             return Changes::new();
         };
-        let (own, more) = (self.baseline.value, self.refined.clone().map(|(_, more)| more));
+        let own = self.baseline.value;
+        let more = self.refined.clone().map(|(_, more)| more);
         // Below every trial, the section's own value may not load.
         let is_as_good = more.is_none()
             && self.search.has_no_effect()
             && own.is_none_or(|own| self.search.trials.iter().any(|trial| trial.value <= own));
-        match own == Some(best) || is_as_good {
-            true => more.unwrap_or_default(),
-            false => self.changes(best, &more.unwrap_or_default()),
-        }
+        let more = more.unwrap_or_default();
+        if own == Some(best) || is_as_good { more } else { self.changes(best, &more) }
     }
 
+    /// Runs the search's trials. Fails if none of them works.
     pub async fn run(&mut self, runner: &mut TrialRunner) -> Result<(), Error> {
         let start = Instant::now();
         while let Some(value) = self.search.next() {
@@ -141,12 +149,12 @@ impl Tuner {
             let prepared = self.prepare(runner, value, &Changes::new()).await?;
             let result = runner.measure(&prepared).await;
             info!("  {}", summary(&result));
-            self.note(value, &prepared, result);
+            self.add_trial(value, &prepared, result);
         }
         if self.best().is_some() {
             return Ok(());
         }
-        if let Some(Err(Failure { error, is_out_of_memory: false })) = self.results.last() {
+        if let Some(Err(TrialFailure { error, is_out_of_memory: false })) = self.results.last() {
             return Err(error.clone());
         }
         let reason = self.results.last().map(summary).unwrap_or_default();
@@ -160,46 +168,51 @@ impl Tuner {
         ))
     }
 
-    fn note(&mut self, value: u64, prepared: &Prepared, result: Result<Measurement, Failure>) {
+    /// Gives the search a trial's result.
+    fn add_trial(
+        &mut self,
+        value: u64,
+        prepared: &PreparedTrial,
+        result: Result<Measurement, TrialFailure>,
+    ) {
         let measured = result.as_ref().ok();
-        let may_allow = measured
-            .and_then(|it| it.vram_left)
-            .zip(prepared.sizing.estimator())
-            .and_then(|(left, estimator)| {
-                let most = self.axis.takes(&estimator, value) + left;
-                (0..=value).find(|lower| self.axis.takes(&estimator, *lower) <= most)
-            });
-        let (speed, has_spilled) =
-            (measured.map(|it| it.timed.speed), measured.is_some_and(|it| it.spill.is_some()));
+        let vram_left = measured.and_then(|measured| measured.vram_left);
+        // The lowest value that, by the estimate, what is left of the card would allow.
+        let may_allow = vram_left.zip(prepared.sizing.estimator()).and_then(|(left, estimator)| {
+            let most = self.axis.takes(&estimator, value) + left;
+            (0..=value).find(|lower| self.axis.takes(&estimator, *lower) <= most)
+        });
+        let speed = measured.map(|measured| measured.timed.speed);
+        let has_spilled = measured.is_some_and(|measured| measured.spill.is_some());
         let is_full = measured.is_some_and(Measurement::fills_card);
         let has_error = result.as_ref().is_err_and(|failure| !failure.is_out_of_memory);
         self.search.trials.push(Trial { value, speed, has_error, has_spilled, is_full, may_allow });
         self.results.push(result);
     }
 
-    /// Puts the sound trials and the best value where `auto` and admission look.
-    pub async fn remember(&self, runner: &mut TrialRunner) -> Result<(), Error> {
+    /// Writes the sound trials and the best value into the load history, which `n-cpu-moe = auto`
+    /// and admission use.
+    pub async fn record(&self, runner: &mut TrialRunner) -> Result<(), Error> {
         let best = self.search.best(self.search.goal);
         for (trial, result) in self.search.trials.iter().zip(&self.results) {
-            if let (Outcome::Ok, Ok(measured)) = (self.search.outcome(trial), result) {
-                self.remember_one(
-                    runner,
-                    trial.value,
-                    &Changes::new(),
-                    measured,
-                    best == Some(trial.value),
-                )
-                .await?;
+            if self.search.outcome(trial) == Outcome::Ok
+                && let Ok(measured) = result
+            {
+                let is_best = best == Some(trial.value);
+                self.record_load(runner, trial.value, &Changes::new(), measured, is_best).await?;
             }
         }
-        match best.filter(|_| self.axis != Axis::None) {
-            Some(best) => self.remember_sweep(runner, best).await,
-            None => Ok(()),
+        if self.axis != Axis::None
+            && let Some(best) = best
+        {
+            self.record_sweep(runner, best).await?;
         }
+        Ok(())
     }
 
-    /// For the section as it is, and as it will be once the best value is written.
-    async fn remember_sweep(&self, runner: &mut TrialRunner, best: u64) -> Result<(), Error> {
+    /// Records the table of trials, both for the section as it is and as it will be once the best
+    /// value is written.
+    async fn record_sweep(&self, runner: &mut TrialRunner, best: u64) -> Result<(), Error> {
         let trial = |trial: &Trial| SweepTrial {
             value: self.axis.setting(trial.value),
             outcome: self.search.outcome(trial),
@@ -211,15 +224,19 @@ impl Tuner {
         let sweep =
             Sweep { option: self.axis.key().to_owned(), best: self.axis.setting(best), trials };
         let as_it_is = runner.prepare(&self.model, &Changes::new()).await?;
-        for Prepared { sizing, .. } in
+        for PreparedTrial { sizing, .. } in
             [as_it_is, self.prepare(runner, best, &Changes::new()).await?]
         {
-            runner.planner.records.update(sizing.key, |it| it.sweep = Some(sweep.clone()));
+            runner
+                .planner
+                .records
+                .update(sizing.key, |history| history.sweep = Some(sweep.clone()));
         }
         Ok(())
     }
 
-    pub(super) async fn remember_one(
+    /// Writes one trial into the load history.
+    pub(super) async fn record_load(
         &self,
         runner: &mut TrialRunner,
         value: u64,
@@ -227,13 +244,14 @@ impl Tuner {
         measured: &Measurement,
         is_best: bool,
     ) -> Result<(), Error> {
-        let Prepared { sizing, .. } = self.prepare(runner, value, more).await?;
-        let (cpu_moe, mut free) = (sizing.settings.main.cpu_moe, runner.free.clone());
+        let PreparedTrial { sizing, .. } = self.prepare(runner, value, more).await?;
+        let cpu_moe = sizing.settings.main.cpu_moe;
+        let mut free = runner.free.clone();
         free.retain(|pool, _| measured.load.devices.contains_key(pool));
-        runner.planner.records.update(sizing.key, |experience| {
-            experience.loaded(cpu_moe, measured.load.clone(), &free);
+        runner.planner.records.update(sizing.key, |history| {
+            history.loaded(cpu_moe, measured.load.clone(), &free);
             if is_best && self.axis == Axis::CpuMoe {
-                experience.tuned = Some(Tuned { cpu_moe, free });
+                history.tuned = Some(Tuned { cpu_moe, free });
             }
         });
         Ok(())
@@ -244,10 +262,14 @@ fn with_context(tokens: Option<u64>) -> Changes {
     tokens.iter().map(|tokens| ("ctx-size".to_owned(), tokens.to_string())).collect()
 }
 
-/// Only the tuned values are written, and they would not hold without the assumed context.
-fn check_context(own: &Prepared, writes: bool) -> Result<(), Error> {
+/// Refuses `--write` for a section whose context has to be assumed. Only the tuned values would be
+/// written, and they would not hold without that context.
+fn check_context(own: &PreparedTrial, writes: bool) -> Result<(), Error> {
     let model = &own.entry.section.id;
-    let Some(tokens) = assumed_context(own).filter(|_| writes) else {
+    if !writes {
+        return Ok(());
+    }
+    let Some(tokens) = assumed_context(own) else {
         return Ok(());
     };
     Err(Error::permanent(

@@ -1,4 +1,4 @@
-//! One build of llama-server, and its options.
+//! Finding a build of llama-server on disk, and learning its options.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::process::Command;
 
 use super::config_file::{ConfigFile, EngineConfig};
-use super::help::{SERVE, Subject};
+use super::help::{Program, SERVE};
 use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::llama::flags::FlagTable;
@@ -16,6 +16,7 @@ use crate::state::store::{Stamp, Store, fingerprint};
 /// The programs that are looked for on PATH when none is named, in this order.
 pub const USUAL_NAMES: [&str; 2] = ["llama-server", "llama"];
 
+/// One build of llama-server, with the options that its `--help` lists.
 #[derive(Debug)]
 pub struct Engine {
     pub path: PathBuf,
@@ -25,7 +26,7 @@ pub struct Engine {
     pub config: EngineConfig,
     /// The binary and the places of `config.ini`, as they were when they were read.
     pub watched: Vec<(PathBuf, Option<Stamp>)>,
-    /// Changes with the binary or its libraries.
+    /// A fingerprint that changes with the binary or its libraries.
     pub build: u64,
 }
 
@@ -58,6 +59,7 @@ impl OnDisk {
 }
 
 impl Engine {
+    /// Finds the program and learns its options, from the cache if its files are unchanged.
     pub async fn open(source: &EngineSource, store: &Store) -> Result<Self, Error> {
         let lane = format!("engine {source:?}");
         let owned = source.clone();
@@ -68,24 +70,24 @@ impl Engine {
         watched.extend(configs.iter().map(|file| (file.path.clone(), file.stamp)));
         configs.retain(|file| file.stamp.is_some());
 
-        let subject = Subject {
+        let program = Program {
             path: &path,
             library_path: source.library_path.as_deref(),
             config_home: source.config_home.as_deref(),
         };
         let config_paths: Vec<&Path> = configs.iter().map(|file| file.path.as_path()).collect();
-        let recalled = subject.recall(store).await;
-        let mut help = match &recalled {
+        let cached = program.read_cache(store).await;
+        let mut help = match &cached {
             Some(help) if help.files == build_files && help.server_flags().is_some() => {
                 help.clone()
             }
-            _ => subject.ask_for_help(build_files, &config_paths).await?,
+            _ => program.ask_for_help(build_files, &config_paths).await?,
         };
         if !configs.is_empty() && help.reads_config.is_none() {
-            help.reads_config = subject.reads_config(help.is_all_in_one).await?;
+            help.reads_config = program.reads_config(help.is_all_in_one).await?;
         }
-        if recalled.as_ref() != Some(&help) {
-            subject.remember(store, help.clone()).await;
+        if cached.as_ref() != Some(&help) {
+            program.write_cache(store, help.clone()).await;
         }
 
         if help.reads_config == Some(false) {
@@ -119,7 +121,7 @@ impl Engine {
     }
 }
 
-/// Also takes `llama serve` as people write it, with its subcommand.
+/// Looks the program up as a shell would. Also takes `llama serve`, with its subcommand.
 fn find(program: &Path) -> Option<PathBuf> {
     let without_subcommand = || program.to_str()?.strip_suffix(SERVE)?.strip_suffix(' ');
     which::which(program).ok().or_else(|| which::which(without_subcommand()?.trim_end()).ok())
@@ -137,7 +139,7 @@ fn build_files(binary: &Path) -> BTreeMap<String, Stamp> {
     paths.filter_map(|path| Some((path.display().to_string(), Stamp::of(&path)?))).collect()
 }
 
-/// For an engine whose files or whose `--help` take too long.
+/// The error for an engine whose files or whose `--help` take too long.
 pub fn no_answer(program: &Path) -> Error {
     Error::retryable(
         format!("{} does not answer", program.display()),
@@ -146,11 +148,13 @@ pub fn no_answer(program: &Path) -> Error {
 }
 
 fn not_found(program: &Path) -> Error {
-    let shown = program.display();
-    let cause = match program.components().count() {
-        1 if program.is_relative() => format!("{shown} is not on PATH"),
-        _ if program.exists() => format!("{shown} is not an executable file"),
-        _ => format!("{shown} does not exist"),
+    let name = program.display();
+    let cause = if program.components().count() == 1 && program.is_relative() {
+        format!("{name} is not on PATH")
+    } else if program.exists() {
+        format!("{name} is not an executable file")
+    } else {
+        format!("{name} does not exist")
     };
     let next_step = "pass --engine PATH, or install llama.cpp: `conda install -c conda-forge llama.cpp`, \
         `brew install llama.cpp`, or a build from https://github.com/ggml-org/llama.cpp/releases";

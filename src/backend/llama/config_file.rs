@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::base::diagnostic::Diagnostic;
+use crate::config::ini::engine_config::engine_config;
 use crate::config::ini::scope::{LISTENER_OPTIONS, ROUTER_OPTIONS};
 use crate::llama::flags::FlagTable;
 use crate::llama::options::{Options, Value};
@@ -13,9 +14,9 @@ const LARGEST_FILE: u64 = 1 << 20;
 
 /// Options that would move a child away from the address where the gateway calls it. An empty
 /// value on its command line switches each off.
-const READDRESSING: [&str; 3] = ["api-prefix", "ssl-key-file", "ssl-cert-file"];
+const ADDRESS_OPTIONS: [&str; 3] = ["api-prefix", "ssl-key-file", "ssl-cert-file"];
 
-/// One place where the engine looks.
+/// One place where the engine looks for a `config.ini`, and what is there.
 #[derive(Debug)]
 pub struct ConfigFile {
     pub path: PathBuf,
@@ -38,7 +39,8 @@ impl ConfigFile {
     }
 }
 
-/// Empty if the file cannot be read. The engine then says why, at its dry run.
+/// The content of a file, which is empty if it cannot be read. The engine then says why, at its
+/// dry run.
 fn read(path: &Path) -> Vec<u8> {
     let mut content = Vec::new();
     let _ = open_file(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut content));
@@ -60,13 +62,12 @@ pub struct EngineConfig {
 }
 
 impl EngineConfig {
-    /// Also reads the files that `api-key-file` names.
+    /// Merges `files`, of which later ones win. Also reads the files that `api-key-file` names.
     pub fn new(files: &[ConfigFile], flags: &FlagTable) -> Self {
         let mut config = Self::default();
         for file in files {
             config.paths.push(file.path.clone());
-            let mut options =
-                crate::config::ini::engine_config::engine_config(&file.content, flags);
+            let mut options = engine_config(&file.content, flags);
             config.take_keys(&mut options);
             config.take_listener_options(&mut options, &file.path);
             config.options.accumulate(&options);
@@ -74,6 +75,7 @@ impl EngineConfig {
         config
     }
 
+    /// Moves the API keys out of `options`.
     fn take_keys(&mut self, options: &mut Options) {
         let listed = options.text("api-key").unwrap_or_default().split(',');
         let file = options.text("api-key-file").map(Path::new).map(read).unwrap_or_default();
@@ -83,12 +85,13 @@ impl EngineConfig {
         options.retain(|flag| !flag.is_any(&["api-key", "api-key-file"]));
     }
 
+    /// Removes the options of the gateway's own listener, with a warning for each.
     fn take_listener_options(&mut self, options: &mut Options, file: &Path) {
         for key in LISTENER_OPTIONS.iter().chain(ROUTER_OPTIONS) {
             let Some(setting) = options.remove(key) else {
                 continue;
             };
-            if READDRESSING.contains(key) {
+            if ADDRESS_OPTIONS.contains(key) {
                 self.resets.set(&setting.flag, Value::Text(String::new()), None);
             }
             self.warnings.push(Diagnostic::warning(

@@ -13,23 +13,26 @@ use crate::llama::values::is_true;
 const PREFIX: &str = "LLAMA_ARG_";
 
 /// The gateway's own variables whose names do not follow from an option's.
-const IRREGULAR: [&str; 4] = [
+const IRREGULAR_VARIABLES: [&str; 4] = [
     "LLAMA_API_KEY",
     "LLAMA_ARG_STATIC_PATH",
     "LLAMA_ARG_NO_MODELS_AUTOLOAD",
     "LLAMA_SERVER_ROUTER_PORT",
 ];
 
-/// A child must not speak to systemd in the gateway's name.
-const SYSTEMD: [&str; 4] = ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDNAMES"];
+/// systemd's variables. A child must not speak to systemd in the gateway's name.
+const SYSTEMD_VARIABLES: [&str; 4] =
+    ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDNAMES"];
 
+/// Gives a server its section's variables, and withholds those that are meant for the gateway.
+/// Moves `hf-token` from `options` into the environment.
 pub fn prepare(command: &mut Command, variables: &Variables, options: &mut Options) {
     // A dying engine would otherwise hold its memory while a debugger attaches.
     command.env("GGML_NO_BACKTRACE", "1").envs(variables);
     for option in LISTENER_OPTIONS.iter().chain(ROUTER_OPTIONS) {
         command.env_remove(format!("{PREFIX}{}", option.to_uppercase().replace('-', "_")));
     }
-    for name in IRREGULAR.into_iter().chain(SYSTEMD) {
+    for name in IRREGULAR_VARIABLES.into_iter().chain(SYSTEMD_VARIABLES) {
         command.env_remove(name);
     }
     // Any user can read a command line.
@@ -38,7 +41,7 @@ pub fn prepare(command: &mut Command, variables: &Variables, options: &mut Optio
     }
 }
 
-/// One malformed variable would keep the engine from answering at all.
+/// Withholds every `LLAMA_*` variable from a query, since a malformed one would make it fail.
 pub fn withhold_all_options(command: &mut Command) {
     for (name, _) in env::vars_os() {
         if name.to_string_lossy().starts_with("LLAMA_") {
@@ -47,6 +50,7 @@ pub fn withhold_all_options(command: &mut Command) {
     }
 }
 
+/// The options that a child takes from `LLAMA_ARG_*` variables: the gateway's, and its section's.
 pub fn inherited_options(flags: &FlagTable, variables: &Variables) -> Options {
     let mut options = Options::default();
     let own = variables.iter().map(|(name, text)| (name.into(), text.into()));

@@ -1,53 +1,53 @@
-//! Why a child ended, in words that name the next step.
+//! Why a llama-server has failed, in words that name the next step.
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use rustix::process::Signal;
-
+use crate::backend::failure::Symptom;
 use crate::base::error::Error;
 use crate::llama::log_parser::{EngineLog, OomKind};
 use crate::platform::process;
 
-pub struct Evidence<'a> {
+/// What is known of a run that has failed.
+pub struct FailedRun<'a> {
+    /// Whether it was run only to fetch the model's files.
     pub is_download: bool,
     pub log: &'a EngineLog,
 }
 
-impl Evidence<'_> {
-    fn failure(&self) -> &'static str {
+impl FailedRun<'_> {
+    pub fn explain(&self, symptom: &Symptom) -> Error {
+        match symptom {
+            Symptom::LoadStalled(duration) => self.stalled(*duration),
+            Symptom::Hung(duration) => hung(*duration),
+            Symptom::Died { status, was_ready } => self.died(status, *was_ready),
+        }
+    }
+
+    fn failed_to_start(&self) -> &'static str {
         if self.is_download { "failed to download" } else { "failed to load" }
     }
 
-    pub fn stalled(&self, quiet: Duration) -> Error {
-        let quiet = humantime::format_duration(quiet);
+    fn stalled(&self, duration: Duration) -> Error {
+        let duration = humantime::format_duration(duration);
         let last = self.log.last_line().map(|line| format!(", after: {line}")).unwrap_or_default();
         Error::retryable(
-            format!("{}: no progress for {quiet}{last}", self.failure()),
+            format!("{}: no progress for {duration}{last}", self.failed_to_start()),
             "check the disk, the network and the GPU driver, or raise gateway.load-timeout",
         )
     }
 
-    pub fn hung(&self, quiet: Duration) -> Error {
-        Error::retryable(
-            format!("stopped answering, and did no work for {}", humantime::format_duration(quiet)),
-            "the next request starts it again; see dmesg for a fault of the GPU, or raise gateway.stall-timeout",
-        )
-    }
-
-    pub fn died(&self, status: &io::Result<ExitStatus>, was_ready: bool) -> Error {
+    fn died(&self, status: &io::Result<ExitStatus>, was_ready: bool) -> Error {
         let was_killed = status.as_ref().is_ok_and(|status| process::was_killed(*status));
         let how = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
-        let has_aborted =
-            status.as_ref().is_ok_and(|it| it.signal() == Some(Signal::ABORT.as_raw()));
-        let what = if was_ready { "crashed" } else { self.failure() };
-        let words =
+        let has_aborted = status.as_ref().is_ok_and(|status| process::has_aborted(*status));
+        let what = if was_ready { "crashed" } else { self.failed_to_start() };
+        let logged =
             if was_ready { self.log.last_errors(has_aborted) } else { self.log.complaint() };
         let mut cause = format!("{what} ({how})");
-        if !was_killed && let Some(words) = words {
-            cause = format!("{cause}: {words}");
+        if !was_killed && let Some(logged) = logged {
+            cause = format!("{cause}: {logged}");
         }
         if was_killed {
             Error::retryable(
@@ -80,4 +80,11 @@ impl Evidence<'_> {
             )
         }
     }
+}
+
+fn hung(duration: Duration) -> Error {
+    Error::retryable(
+        format!("stopped answering, and did no work for {}", humantime::format_duration(duration)),
+        "the next request starts it again; see dmesg for a fault of the GPU, or raise gateway.stall-timeout",
+    )
 }

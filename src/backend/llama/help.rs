@@ -1,4 +1,4 @@
-//! What a program says of itself when it is asked, kept on disk for the next start.
+//! What an engine says of itself in `--help`, cached on disk for the next start.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -11,10 +11,11 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::environment;
-use super::query::{complaint, query};
+use super::query::{query, startup_error};
 use crate::base::error::Error;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::llama::flags::FlagTable;
+use crate::platform::process::LIBRARY_PATH_VARIABLE;
 use crate::state::store::{Stamp, Store, Stored, fingerprint};
 
 /// The subcommand under which llama.cpp's all-in-one binary is the server.
@@ -41,21 +42,24 @@ impl Stored for Help {
 }
 
 impl Help {
-    /// `None` unless the text lists a llama-server's options.
+    /// The options in the text. `None` unless they are a llama-server's.
     pub fn server_flags(&self) -> Option<FlagTable> {
         let flags = FlagTable::from_help(&self.text);
-        ["model", "host", "port"].iter().all(|key| flags.find(key).is_some()).then_some(flags)
+        let is_server = ["model", "host", "port"].iter().all(|key| flags.find(key).is_some());
+        is_server.then_some(flags)
     }
 }
 
-/// A program to be asked, with the variables that decide how it starts.
-pub struct Subject<'a> {
+/// A program whose options are to be found out, with the variables that decide how it starts.
+pub struct Program<'a> {
     pub path: &'a Path,
+    /// Further folders of shared libraries.
     pub library_path: Option<&'a str>,
+    /// Its `XDG_CONFIG_HOME`.
     pub config_home: Option<&'a Path>,
 }
 
-impl Subject<'_> {
+impl Program<'_> {
     /// Asks for the server's options, directly and else under `serve`. A mistake in one of
     /// `configs` makes even that fail.
     pub async fn ask_for_help(
@@ -76,14 +80,15 @@ impl Subject<'_> {
         if help.server_flags().is_some() {
             return Ok(help);
         }
-        let said = complaint(&output).map(|line| format!(" (it says: {line})")).unwrap_or_default();
+        let reason =
+            startup_error(&output).map(|line| format!(" (it says: {line})")).unwrap_or_default();
         let mut next_step =
             "run that command yourself, and name a llama-server that works".to_owned();
         for config in configs {
             next_step += &format!(", or correct {}", config.display());
         }
         Err(Error::permanent(
-            format!("`{} --help` lists no llama-server options{said}", self.path.display()),
+            format!("`{} --help` lists no llama-server options{reason}", self.path.display()),
             next_step,
         ))
     }
@@ -92,35 +97,40 @@ impl Subject<'_> {
     /// with a bad value. `None` if it fails for another reason.
     pub async fn reads_config(&self, is_all_in_one: bool) -> Result<Option<bool>, Error> {
         const BAD_VALUE: &str = "no-such-type";
-        let write_bait = || -> io::Result<TempDir> {
+        let write_bad_config = || -> io::Result<TempDir> {
             let home = tempfile::tempdir()?;
             let folder = home.path().join("llama.cpp");
             fs::create_dir(&folder)?;
             fs::write(folder.join("config.ini"), format!("[*]\ncache-type-k = {BAD_VALUE}\n"))?;
             Ok(home)
         };
-        let Some(Ok(home)) = blocking::run("config bait", BRIEF_TIMEOUT, write_bait).await else {
+        let Some(Ok(home)) = blocking::run("config probe", BRIEF_TIMEOUT, write_bad_config).await
+        else {
             return Ok(None);
         };
-        let baited = Subject { config_home: Some(home.path()), ..*self };
-        let output = baited.run(is_all_in_one, "--version").await;
-        blocking::run("config bait", BRIEF_TIMEOUT, move || drop(home)).await;
+        let with_bad_config = Program { config_home: Some(home.path()), ..*self };
+        let output = with_bad_config.run(is_all_in_one, "--version").await;
+        blocking::run("config probe", BRIEF_TIMEOUT, move || drop(home)).await;
         let output = output?;
         if output.status.success() {
             return Ok(Some(false));
         }
-        Ok(String::from_utf8_lossy(&output.stderr).contains(BAD_VALUE).then_some(true))
+        if String::from_utf8_lossy(&output.stderr).contains(BAD_VALUE) {
+            return Ok(Some(true));
+        }
+        Ok(None)
     }
 
     async fn run(&self, is_all_in_one: bool, flag: &str) -> Result<Output, Error> {
         let mut command = Command::new(self.path);
         command.args(is_all_in_one.then_some(SERVE)).arg(flag);
         environment::withhold_all_options(&mut command);
-        command.envs(self.library_path.map(|folders| ("LD_LIBRARY_PATH", folders)));
+        command.envs(self.library_path.map(|folders| (LIBRARY_PATH_VARIABLE, folders)));
         command.envs(self.config_home.map(|folder| ("XDG_CONFIG_HOME", folder)));
         query(command).await
     }
 
+    /// The name of its file in the cache.
     fn file_name(&self) -> String {
         let key = (self.path.to_string_lossy(), self.library_path);
         format!("{:016x}.json", fingerprint(&key))
@@ -132,8 +142,8 @@ impl Subject<'_> {
         format!("{:016x}.json", hasher.hash_one((self.path, self.library_path)))
     }
 
-    /// Its earlier answers. A record under the former name is copied to the present one.
-    pub async fn recall(&self, store: &Store) -> Option<Help> {
+    /// Reads its cached answers. A record under the former name is copied to the present one.
+    pub async fn read_cache(&self, store: &Store) -> Option<Help> {
         let store = store.clone();
         let name = self.file_name();
         let former_name = self.former_file_name();
@@ -147,7 +157,8 @@ impl Subject<'_> {
         blocking::run(Help::FOLDER, BRIEF_TIMEOUT, read).await?
     }
 
-    pub async fn remember(&self, store: &Store, help: Help) {
+    /// Caches its answers for the next start.
+    pub async fn write_cache(&self, store: &Store, help: Help) {
         let store = store.clone();
         let name = self.file_name();
         blocking::run(Help::FOLDER, BRIEF_TIMEOUT, move || store.cache(&name, &help)).await;
@@ -158,13 +169,13 @@ impl Subject<'_> {
 async fn a_record_of_the_first_release_is_found_and_gets_a_stable_name() {
     let state = tempfile::tempdir().unwrap();
     let store = Store::at(Some(state.path().to_owned()));
-    let subject =
-        Subject { path: Path::new("/bin/llama-server"), library_path: None, config_home: None };
+    let program =
+        Program { path: Path::new("/bin/llama-server"), library_path: None, config_home: None };
     let folder = store.folder::<Help>().unwrap();
     let record = r#"{"format": 1, "content": {"files": {}, "text": "--model FNAME"}}"#;
-    std::fs::write(folder.join(subject.former_file_name()), record).unwrap();
+    std::fs::write(folder.join(program.former_file_name()), record).unwrap();
 
-    assert_eq!(subject.recall(&store).await.unwrap().text, "--model FNAME");
-    std::fs::remove_file(folder.join(subject.former_file_name())).unwrap();
-    assert_eq!(subject.recall(&store).await.unwrap().text, "--model FNAME");
+    assert_eq!(program.read_cache(&store).await.unwrap().text, "--model FNAME");
+    std::fs::remove_file(folder.join(program.former_file_name())).unwrap();
+    assert_eq!(program.read_cache(&store).await.unwrap().text, "--model FNAME");
 }

@@ -1,4 +1,4 @@
-//! An engine with the options and variables of one section.
+//! The command line and environment of a llama-server.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use tokio::process::Command;
 
 use super::binary::Engine;
 use super::environment;
-use super::query::{complaint, query};
+use super::query::{query, startup_error};
 use crate::base::error::Error;
 use crate::config::policy::Variables;
 use crate::llama::options::{Options, Value};
@@ -14,6 +14,7 @@ use crate::llama::values::is_true;
 
 const UNIFIED_MEMORY: &str = "GGML_CUDA_ENABLE_UNIFIED_MEMORY";
 
+/// An engine, with the options and variables that it is to be run with.
 #[derive(Clone, Debug)]
 pub struct Invocation {
     pub engine: Arc<Engine>,
@@ -22,6 +23,7 @@ pub struct Invocation {
 }
 
 impl Invocation {
+    /// The engine without any option or variable.
     pub fn bare(engine: Arc<Engine>) -> Self {
         Self { engine, options: Options::default(), variables: Variables::new() }
     }
@@ -72,14 +74,15 @@ impl Invocation {
         if output.status.success() {
             return Ok(());
         }
-        let reason = complaint(&output).unwrap_or_else(|| output.status.to_string());
+        let reason = startup_error(&output).unwrap_or_else(|| output.status.to_string());
         let cause = format!("llama-server rejects its options: {reason}");
         let configs = self.engine.config.paths.iter();
-        let other_places: String = configs.map(|it| format!(", or in {}", it.display())).collect();
+        let other_places: String =
+            configs.map(|path| format!(", or in {}", path.display())).collect();
         Err(Error::permanent(cause, format!("correct that option in the preset{other_places}")))
     }
 
-    /// Such as `version: 9222 (abc1234)`.
+    /// The engine's own line on its version, such as `version: 9222 (abc1234)`.
     pub async fn version(&self) -> Option<String> {
         let mut command = self.command();
         command.arg("--version");
@@ -89,8 +92,8 @@ impl Invocation {
         printed.lines().find(|line| line.starts_with("version")).map(str::to_owned)
     }
 
-    /// The engine has no command to download only. This one fetches the same files, keeps off the
-    /// GPU, and is healthy as soon after as it can be.
+    /// An invocation that fetches the same files, keeps off the GPU, and is healthy as soon after
+    /// that as it can be. The engine has no command that only downloads.
     pub fn for_download(mut self) -> Self {
         let sources = [
             "model",
@@ -107,10 +110,10 @@ impl Invocation {
                 || flag.description.contains("download")
         });
         let text = |text: &str| Value::Text(text.to_owned());
-        let sparing =
+        let minimal =
             [("device", text("none")), ("device-draft", text("none")), ("ctx-size", text("512"))];
         let skipped = ["warmup", "repack", "mmproj-offload"].map(|key| (key, Value::Switch(false)));
-        for (key, value) in sparing.into_iter().chain(skipped) {
+        for (key, value) in minimal.into_iter().chain(skipped) {
             if let Some(found) = self.engine.flags.find(key) {
                 self.options.set(&found.flag, value, None);
             }
@@ -123,17 +126,22 @@ impl Invocation {
     pub fn ask_for_buffer_sizes(&mut self) {
         let flags = &self.engine.flags;
         // Older builds print them anyway, and at this level every token too.
-        let has_trace_level =
-            flags.find("spec-type").is_some_and(|it| it.flag.placeholder.contains("draft-mtp"));
-        let is_chosen =
-            self.effective_options().iter().any(|it| it.flag.is_any(&["log-verbosity", "verbose"]));
-        if let Some(verbosity) =
-            flags.find("log-verbosity").filter(|_| has_trace_level && !is_chosen)
+        let has_trace_level = flags
+            .find("spec-type")
+            .is_some_and(|found| found.flag.placeholder.contains("draft-mtp"));
+        let is_chosen = self
+            .effective_options()
+            .iter()
+            .any(|setting| setting.flag.is_any(&["log-verbosity", "verbose"]));
+        if has_trace_level
+            && !is_chosen
+            && let Some(verbosity) = flags.find("log-verbosity")
         {
             self.options.set(&verbosity.flag, Value::Text("4".to_owned()), None);
         }
     }
 
+    /// The engine's command with all options and variables, but without an address.
     pub fn command(&self) -> Command {
         let mut command = self.engine.command();
         let mut options = self.options.clone();

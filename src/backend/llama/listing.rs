@@ -9,11 +9,14 @@ use tracing::debug;
 
 use super::environment;
 use super::invocation::Invocation;
-use super::query::{complaint, query};
+use super::query::{query, startup_error};
 use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::config::policy::Variables;
 use crate::llama::buffer_sizes::{self, DeviceBuffers};
+
+/// How long an `rpc` worker may take to list its devices.
+const WORKER_LISTING_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The options that `llama-fit-params` takes and that bear on memory. It refuses most others.
 const SIZING_OPTIONS: &[&str] = &[
@@ -40,11 +43,11 @@ const SIZING_OPTIONS: &[&str] = &[
 impl Invocation {
     /// The variables that decide which GPUs an engine sees.
     pub fn device_variables(&self) -> Variables {
-        let chooses = |name: &str| {
+        let selects_devices = |name: &str| {
             name.contains("DEVICE") || name.contains("BACKEND") || name.starts_with("LD_")
         };
         let own = self.variables.clone().into_iter();
-        own.filter(|(name, _)| chooses(name) && !name.starts_with("LLAMA_")).collect()
+        own.filter(|(name, _)| selects_devices(name) && !name.starts_with("LLAMA_")).collect()
     }
 
     /// The output of `--list-devices`. It takes memory on each CUDA card for a moment.
@@ -54,13 +57,12 @@ impl Invocation {
         stdout_of(command).await
     }
 
-    /// The same for one `rpc` worker, which must be serving no engine.
+    /// The output of `--list-devices` for one `rpc` worker, which must be serving no engine.
     pub async fn list_worker(&self, address: &str) -> Option<String> {
-        const PATIENCE: Duration = Duration::from_secs(20);
         let mut command = self.engine.command();
         command.args(["--rpc", address, "--list-devices"]).envs(self.device_variables());
         command.env("CUDA_VISIBLE_DEVICES", "");
-        timeout(PATIENCE, stdout_of(command)).await.ok()?
+        timeout(WORKER_LISTING_TIMEOUT, stdout_of(command)).await.ok()?
     }
 
     /// The addresses in `rpc`.
@@ -70,8 +72,8 @@ impl Invocation {
         listed.filter(|address| !address.is_empty()).map(str::to_owned).collect()
     }
 
-    /// What the engine's `llama-fit-params`, if it has one, makes of `model` in so many separate
-    /// caches. It allocates no buffer.
+    /// The buffer sizes that the engine's `llama-fit-params`, if it has one, predicts for `model`
+    /// with `streams` separate caches. It allocates nothing.
     pub async fn run_fit_params(&self, model: &str, streams: u64) -> Option<DeviceBuffers> {
         let mut options = self.effective_options();
         options.retain(|flag| flag.is_any(SIZING_OPTIONS));
@@ -81,7 +83,8 @@ impl Invocation {
         Some(buffer_sizes::from_table(&stdout_of(command).await?)).filter(|table| !table.is_empty())
     }
 
-    /// A subcommand of the all-in-one binary, or else a program beside the engine.
+    /// The command for `llama-fit-params`: a subcommand of the all-in-one binary, or else a program
+    /// beside the engine.
     async fn fit_params(&self) -> Option<Command> {
         let engine = self.engine.path.clone();
         if self.engine.is_all_in_one {
@@ -92,26 +95,28 @@ impl Invocation {
         let lane = format!("beside {}", engine.display());
         let find = move || {
             let places = [Some(engine.clone()), engine.canonicalize().ok()].into_iter().flatten();
-            places.map(|it| it.with_file_name("llama-fit-params")).find(|it| it.exists())
+            places.map(|path| path.with_file_name("llama-fit-params")).find(|path| path.exists())
         };
         blocking::run(lane, DISK_TIMEOUT, find).await?.map(Command::new)
     }
 }
 
+/// What `command` prints. `None` if it fails.
 async fn stdout_of(mut command: Command) -> Option<String> {
     environment::withhold_all_options(&mut command);
     let output = query(command).await.inspect_err(|error| debug!("{error}")).ok()?;
     if !output.status.success() {
-        debug!("{}: {}", output.status, complaint(&output).unwrap_or_default());
+        debug!("{}: {}", output.status, startup_error(&output).unwrap_or_default());
         return None;
     }
     Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// A worker that `is_busy` with an engine lets two more connections wait, and ignores the rest.
+/// Checks that an `rpc` worker takes connections. One that `is_busy` with an engine lets two more
+/// wait and ignores the rest, so its silence is no failure.
 pub async fn reach_worker(address: &str, is_busy: bool) -> Result<(), Error> {
-    let patience = Duration::from_millis(if is_busy { 500 } else { 5000 });
-    let reason = match timeout(patience, TcpStream::connect(address)).await {
+    let connect_timeout = Duration::from_millis(if is_busy { 500 } else { 5000 });
+    let reason = match timeout(connect_timeout, TcpStream::connect(address)).await {
         Ok(Ok(_)) => return Ok(()),
         Err(_) if is_busy => return Ok(()),
         Ok(Err(error)) if error.kind() == std::io::ErrorKind::InvalidInput => {

@@ -1,4 +1,4 @@
-//! llama-server as a back end.
+//! llama-server as a back end: finding the program, asking it questions, and running it.
 
 pub mod binary;
 pub mod config_file;
@@ -9,4 +9,5 @@ pub mod invocation;
 pub mod listing;
 pub mod progress;
 pub mod query;
+pub mod server;
 pub mod warm;

@@ -1,4 +1,4 @@
-//! What a child tells of its own state: how far its load has come, and whether it sleeps.
+//! What a llama-server tells of its own state: how far its load has come, and whether it sleeps.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use hyper::Request;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::backend::supervisor::Report;
+use crate::backend::report::Report;
 use crate::backend::upstream::Upstream;
 
+/// In bytes. A stream with a longer event is given up.
 const LONGEST_EVENT: usize = 64 << 10;
 
 /// Reports the progress of a load from the child's `/models/sse`. Returns when that stream ends,
@@ -43,6 +44,7 @@ pub async fn follow_load(upstream: &Upstream, report: &impl Fn(Report)) {
     }
 }
 
+/// The progress in one line of the stream, if it is an event of a load.
 fn progress_in(line: &[u8]) -> Option<Value> {
     let event: Value = serde_json::from_slice(line.strip_prefix(b"data:")?).ok()?;
     if event["data"]["status"] != "loading" {
@@ -51,7 +53,7 @@ fn progress_in(line: &[u8]) -> Option<Value> {
     event["data"].get("progress").cloned()
 }
 
-/// Reports each time that the child falls asleep or wakes. `/props` does neither to it.
+/// Reports each time that the child falls asleep or wakes. Asking `/props` does not wake it.
 pub async fn follow_sleep(upstream: &Upstream, report: &impl Fn(Report)) {
     let mut was_sleeping = false;
     loop {

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
+use crate::backend::failure::cannot_run;
 use crate::base::error::Error;
 use crate::llama::log_parser::EngineLog;
 use crate::platform::process;
 
-/// A CUDA build can take many seconds from a cold disk.
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a query may take. A CUDA build can take many seconds from a cold disk.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Runs `command` to its end, and returns what it has printed.
 pub async fn query(command: Command) -> Result<Output, Error> {
     let program = command.as_std().get_program().display().to_string();
-    match tokio::time::timeout(TIMEOUT, process::output(command)).await {
+    match tokio::time::timeout(QUERY_TIMEOUT, process::output(command)).await {
         Ok(output) => output.map_err(|error| cannot_run(&program, &error)),
         Err(_) => Err(Error::retryable(
             format!("{program} hangs before it has read its options"),
@@ -23,15 +25,11 @@ pub async fn query(command: Command) -> Result<Output, Error> {
     }
 }
 
-pub fn cannot_run(program: &str, error: &std::io::Error) -> Error {
-    Error::retryable(
-        format!("cannot run {program}: {error}"),
-        "check that it is a program for this machine, and that memory is not exhausted",
-    )
-}
-
-pub fn complaint(output: &Output) -> Option<String> {
+/// Why the engine has failed, as it says on stderr.
+pub fn startup_error(output: &Output) -> Option<String> {
     let mut log = EngineLog::default();
-    String::from_utf8_lossy(&output.stderr).lines().for_each(|line| drop(log.push(line)));
+    for line in String::from_utf8_lossy(&output.stderr).lines() {
+        log.push(line);
+    }
     log.complaint()
 }

@@ -3,9 +3,10 @@
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::cli::args::SourceArgs;
-use crate::tune::refine::Knob;
+use crate::tune::refinement::ExtraOption;
 use crate::tune::search::Goal;
 
+// The flags that both commands take. A doc comment here would replace each command's own help.
 #[derive(Args)]
 pub struct MeasureArgs {
     #[command(flatten)]
@@ -48,7 +49,7 @@ pub struct TuneArgs {
     pub goal: Goal,
     /// Refine these afterwards, one at a time
     #[arg(long, value_name = "OPTION,...", value_delimiter = ',')]
-    pub also: Vec<Knob>,
+    pub also: Vec<ExtraOption>,
     /// Put the best values into the preset
     #[arg(long)]
     pub write: bool,
@@ -56,6 +57,7 @@ pub struct TuneArgs {
     pub measure: MeasureArgs,
 }
 
+/// How `bench` prints its rows.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
     Table,
@@ -69,7 +71,7 @@ pub struct BenchArgs {
     /// Sections' names or aliases [default: every chat model]
     pub models: Vec<String>,
     /// An option with the values to measure, such as ctx-size=19000,32768; several are combined
-    #[arg(long, value_name = "KEY=VALUE,...", value_parser = sweep)]
+    #[arg(long, value_name = "KEY=VALUE,...", value_parser = parse_sweep)]
     pub set: Vec<(String, Vec<String>)>,
     #[arg(long, default_value = "table", conflicts_with = "json")]
     pub format: Format,
@@ -77,13 +79,15 @@ pub struct BenchArgs {
     pub measure: MeasureArgs,
 }
 
-/// Semicolons separate values that have commas of their own.
-fn sweep(text: &str) -> Result<(String, Vec<String>), &'static str> {
+/// Parses `KEY=VALUE,VALUE`. Semicolons separate values that have commas of their own.
+fn parse_sweep(text: &str) -> Result<(String, Vec<String>), &'static str> {
     const HINT: &str = "write KEY=VALUE,VALUE, such as ctx-size=19000,32768";
     let (key, values) = text.split_once('=').ok_or(HINT)?;
     let separator = if values.contains(';') { ';' } else { ',' };
     let values: Vec<String> =
-        values.split_terminator(separator).map(|it| it.trim().to_owned()).collect();
-    let is_whole = !key.is_empty() && !values.is_empty() && values.iter().all(|it| !it.is_empty());
-    is_whole.then(|| (key.trim().trim_start_matches('-').to_owned(), values)).ok_or(HINT)
+        values.split_terminator(separator).map(|value| value.trim().to_owned()).collect();
+    if key.is_empty() || values.is_empty() || values.iter().any(String::is_empty) {
+        return Err(HINT);
+    }
+    Ok((key.trim().trim_start_matches('-').to_owned(), values))
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use serde_json::{Map, Value, json};
 
 use super::args::{BenchArgs, Format};
-use super::{Ending, alone, exit_code, open, outcome_cell, print_json};
+use super::{RunResult, exit_code, open, outcome_cell, print_json, with_reserved_gpus};
 use crate::base::error::Error;
 use crate::base::ids::ModelName;
 use crate::base::units::Size;
@@ -15,16 +15,18 @@ use crate::cli::output::print;
 use crate::cli::table::{self, decimal};
 use crate::estimate::load_history::Outcome;
 use crate::llama::flags::FlagTable;
-use crate::tune::bench::Row;
+use crate::tune::bench::BenchRow;
 use crate::tune::trial_runner::TrialRunner;
 
+/// Runs `warmbunk bench`. The rows so far are printed however it ends.
 pub async fn bench(args: &BenchArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let mut rows = Vec::new();
-    let ending = measure(args, engine_args, &mut rows).await;
+    let run = measure(args, engine_args, &mut rows).await;
     let cells = || [vec![heading(args)], rows.iter().map(as_cells).collect()].concat();
-    match if args.measure.json { Format::Json } else { args.format } {
+    let format = if args.measure.json { Format::Json } else { args.format };
+    match format {
         Format::Json => {
-            print_json(json!({"rows": rows.iter().map(as_json).collect::<Vec<_>>()}), &ending)
+            print_json(json!({"rows": rows.iter().map(as_json).collect::<Vec<_>>()}), &run)
         }
         _ if rows.is_empty() => {}
         Format::Table => print(&table::aligned(&cells())),
@@ -32,10 +34,10 @@ pub async fn bench(args: &BenchArgs, engine_args: &[String]) -> Result<ExitCode,
         Format::Csv => print(&table::csv(&cells())),
     }
     // A setting that does not fit is a result, and no problem.
-    exit_code(ending, rows.iter().any(|row| row.outcome() == Outcome::Error))
+    exit_code(run, rows.iter().any(|row| row.outcome() == Outcome::Error))
 }
 
-async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<Row>) -> Ending {
+async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<BenchRow>) -> RunResult {
     let (mut runner, catalog) = open(&args.measure, engine_args).await?;
     let mut entries =
         args.models.iter().map(|name| catalog.find(name)).collect::<Result<Vec<_>, _>>()?;
@@ -44,12 +46,13 @@ async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<Row>) 
             .extend(catalog.entries().iter().filter(|entry| entry.section.options.is_for_chat()));
     }
     let models: Vec<ModelName> = entries.iter().map(|entry| entry.section.id.clone()).collect();
-    let mut sound = Err(Error::permanent("the preset has no chat model", "add a section for one"));
+    // The first model that can be timed, or else the error of the last.
+    let mut usable = Err(Error::permanent("the preset has no chat model", "add a section for one"));
     for model in &models {
-        sound = sound.or(runner.prepare(model, &Vec::new()).await.map(|_| model));
+        usable = usable.or(runner.prepare(model, &Vec::new()).await.map(|_| model));
     }
     // A mistyped setting is found before anything is unloaded for it.
-    let model = sound?;
+    let model = usable?;
     check_distinct(args, &catalog.find(model)?.engine.flags).map_err(Failure::Usage)?;
     for (key, values) in &args.set {
         for value in values {
@@ -63,15 +66,17 @@ async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<Row>) 
         crate::tune::bench::bench(runner, &models, &args.set, rows).await;
         Ok(())
     };
-    alone(&args.measure, &mut runner, work).await
+    with_reserved_gpus(&args.measure, &mut runner, work).await
 }
 
-/// Of two values for one option, a row would show both and have only one.
+/// Refuses two `--set` for one option, since a row would show both values and have only one.
 fn check_distinct(args: &BenchArgs, flags: &FlagTable) -> Result<(), Error> {
     let mut seen = HashMap::new();
     for (key, _) in &args.set {
         let found = flags.find(key).or_else(|| flags.find(&key.to_lowercase().replace('_', "-")));
-        if let Some(earlier) = seen.insert(found.map_or(key.as_str(), |it| it.flag.key()), key) {
+        let option = found.map_or(key.as_str(), |found| found.flag.key());
+        let earlier = seen.insert(option, key);
+        if let Some(earlier) = earlier {
             return Err(Error::permanent(
                 format!("`--set {earlier}` and `--set {key}` name the same option"),
                 "give all its values in one --set, with commas between them",
@@ -81,9 +86,12 @@ fn check_distinct(args: &BenchArgs, flags: &FlagTable) -> Result<(), Error> {
     Ok(())
 }
 
-fn note_of(row: &Row) -> Option<String> {
-    let problem =
-        row.result.as_ref().map_or_else(|it| Some(it.error.summary()), |it| it.spill.clone());
+/// A row's note: what `auto` chose, and what went wrong.
+fn note_of(row: &BenchRow) -> Option<String> {
+    let problem = match &row.result {
+        Ok(measured) => measured.spill.clone(),
+        Err(failure) => Some(failure.error.summary()),
+    };
     let auto = row.auto_cpu_moe.map(|value| format!("auto chose n-cpu-moe = {value}"));
     auto.into_iter().chain(problem).reduce(|first, next| format!("{first}; {next}"))
 }
@@ -108,45 +116,47 @@ fn heading(args: &BenchArgs) -> Vec<String> {
     table::heading(&["model"].into_iter().chain(keys).chain(measures).collect::<Vec<_>>())
 }
 
-fn as_cells(row: &Row) -> Vec<String> {
-    let it = row.result.as_ref().ok();
+fn as_cells(row: &BenchRow) -> Vec<String> {
+    let measured = row.result.as_ref().ok();
+    let timed = measured.map(|measured| measured.timed);
     let measures = [
         outcome_cell(row.outcome()),
-        decimal(it.and_then(|it| it.vram).map(Size::in_gib), 2),
-        decimal(it.and_then(|it| it.gpu_percent), 0),
-        decimal(it.map(|it| it.cpu_percent), 0),
-        decimal(it.map(|it| it.timed.depth as f64).filter(|depth| *depth > 0.0), 0),
-        decimal(it.map(|it| it.timed.prompt as f64), 0),
-        decimal(it.map(|it| it.timed.generation as f64), 0),
-        decimal(it.map(|it| it.timed.speed.prompt), 1),
-        decimal(it.map(|it| it.timed.speed.generation), 1),
-        decimal(it.map(|it| 100.0 * it.timed.speed.noise), 0),
-        decimal(it.and_then(|it| it.timed.draft_acceptance).map(|share| 100.0 * share), 0),
-        decimal(it.map(|it| it.load_time.as_secs_f64()), 1),
+        decimal(measured.and_then(|measured| measured.vram).map(Size::in_gib), 2),
+        decimal(measured.and_then(|measured| measured.gpu_percent), 0),
+        decimal(measured.and_then(|measured| measured.cpu_percent), 0),
+        decimal(timed.map(|timed| timed.depth as f64).filter(|depth| *depth > 0.0), 0),
+        decimal(timed.map(|timed| timed.prompt as f64), 0),
+        decimal(timed.map(|timed| timed.generation as f64), 0),
+        decimal(timed.map(|timed| timed.speed.prompt), 1),
+        decimal(timed.map(|timed| timed.speed.generation), 1),
+        decimal(timed.map(|timed| 100.0 * timed.speed.noise), 0),
+        decimal(timed.and_then(|timed| timed.draft_acceptance).map(|share| 100.0 * share), 0),
+        decimal(measured.map(|measured| measured.load_time.as_secs_f64()), 1),
         note_of(row).unwrap_or_default(),
     ];
     let values = row.changes.iter().map(|(_, value)| value.clone());
     [row.model.to_string()].into_iter().chain(values).chain(measures).collect()
 }
 
-fn as_json(row: &Row) -> Value {
-    let it = row.result.as_ref().ok();
+fn as_json(row: &BenchRow) -> Value {
+    let measured = row.result.as_ref().ok();
+    let timed = measured.map(|measured| measured.timed);
     json!({
         "model": row.model,
         "settings": row.changes.iter().map(|(key, value)| (key.clone(), json!(value))).collect::<Map<_, _>>(),
         "auto_n_cpu_moe": row.auto_cpu_moe,
         "outcome": row.outcome(),
-        "vram": it.and_then(|it| it.vram),
-        "gpu_percent": it.and_then(|it| it.gpu_percent),
-        "cpu_percent": it.map(|it| it.cpu_percent),
-        "prompt_tokens": it.map(|it| it.timed.prompt),
-        "generated_tokens": it.map(|it| it.timed.generation),
-        "depth": it.map(|it| it.timed.depth),
-        "prompt_tps": it.map(|it| it.timed.speed.prompt),
-        "generation_tps": it.map(|it| it.timed.speed.generation),
-        "noise": it.map(|it| it.timed.speed.noise),
-        "draft_acceptance": it.and_then(|it| it.timed.draft_acceptance),
-        "load_seconds": it.map(|it| it.load_time.as_secs_f64()),
+        "vram": measured.and_then(|measured| measured.vram),
+        "gpu_percent": measured.and_then(|measured| measured.gpu_percent),
+        "cpu_percent": measured.and_then(|measured| measured.cpu_percent),
+        "prompt_tokens": timed.map(|timed| timed.prompt),
+        "generated_tokens": timed.map(|timed| timed.generation),
+        "depth": timed.map(|timed| timed.depth),
+        "prompt_tps": timed.map(|timed| timed.speed.prompt),
+        "generation_tps": timed.map(|timed| timed.speed.generation),
+        "noise": timed.map(|timed| timed.speed.noise),
+        "draft_acceptance": timed.and_then(|timed| timed.draft_acceptance),
+        "load_seconds": measured.map(|measured| measured.load_time.as_secs_f64()),
         "note": note_of(row),
     })
 }

@@ -3,37 +3,35 @@
 use crate::estimate::load_history::Outcome;
 use crate::tune::tuner::Tuner;
 
+/// The length of the longest bar, in characters.
 const WIDTH: usize = 28;
 
+/// Draws one line for each trial, the one with the most off the GPU first.
 pub fn render(Tuner { search, axis, .. }: &Tuner) -> String {
     let mut trials = search.trials.clone();
     trials.sort_by_key(|trial| std::cmp::Reverse(trial.value));
     let speeds = || trials.iter().filter_map(|trial| trial.speed);
-    let most = [
-        speeds().map(|it| it.prompt).fold(0.0, f64::max),
-        speeds().map(|it| it.generation).fold(0.0, f64::max),
-    ];
-    let (key, best) = (axis.key(), search.best(search.goal).filter(|_| !search.has_no_effect()));
+    let top_prompt = speeds().map(|speed| speed.prompt).fold(0.0, f64::max);
+    let top_generation = speeds().map(|speed| speed.generation).fold(0.0, f64::max);
+    let key = axis.key();
+    let key_width = key.len();
+    let best = if search.has_no_effect() { None } else { search.best(search.goal) };
+
     let mut chart = format!("{key}  {:<WIDTH$}  generation\n", "prompt");
     for trial in &trials {
         if search.limit() == Some(trial.value) {
-            chart += &format!("{:─^1$}\n", " limit ", key.len() + 4 + 2 * WIDTH);
+            chart += &format!("{:─^1$}\n", " limit ", key_width + 4 + 2 * WIDTH);
         }
         let shade = if search.outcome(trial) == Outcome::Ok { "█" } else { "░" };
-        let bar =
-            |speed: f64, most: f64| shade.repeat((speed / most * WIDTH as f64).ceil() as usize);
-        let failure = if trial.has_error { "failed" } else { "out of memory" };
-        let bars = trial.speed.map_or([failure.to_owned(), String::new()], |it| {
-            [bar(it.prompt, most[0]), bar(it.generation, most[1])]
-        });
+        let bar = |speed: f64, top: f64| shade.repeat((speed / top * WIDTH as f64).ceil() as usize);
+        let (prompt, generation) = match trial.speed {
+            Some(speed) => (bar(speed.prompt, top_prompt), bar(speed.generation, top_generation)),
+            None if trial.has_error => ("failed".to_owned(), String::new()),
+            None => ("out of memory".to_owned(), String::new()),
+        };
+        let setting = axis.setting(trial.value);
         let mark = if best == Some(trial.value) { "◄ best" } else { "" };
-        let line = format!(
-            "{:>1$}  {2:<WIDTH$}  {3:<WIDTH$} {mark}",
-            axis.setting(trial.value),
-            key.len(),
-            bars[0],
-            bars[1]
-        );
+        let line = format!("{setting:>key_width$}  {prompt:<WIDTH$}  {generation:<WIDTH$} {mark}");
         chart += &format!("{}\n", line.trim_end());
     }
     chart

@@ -25,16 +25,18 @@ use crate::tune::trial_runner::TrialRunner;
 use crate::tune::workload::Workload;
 use args::MeasureArgs;
 
-/// As a shell reports a command that Ctrl-C has ended.
+/// The exit code by which a shell reports a command that Ctrl-C has ended.
 const INTERRUPTED: u8 = 130;
 
-enum End {
+/// How a command has ended, if not by an error.
+enum RunEnd {
     Finished,
     Interrupted,
 }
 
-type Ending = Result<End, Failure>;
+type RunResult = Result<RunEnd, Failure>;
 
+/// Opens the preset and the cards.
 async fn open(
     args: &MeasureArgs,
     engine_args: &[String],
@@ -53,26 +55,26 @@ async fn open(
 }
 
 /// Runs `work` with the cards to itself. However that ends, no engine is left.
-async fn alone(
+async fn with_reserved_gpus(
     args: &MeasureArgs,
     runner: &mut TrialRunner,
     work: impl AsyncFnOnce(&mut TrialRunner) -> Result<(), Error>,
-) -> Ending {
+) -> RunResult {
     let mut signals = StopSignals::listen().map_err(cannot_start)?;
-    let elsewhere = GatewayAddress {
+    let other_gateway = GatewayAddress {
         address: SocketAddr::from((Ipv4Addr::LOCALHOST, args.port)),
         key: args.api_key.first().cloned(),
     };
     let mut exclusive = None;
     let work = async {
         let store = Store::at(args.source.state_dir.clone());
-        exclusive = Some(Exclusive::take(&store, (args.port != 0).then_some(elsewhere)).await?);
-        runner.look_at_cards().await;
+        exclusive = Some(Exclusive::take(&store, (args.port != 0).then_some(other_gateway)).await?);
+        runner.read_free_memory().await;
         work(runner).await
     };
     let outcome = tokio::select! {
-        outcome = work => outcome.map(|()| End::Finished).map_err(Failure::from),
-        () = signals.next() => Ok(End::Interrupted),
+        outcome = work => outcome.map(|()| RunEnd::Finished).map_err(Failure::from),
+        () = signals.next() => Ok(RunEnd::Interrupted),
     };
     runner.stop().await;
     // Before the gateway loads anything, so that it knows what has been found.
@@ -81,22 +83,23 @@ async fn alone(
     outcome
 }
 
-/// Adds how it has ended to the JSON object `report`.
-fn print_json(mut report: Value, ending: &Ending) {
-    let error = ending.as_ref().err().map(|(Failure::Problem(it) | Failure::Usage(it))| it);
-    report["interrupted"] = json!(matches!(ending, Ok(End::Interrupted)));
+/// Prints the JSON object `report`, with how the command has ended.
+fn print_json(mut report: Value, run: &RunResult) {
+    let error = run.as_ref().err().map(|(Failure::Problem(error) | Failure::Usage(error))| error);
+    report["interrupted"] = json!(matches!(run, Ok(RunEnd::Interrupted)));
     report["error"] = json!(error.map(Error::to_string));
     print(&format!("{report}\n"));
 }
 
+/// A trial's outcome, as a table shows it.
 fn outcome_cell(outcome: Outcome) -> String {
     format!("{outcome:?}").to_lowercase()
 }
 
-fn exit_code(ending: Ending, has_problem: bool) -> Result<ExitCode, Failure> {
-    ending.map(|end| match end {
-        End::Interrupted => ExitCode::from(INTERRUPTED),
-        End::Finished if has_problem => ExitCode::FAILURE,
-        End::Finished => ExitCode::SUCCESS,
+fn exit_code(run: RunResult, has_problem: bool) -> Result<ExitCode, Failure> {
+    run.map(|end| match end {
+        RunEnd::Interrupted => ExitCode::from(INTERRUPTED),
+        RunEnd::Finished if has_problem => ExitCode::FAILURE,
+        RunEnd::Finished => ExitCode::SUCCESS,
     })
 }

@@ -10,9 +10,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use crate::backend::Backend;
 use crate::backend::launcher::{Child, Launch, Launcher};
 use crate::backend::llama::invocation::Invocation;
-use crate::backend::supervisor::Report;
+use crate::backend::llama::server::LlamaServer;
+use crate::backend::report::Report;
+use crate::backend::supervisor::Timeouts;
 use crate::backend::upstream::Upstream;
 use crate::base::error::{Error, Subject};
 use crate::base::ids::InstanceId;
@@ -24,8 +27,9 @@ use crate::llama::options::{Options, Value};
 const NAME: &str = "tools";
 /// How long it may show no progress while it starts. An MCP server may download itself first.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
-/// For it to stop its MCP servers and containers.
+/// How long it may take to stop its MCP servers and containers.
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+/// The pause before a restart. It doubles with each failure, up to the longest.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
@@ -33,7 +37,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 pub struct ToolSettings(Invocation);
 
 impl ToolSettings {
-    /// `None` if nothing asks for one.
+    /// Reads the settings. `None` if nothing asks for a tool server.
     pub fn read(catalog: &Catalog, command_line: &CommandLine) -> Option<Self> {
         let mut invocation = Invocation::bare(catalog.engine.clone());
         invocation.options =
@@ -52,10 +56,12 @@ impl ToolSettings {
     }
 
     pub fn has_cors_proxy(&self) -> bool {
-        ["ui-mcp-proxy", "webui-mcp-proxy"].iter().any(|it| self.options().switch(it) == Some(true))
+        ["ui-mcp-proxy", "webui-mcp-proxy"]
+            .iter()
+            .any(|key| self.options().switch(key) == Some(true))
     }
 
-    /// Tools can run commands, so strangers get them only on request.
+    /// Fails if anyone on the network could use the tools without a key, since tools run commands.
     pub fn check_exposure(&self, address: SocketAddr, keys: &[String]) -> Result<(), Error> {
         const WAIVER: &str = "allow-unauthenticated-tools";
         let is_waived = self.options().switch(WAIVER) == Some(true);
@@ -72,7 +78,8 @@ impl ToolSettings {
         Err(Error::permanent(cause, next_step))
     }
 
-    /// Any user can read a command line, and an MCP server's definition often holds a token.
+    /// Moves `mcp-servers-json` into a temporary file. Any user can read a command line, and an MCP
+    /// server's definition often holds a token.
     fn move_mcp_json_to_file(&mut self) -> std::io::Result<Option<NamedTempFile>> {
         let Invocation { engine, options, .. } = &mut self.0;
         let Some(config) = engine.flags.find("mcp-servers-config") else {
@@ -103,7 +110,8 @@ pub struct ToolServer {
 }
 
 impl ToolServer {
-    /// Returns once it answers, so that a wrong tool or MCP file stops the gateway's start.
+    /// Starts the server and waits until it answers, so that a wrong tool or MCP file stops the
+    /// gateway's start.
     pub async fn start(mut settings: ToolSettings) -> Result<Self, Error> {
         let mcp_file = settings.move_mcp_json_to_file().map_err(|error| {
             let cause = format!("cannot write the MCP servers to a file: {error}");
@@ -124,6 +132,7 @@ impl ToolServer {
         Ok(server)
     }
 
+    /// The way to the server, or why there is none just now.
     pub fn upstream(&self) -> watch::Receiver<Result<Upstream, Error>> {
         self.upstream.subscribe()
     }
@@ -135,8 +144,8 @@ impl ToolServer {
             let mut pause = FIRST_RETRY;
             loop {
                 warn!("{}; starting it again in {} s", error.summary(), pause.as_secs());
-                self.upstream
-                    .send_modify(|it| *it = Err(Error::retryable(error.summary(), "try again")));
+                let unavailable = Error::retryable(error.summary(), "try again");
+                self.upstream.send_modify(|upstream| *upstream = Err(unavailable));
                 sleep(pause).await;
                 match self.launch().await {
                     Ok(()) => break,
@@ -154,17 +163,18 @@ impl ToolServer {
         }
     }
 
+    /// Starts the process, and waits until it is ready.
     async fn launch(&mut self) -> Result<(), Error> {
         let launch = Launch {
-            model: NAME.into(),
-            invocation: self.invocation.clone(),
-            load_timeout: Some(START_TIMEOUT),
-            stall_timeout: None,
-            download: None,
+            process: NAME.into(),
+            backend: Backend::Llama(LlamaServer::new(self.invocation.clone())),
+            timeouts: Timeouts { load: Some(START_TIMEOUT), stall: None, download_folder: None },
         };
         let (sender, mut reports) = mpsc::unbounded_channel();
         self.starts += 1;
-        let report = move |report| drop(sender.send(report));
+        let report = move |report| {
+            let _ = sender.send(report);
+        };
         let child = self.launcher.launch(InstanceId(self.starts), launch, report)?;
         while let Some(report) = reports.recv().await {
             if let Report::Exited(exit) = report {
@@ -195,7 +205,7 @@ impl ToolServer {
     }
 }
 
-/// The launcher words a failure for a model.
+/// Rewords a child's failure, which speaks of a model, for the tool server.
 fn explain(error: Option<Error>) -> Error {
     let cause = error.map_or("the tool server has stopped".to_owned(), |error| {
         error.with_other_subject(Subject::ToolServer).summary()
