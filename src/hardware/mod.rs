@@ -3,14 +3,12 @@
 pub mod cards;
 pub mod nvml;
 
-use std::path::Path;
 use std::time::Duration;
 
 use crate::base::devices::Ram;
 use crate::base::units::Size;
 use crate::blocking::{self, BRIEF_TIMEOUT};
-use crate::platform::procfs::{kib_field, number_in};
-use crate::platform::{process_stats, ram};
+use crate::platform::{cpu, process_stats, ram};
 
 /// What a process and its descendants have done so far. A figure is `None` if it cannot be read.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,18 +34,17 @@ pub async fn read_ram() -> Option<Ram> {
 
 /// The RAM that this process may use, and how much of it is available. `None` if that is unknown.
 pub fn ram() -> Option<Ram> {
-    ram::read(Path::new("/"))
+    ram::current()
 }
 
 /// The machine's RAM, whatever the cgroup allows of it.
 pub async fn installed_ram() -> Option<Size> {
-    let read = || kib_field(&std::fs::read_to_string("/proc/meminfo").ok()?, "MemTotal:");
-    blocking::run("ram", BRIEF_TIMEOUT, read).await?
+    blocking::run("ram", BRIEF_TIMEOUT, ram::installed).await?
 }
 
 /// The cores that this process may use, and their hardware threads. Neither is 0.
 pub fn processors() -> (u64, u64) {
     let threads = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
-    let has_siblings = number_in(Path::new("/sys/devices/system/cpu/smt/active")) == Some(1);
+    let has_siblings = cpu::has_smt() == Some(true);
     (if has_siblings { threads.div_ceil(2) } else { threads }, threads)
 }

@@ -22,6 +22,10 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 /// The variable that lists further folders of shared libraries.
 pub const LIBRARY_PATH_VARIABLE: &str = "LD_LIBRARY_PATH";
 
+/// The variables by which a child could speak to systemd in the gateway's name.
+pub const SERVICE_MANAGER_VARIABLES: [&str; 4] =
+    ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDNAMES"];
+
 /// A child's stdout and stderr, as one stream.
 pub type OutputPipe = pipe::Receiver;
 

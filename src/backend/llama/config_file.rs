@@ -8,6 +8,7 @@ use crate::config::ini::engine_config::engine_config;
 use crate::config::ini::scope::{LISTENER_OPTIONS, ROUTER_OPTIONS};
 use crate::llama::flags::FlagTable;
 use crate::llama::options::{Options, Value};
+use crate::platform::dirs;
 use crate::state::store::{Stamp, open_file};
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -33,7 +34,7 @@ impl ConfigFile {
         let user = (config_home.map(Path::to_owned))
             .or_else(|| variable("XDG_CONFIG_HOME").map(PathBuf::from))
             .or_else(|| Some(std::env::home_dir()?.join(".config")));
-        let folders = [PathBuf::from("/etc")].into_iter().chain(user);
+        let folders = [dirs::system_config()].into_iter().chain(user);
         let paths = folders.map(|folder| folder.join("llama.cpp/config.ini"));
         paths.map(|path| Self { stamp: Stamp::of(&path), content: read(&path), path }).collect()
     }

@@ -9,6 +9,7 @@ use crate::config::policy::Variables;
 use crate::llama::flags::FlagTable;
 use crate::llama::options::{Options, Value};
 use crate::llama::values::is_true;
+use crate::platform::process::SERVICE_MANAGER_VARIABLES;
 
 const PREFIX: &str = "LLAMA_ARG_";
 
@@ -20,10 +21,6 @@ const IRREGULAR_VARIABLES: [&str; 4] = [
     "LLAMA_SERVER_ROUTER_PORT",
 ];
 
-/// systemd's variables. A child must not speak to systemd in the gateway's name.
-const SYSTEMD_VARIABLES: [&str; 4] =
-    ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDNAMES"];
-
 /// Gives a server its section's variables, and withholds those that are meant for the gateway.
 /// Moves `hf-token` from `options` into the environment.
 pub fn prepare(command: &mut Command, variables: &Variables, options: &mut Options) {
@@ -32,7 +29,7 @@ pub fn prepare(command: &mut Command, variables: &Variables, options: &mut Optio
     for option in LISTENER_OPTIONS.iter().chain(ROUTER_OPTIONS) {
         command.env_remove(format!("{PREFIX}{}", option.to_uppercase().replace('-', "_")));
     }
-    for name in IRREGULAR_VARIABLES.into_iter().chain(SYSTEMD_VARIABLES) {
+    for name in IRREGULAR_VARIABLES.into_iter().chain(SERVICE_MANAGER_VARIABLES) {
         command.env_remove(name);
     }
     // Any user can read a command line.
