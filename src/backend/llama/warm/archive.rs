@@ -1,10 +1,9 @@
-//! Saved conversations on disk. Every function here blocks.
+//! SavedConversation conversations on disk. Every function here blocks.
 //!
 //! `KEY-ID.slot` is the engine's file, and counts only beside a `KEY-ID.json` that has its checksum.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,59 +12,71 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::disk::Temporary;
+use super::disk::TemporaryFile;
 use super::signature::Signature;
+pub use super::slots::LINK_PREFIX;
+use super::slots::Written;
 use crate::base::units::Size;
-use crate::platform::fs::{free_space, open_file};
+use crate::platform::fs::{free_space, make_file_private, make_folder_private, open_file};
 use crate::state::store::{Store, Stored};
 
-/// In a section's own `slot-save-path`, the gateway's names start with this.
-pub const LINK_PREFIX: &str = "warmbunk-";
-
-/// For one section. Each request is compared with all of them, and each save lists them anew.
+/// The most conversations that one section keeps. Each request is compared with all of them, and
+/// each save lists them anew.
 const MOST_SAVED: usize = 64;
 
 /// A file that no record names, and that has not grown for this long, was left by a crash.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
+/// The record of a saved conversation, as its `.json` file holds it.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Saved {
-    /// Of its two files, without their endings.
+pub struct SavedConversation {
+    /// The name of its two files, without their extensions.
     #[serde(skip)]
     pub name: String,
     pub signature: Arc<Signature>,
+    /// All tokens in the `.slot` file.
     pub tokens: u64,
     /// Those of `tokens` that are not the reply's.
     pub prompt_tokens: u64,
     pub bytes: Size,
-    checksum: u64,
+    /// The XXH3 hash of the `.slot` file.
+    pub checksum: u64,
 }
 
-impl Stored for Saved {
+impl Stored for SavedConversation {
     const FOLDER: &str = "warm";
     const FORMAT: u32 = 1;
 }
 
+/// The folder of saved conversations, which all sections share.
 #[derive(Clone, Debug)]
 pub struct Archive {
     store: Store,
-    /// For all sections together: the largest `gateway.warm-disk`.
+    /// The bytes that all sections together may take: the largest `gateway.warm-disk`.
     whole_budget: Arc<AtomicU64>,
 }
 
 /// A file that the engine is to write. Dropping it removes the file.
-pub struct Draft {
+pub struct PendingFile {
     pub name: String,
-    pub file: Temporary,
+    file: TemporaryFile,
 }
 
-struct Occupant {
+impl PendingFile {
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+}
+
+/// Any file in the folder.
+struct ArchiveFile {
     path: PathBuf,
+    /// When it was last written or restored.
     used: SystemTime,
     size: Size,
 }
 
-fn prefix(key: u64) -> String {
+fn name_prefix(key: u64) -> String {
     format!("{key:016x}-")
 }
 
@@ -74,107 +85,123 @@ impl Archive {
         Self { store, whole_budget: Arc::default() }
     }
 
+    /// Sets how much all sections together may take.
     pub fn set_whole_budget(&self, budget: Size) {
         self.whole_budget.store(budget.0, Ordering::Relaxed);
     }
 
-    /// Makes it if need be. The files hold all that was said, so only their owner may enter.
+    /// The folder's absolute path. It makes the folder if need be. The files hold all that was
+    /// said, so only their owner may enter.
     pub fn folder(&self) -> io::Result<PathBuf> {
-        let folder = std::path::absolute(self.store.folder::<Saved>()?)?;
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        let folder = std::path::absolute(self.store.folder::<SavedConversation>()?)?;
+        make_folder_private(&folder)?;
         Ok(folder)
     }
 
-    pub fn path_of(&self, saved: &Saved) -> io::Result<PathBuf> {
+    fn path_of(&self, saved: &SavedConversation) -> io::Result<PathBuf> {
         Ok(self.folder()?.join(format!("{}.slot", saved.name)))
     }
 
-    fn files(&self) -> Vec<Occupant> {
+    fn files(&self) -> Vec<ArchiveFile> {
         let entries = self.folder().and_then(fs::read_dir).into_iter().flatten().flatten();
-        let occupant = |entry: fs::DirEntry| {
-            let about = entry.metadata().ok()?;
-            Some(Occupant {
+        let describe = |entry: fs::DirEntry| {
+            let metadata = entry.metadata().ok()?;
+            Some(ArchiveFile {
                 path: entry.path(),
-                used: about.modified().ok()?,
-                size: Size(about.len()),
+                used: metadata.modified().ok()?,
+                size: Size(metadata.len()),
             })
         };
-        entries.filter_map(occupant).collect()
+        entries.filter_map(describe).collect()
     }
 
-    /// Also clears away what a crash has left.
-    pub fn list(&self, key: u64) -> Vec<Arc<Saved>> {
+    /// Reads the records of `key`. It also removes the lone files that a crash has left.
+    pub fn list(&self, key: u64) -> Vec<Arc<SavedConversation>> {
         let mut found = Vec::new();
-        for Occupant { path, used, .. } in self.files() {
+        for ArchiveFile { path, used, .. } in self.files() {
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            let is_whole =
-                ["slot", "json"].iter().all(|ending| path.with_extension(ending).exists());
-            if !is_whole && used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) {
+            let has_pair =
+                ["slot", "json"].iter().all(|extension| path.with_extension(extension).exists());
+            if !has_pair && used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) {
                 let _ = fs::remove_file(path);
-            } else if is_whole && name.starts_with(&prefix(key)) && has_ending(&path, "json") {
-                let saved: Option<Saved> = self.store.read(&format!("{name}.json"));
-                found.extend(saved.map(|saved| Arc::new(Saved { name, ..saved })));
+            } else if has_pair
+                && name.starts_with(&name_prefix(key))
+                && has_extension(&path, "json")
+            {
+                let saved: Option<SavedConversation> = self.store.read(&format!("{name}.json"));
+                found.extend(saved.map(|saved| Arc::new(SavedConversation { name, ..saved })));
             }
         }
         found
     }
 
-    /// Removes what is `outgrown` and then the least recently used, until `more` fits both the section's budget and the whole.
-    pub fn make_room(&self, key: u64, more: Size, budget: Size, outgrown: &[Arc<Saved>]) {
-        let whole = Size(self.whole_budget.load(Ordering::Relaxed)).max(budget);
-        let own_count = MOST_SAVED - usize::from(more > Size::ZERO);
-        let limits = [(prefix(key), budget, own_count), (String::new(), whole, usize::MAX)];
-        for (start, budget, most) in limits {
-            let mut files = self.files();
-            files.retain(|it| {
-                it.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&start))
-            });
-            let is_outgrown = |file: &Occupant| {
-                outgrown.iter().any(|it| file.path.file_stem() == Some(it.name.as_ref()))
-            };
-            files.sort_by_key(|file| (!is_outgrown(file), file.used));
-            let mut taken = more + files.iter().map(|file| file.size).sum();
-            let slots: Vec<_> =
-                files.iter().filter(|file| has_ending(&file.path, "slot")).collect();
-            for (place, oldest) in slots.iter().enumerate() {
-                if taken > budget || slots.len() - place > most {
-                    let pair =
-                        files.iter().filter(|it| it.path.file_stem() == oldest.path.file_stem());
-                    taken = taken - pair.map(|file| file.size).sum();
-                    remove_pair(&oldest.path);
-                }
-            }
-        }
+    /// Removes conversations until `more` fits both the `budget` of `key` and the whole budget.
+    /// The `outgrown` ones go first, and then the least recently used.
+    pub fn make_room(
+        &self,
+        key: u64,
+        more: Size,
+        budget: Size,
+        outgrown: &[Arc<SavedConversation>],
+    ) {
+        let whole_budget = Size(self.whole_budget.load(Ordering::Relaxed)).max(budget);
+        let most_own = if more > Size::ZERO { MOST_SAVED - 1 } else { MOST_SAVED };
+        remove_until_within(
+            &self.in_removal_order(&name_prefix(key), outgrown),
+            more,
+            budget,
+            most_own,
+        );
+        remove_until_within(&self.in_removal_order("", outgrown), more, whole_budget, usize::MAX);
     }
 
-    /// Fails unless the disk has room for twice `size`: a cache must not be what fills it.
-    pub fn draft(&self, key: u64, size: Size) -> io::Result<Draft> {
+    /// The files whose names start with `prefix`, those to remove first at the front.
+    fn in_removal_order(
+        &self,
+        prefix: &str,
+        outgrown: &[Arc<SavedConversation>],
+    ) -> Vec<ArchiveFile> {
+        let mut files = self.files();
+        files.retain(|file| {
+            file.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
+        });
+        let is_outgrown = |file: &ArchiveFile| {
+            outgrown.iter().any(|saved| file.path.file_stem() == Some(saved.name.as_ref()))
+        };
+        files.sort_by_key(|file| (!is_outgrown(file), file.used));
+        files
+    }
+
+    /// Names a new file of about `size`. It fails unless the disk has room for twice that: a cache
+    /// must not be what fills it.
+    pub fn pending_file(&self, key: u64, size: Size) -> io::Result<PendingFile> {
         let folder = self.folder()?;
         let free = free_space(&folder)?;
         if free < size + size {
             return Err(io::Error::other(format!("{} has only {free} free", folder.display())));
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let name = format!("{}{now:x}", prefix(key));
-        Ok(Draft { file: Temporary::new(folder.join(format!("{name}.part"))), name })
+        let name = format!("{}{now:x}", name_prefix(key));
+        Ok(PendingFile { file: TemporaryFile::new(folder.join(format!("{name}.part"))), name })
     }
 
-    /// `bytes` is what the engine says that it has written.
+    /// Adds a file to the archive, if it is as long as the engine says that it has `written`.
     pub fn commit(
         &self,
-        draft: Draft,
+        file: PendingFile,
         signature: Arc<Signature>,
-        [tokens, prompt_tokens]: [u64; 2],
-        bytes: Size,
-    ) -> io::Result<Saved> {
-        let (length, checksum) = measure(draft.file.path())?;
+        written: Written,
+        prompt_tokens: u64,
+    ) -> io::Result<SavedConversation> {
+        let Written { tokens, bytes } = written;
+        let (length, checksum) = length_and_checksum(file.path())?;
         if length != bytes || length == Size::ZERO {
             return Err(io::Error::other("the engine wrote only a part of it; is the disk full?"));
         }
-        let saved =
-            Saved { name: draft.name.clone(), signature, tokens, prompt_tokens, bytes, checksum };
-        fs::set_permissions(draft.file.path(), Permissions::from_mode(0o600))?;
-        fs::rename(draft.file.path(), self.path_of(&saved)?)?;
+        let name = file.name.clone();
+        let saved = SavedConversation { name, signature, tokens, prompt_tokens, bytes, checksum };
+        make_file_private(file.path())?;
+        fs::rename(file.path(), self.path_of(&saved)?)?;
         if !self.store.cache(&format!("{}.json", saved.name), &saved) {
             self.remove(&saved);
             return Err(io::Error::other("its record cannot be written; is the disk full?"));
@@ -182,39 +209,58 @@ impl Archive {
         Ok(saved)
     }
 
-    /// An engine aborts on a truncated file.
-    pub fn verify(&self, saved: &Saved) -> io::Result<PathBuf> {
+    /// Checks a conversation's file against its record, and returns its path. An engine would abort
+    /// on a truncated file.
+    pub fn verify(&self, saved: &SavedConversation) -> io::Result<PathBuf> {
         let path = self.path_of(saved)?;
-        if measure(&path)? != (saved.bytes, saved.checksum) {
+        if length_and_checksum(&path)? != (saved.bytes, saved.checksum) {
             return Err(io::Error::other("its file is damaged"));
         }
         Ok(path)
     }
 
-    pub fn note_use(&self, saved: &Saved) -> io::Result<()> {
+    /// Makes a conversation the most recently used one.
+    pub fn mark_used(&self, saved: &SavedConversation) -> io::Result<()> {
         open_file(&self.path_of(saved)?)?.set_modified(SystemTime::now())
     }
 
-    pub fn remove(&self, saved: &Saved) {
+    /// Removes a conversation's two files.
+    pub fn remove(&self, saved: &SavedConversation) {
         if let Ok(path) = self.path_of(saved) {
             remove_pair(&path);
         }
     }
 }
 
-fn has_ending(path: &Path, ending: &str) -> bool {
-    path.extension().is_some_and(|own| own == ending)
-}
-
-fn remove_pair(path: &Path) {
-    for ending in ["json", "slot"] {
-        let _ = fs::remove_file(path.with_extension(ending));
+/// Removes conversations from the front of `files` until at most `most` are left, and they fit
+/// `budget` together with `more`.
+fn remove_until_within(files: &[ArchiveFile], more: Size, budget: Size, most: usize) {
+    let mut taken = more + files.iter().map(|file| file.size).sum();
+    let slots: Vec<_> = files.iter().filter(|file| has_extension(&file.path, "slot")).collect();
+    for (removed, slot) in slots.iter().enumerate() {
+        if taken <= budget && slots.len() - removed <= most {
+            return;
+        }
+        let pair = files.iter().filter(|file| file.path.file_stem() == slot.path.file_stem());
+        taken = taken - pair.map(|file| file.size).sum();
+        remove_pair(&slot.path);
     }
 }
 
-/// A file's length and checksum.
-fn measure(path: &Path) -> io::Result<(Size, u64)> {
-    let (mut file, mut hasher, mut length) = (open_file(path)?, Xxh3::new(), 0);
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own == extension)
+}
+
+fn remove_pair(path: &Path) {
+    for extension in ["json", "slot"] {
+        let _ = fs::remove_file(path.with_extension(extension));
+    }
+}
+
+fn length_and_checksum(path: &Path) -> io::Result<(Size, u64)> {
+    let mut file = open_file(path)?;
+    let mut hasher = Xxh3::new();
+    let mut length = 0;
     let mut buffer = vec![0; 1 << 18];
     loop {
         match file.read(&mut buffer)? {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::blocking::{self, STATE_TIMEOUT};
 
-/// For reading gigabytes from a slow disk.
+/// How long reading a slot's file may take: gigabytes from a slow disk.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Runs work that reads the slot's file called `name`.
@@ -35,9 +35,9 @@ pub async fn on_path<T: Send + 'static>(
 }
 
 /// A file that is removed when this is dropped, in the background.
-pub struct Temporary(Option<PathBuf>);
+pub struct TemporaryFile(Option<PathBuf>);
 
-impl Temporary {
+impl TemporaryFile {
     pub fn new(path: PathBuf) -> Self {
         Self(Some(path))
     }
@@ -54,7 +54,7 @@ impl Temporary {
     }
 }
 
-impl Drop for Temporary {
+impl Drop for TemporaryFile {
     fn drop(&mut self) {
         if let Some(path) = self.0.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

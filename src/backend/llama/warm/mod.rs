@@ -3,48 +3,60 @@
 //!
 //! The engine compares the real tokens whatever is restored, so a wrong guess here costs a
 //! prefill, and never changes an answer.
+//!
+//! Each request enters through [`slot_manager`]. That asks [`index`] what to do, and leaves the
+//! doing to [`saving`] and [`restoring`], which call the engine through [`slots`] and keep the files
+//! in the [`archive`].
 
 pub mod archive;
 pub mod disk;
 pub mod index;
+pub mod restoring;
 pub mod saving;
 pub mod signature;
 pub mod slot_manager;
 pub mod slots;
+pub mod state;
 pub mod stats;
 
 use std::path::PathBuf;
 
 use crate::base::units::Size;
 
-/// Fewer tokens are read again in a moment.
-const SHORTEST_KEPT: u64 = 1024;
+/// The fewest tokens that a conversation must have to be saved. Fewer are read again in a moment.
+const MIN_KEPT_TOKENS: u64 = 1024;
 
-/// How far back a model can go in what it has read.
+/// The kind of a model's cache, which decides how far it can go back in what it has read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CacheKind {
-    /// To any token.
+    /// Plain attention, which can go back to any token.
     Full,
-    /// A little way, and further only through checkpoints, which most builds do not save.
+    /// A sliding window. It can go back a little way, and further only through checkpoints, which
+    /// most builds do not save.
     Sliding,
-    /// Only through checkpoints.
+    /// A recurrent state, which can go back only through checkpoints.
     Recurrent,
 }
 
+/// What warm return must know of one engine process.
 #[derive(Clone, Debug)]
 pub struct WarmSetup {
-    /// The same for all processes that can use each other's files.
+    /// The start of its files' names: the same for all processes that can use each other's files.
     pub key: u64,
     pub memory: CacheKind,
+    /// Whether the engine keeps checkpoints, from which it can go back to the end of a prompt.
     pub can_rewind: bool,
+    /// How many requests the engine serves at once.
     pub slots: usize,
     /// The most tokens that a slot takes.
     pub context: u64,
     /// Whether each new request moves the idle slots into the engine's prompt cache.
     pub clears_idle_slots: bool,
+    /// The size of the engine's own cache in RAM, for conversations that have left their slots.
     pub prompt_cache: Size,
-    /// A first guess, until a save has shown it.
+    /// The size of one token's state. It is a guess until a save has shown it.
     pub bytes_per_token: f64,
+    /// The disk space for this engine's files: `gateway.warm-disk`.
     pub budget: Size,
     /// The section's own `slot-save-path`.
     pub own_folder: Option<PathBuf>,

@@ -6,182 +6,209 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
-use super::archive::Draft;
-use super::index::Conversation;
-use super::slot_manager::SlotManager;
-use super::slots::{self, Slot};
+use super::archive::PendingFile;
+use super::index::conversation::Conversation;
+use super::slots::{self, Slot, Written};
+use super::state::WarmState;
 use super::{CacheKind, WarmSetup, disk};
 use crate::backend::upstream::CallError;
 use crate::base::units::Size;
 
-/// For the engine to notice that a client has left. Looking more often would keep it from that.
-const SETTLING: Duration = Duration::from_millis(1200);
-/// A sliding window has about this much slack, so a shorter reply needs no rewind.
+/// The pauses before each further look at a slot that is still busy. The engine needs about a
+/// second without requests to notice that a client has left, so looking more often would not help.
+const SETTLING_PAUSES: [Duration; 3] =
+    [Duration::from_millis(10), Duration::from_millis(1200), Duration::from_millis(1200)];
+/// About how many tokens a sliding window can go back, so that a shorter reply needs no rewind.
 const WINDOW_SLACK: u64 = 256;
 
-/// A slot as the engine has written it.
-struct Copy {
+/// A slot that the engine has written to a file, which is not yet in the archive.
+struct SlotDump {
+    conversation: Conversation,
     slot: u64,
-    draft: Draft,
-    tokens: u64,
-    bytes: Size,
-    start: Instant,
+    file: PendingFile,
+    written: Written,
+    started: Instant,
+}
+
+/// Saves the conversations whose latest turns are `turns`. A failure is logged.
+pub async fn save(state: &WarmState, turns: &[u64]) {
+    if turns.is_empty() {
+        return;
+    }
+    // All are dumped first, because a rewind is a request, and may clear the idle slots.
+    let mut dumps = Vec::new();
+    if let Err(error) = dump_all(state, turns, &mut dumps).await {
+        report_failure(state, &error);
+    }
+    let mut are_slots_intact = true;
+    for dump in dumps {
+        if let Err(error) = rewind_and_commit(state, dump, &mut are_slots_intact).await {
+            report_failure(state, &error);
+        }
+    }
+    for turn in turns {
+        state.index().note_tried(*turn);
+    }
+}
+
+fn report_failure(state: &WarmState, error: &CallError) {
+    if let CallError::Unsupported(message) = error {
+        state.switch_off(&format!("the engine cannot save its slots ({message})"));
+    } else {
+        warn!(
+            "a conversation of model '{}' is not saved, and will be read again: {error}",
+            state.model
+        );
+    }
 }
 
 fn too_large(size: Size) -> CallError {
     io::Error::other(format!("its {size} exceed gateway.warm-disk")).into()
 }
 
-impl SlotManager {
-    pub async fn save(&self, turns: &[u64]) {
-        if turns.is_empty() {
-            return;
+/// Finds the slot of each of `turns`, and adds its dump to `dumps`, which keeps them at a failure.
+///
+/// The engine does not say which conversation a slot holds. But slots and conversations are both
+/// listed in the order of their last use, so they are paired in that order, where their counts
+/// agree. A newer conversation that is not to be saved still takes its slot out of the choice.
+async fn dump_all(
+    state: &WarmState,
+    turns: &[u64],
+    dumps: &mut Vec<SlotDump>,
+) -> Result<(), CallError> {
+    let mut slots = settled_slots(state).await?;
+    let mut conversations = state.index().conversations();
+    conversations.retain(|conversation| turns.iter().any(|turn| conversation.turn >= *turn));
+    // An interrupted one would fit any slot, so it chooses last, and gets only one try.
+    conversations.sort_by_key(|conversation| conversation.is_interrupted);
+    for conversation in conversations {
+        let fitting = slots.iter().filter(|slot| conversation.may_be_in(slot));
+        let mut candidates: Vec<u64> = fitting.map(|slot| slot.id).collect();
+        if conversation.is_interrupted {
+            candidates.truncate(1);
         }
-        let mut copies = Vec::new();
-        let outcome = self.copy_all(turns, &mut copies).await;
-        self.report(outcome);
-        // Only now, because a rewind is a request, and may move the idle slots out of reach.
-        let mut are_slots_intact = true;
-        for (conversation, copy) in copies {
-            let outcome = self.finish(&conversation, copy, &mut are_slots_intact).await;
-            self.report(outcome);
+        let mut taken = candidates.first().copied();
+        if turns.contains(&conversation.turn) {
+            let dump = dump_first_match(state, conversation, &candidates).await?;
+            taken = dump.as_ref().map(|dump| dump.slot);
+            dumps.extend(dump);
         }
-        turns.iter().for_each(|turn| self.book().note_tried(*turn));
+        slots.retain(|slot| Some(slot.id) != taken);
     }
+    Ok(())
+}
 
-    fn report(&self, outcome: Result<(), CallError>) {
-        match outcome {
-            Err(CallError::Unsupported(words)) => {
-                self.switch_off(&format!("the engine cannot save its slots ({words})"))
-            }
-            Err(error) => warn!(
-                "a conversation of model '{}' is not saved, and will be read again: {error}",
-                self.model
-            ),
-            Ok(()) => {}
+/// Lists the slots, and waits a little for one that is still busy although its client has left.
+async fn settled_slots(state: &WarmState) -> Result<Vec<Slot>, CallError> {
+    for pause in SETTLING_PAUSES {
+        let slots = state.slots.list().await?;
+        if state.index().open_turns() > 0 || slots.iter().all(|slot| !slot.is_busy) {
+            return Ok(slots);
         }
+        sleep(pause).await;
     }
+    state.slots.list().await
+}
 
-    /// Slots and conversations are both in the order of their last use, so they pair off in it.
-    /// One that was broken off would fit any slot, so it gets only the first that is left.
-    async fn copy_all(
-        &self,
-        turns: &[u64],
-        copies: &mut Vec<(Conversation, Copy)>,
-    ) -> Result<(), CallError> {
-        let (mut slots, mut conversations) =
-            (self.settled_slots().await?, self.book().conversations());
-        conversations.retain(|it| turns.iter().any(|turn| it.turn >= *turn));
-        conversations.sort_by_key(|conversation| conversation.is_overrun);
-        for conversation in conversations {
-            let is_wanted = turns.contains(&conversation.turn);
-            let likely =
-                slots.iter().filter(|slot| conversation.may_be_in(slot)).map(|slot| slot.id);
-            let (likely, mut found) = (
-                Vec::from_iter(likely.take(if conversation.is_overrun { 1 } else { usize::MAX })),
-                None,
-            );
-            for slot in likely {
-                let copy = if is_wanted { self.copy(slot, &conversation).await? } else { None };
-                if copy.is_some() || !is_wanted {
-                    found = Some(slot);
-                    copies.extend(copy.map(|copy| (conversation.clone(), copy)));
-                    break;
-                }
-            }
-            if is_wanted && found.is_none() {
-                debug!(
-                    "a conversation of {} tokens is in no slot of {}",
-                    conversation.tokens(),
-                    self.model
-                );
-            }
-            slots.retain(|slot| Some(slot.id) != found);
+/// Dumps each of `candidates` in turn, until one has as many tokens as the conversation. Some
+/// builds tell a slot's count only by saving it.
+async fn dump_first_match(
+    state: &WarmState,
+    conversation: Conversation,
+    candidates: &[u64],
+) -> Result<Option<SlotDump>, CallError> {
+    for &slot in candidates {
+        let started = Instant::now();
+        let file = reserve_file(state, &conversation).await?;
+        let written = state.slots.save(slot, file.path()).await?;
+        if conversation.may_have(written.tokens) {
+            return Ok(Some(SlotDump { conversation, slot, file, written, started }));
         }
-        Ok(())
     }
+    debug!("a conversation of {} tokens is in no slot of {}", conversation.tokens(), state.model);
+    Ok(None)
+}
 
-    /// A slot whose client has left stays busy for a moment.
-    async fn settled_slots(&self) -> Result<Vec<Slot>, CallError> {
-        for pause in [Duration::from_millis(10), SETTLING, SETTLING] {
-            let slots = self.slots.list().await?;
-            if self.book().open_turns() > 0 || slots.iter().all(|slot| !slot.is_busy) {
-                return Ok(slots);
-            }
-            sleep(pause).await;
-        }
-        self.slots.list().await
+/// Makes room in the archive for a conversation, and names its file.
+async fn reserve_file(
+    state: &WarmState,
+    conversation: &Conversation,
+) -> Result<PendingFile, CallError> {
+    let WarmSetup { key, budget, .. } = state.index().setup;
+    let size = state.index().size_of(conversation.tokens());
+    // The size is a guess. Up to twice the budget it is worth a try, but not the other files.
+    if size.times(0.5) > budget {
+        return Err(too_large(size));
     }
+    let room = if size < budget { size } else { Size::ZERO };
+    let archive = state.archive.clone();
+    let earlier_files = conversation.earlier_files.clone();
+    let reserving = disk::on_folder(move || {
+        archive.make_room(key, room, budget, &earlier_files);
+        archive.pending_file(key, size)
+    });
+    Ok(reserving.await?)
+}
 
-    /// `None` if the slot turns out to hold something else.
-    async fn copy(
-        &self,
-        slot: u64,
-        conversation: &Conversation,
-    ) -> Result<Option<Copy>, CallError> {
-        let (start, WarmSetup { key, budget, .. }) = (Instant::now(), self.book().setup.clone());
-        let size = self.book().size_of(conversation.tokens());
-        if size.times(0.5) > budget {
-            return Err(too_large(size));
+/// Whether a conversation must be taken back to the end of its prompt before it is saved. Its next
+/// turn may differ from the reply on, and after a restore only a full cache can go back that far.
+fn needs_rewind(conversation: &Conversation, cache: CacheKind) -> bool {
+    match cache {
+        CacheKind::Full => false,
+        CacheKind::Sliding => {
+            conversation.generated_tokens > WINDOW_SLACK || conversation.is_interrupted
         }
-        let (archive, outgrown) = (self.archive.clone(), conversation.outgrows.clone());
-        let draft = disk::on_folder(move || {
-            archive.make_room(
-                key,
-                if size < budget { size } else { Size::ZERO },
-                budget,
-                &outgrown,
-            );
-            archive.draft(key, size)
-        });
-        let draft = draft.await?;
-        let (tokens, bytes) = self.slots.save(slot, draft.file.path()).await?;
-        Ok(conversation.may_have(tokens).then_some(Copy { slot, draft, tokens, bytes, start }))
+        CacheKind::Recurrent => true,
     }
+}
 
-    async fn finish(
-        &self,
-        conversation: &Conversation,
-        copy: Copy,
-        are_slots_intact: &mut bool,
-    ) -> Result<(), CallError> {
-        let (Copy { slot, draft, mut tokens, mut bytes, start }, setup) =
-            (copy, self.book().setup.clone());
-        let needs_rewind = match setup.memory {
-            CacheKind::Full => false,
-            CacheKind::Sliding => conversation.generated > WINDOW_SLACK || conversation.is_overrun,
-            CacheKind::Recurrent => true,
-        };
-        if needs_rewind && setup.can_rewind {
-            let (path, wanted) = (draft.file.path().to_owned(), conversation.prompt_tokens);
-            match disk::on_file(draft.name.clone(), move || slots::tokens_in(&path, tokens, wanted))
-                .await
-            {
-                Ok(prompt) => {
-                    let slot = self.slots.rewind(are_slots_intact.then_some(slot), &prompt).await?;
-                    *are_slots_intact = !setup.clears_idle_slots;
-                    (tokens, bytes) = self.slots.save(slot, draft.file.path()).await?;
-                }
-                Err(error) => debug!("a conversation is saved without a rewind: {error}"),
+/// Rewinds and dumps a conversation again if its model needs that, and puts the file in the archive.
+/// `are_slots_intact` turns false once a rewind has cleared the other slots.
+async fn rewind_and_commit(
+    state: &WarmState,
+    mut dump: SlotDump,
+    are_slots_intact: &mut bool,
+) -> Result<(), CallError> {
+    let setup = state.index().setup.clone();
+    if setup.can_rewind && needs_rewind(&dump.conversation, setup.memory) {
+        match read_prompt(&dump).await {
+            Ok(prompt) => {
+                let slot =
+                    state.slots.rewind(are_slots_intact.then_some(dump.slot), &prompt).await?;
+                *are_slots_intact = !setup.clears_idle_slots;
+                dump.written = state.slots.save(slot, dump.file.path()).await?;
             }
+            Err(error) => debug!("a conversation is saved without a rewind: {error}"),
         }
-        if bytes > setup.budget {
-            return Err(too_large(bytes));
-        }
-        let (archive, signature) = (self.archive.clone(), conversation.signature.clone());
-        let counts = [tokens, conversation.prompt_tokens.min(tokens)];
-        let saved = disk::on_file(draft.name.clone(), move || {
-            archive.commit(draft, signature, counts, bytes)
-        })
-        .await?;
-        self.book().note_saved(&saved);
-        self.tidy(conversation.outgrows.clone()).await;
-        self.tally.send_modify(|tally| tally.saves += 1);
-        info!(
-            "{} saved a conversation of {tokens} tokens ({bytes}) in {:.2?}",
-            self.model,
-            start.elapsed()
-        );
-        Ok(())
     }
+    if dump.written.bytes > setup.budget {
+        return Err(too_large(dump.written.bytes));
+    }
+    commit(state, dump).await
+}
+
+/// Reads the tokens of a conversation's prompt from its dump.
+async fn read_prompt(dump: &SlotDump) -> io::Result<Vec<i32>> {
+    let path = dump.file.path().to_owned();
+    let saved = dump.written.tokens;
+    let wanted = dump.conversation.prompt_tokens;
+    disk::on_file(dump.file.name.clone(), move || slots::tokens_in(&path, saved, wanted)).await
+}
+
+/// Puts a dump in the archive, and removes the files of the conversation's earlier turns.
+async fn commit(state: &WarmState, dump: SlotDump) -> Result<(), CallError> {
+    let SlotDump { conversation, file, written, started, .. } = dump;
+    let Conversation { signature, prompt_tokens, earlier_files, .. } = conversation;
+    let archive = state.archive.clone();
+    let committing = disk::on_file(file.name.clone(), move || {
+        archive.commit(file, signature, written, prompt_tokens.min(written.tokens))
+    });
+    let saved = committing.await?;
+    state.index().note_saved(&saved);
+    state.prune_files(earlier_files).await;
+    state.stats.send_modify(|stats| stats.saves += 1);
+    let Written { tokens, bytes } = written;
+    let elapsed = started.elapsed();
+    info!("{} saved a conversation of {tokens} tokens ({bytes}) in {elapsed:.2?}", state.model);
+    Ok(())
 }

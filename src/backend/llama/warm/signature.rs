@@ -6,14 +6,16 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::SHORTEST_KEPT;
+use super::MIN_KEPT_TOKENS;
 use crate::base::json_outline::{Outline, each_string};
 
-const BLOCK: usize = 256;
+/// The bytes of text that each hash covers. Stored signatures depend on it.
+const BLOCK_LENGTH: usize = 256;
 
 /// Keys whose values clients change from turn to turn without changing the prompt.
 const IGNORED_KEYS: [&str; 4] = ["type", "ttl", "scope", "status"];
-/// Claude Code starts its system prompt with a line that differs in each request.
+/// The start of a string that does not count. Claude Code starts its system prompt with such a
+/// line, which differs in each request.
 const IGNORED_TEXT: &str = "x-anthropic-billing-header:";
 
 /// A request's content. It is empty for one whose state is not to be kept.
@@ -32,28 +34,29 @@ impl Prompt {
         }
     }
 
-    /// The memory of a prompt whose text has this length.
+    /// The bytes of memory that a prompt takes if its text has this length.
     pub fn memory_for(length: usize) -> usize {
-        length + length / BLOCK * size_of::<u64>()
+        length + length / BLOCK_LENGTH * size_of::<u64>()
     }
 
-    /// `text` is the pieces of [`Self::find_text`], joined.
+    /// Hashes `text`, which is the pieces of [`Self::find_text`], joined.
     pub fn new(text: Bytes) -> Self {
-        let (mut hash, blocks) = (0, text.chunks_exact(BLOCK));
-        let rest = blocks.remainder();
-        let chain = |block| {
+        let chunks = text.chunks_exact(BLOCK_LENGTH);
+        let rest = chunks.remainder();
+        let mut blocks = Vec::with_capacity(chunks.len());
+        let mut hash = 0;
+        for block in chunks {
             hash = xxh3_64_with_seed(block, hash);
-            hash
-        };
-        let blocks = blocks.map(chain).collect();
+            blocks.push(hash);
+        }
         let signature =
             Signature { blocks, end: xxh3_64_with_seed(rest, hash), length: text.len() };
         Self { signature: Arc::new(signature), text }
     }
 
-    /// Whether it has text enough for a conversation that is kept.
+    /// Whether it could have enough tokens to be saved, at one token for each byte.
     pub fn is_long(&self) -> bool {
-        self.text.len() as u64 >= SHORTEST_KEPT
+        self.text.len() as u64 >= MIN_KEPT_TOKENS
     }
 }
 
@@ -62,29 +65,44 @@ impl Prompt {
 pub struct Signature {
     /// For each whole block of text, a hash of it and of all before it.
     blocks: Vec<u64>,
-    /// The same for the rest.
+    /// A hash of the text after the last whole block, and of all before it.
     end: u64,
+    /// The text's length in bytes.
     pub length: usize,
 }
 
 impl Signature {
-    /// How much of this is also the start of `other`: 1 only if all of it is.
+    /// The share of this prompt that is also the start of `other`. It is 1 only if all of it is,
+    /// and otherwise counts whole blocks.
     pub fn share_in(&self, other: &Prompt) -> f64 {
-        let common =
-            self.blocks.iter().zip(&other.signature.blocks).take_while(|(a, b)| a == b).count();
-        let rest =
-            other.text.get(common * BLOCK..self.length).filter(|_| common == self.blocks.len());
+        let pairs = self.blocks.iter().zip(&other.signature.blocks);
+        let common_blocks = pairs.take_while(|(own, others)| own == others).count();
+        let is_whole = common_blocks == self.blocks.len() && self.has_its_end_in(other);
+        let common_length = if is_whole { self.length } else { common_blocks * BLOCK_LENGTH };
+        common_length as f64 / self.length.max(1) as f64
+    }
+
+    /// Whether `other` starts with all of this prompt. An empty one is the start of none.
+    pub fn is_start_of(&self, other: &Prompt) -> bool {
+        self.share_in(other) == 1.0
+    }
+
+    /// Whether `other` has the same text as this prompt has after its last whole block.
+    fn has_its_end_in(&self, other: &Prompt) -> bool {
+        let rest = other.text.get(self.blocks.len() * BLOCK_LENGTH..self.length);
         let seed = self.blocks.last().copied().unwrap_or(0);
-        let is_whole = rest.is_some_and(|rest| xxh3_64_with_seed(rest, seed) == self.end);
-        (if is_whole { self.length } else { common * BLOCK }) as f64 / self.length.max(1) as f64
+        rest.is_some_and(|rest| xxh3_64_with_seed(rest, seed) == self.end)
     }
 }
 
-/// Only the strings that are values, so that neither layout nor a text's wrapping in a list of
-/// parts counts. A list of tokens has none, and counts as it is.
+/// Calls `found` with the text in one JSON value.
+///
+/// Only the strings that are values count, so that neither the layout matters, nor whether a text
+/// is wrapped in a list of parts. A list of tokens has no strings, and counts with its digits and
+/// commas.
 fn find_content(json: &str, outline: &Outline, found: &mut impl FnMut(&str)) {
     if !json.contains('"') {
-        json.split(|it: char| !it.is_ascii_digit() && it != ',').for_each(found);
+        json.split(|letter: char| !letter.is_ascii_digit() && letter != ',').for_each(found);
         return;
     }
     let mut key = "";
@@ -128,8 +146,8 @@ mod tests {
     #[test]
     fn another_last_word_is_not_a_next_turn() {
         let ask = |question: &str| of(&json!(["x".repeat(600), question]));
-        let shares =
-            ["Why? And then?", "How?", "Why"].map(|it| ask("Why?").signature.share_in(&ask(it)));
+        let shares = ["Why? And then?", "How?", "Why"]
+            .map(|next| ask("Why?").signature.share_in(&ask(next)));
         assert_eq!(shares, [1.0, 512.0 / 604.0, 512.0 / 604.0]);
     }
 

@@ -1,283 +1,237 @@
-//! The door to one engine's slots. Each request passes it, after whatever saving and restoring
-//! that takes. No failure here fails a request.
+//! Admitting requests to one engine's slots, each after the saves and the restore that it needs.
+//!
+//! No failure here fails a request.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, OwnedMutexGuard, oneshot, watch};
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
-use tracing::{info, warn};
+use tracing::info;
 
-use super::archive::{Archive, Saved};
-use super::index::{ConversationIndex, Outcome};
+use super::archive::{Archive, SavedConversation};
+use super::index::TurnOutcome;
+use super::restoring::restore_for;
+use super::saving::save;
 use super::signature::Prompt;
-use super::slots::Slots;
+use super::state::WarmState;
 use super::stats::WarmStats;
-use super::{SHORTEST_KEPT, WarmSetup, disk};
-use crate::backend::upstream::{CallError, Upstream};
+use super::{MIN_KEPT_TOKENS, WarmSetup, disk};
+use crate::backend::upstream::Upstream;
 use crate::base::ids::ProcessKey;
-use crate::base::units::Size;
 use crate::base::usage::TokenUsage;
 
-/// For the engine to take up the request that a slot was restored for.
+/// How long other requests wait after a restore, so that the request that it was for gets the slot.
 const HEAD_START: Duration = Duration::from_secs(1);
-/// After so long, the engine has tokenized any prompt and begun on it.
-const UPTAKE: Duration = Duration::from_secs(2);
+/// How long the engine may take to tokenize a prompt and to give it a slot.
+const PICKUP_TIMEOUT: Duration = Duration::from_secs(2);
+const PICKUP_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+/// Keeps the conversations of one running engine warm.
 pub struct SlotManager {
-    pub model: ProcessKey,
-    pub slots: Slots,
-    pub archive: Archive,
-    pub tally: watch::Sender<WarmStats>,
-    book: Mutex<ConversationIndex>,
-    /// Holds when the last request passed it.
-    door: Arc<tokio::sync::Mutex<Instant>>,
+    state: WarmState,
+    /// Held by whoever saves, restores or admits a request, so that these happen one at a time.
+    /// It holds the time of the last admission.
+    admission_lock: Arc<Mutex<Instant>>,
+    /// Wakes the request that waits for a free slot.
     turn_ended: Notify,
 }
 
-/// One request's stay in a slot. Dropping it counts as breaking it off.
+/// A guard for one request's use of a slot. Dropping it ends the turn, as an interrupted one
+/// unless [`answered`](Self::answered) or [`refused`](Self::refused) was called.
 pub struct SlotGuard {
-    slot_manager: Arc<SlotManager>,
+    manager: Arc<SlotManager>,
     turn: u64,
-    outcome: Outcome,
-    expectation: Expectation,
+    outcome: TurnOutcome,
+    expected_reuse: ExpectedReuse,
+    /// After a restore: dropping it releases the admission lock before the head start is over.
     _head_start: Option<oneshot::Sender<()>>,
 }
 
-/// How many tokens the engine should reuse.
-enum Expectation {
-    FromItself(u64),
-    /// `None` if the prompt does not continue what was restored.
+/// How many of a prompt's tokens the engine should reuse.
+enum ExpectedReuse {
+    /// From its own slots or prompt cache.
+    FromMemory(u64),
+    /// From a restored file. `None` if the prompt only starts like that file's.
     FromDisk(Option<u64>),
 }
 
 impl SlotManager {
+    /// Starts to list the engine's files in the background. Requests wait until that is done.
     pub fn start(
         model: ProcessKey,
         upstream: Upstream,
         setup: WarmSetup,
         archive: Archive,
-        tally: watch::Sender<WarmStats>,
+        stats: watch::Sender<WarmStats>,
     ) -> Arc<Self> {
-        let slot_manager = Arc::new(Self {
-            model,
-            slots: Slots { upstream, own_folder: setup.own_folder.clone() },
-            archive,
-            tally,
-            book: Mutex::new(ConversationIndex::new(setup)),
-            door: Arc::new(Instant::now().into()),
+        let manager = Arc::new(Self {
+            state: WarmState::new(model, upstream, setup, archive, stats),
+            admission_lock: Arc::new(Mutex::new(Instant::now())),
             turn_ended: Notify::new(),
         });
-        let (starting, door) = (slot_manager.clone(), slot_manager.door.clone().try_lock_owned());
+        let admission = manager.admission_lock.clone().try_lock_owned();
+        let starting = manager.clone();
         tokio::spawn(async move {
-            starting.tidy(Vec::new()).await;
-            drop(door);
+            starting.state.prune_files(Vec::new()).await;
+            drop(admission);
         });
-        slot_manager
+        manager
     }
 
-    pub fn book(&self) -> MutexGuard<'_, ConversationIndex> {
-        self.book.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn is_on(&self) -> bool {
-        self.tally.borrow().off.is_none()
-    }
-
+    /// Stops saving and restoring for this model, and logs why.
     pub fn switch_off(&self, reason: &str) {
-        if self.is_on() {
-            self.tally.send_modify(|tally| tally.off = Some(reason.to_owned()));
-            self.report_off();
-        }
+        self.state.switch_off(reason);
     }
 
-    fn report_off(&self) {
-        if let Some(reason) = &self.tally.borrow().off {
-            warn!("model '{}' no longer keeps conversations warm: {reason}", self.model);
-        }
-    }
-
-    /// `--fit` may have left it less than was planned.
+    /// Notes the context that the engine really has: `--fit` may have left it less than planned.
     pub fn note_context(&self, tokens: u64) {
-        self.book().setup.context = tokens;
+        self.state.index().setup.context = tokens;
     }
 
+    /// Returns when a request may go to the engine. Before that, it saves the conversations that
+    /// the request endangers, and restores the request's own. `None` if warm return is off.
     pub async fn admit(self: &Arc<Self>, prompt: Arc<Prompt>) -> Option<SlotGuard> {
-        self.is_on().then_some(())?;
-        let door = self.door.clone().lock_owned().await;
-        while self.book().must_wait(&prompt) {
+        if !self.state.is_on() {
+            return None;
+        }
+        let admission = self.admission_lock.clone().lock_owned().await;
+        while self.state.index().must_wait(&prompt) {
             self.turn_ended.notified().await;
         }
-        self.keep_order(&prompt, *door).await;
-        let endangered = self.book().to_save_before(&prompt);
-        let wanted = self.book().to_restore(&prompt);
-        if endangered.is_empty() && wanted.is_none() {
-            return Some(self.begin(prompt, None, door));
+        self.wait_for_pickup(&prompt, *admission).await;
+        let to_save = self.state.index().to_save_before(&prompt);
+        let to_restore = self.state.index().to_restore(&prompt);
+        if to_save.is_empty() && to_restore.is_none() {
+            return Some(self.begin(prompt, None, admission));
         }
         // A task of its own, so that a client that leaves does not break off a save.
-        let (slot_manager, next) = (self.clone(), prompt.clone());
-        let prepared = tokio::spawn(async move {
-            // First, so that it is not what makes room for the others.
-            if let Some(saved) = wanted {
-                let archive = slot_manager.archive.clone();
-                let _ = disk::on_folder(move || archive.note_use(&saved)).await;
+        let manager = self.clone();
+        let next = prompt.clone();
+        let preparing = tokio::spawn(async move {
+            let state = &manager.state;
+            // Marking the file as used keeps the saves from removing it to make room.
+            if let Some(saved) = to_restore {
+                let archive = state.archive.clone();
+                let _ = disk::on_folder(move || archive.mark_used(&saved)).await;
             }
-            slot_manager.save(&endangered).await;
-            (slot_manager.restore_for(&next).await, door)
+            save(state, &to_save).await;
+            (restore_for(state, &next).await, admission)
         });
-        let (restored, door) = prepared.await.ok()?;
-        Some(self.begin(prompt, restored, door))
+        let (restored, admission) = preparing.await.ok()?;
+        Some(self.begin(prompt, restored, admission))
     }
 
-    /// Slots are told apart by the order of their requests, which the engine would not keep for two
-    /// that come together. So this waits until it has begun on those that are open.
-    async fn keep_order(&self, next: &Prompt, last_admitted: Instant) {
-        while self.book().needs_order(next) && last_admitted.elapsed() < UPTAKE {
-            let Ok(slots) = self.slots.list().await else {
+    /// Waits until the engine has given each open request a slot. Slots are told apart by the
+    /// order of their requests, which the engine would not keep for two that come together.
+    async fn wait_for_pickup(&self, next: &Prompt, last_admission: Instant) {
+        while self.state.index().needs_order(next) && last_admission.elapsed() < PICKUP_TIMEOUT {
+            let Ok(slots) = self.state.slots.list().await else {
                 return;
             };
             let busy = slots.iter().filter(|slot| slot.is_busy).count();
-            if busy >= self.book().open_turns().min(slots.len()) {
+            if busy >= self.state.index().open_turns().min(slots.len()) {
                 return;
             }
-            sleep(Duration::from_millis(5)).await;
+            sleep(PICKUP_POLL_INTERVAL).await;
         }
     }
 
+    /// Begins a turn, and releases the admission lock: at once, or after a restore a little later.
     fn begin(
         self: &Arc<Self>,
         prompt: Arc<Prompt>,
-        restored: Option<Arc<Saved>>,
-        mut door: OwnedMutexGuard<Instant>,
+        restored: Option<Arc<SavedConversation>>,
+        mut admission: OwnedMutexGuard<Instant>,
     ) -> SlotGuard {
-        *door = Instant::now();
-        let mut book = self.book();
-        let expectation = match &restored {
-            Some(saved) => Expectation::FromDisk(
-                (saved.signature.share_in(&prompt) == 1.0).then_some(saved.prompt_tokens),
-            ),
-            None => Expectation::FromItself(book.held_of(&prompt)),
-        };
-        let _head_start = restored.map(|_| {
-            let (visit, ended) = oneshot::channel();
-            tokio::spawn(async move { (timeout(HEAD_START, ended).await, drop(door)) });
-            visit
-        });
-        let turn = book.begin(prompt);
-        SlotGuard {
-            slot_manager: self.clone(),
-            turn,
-            outcome: Outcome::BrokenOff,
-            expectation,
-            _head_start,
-        }
-    }
-
-    /// `None` if there is nothing to save, so that the engine can be stopped at once.
-    pub fn save_before_stop(self: &Arc<Self>) -> Option<impl Future<Output = ()> + use<>> {
-        let is_busy = self.door.try_lock().is_err();
-        let slot_manager = self.clone();
-        (self.is_on() && (is_busy || !self.book().to_save_at_stop().is_empty())).then_some(
-            async move {
-                let _door = slot_manager.door.lock().await;
-                let unsaved = slot_manager.book().to_save_at_stop();
-                slot_manager.save(&unsaved).await;
-            },
-        )
-    }
-
-    /// Removes `needless` and what exceeds the budget, and reads what is left.
-    pub async fn tidy(&self, needless: Vec<Arc<Saved>>) {
-        let (archive, WarmSetup { key, budget, .. }) =
-            (self.archive.clone(), self.book().setup.clone());
-        let left = disk::on_folder(move || {
-            needless.iter().for_each(|saved| archive.remove(saved));
-            archive.make_room(key, Size::ZERO, budget, &[]);
-            Ok(archive.list(key))
-        });
-        let left = left.await.unwrap_or_default();
-        self.book().saved = left;
-    }
-
-    async fn restore_for(&self, prompt: &Prompt) -> Option<Arc<Saved>> {
-        let saved = self.book().to_restore(prompt)?;
-        let Err(error) = self.restore(&saved).await else {
-            return Some(saved);
-        };
-        warn!(
-            "a conversation of model '{}' is not restored, and is read again: {error}",
-            self.model
-        );
-        // Beside other requests it may only have lacked the room.
-        if self.book().open_turns() == 0 || !matches!(error, CallError::Refused(_)) {
-            self.tidy(vec![saved]).await;
-        }
-        None
-    }
-
-    async fn restore(&self, saved: &Arc<Saved>) -> Result<(), CallError> {
-        let (archive, subject) = (self.archive.clone(), saved.clone());
-        let file = disk::on_file(saved.name.clone(), move || archive.verify(&subject)).await?;
-        let mut slots = self.slots.list().await?;
-        slots.sort_by_key(|slot| (slot.is_busy, slot.task));
-        let target = slots.first().map_or(0, |slot| slot.id);
-        self.book().note_restore(false);
-        match self.slots.restore(target, &file).await {
-            // The slots may share their cells, and the idle ones have just been saved.
-            Err(CallError::Refused(_))
-                if slots.iter().skip(1).any(|it| it.task.is_some() && !it.is_busy) =>
-            {
-                for slot in slots.iter().filter(|slot| !slot.is_busy) {
-                    self.slots.erase(slot.id).await;
-                }
-                self.book().note_restore(true);
-                self.slots.restore(target, &file).await
+        *admission = Instant::now();
+        let mut index = self.state.index();
+        let expected_reuse = match &restored {
+            Some(saved) if saved.signature.is_start_of(&prompt) => {
+                ExpectedReuse::FromDisk(Some(saved.prompt_tokens))
             }
-            outcome => outcome,
+            Some(_) => ExpectedReuse::FromDisk(None),
+            None => ExpectedReuse::FromMemory(index.tokens_in_engine(&prompt)),
+        };
+        let head_start = if restored.is_some() { Some(give_head_start(admission)) } else { None };
+        SlotGuard {
+            manager: self.clone(),
+            turn: index.begin(prompt),
+            outcome: TurnOutcome::Interrupted,
+            expected_reuse,
+            _head_start: head_start,
+        }
+    }
+
+    /// Returns the work of saving what the engine would lose in a stop. `None` if there is nothing
+    /// to save or to wait for, so that the engine can be stopped at once.
+    pub fn save_before_stop(self: &Arc<Self>) -> Option<impl Future<Output = ()> + use<>> {
+        if !self.state.is_on() {
+            return None;
+        }
+        let is_idle = self.admission_lock.try_lock().is_ok();
+        if is_idle && self.state.index().to_save_at_stop().is_empty() {
+            return None;
+        }
+        let manager = self.clone();
+        Some(async move {
+            let _admission = manager.admission_lock.lock().await;
+            let to_save = manager.state.index().to_save_at_stop();
+            save(&manager.state, &to_save).await;
+        })
+    }
+}
+
+/// Keeps the admission lock for [`HEAD_START`], or until the returned sender is dropped.
+fn give_head_start(admission: OwnedMutexGuard<Instant>) -> oneshot::Sender<()> {
+    let (sender, dropped) = oneshot::channel();
+    tokio::spawn(async move {
+        let _ = timeout(HEAD_START, dropped).await;
+        drop(admission);
+    });
+    sender
+}
+
+impl SlotGuard {
+    /// Notes that the engine has refused the request.
+    pub fn refused(&mut self) {
+        self.outcome = TurnOutcome::Refused;
+    }
+
+    /// Notes the reply's counts, and compares what the engine has reused with what it should have.
+    pub fn answered(&mut self, usage: TokenUsage) {
+        self.outcome = TurnOutcome::Answered(usage);
+        let state = &self.manager.state;
+        match self.expected_reuse {
+            ExpectedReuse::FromDisk(expected) => judge_restore(state, &usage, expected),
+            ExpectedReuse::FromMemory(0) => {
+                state.stats.send_modify(|stats| stats.note_cold_prompt(usage));
+            }
+            ExpectedReuse::FromMemory(expected) => {
+                if expected >= MIN_KEPT_TOKENS && usage.reused_tokens < MIN_KEPT_TOKENS / 2 {
+                    state.index().note_missed_prompt_cache();
+                }
+            }
         }
     }
 }
 
-impl SlotGuard {
-    pub fn refused(&mut self) {
-        self.outcome = Outcome::Refused;
-    }
-
-    /// A restore counts only for what the engine says that it has reused.
-    pub fn answered(&mut self, timings: TokenUsage) {
-        self.outcome = Outcome::Answered(timings);
-        let slot_manager = &self.slot_manager;
-        match self.expectation {
-            Expectation::FromDisk(expected) => {
-                let (memory, was_on) = (slot_manager.book().setup.memory, slot_manager.is_on());
-                slot_manager
-                    .tally
-                    .send_modify(|tally| tally.note_restore(&timings, expected, memory));
-                let whole = timings.reused_tokens.saturating_add(timings.read_tokens);
-                info!(
-                    "{} reused {} of {whole} tokens from a saved conversation",
-                    slot_manager.model, timings.reused_tokens
-                );
-                if was_on {
-                    slot_manager.report_off();
-                }
-            }
-            Expectation::FromItself(held)
-                if held >= SHORTEST_KEPT && timings.reused_tokens < SHORTEST_KEPT / 2 =>
-            {
-                slot_manager.book().note_missed_prompt_cache();
-            }
-            Expectation::FromItself(0) => {
-                slot_manager.tally.send_modify(|tally| tally.note_cold(timings))
-            }
-            Expectation::FromItself(_) => {}
-        }
+/// Counts and logs what a restore has gained. Too many that gain nothing switch warm return off.
+fn judge_restore(state: &WarmState, usage: &TokenUsage, expected: Option<u64>) {
+    let cache = state.index().setup.memory;
+    let was_on = state.is_on();
+    state.stats.send_modify(|stats| stats.note_restore(usage, expected, cache));
+    let reused = usage.reused_tokens;
+    let whole = reused.saturating_add(usage.read_tokens);
+    info!("{} reused {reused} of {whole} tokens from a saved conversation", state.model);
+    if was_on {
+        state.warn_if_off();
     }
 }
 
 impl Drop for SlotGuard {
     fn drop(&mut self) {
-        self.slot_manager.book().end(self.turn, self.outcome);
-        self.slot_manager.turn_ended.notify_one();
+        self.manager.state.index().end(self.turn, self.outcome);
+        self.manager.turn_ended.notify_one();
     }
 }

@@ -1,101 +1,138 @@
-//! What restoring has really gained a preset, by the engine's own count.
+//! What restores have gained a model, by the engine's own count, and when to give up on them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::watch;
 
-use super::{CacheKind, SHORTEST_KEPT};
+use super::{CacheKind, MIN_KEPT_TOKENS};
 use crate::base::ids::ProcessKey;
 use crate::base::usage::TokenUsage;
 
+/// How many restores in a row may gain nothing before saving is switched off.
+const MOST_MISSES: u32 = 2;
+/// The same limit once a restore has gained something.
+const MOST_MISSES_AFTER_A_GAIN: u32 = 6;
+/// The fewest drafted tokens from which the share of accepted ones can be judged.
+const FEWEST_DRAFTED: u64 = 32;
+
+const POORER_DRAFTS: &str = "this build does not save the draft's state, and poorer drafts cost more than the prefill saves; use a newer engine, or no draft";
+
+/// The saves and restores of one model, as `/api/status` shows them.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct WarmStats {
     pub saves: u64,
     pub restores: u64,
+    /// The tokens that the engine has reused after restores.
     pub tokens_reused: u64,
-    /// Why nothing is saved.
+    /// Why nothing is saved any more. `None` while warm return works.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub off: Option<String>,
+    /// The [`WarmSetup::key`](super::WarmSetup::key) that these figures belong to.
     #[serde(skip)]
     key: u64,
+    /// Whether any restore has gained something.
     #[serde(skip)]
     has_gained: bool,
+    /// How many of the latest restores have gained nothing.
     #[serde(skip)]
     misses_in_a_row: u32,
-    /// The latest long prompt that was read from its start.
+    /// The latest long prompt that was read from its start, to compare restores with.
     #[serde(skip)]
-    cold: Option<TokenUsage>,
+    cold_prompt: Option<TokenUsage>,
 }
 
 impl WarmStats {
-    pub fn note_cold(&mut self, timings: TokenUsage) {
-        if timings.read_tokens >= SHORTEST_KEPT {
-            self.cold = Some(timings);
+    /// Notes a reply for which the engine was not expected to reuse anything.
+    pub fn note_cold_prompt(&mut self, usage: TokenUsage) {
+        if usage.read_tokens >= MIN_KEPT_TOKENS {
+            self.cold_prompt = Some(usage);
         }
     }
 
-    /// `expected` is `None` for a prompt that only starts like the restored one, which proves nothing.
-    pub fn note_restore(&mut self, timings: &TokenUsage, expected: Option<u64>, memory: CacheKind) {
+    /// Counts a restore, and switches saving off after too many in a row that have gained nothing.
+    ///
+    /// `expected` is the tokens that it should have spared. It is `None` for a prompt that only
+    /// starts like the restored one, which proves nothing.
+    pub fn note_restore(&mut self, usage: &TokenUsage, expected: Option<u64>, cache: CacheKind) {
         self.restores += 1;
-        self.tokens_reused = self.tokens_reused.saturating_add(timings.reused_tokens);
+        self.tokens_reused = self.tokens_reused.saturating_add(usage.reused_tokens);
         let Some(expected) = expected else {
             return;
         };
-        let reason = match memory {
-            _ if timings.reused_tokens >= expected / 2 => self.spoilt_drafting(timings),
-            CacheKind::Sliding => Some(
-                "this build reuses nothing of a sliding-window model's restored state; set swa-full = true, which takes more VRAM",
-            ),
-            CacheKind::Recurrent => Some(
-                "this recurrent model reuses nothing unless a turn exactly extends the last, and its template or client rewrites the history; a newer engine saves checkpoints too",
-            ),
-            CacheKind::Full => Some(
-                "the engine reuses little of what is restored; see whether the chat template changes the start of each prompt",
-            ),
+        let reason = if usage.reused_tokens < expected / 2 {
+            why_little_is_reused(cache)
+        } else if self.drafting_lost_more_than_was_gained(usage) {
+            POORER_DRAFTS
+        } else {
+            self.has_gained = true;
+            self.misses_in_a_row = 0;
+            return;
         };
-        self.has_gained |= reason.is_none();
-        self.misses_in_a_row = if reason.is_some() { self.misses_in_a_row + 1 } else { 0 };
-        if self.misses_in_a_row >= if self.has_gained { 6 } else { 2 } {
-            self.off = reason.map(str::to_owned);
+        self.misses_in_a_row += 1;
+        let most_misses = if self.has_gained { MOST_MISSES_AFTER_A_GAIN } else { MOST_MISSES };
+        if self.misses_in_a_row >= most_misses {
+            self.off = Some(reason.to_owned());
         }
     }
 
-    /// A draft model that has not seen the conversation guesses worse, which may cost more time
-    /// than the prefill would have.
-    fn spoilt_drafting(&self, now: &TokenUsage) -> Option<&'static str> {
-        let cold =
-            self.cold.filter(|cold| cold.drafted_tokens >= 32 && now.drafted_tokens >= 32)?;
-        let undrafted =
-            |it: &TokenUsage| 1.0 - it.accepted_tokens as f64 / it.generated_tokens.max(1) as f64;
-        let lost = now.generation_ms * (1.0 - undrafted(&cold) / undrafted(now));
-        let gained = cold.prompt_ms * now.reused_tokens as f64 / cold.read_tokens as f64;
-        (lost > gained).then_some("this build does not save the draft's state, and poorer drafts cost more than the prefill saves; use a newer engine, or no draft")
+    /// Whether a reply after a restore was slowed by more than the prefill that it was spared.
+    ///
+    /// Most builds do not save a draft model's state, and one that has not seen the conversation
+    /// guesses worse. The time of a reply goes with the share of its tokens that were not drafted.
+    fn drafting_lost_more_than_was_gained(&self, restored: &TokenUsage) -> bool {
+        let Some(cold) = &self.cold_prompt else {
+            return false;
+        };
+        if cold.drafted_tokens < FEWEST_DRAFTED || restored.drafted_tokens < FEWEST_DRAFTED {
+            return false;
+        }
+        let undrafted_share = |usage: &TokenUsage| {
+            1.0 - usage.accepted_tokens as f64 / usage.generated_tokens.max(1) as f64
+        };
+        let lost_ms =
+            restored.generation_ms * (1.0 - undrafted_share(cold) / undrafted_share(restored));
+        let gained_ms = cold.prompt_ms * restored.reused_tokens as f64 / cold.read_tokens as f64;
+        lost_ms > gained_ms
     }
 }
 
-/// Outlives the processes, so that what a preset has shown is not forgotten at each swap.
+/// The likely cause when the engine reads most of a restored conversation again, and the remedy.
+fn why_little_is_reused(cache: CacheKind) -> &'static str {
+    match cache {
+        CacheKind::Sliding => {
+            "this build reuses nothing of a sliding-window model's restored state; set swa-full = true, which takes more VRAM"
+        }
+        CacheKind::Recurrent => {
+            "this recurrent model reuses nothing unless a turn exactly extends the last, and its template or client rewrites the history; a newer engine saves checkpoints too"
+        }
+        CacheKind::Full => {
+            "the engine reuses little of what is restored; see whether the chat template changes the start of each prompt"
+        }
+    }
+}
+
+/// The [`WarmStats`] of all processes. They outlive each run, so that a swap does not reset them.
 #[derive(Clone, Debug, Default)]
 pub struct WarmStatsByProcess(Arc<Mutex<HashMap<ProcessKey, watch::Sender<WarmStats>>>>);
 
 impl WarmStatsByProcess {
-    /// It starts afresh when the model's files or options have changed `key`.
+    /// The figures of `model`, for its new run to add to. They start afresh if the model's files or
+    /// options have changed `key`.
     pub fn open(&self, model: &ProcessKey, key: u64) -> watch::Sender<WarmStats> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let tally = all.entry(model.clone()).or_default();
-        if tally.borrow().key != key {
-            tally.send_replace(WarmStats { key, ..WarmStats::default() });
+        let mut all = self.0.lock();
+        let stats = all.entry(model.clone()).or_default();
+        if stats.borrow().key != key {
+            stats.send_replace(WarmStats { key, ..WarmStats::default() });
         }
-        tally.clone()
+        stats.clone()
     }
 
+    /// A copy of a model's figures. `None` if it has not run with warm return.
     pub fn get(&self, model: &ProcessKey) -> Option<WarmStats> {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(model)
-            .map(|it| it.borrow().clone())
+        self.0.lock().get(model).map(|stats| stats.borrow().clone())
     }
 }
 
@@ -104,15 +141,15 @@ mod tests {
     use super::*;
 
     fn is_off_after(reused: &[u64]) -> bool {
-        let mut tally = WarmStats::default();
+        let mut stats = WarmStats::default();
         for &reused_tokens in reused {
-            tally.note_restore(
+            stats.note_restore(
                 &TokenUsage { reused_tokens, ..TokenUsage::default() },
                 Some(2000),
                 CacheKind::Sliding,
             );
         }
-        tally.off.is_some()
+        stats.off.is_some()
     }
 
     #[test]
@@ -134,10 +171,10 @@ mod tests {
             drafted_tokens: 100,
             accepted_tokens: accepted,
         };
-        for (prefill, is_spoilt) in [(1000.0, true), (60_000.0, false)] {
-            let mut tally = WarmStats::default();
-            tally.note_cold(reply(prefill, 80));
-            assert_eq!(tally.spoilt_drafting(&reply(0.0, 20)).is_some(), is_spoilt);
+        for (prefill, is_a_loss) in [(1000.0, true), (60_000.0, false)] {
+            let mut stats = WarmStats::default();
+            stats.note_cold_prompt(reply(prefill, 80));
+            assert_eq!(stats.drafting_lost_more_than_was_gained(&reply(0.0, 20)), is_a_loss);
         }
     }
 }

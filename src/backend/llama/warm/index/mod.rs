@@ -1,94 +1,56 @@
-//! What one engine probably holds, what is on disk for it, and so what to save and to restore.
+//! The heuristics that decide which conversations to save, and which to restore. They do no I/O.
+//!
+//! An engine holds conversations in its slots, and moves older ones to a prompt cache in RAM. It
+//! does not say which is where, and only a slot can be saved. So the index follows the requests,
+//! and works out what the engine has probably done with each.
+
+pub mod conversation;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::archive::Saved;
-use super::signature::{Prompt, Signature};
-use super::slots::Slot;
-use super::{CacheKind, SHORTEST_KEPT, WarmSetup};
+use super::archive::SavedConversation;
+use super::signature::Prompt;
+use super::{CacheKind, MIN_KEPT_TOKENS, WarmSetup};
 use crate::base::units::Size;
 use crate::base::usage::TokenUsage;
+use conversation::{Conversation, NEGLIGIBLE_SHARE};
 
+/// The most conversations that are followed. The oldest is forgotten.
 const MOST_CONVERSATIONS: usize = 32;
-/// Losing less than this share of a conversation is not worth writing or reading all of it.
-const NEGLIGIBLE: f64 = 1.0 / 16.0;
-/// After so many saves that nobody came back to, the prompts are taken for a batch job's.
-const MOST_UNCLAIMED: u32 = 8;
-
-/// A conversation as its latest turn left it.
-#[derive(Clone, Debug)]
-pub struct Conversation {
-    /// Its latest turn's place among all requests to the engine.
-    pub turn: u64,
-    pub signature: Arc<Signature>,
-    pub prompt_tokens: u64,
-    pub generated: u64,
-    /// A turn that was broken off has left an unknown number of tokens after these.
-    pub is_overrun: bool,
-    pub is_unsaved: bool,
-    /// Its earlier turns' files.
-    pub outgrows: Vec<Arc<Saved>>,
-    /// The tokens that a file would give back.
-    on_disk: u64,
-    has_returned: bool,
-    /// The engine has overwritten it without keeping a copy.
-    is_lost: bool,
-}
-
-impl Conversation {
-    pub fn tokens(&self) -> u64 {
-        self.prompt_tokens + self.generated
-    }
-
-    /// Drafting leaves a few tokens more or fewer.
-    pub fn may_have(&self, tokens: u64) -> bool {
-        tokens >= self.prompt_tokens && (self.is_overrun || tokens.abs_diff(self.tokens()) <= 64)
-    }
-
-    pub fn may_be_in(&self, slot: &Slot) -> bool {
-        let is_like = self.is_overrun || slot.generated.is_none_or(|count| count == self.generated);
-        !slot.is_busy && slot.task.is_some() && slot.tokens.map_or(is_like, |it| self.may_have(it))
-    }
-
-    /// The same prompt again adds nothing, and rewinding it a second time would abort the engine.
-    fn is_worth_a_file(&self, memory: CacheKind) -> bool {
-        let is_repeat = self
-            .outgrows
-            .iter()
-            .any(|it| it.signature == self.signature && it.tokens + 16 >= self.prompt_tokens);
-        !is_repeat && (memory == CacheKind::Full || self.prompt_tokens >= SHORTEST_KEPT)
-    }
-
-    fn is_continued_by(&self, next: &Prompt) -> bool {
-        self.signature.share_in(next) >= 1.0 - NEGLIGIBLE
-    }
-
-    /// The engine reuses a slot that is mostly like a new prompt, and then looks no further.
-    fn yields_its_slot_to(&self, next: &Prompt) -> bool {
-        let share = self.signature.share_in(next);
-        share >= 0.4 && share * self.signature.length as f64 >= 0.08 * next.signature.length as f64
-    }
-}
+/// After so many saves that nobody has come back to, the prompts are taken for a batch job's.
+const MOST_UNUSED_SAVES: u32 = 8;
+/// The share of the prompt cache that holds conversations. Checkpoints take the rest.
+const USABLE_PROMPT_CACHE: f64 = 0.7;
+/// A cap on the counts in a reply, so that sums of them cannot overflow.
+const MOST_TOKENS: u64 = 1 << 40;
 
 /// How a request has ended.
 #[derive(Clone, Copy, Debug)]
-pub enum Outcome {
-    /// The engine has not touched a slot for it.
+pub enum TurnOutcome {
+    /// The engine has refused it, and not touched a slot.
     Refused,
-    BrokenOff,
+    /// It has ended without a count of its tokens, as when the client leaves.
+    Interrupted,
     Answered(TokenUsage),
 }
 
+/// What one engine probably holds, and what is on disk for it. A *turn* is one request.
 pub struct ConversationIndex {
     pub setup: WarmSetup,
-    pub saved: Vec<Arc<Saved>>,
-    /// The most recent first.
+    /// The files that this engine can restore.
+    pub saved: Vec<Arc<SavedConversation>>,
+    /// The conversations that the engine has served, the most recent first.
     conversations: Vec<Conversation>,
+    /// The prompts of the turns that have begun and not ended, by their numbers.
     open: BTreeMap<u64, Arc<Prompt>>,
-    turns: u64,
-    unclaimed_saves: u32,
-    /// Until a conversation that should have been in the engine's prompt cache was not.
+    /// The number of the turn that began last.
+    last_turn: u64,
+    /// The saves since a prompt last continued a saved conversation.
+    unused_saves: u32,
+    /// True until a conversation that should have been in the engine's prompt cache was not.
     trusts_prompt_cache: bool,
 }
 
@@ -99,186 +61,267 @@ impl ConversationIndex {
             saved: Vec::new(),
             conversations: Vec::new(),
             open: BTreeMap::new(),
-            turns: 0,
-            unclaimed_saves: 0,
+            last_turn: 0,
+            unused_saves: 0,
             trusts_prompt_cache: true,
         }
     }
 
+    /// How many requests are being answered.
     pub fn open_turns(&self) -> usize {
         self.open.len()
     }
 
-    /// Whether it matters which of `next` and the open requests the engine takes first.
-    pub fn needs_order(&self, next: &Prompt) -> bool {
-        !self.open.is_empty() && (next.is_long() || self.open.values().any(|open| open.is_long()))
-    }
-
+    /// A copy of the conversations, the most recent first.
     pub fn conversations(&self) -> Vec<Conversation> {
         self.conversations.clone()
     }
 
+    /// About how large the state of so many tokens is.
     pub fn size_of(&self, tokens: u64) -> Size {
         Size(tokens).times(self.setup.bytes_per_token)
     }
 
-    /// The engine would queue it, and then start it on a slot that nobody has had the time to save.
-    pub fn must_wait(&self, next: &Prompt) -> bool {
-        self.open.len() >= self.setup.slots
-            && (self.open.values().any(|open| open.is_long()) || self.to_restore(next).is_some())
+    /// Whether it matters which of `next` and the open requests the engine takes first. It does if
+    /// one of them may be saved later, since slots are told apart by the order of their requests.
+    pub fn needs_order(&self, next: &Prompt) -> bool {
+        !self.open.is_empty() && (next.is_long() || self.has_long_open_turn())
     }
 
-    /// The tokens of `saved` that a prompt would not have to read again.
-    fn usable(&self, saved: &Saved, next: &Prompt) -> u64 {
+    /// Whether `next` must wait here for a free slot. In the engine's own queue, it would start on
+    /// the first slot to come free, with no time in between to save or to restore that slot.
+    pub fn must_wait(&self, next: &Prompt) -> bool {
+        self.open.len() >= self.setup.slots
+            && (self.has_long_open_turn() || self.to_restore(next).is_some())
+    }
+
+    fn has_long_open_turn(&self) -> bool {
+        self.open.values().any(|prompt| prompt.is_long())
+    }
+
+    /// The turns of the conversations to save before the engine is stopped.
+    pub fn to_save_at_stop(&self) -> Vec<u64> {
+        self.unsaved().map(|conversation| conversation.turn).collect()
+    }
+
+    /// The turns of the conversations to save before `next` goes to the engine.
+    ///
+    /// Any other request may take a conversation's slot, or move it to the prompt cache, from
+    /// which it cannot be saved. Two kinds are left out. One has grown only a little since its
+    /// last save: so all its saves together write a few times its final size, however many turns
+    /// it has. The other is a first turn in what looks like a batch job.
+    pub fn to_save_before(&self, next: &Prompt) -> Vec<u64> {
+        let is_batch_job = self.unused_saves >= MOST_UNUSED_SAVES && next.is_long();
+        self.unsaved()
+            .filter(|conversation| !conversation.is_continued_by(next))
+            .filter(|conversation| conversation.has_outgrown_its_file())
+            .filter(|conversation| conversation.has_returned || !is_batch_job)
+            .map(|conversation| conversation.turn)
+            .collect()
+    }
+
+    /// The conversations that need saving, and that are neither lost nor in their next turn.
+    fn unsaved(&self) -> impl Iterator<Item = &Conversation> {
+        self.conversations.iter().filter(|conversation| {
+            conversation.needs_saving
+                && !conversation.is_lost
+                && !self.open.values().any(|prompt| conversation.is_continued_by(prompt))
+        })
+    }
+
+    /// The file to restore before `next` goes to the engine. It is the one that spares `next` the
+    /// most tokens, if that is clearly more than the engine would reuse by itself.
+    pub fn to_restore(&self, next: &Prompt) -> Option<Arc<SavedConversation>> {
+        let best = self.saved.iter().max_by_key(|saved| self.usable_tokens(saved, next))?;
+        let gain = self.usable_tokens(best, next).saturating_sub(self.tokens_in_engine(next));
+        let is_worth_reading =
+            gain >= MIN_KEPT_TOKENS / 2 && gain as f64 >= best.tokens as f64 * NEGLIGIBLE_SHARE;
+        is_worth_reading.then(|| best.clone())
+    }
+
+    /// The tokens of `saved` that `next` would not have to read again. Only a full cache can go
+    /// back to where the two part: the others need a prompt that continues all of the saved one.
+    fn usable_tokens(&self, saved: &SavedConversation, next: &Prompt) -> u64 {
+        if saved.tokens >= self.setup.context {
+            return 0;
+        }
         let share = saved.signature.share_in(next);
+        if share == 1.0 {
+            return saved.tokens;
+        }
         match self.setup.memory {
-            _ if saved.tokens >= self.setup.context => 0,
-            _ if share == 1.0 => saved.tokens,
             CacheKind::Full => (saved.prompt_tokens as f64 * share) as u64,
             CacheKind::Sliding | CacheKind::Recurrent => 0,
         }
     }
 
-    fn unsaved(&self) -> impl Iterator<Item = &Conversation> {
-        let is_in_use = |it: &Conversation| self.open.values().any(|open| it.is_continued_by(open));
-        self.conversations.iter().filter(move |it| it.is_unsaved && !it.is_lost && !is_in_use(it))
+    /// The tokens of `next` that the engine will probably find by itself, in a slot or in its
+    /// prompt cache. That cache holds the most recent conversations that have left their slots.
+    pub fn tokens_in_engine(&self, next: &Prompt) -> u64 {
+        let takes_latest_slot = (self.conversations.first())
+            .is_some_and(|latest| latest.turn == self.last_turn && latest.yields_its_slot_to(next));
+        let looks_in_cache = self.trusts_prompt_cache && !takes_latest_slot;
+        let cache_capacity = self.setup.prompt_cache.times(USABLE_PROMPT_CACHE);
+        let mut cache_used = Size::ZERO;
+        let mut most = 0;
+        for conversation in self.conversations.iter().filter(|conversation| !conversation.is_lost) {
+            let is_found = if self.is_in_slot(conversation) {
+                true
+            } else {
+                cache_used += self.size_of(conversation.tokens());
+                looks_in_cache && cache_used <= cache_capacity
+            };
+            if is_found {
+                most = most.max(conversation.tokens_shared_with(next));
+            }
+        }
+        most
     }
 
-    pub fn to_save_at_stop(&self) -> Vec<u64> {
-        self.unsaved().map(|conversation| conversation.turn).collect()
+    /// Whether a conversation is probably still in its slot. Each later request takes the least
+    /// recently used slot, and with some settings it clears all the idle ones.
+    fn is_in_slot(&self, conversation: &Conversation) -> bool {
+        let later_turns = (self.last_turn - conversation.turn) as usize;
+        later_turns == 0 || (!self.setup.clears_idle_slots && later_turns < self.setup.slots)
     }
 
-    /// Any other request may take a conversation's slot, or move it where it cannot be saved from.
-    /// One that has grown only a little is left, so that all saves together write a few times its
-    /// final size, however many turns it has.
-    pub fn to_save_before(&self, next: &Prompt) -> Vec<u64> {
-        let is_worth_it = |it: &&Conversation| {
-            let is_batch =
-                self.unclaimed_saves >= MOST_UNCLAIMED && !it.has_returned && next.is_long();
-            !is_batch && (it.on_disk as f64) < it.tokens() as f64 * (1.0 - NEGLIGIBLE)
-        };
-        self.unsaved()
-            .filter(|it| !it.is_continued_by(next))
-            .filter(is_worth_it)
-            .map(|it| it.turn)
-            .collect()
-    }
-
-    /// The tokens of `next` that the engine will probably find by itself.
-    pub fn held_of(&self, next: &Prompt) -> u64 {
-        let latest = self.conversations.first().filter(|it| it.turn == self.turns);
-        let mut in_prompt_cache = Size::ZERO;
-        let held = self.conversations.iter().filter(|it| !it.is_lost).filter(|it| {
-            let since = (self.turns - it.turn) as usize;
-            let is_in_slot =
-                since == 0 || (!self.setup.clears_idle_slots && since < self.setup.slots);
-            in_prompt_cache += if is_in_slot { Size::ZERO } else { self.size_of(it.tokens()) };
-            // Checkpoints take their share of the cache too.
-            let is_cached =
-                self.trusts_prompt_cache && in_prompt_cache <= self.setup.prompt_cache.times(0.7);
-            is_in_slot
-                || (is_cached && !latest.is_some_and(|latest| latest.yields_its_slot_to(next)))
-        });
-        let shared = |it: &Conversation| (it.tokens() as f64 * it.signature.share_in(next)) as u64;
-        held.map(shared).max().unwrap_or(0)
-    }
-
-    pub fn to_restore(&self, next: &Prompt) -> Option<Arc<Saved>> {
-        let best = self.saved.iter().max_by_key(|saved| self.usable(saved, next))?;
-        let gain = self.usable(best, next).saturating_sub(self.held_of(next));
-        (gain >= SHORTEST_KEPT / 2 && gain as f64 >= best.tokens as f64 * NEGLIGIBLE)
-            .then(|| best.clone())
-    }
-
-    /// A restore overwrites a slot without the copy that a request would have made.
-    pub fn note_restore(&mut self, has_erased_all: bool) {
-        let (turns, slots) = (self.turns, self.setup.slots);
+    /// Notes that a restore overwrites the least recently used slot. Unlike a request, it leaves
+    /// no copy in the prompt cache.
+    pub fn note_restore(&mut self) {
         for conversation in &mut self.conversations {
-            let since = (turns - conversation.turn) as usize;
-            conversation.is_lost |= since + 1 == slots || (has_erased_all && since < slots);
+            let later_turns = (self.last_turn - conversation.turn) as usize;
+            if later_turns + 1 == self.setup.slots {
+                conversation.is_lost = true;
+            }
         }
     }
 
+    /// Notes that the slots have been erased, which leaves no copies either.
+    pub fn note_slots_erased(&mut self) {
+        for conversation in &mut self.conversations {
+            let later_turns = (self.last_turn - conversation.turn) as usize;
+            if later_turns < self.setup.slots {
+                conversation.is_lost = true;
+            }
+        }
+    }
+
+    /// Notes that the engine did not find what it should have held. From now on, files are
+    /// restored as if it had no prompt cache.
     pub fn note_missed_prompt_cache(&mut self) {
         self.trusts_prompt_cache = false;
     }
 
-    pub fn begin(&mut self, prompt: Arc<Prompt>) -> u64 {
-        if self.saved.iter().any(|saved| saved.signature.share_in(&prompt) == 1.0) {
-            self.unclaimed_saves = 0;
+    /// Notes that a save has been tried. Whether it worked or not, there is no second try before
+    /// the conversation's next turn.
+    pub fn note_tried(&mut self, turn: u64) {
+        for conversation in &mut self.conversations {
+            if conversation.turn == turn {
+                conversation.needs_saving = false;
+            }
         }
-        self.turns += 1;
-        self.open.insert(self.turns, prompt);
-        self.turns
     }
 
-    pub fn end(&mut self, turn: u64, outcome: Outcome) {
-        let Some(prompt) = self.open.remove(&turn).filter(|_| !matches!(outcome, Outcome::Refused))
-        else {
+    /// Notes a save that has worked, and learns the size of a token's state from it.
+    pub fn note_saved(&mut self, saved: &SavedConversation) {
+        self.setup.bytes_per_token = saved.bytes.0 as f64 / saved.tokens.max(1) as f64;
+        self.unused_saves += 1;
+    }
+
+    /// Notes that a request goes to the engine, and returns the number of its turn.
+    pub fn begin(&mut self, prompt: Arc<Prompt>) -> u64 {
+        if self.saved.iter().any(|saved| saved.signature.is_start_of(&prompt)) {
+            self.unused_saves = 0;
+        }
+        self.last_turn += 1;
+        self.open.insert(self.last_turn, prompt);
+        self.last_turn
+    }
+
+    /// Notes that a turn has ended. It takes the place of the conversation that it continues, or
+    /// else starts a new one.
+    pub fn end(&mut self, turn: u64, outcome: TurnOutcome) {
+        let Some(prompt) = self.open.remove(&turn) else {
             return;
         };
-        let earlier = self.conversations.iter().position(|it| it.is_continued_by(&prompt));
-        let earlier = earlier.map(|at| self.conversations.remove(at));
-        if earlier.is_none()
-            && let Some(taken) =
-                self.conversations.iter_mut().find(|it| it.yields_its_slot_to(&prompt))
-        {
-            taken.is_lost = true;
+        let usage = match outcome {
+            TurnOutcome::Refused => return,
+            TurnOutcome::Interrupted => None,
+            TurnOutcome::Answered(usage) => Some(usage),
+        };
+        let earlier = self.take_continued_by(&prompt);
+        if earlier.is_none() {
+            self.note_overwritten_by(&prompt);
         }
-        let shares = || self.saved.iter().map(|saved| (saved, saved.signature.share_in(&prompt)));
-        let mut conversation = Conversation {
+        let mut conversation = self.uncounted_conversation(turn, &prompt, earlier.is_some());
+        if let Some(usage) = usage {
+            conversation.prompt_tokens =
+                usage.reused_tokens.saturating_add(usage.read_tokens).min(MOST_TOKENS);
+            conversation.generated_tokens = usage.generated_tokens.min(MOST_TOKENS);
+            conversation.is_interrupted = false;
+            conversation.needs_saving = conversation.is_worth_a_file(self.setup.memory);
+        } else if let Some(earlier) = earlier
+            && earlier.signature.is_start_of(&prompt)
+        {
+            // The slot still starts with all of the earlier turn, whose counts are known.
+            conversation = Conversation {
+                turn,
+                is_interrupted: true,
+                is_lost: false,
+                earlier_files: conversation.earlier_files,
+                ..earlier
+            };
+        } else if !prompt.is_long() {
+            return;
+        }
+        self.remember(conversation);
+    }
+
+    /// Removes and returns the conversation that `prompt` is the next turn of.
+    fn take_continued_by(&mut self, prompt: &Prompt) -> Option<Conversation> {
+        let place = self.conversations.iter().position(|old| old.is_continued_by(prompt))?;
+        Some(self.conversations.remove(place))
+    }
+
+    /// Notes that a new conversation has taken the slot of one that starts alike, if there is one.
+    fn note_overwritten_by(&mut self, prompt: &Prompt) {
+        let similar = self.conversations.iter_mut().find(|old| old.yields_its_slot_to(prompt));
+        if let Some(similar) = similar {
+            similar.is_lost = true;
+        }
+    }
+
+    /// The conversation that a turn leaves, as far as it is known without the reply's counts.
+    fn uncounted_conversation(
+        &self,
+        turn: u64,
+        prompt: &Prompt,
+        has_returned: bool,
+    ) -> Conversation {
+        let earlier_files = self.saved.iter().filter(|saved| saved.signature.is_start_of(prompt));
+        let usable = self.saved.iter().map(|saved| self.usable_tokens(saved, prompt));
+        Conversation {
             turn,
             signature: prompt.signature.clone(),
-            prompt_tokens: SHORTEST_KEPT,
-            generated: 0,
-            is_overrun: true,
-            // Without the prompt's length it could not be rewound.
-            is_unsaved: self.setup.memory == CacheKind::Full,
-            outgrows: shares()
-                .filter(|(_, share)| *share == 1.0)
-                .map(|(it, _)| it.clone())
-                .collect(),
-            on_disk: self.saved.iter().map(|saved| self.usable(saved, &prompt)).max().unwrap_or(0),
-            has_returned: earlier.is_some(),
+            prompt_tokens: MIN_KEPT_TOKENS,
+            generated_tokens: 0,
+            is_interrupted: true,
+            // The other kinds would have to be rewound, which takes the prompt's true length.
+            needs_saving: self.setup.memory == CacheKind::Full,
+            earlier_files: earlier_files.cloned().collect(),
+            tokens_on_disk: usable.max().unwrap_or(0),
+            has_returned,
             is_lost: false,
-        };
-        match (outcome, earlier) {
-            (Outcome::Answered(timings), _) => {
-                conversation.prompt_tokens =
-                    timings.reused_tokens.saturating_add(timings.read_tokens).min(1 << 40);
-                (conversation.generated, conversation.is_overrun) =
-                    (timings.generated_tokens.min(1 << 40), false);
-                conversation.is_unsaved = conversation.is_worth_a_file(self.setup.memory);
-            }
-            (_, Some(earlier)) if earlier.signature.share_in(&prompt) == 1.0 => {
-                conversation = Conversation {
-                    turn,
-                    is_overrun: true,
-                    is_lost: false,
-                    outgrows: conversation.outgrows,
-                    ..earlier
-                };
-            }
-            _ if prompt.is_long() => {}
-            _ => return,
-        }
-        if conversation.tokens() >= SHORTEST_KEPT && conversation.signature.length > 0 {
-            let place = self.conversations.partition_point(|other| other.turn > turn);
-            self.conversations.insert(place, conversation);
-            self.conversations.truncate(MOST_CONVERSATIONS);
         }
     }
 
-    /// Whether it has been saved or not, there is no second try before its next turn.
-    pub fn note_tried(&mut self, turn: u64) {
-        self.conversations
-            .iter_mut()
-            .filter(|it| it.turn == turn)
-            .for_each(|it| it.is_unsaved = false);
-    }
-
-    pub fn note_saved(&mut self, saved: &Saved) {
-        self.setup.bytes_per_token = saved.bytes.0 as f64 / saved.tokens.max(1) as f64;
-        self.unclaimed_saves += 1;
+    /// Adds a conversation at its turn's place, unless it is too short or has no text.
+    fn remember(&mut self, conversation: Conversation) {
+        if conversation.tokens() < MIN_KEPT_TOKENS || conversation.signature.length == 0 {
+            return;
+        }
+        let place = self.conversations.partition_point(|other| other.turn > conversation.turn);
+        self.conversations.insert(place, conversation);
+        self.conversations.truncate(MOST_CONVERSATIONS);
     }
 }

@@ -1,0 +1,103 @@
+//! One conversation that an engine has served, and how to recognise it again.
+
+use std::sync::Arc;
+
+use crate::backend::llama::warm::archive::SavedConversation;
+use crate::backend::llama::warm::signature::{Prompt, Signature};
+use crate::backend::llama::warm::slots::Slot;
+use crate::backend::llama::warm::{CacheKind, MIN_KEPT_TOKENS};
+
+/// Losing less than this share of a conversation is not worth writing or reading all of it.
+pub const NEGLIGIBLE_SHARE: f64 = 1.0 / 16.0;
+/// How far a slot's count of tokens may be from the reply's. Speculative decoding leaves a few
+/// more or fewer.
+const COUNT_TOLERANCE: u64 = 64;
+/// How many tokens a file may be shorter than its prompt, since a rewind drops the last few.
+const REWIND_TOLERANCE: u64 = 16;
+/// The engine puts a new prompt into an old conversation's slot if their common start is about
+/// this share of the conversation, and [`SIMILAR_SHARE_OF_PROMPT`] of the prompt.
+const SIMILAR_SHARE_OF_CONVERSATION: f64 = 0.4;
+const SIMILAR_SHARE_OF_PROMPT: f64 = 0.08;
+
+/// A conversation as its latest turn left it.
+#[derive(Clone, Debug)]
+pub struct Conversation {
+    /// The number of its latest turn, counted over all requests to the engine.
+    pub turn: u64,
+    /// The signature of that turn's prompt.
+    pub signature: Arc<Signature>,
+    pub prompt_tokens: u64,
+    pub generated_tokens: u64,
+    /// Whether the turn was broken off. Its slot then holds an unknown number of further tokens.
+    pub is_interrupted: bool,
+    /// Whether the turn is worth a file, and no save of it has been tried.
+    pub needs_saving: bool,
+    /// The files of its earlier turns, which a new save makes needless.
+    pub earlier_files: Vec<Arc<SavedConversation>>,
+    /// How many of its tokens the best file would give back.
+    pub(super) tokens_on_disk: u64,
+    /// Whether this engine has served an earlier turn of it.
+    pub(super) has_returned: bool,
+    /// Whether the engine has overwritten it without keeping a copy.
+    pub(super) is_lost: bool,
+}
+
+impl Conversation {
+    /// The tokens of its prompt and of the reply.
+    pub fn tokens(&self) -> u64 {
+        self.prompt_tokens + self.generated_tokens
+    }
+
+    /// Whether a slot with this many tokens could be the one that holds it.
+    pub fn may_have(&self, tokens: u64) -> bool {
+        let is_near = tokens.abs_diff(self.tokens()) <= COUNT_TOLERANCE;
+        tokens >= self.prompt_tokens && (self.is_interrupted || is_near)
+    }
+
+    /// Whether `slot` could hold it, by whichever count this build of the engine reports.
+    pub fn may_be_in(&self, slot: &Slot) -> bool {
+        if slot.is_busy || slot.task.is_none() {
+            return false;
+        }
+        match (slot.tokens, slot.generated_tokens) {
+            (Some(tokens), _) => self.may_have(tokens),
+            (None, Some(generated)) => self.is_interrupted || generated == self.generated_tokens,
+            (None, None) => true,
+        }
+    }
+
+    /// Whether a file of this turn would be of use.
+    ///
+    /// The same prompt again adds nothing, and rewinding it a second time would abort the engine.
+    /// Only a full cache keeps the reply too, so for the others the prompt alone must be long.
+    pub(super) fn is_worth_a_file(&self, cache: CacheKind) -> bool {
+        let is_repeat = self.earlier_files.iter().any(|file| {
+            file.signature == self.signature && file.tokens + REWIND_TOLERANCE >= self.prompt_tokens
+        });
+        !is_repeat && (cache == CacheKind::Full || self.prompt_tokens >= MIN_KEPT_TOKENS)
+    }
+
+    /// Whether saving it would add more than a negligible share to what is on disk.
+    pub(super) fn has_outgrown_its_file(&self) -> bool {
+        (self.tokens_on_disk as f64) < self.tokens() as f64 * (1.0 - NEGLIGIBLE_SHARE)
+    }
+
+    /// Whether `next` is its next turn, which starts with all or nearly all of its prompt.
+    pub(super) fn is_continued_by(&self, next: &Prompt) -> bool {
+        self.signature.share_in(next) >= 1.0 - NEGLIGIBLE_SHARE
+    }
+
+    /// Whether the engine would put `next` into this conversation's slot because the two start
+    /// alike. It then neither copies the slot to its prompt cache, nor looks there for a better one.
+    pub(super) fn yields_its_slot_to(&self, next: &Prompt) -> bool {
+        let share = self.signature.share_in(next);
+        let common_length = share * self.signature.length as f64;
+        share >= SIMILAR_SHARE_OF_CONVERSATION
+            && common_length >= SIMILAR_SHARE_OF_PROMPT * next.signature.length as f64
+    }
+
+    /// About how many of its tokens `next` starts with.
+    pub(super) fn tokens_shared_with(&self, next: &Prompt) -> u64 {
+        (self.tokens() as f64 * self.signature.share_in(next)) as u64
+    }
+}
