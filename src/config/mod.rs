@@ -1,7 +1,11 @@
 //! From the bytes of `models-preset.ini` to sections and every problem in them, and back.
 
+pub mod command_line;
 pub mod ini;
+pub mod keys;
+pub mod merge;
 pub mod policy;
+pub mod resolver;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::ids::ModelName;

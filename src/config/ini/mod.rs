@@ -1,16 +1,15 @@
 //! llama-server's `models-preset.ini`: reading it, editing it and writing it back.
 
-pub mod command_line;
 pub mod document;
 pub mod edit;
+pub mod encoding;
 pub mod engine_config;
 pub mod export;
-pub mod keys;
 pub mod lines;
 pub mod pasted;
 pub mod quoting;
-pub mod scope;
-pub mod sections;
 #[cfg(test)]
 pub mod tests;
-pub mod text;
+
+pub use self::encoding as text;
+pub use super::{command_line, keys, merge as sections, resolver as scope};

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::keys;
-use super::lines::KeyValue;
+use super::ini::keys;
+use super::ini::lines::KeyValue;
 use crate::base::diagnostic::{Diagnostic, Severity};
 use crate::llama::flags::{ADDITIVE, Flag, FlagTable};
 use crate::llama::options::Options;

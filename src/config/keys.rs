@@ -1,6 +1,6 @@
 //! From a key as someone typed it to the option that they mean.
 
-use super::pasted::DASHES;
+use super::ini::pasted::DASHES;
 use crate::base::diagnostic::{Diagnostic, by_likeness, shorten};
 use crate::config::policy::Policy;
 use crate::llama::flags::{FlagTable, Spelling};

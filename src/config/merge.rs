@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::command_line::CommandLine;
-use super::document::{Document, Draft, GLOBAL};
-use super::lines::{Block, KeyValue};
-use super::scope::Scope;
+use super::ini::command_line::CommandLine;
+use super::ini::document::{Document, Draft, GLOBAL};
+use super::ini::lines::{Block, KeyValue};
+use super::ini::scope::Scope;
 use crate::base::diagnostic::Diagnostic;
 use crate::config::policy::EngineChoice;
 use crate::config::{Section, Source, split_names};

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::lines::KeyValue;
-use super::scope::{COMMANDS, LISTENER_OPTIONS, ROUTER_OPTIONS, Scope, is_for_tools};
-use super::{keys, pasted};
+use super::ini::lines::KeyValue;
+use super::ini::scope::{COMMANDS, LISTENER_OPTIONS, ROUTER_OPTIONS, Scope, is_for_tools};
+use super::ini::{keys, pasted};
 use crate::base::diagnostic::Diagnostic;
 use crate::llama::flags::{Flag, FlagTable};
 use crate::llama::options::{Options, Value};
