@@ -1,49 +1,58 @@
-//! What is wrong with a preset file, where, and what to do about it.
+//! What is wrong with a configuration, where, and what to do about it.
 
 use serde::{Serialize, Serializer};
 
 use super::redact;
 
+/// How much a [`Diagnostic`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// Disables the section.
     Error,
+    /// The section loads, but probably not as it was meant to.
     Warning,
+    /// Needs no action.
     Note,
 }
 
-/// A piece of one line.
+/// A piece of one line of the configuration file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span {
-    /// Counted from 1.
+    /// The line's number, counted from 1.
     pub line: usize,
-    /// Bytes into the decoded line.
+    /// Where the piece starts, in bytes of the decoded line.
     pub start: usize,
     pub end: usize,
 }
 
+/// One problem with the configuration. It serialises as `warmbunk check --json` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Diagnostic {
     pub severity: Severity,
-    /// `None` for what is not written in the file.
+    /// Where it is. `None` for what is not written in the file.
     #[serde(rename = "line", serialize_with = "line_of")]
     pub span: Option<Span>,
+    /// The name of the section that it is in.
     pub section: Option<String>,
     pub message: String,
+    /// What to do about it.
     pub hint: String,
 }
 
+/// Serialises a span as its line number.
 fn line_of<S: Serializer>(span: &Option<Span>, serializer: S) -> Result<S::Ok, S::Error> {
     span.map(|span| span.line).serialize(serializer)
 }
 
 impl Diagnostic {
+    /// An error. Secrets in `message` are hidden, since it may quote the file.
     pub fn error(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        let (message, hint) = (redact::hide(&message.into()), hint.into());
-        Self { severity: Severity::Error, span: None, section: None, message, hint }
+        let message = redact::hide(&message.into());
+        Self { severity: Severity::Error, span: None, section: None, message, hint: hint.into() }
     }
 
+    /// The error that `key` cannot have `value`.
     pub fn bad_value(key: &str, value: &str, hint: impl Into<String>) -> Self {
         Self::error(format!("`{}` is not a value for `{key}`", shorten(value)), hint)
     }
@@ -56,10 +65,12 @@ impl Diagnostic {
         Self { severity: Severity::Note, ..Self::error(message, hint) }
     }
 
+    /// Sets where in the file it is.
     pub fn at(self, span: impl Into<Option<Span>>) -> Self {
         Self { span: span.into(), ..self }
     }
 
+    /// Sets the section that it is in.
     pub fn within(self, section: &str) -> Self {
         Self { section: Some(section.to_owned()), ..self }
     }
@@ -72,7 +83,7 @@ impl Diagnostic {
         self.span.map(|span| span.line)
     }
 
-    /// `file:line: message`, or the message alone where it has no line.
+    /// Formats it as `file:line: message`, or as the message alone where it has no line.
     pub fn located(&self, file: &str) -> String {
         match self.line() {
             Some(line) => format!("{file}:{line}: {}", self.message),
@@ -81,8 +92,9 @@ impl Diagnostic {
     }
 }
 
-/// `names` with their likeness to `typed`, from 0 to 1, the most alike first.
-pub fn by_likeness<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<(f64, &'a str)> {
+/// Ranks `names` by their similarity to `typed`, from 0 to 1, the most similar first. A name that
+/// contains `typed` scores at least a half.
+pub fn by_similarity<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec<(f64, &'a str)> {
     let typed = shorten(typed).to_lowercase();
     let mut ranked: Vec<(f64, &str)> = names
         .map(|name| {
@@ -93,14 +105,16 @@ pub fn by_likeness<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Vec
             (if is_part { 0.5 + spelling / 2.0 } else { spelling }, name)
         })
         .collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    ranked.sort_by(|(first_score, first_name), (second_score, second_name)| {
+        second_score.total_cmp(first_score).then(first_name.cmp(second_name))
+    });
     ranked
 }
 
-/// The start of `text`, for quoting input of any length in a message.
+/// Cuts `text` short, for quoting input of any length in a message.
 pub fn shorten(text: &str) -> String {
-    const MOST: usize = 200;
-    match text.char_indices().nth(MOST) {
+    const MAX_CHARS: usize = 200;
+    match text.char_indices().nth(MAX_CHARS) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
     }
@@ -114,7 +128,7 @@ mod tests {
     fn typos_case_and_fragments_find_their_name() {
         let names = ["gemma", "qwen3-coder-30b", "coda"];
         for (typed, nearest) in [("gamma", "gemma"), ("GEMMA", "gemma"), ("qwen", names[1])] {
-            assert_eq!(by_likeness(typed, names.into_iter())[0].1, nearest);
+            assert_eq!(by_similarity(typed, names.into_iter())[0].1, nearest);
         }
     }
 }

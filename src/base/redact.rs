@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
+use regex_lite::Regex;
 
-/// Each has the secret as its only group.
+/// The patterns in which a secret can stand. Each has the secret as its only group.
 const FORMS: [&str; 8] = [
     r"\bhf_([A-Za-z0-9]{16,})",
     r"[-–—](?:api[-_]key|hf[-_]token|hft|connect[-_]code)[ \t=:]+([^\s`]+)",
@@ -21,20 +21,24 @@ const FORMS: [&str; 8] = [
 /// The flags whose value is a secret, whatever it looks like.
 const SECRET_FLAGS: [&str; 4] = ["hf-token", "hft", "api-key", "connect-code"];
 
+/// Any of [`FORMS`], in any case.
 static PATTERN: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(&format!("(?i){}", FORMS.join("|"))).ok());
 
-/// The result is as long as `text`, so that places in it still hold.
+/// Replaces each secret in `text` with asterisks. The result has the same length in bytes, so that
+/// spans into it still hold.
 pub fn hide(text: &str) -> String {
     let mut hidden = text.to_owned();
-    let secret = |found: Captures| found.iter().skip(1).flatten().next().map(|it| it.range());
-    for place in PATTERN.iter().flat_map(|pattern| pattern.captures_iter(text)).filter_map(secret) {
-        hidden.replace_range(place.clone(), &"*".repeat(place.len()));
+    for found in PATTERN.iter().flat_map(|pattern| pattern.captures_iter(text)) {
+        // Only the form that matched has its group set.
+        if let Some(secret) = found.iter().skip(1).flatten().next() {
+            hidden.replace_range(secret.range(), &"*".repeat(secret.len()));
+        }
     }
     hidden
 }
 
-/// The words of a command line, with their secrets hidden.
+/// Returns the words of a command line with their secrets hidden.
 pub fn hide_in_arguments(words: &[String]) -> Vec<String> {
     let mut hidden = Vec::new();
     let mut is_secret = false;

@@ -14,12 +14,14 @@ use crate::config::Section;
 use crate::llama::options::Options;
 use crate::models::paths;
 
+/// One model of the catalog: its section and its engine.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub section: Section,
     pub engine: Arc<Engine>,
-    /// Whether its own engine has not answered, which may pass.
-    pub is_engine_silent: bool,
+    /// Whether its own engine has not answered in time. The section's error is then retryable.
+    pub is_engine_unresponsive: bool,
+    /// The preset's path, for messages and for the files beside it.
     pub preset: Arc<PathBuf>,
     /// Why the file's newer version of the section is not in use.
     pub stale: Option<Error>,
@@ -31,7 +33,8 @@ impl Entry {
         self.section.id.own_process()
     }
 
-    /// What to run. It looks at the disk, for a file that has appeared beside the preset since.
+    /// The command to run. It looks at the disk, for a file that has appeared beside the preset
+    /// since.
     pub fn invocation(&self) -> Invocation {
         let mut options = self.section.options.clone();
         paths::resolve(&mut options, &self.preset);
@@ -72,11 +75,13 @@ impl Entry {
         paths::inputs(options).chain(repos).collect()
     }
 
-    /// The lane for calls to its files. Sections share it only if they would all hang together.
+    /// The lane of `blocking::run` for calls to its files. Sections share it only if they would all
+    /// hang together.
     pub fn lane(&self) -> String {
         format!("files {:?} {:?}", self.engine.path, self.inputs())
     }
 
+    /// The error for a call to its files that has timed out.
     pub fn files_do_not_answer(&self) -> Error {
         let inputs = Vec::from_iter(self.inputs()).join(", ");
         Error::retryable(
@@ -102,6 +107,7 @@ impl Entry {
         process(self) == process(other)
     }
 
+    /// Whether it has the same process and the same policy as `other`.
     pub fn is_like(&self, other: &Self) -> bool {
         self.runs_like(other) && self.section.policy == other.section.policy
     }
@@ -114,9 +120,10 @@ impl Entry {
         }
     }
 
+    /// Turns a problem of this section into the error of a request for it.
     pub fn error(&self, problem: &Diagnostic) -> Error {
         let cause = problem.located(&self.preset.display().to_string());
-        if self.is_engine_silent {
+        if self.is_engine_unresponsive {
             return Error::retryable(cause, &problem.hint);
         }
         Error::permanent(cause, &problem.hint)

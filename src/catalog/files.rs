@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
-use crate::blocking::lock;
 use crate::estimate::Model;
 use crate::gguf::{Header, Meta};
 use crate::llama::conflicts;
@@ -21,32 +22,40 @@ use crate::state::store::{Stamp, fingerprint};
 /// What was found of a section's files.
 #[derive(Debug, Default)]
 pub struct Files {
-    /// `None` if its weights are not on this machine, or not readable.
+    /// The headers of its weights and their companions. `None` if the weights are not on this
+    /// machine, or not readable.
     pub model: Option<Model>,
     pub weights_path: Option<String>,
-    /// Changes when the weights do, and is the same under any name for them.
+    /// A hash that changes when the weights do, and is the same under any name for them.
     pub weights_id: u64,
-    /// Changes when any of its GGUF files does.
+    /// A hash that changes when any of its GGUF files does.
     pub id: u64,
     /// Whether the engine would have to download something.
     pub awaits_download: bool,
-    /// For an `hf-repo`: the kinds of companion in the cache, used or not.
+    /// The kinds of companion file in the cache, used or not. `None` without an `hf-repo`.
     pub sidecars: Option<Vec<&'static str>>,
     pub problems: Vec<Diagnostic>,
 }
 
 impl Files {
+    /// The first problem that keeps the section from loading.
     pub fn error(&self) -> Option<&Diagnostic> {
         self.problems.iter().find(|problem| problem.is_error())
     }
 }
 
-/// What reading a model's files gave, with their [`identity`] at the time.
-type Reading = (u64, Result<Arc<Header>, Diagnostic>);
+/// The outcome of reading a model's files.
+#[derive(Clone)]
+struct CachedHeader {
+    /// The [`identity`] of the files when they were read.
+    identity: u64,
+    header: Result<Arc<Header>, Diagnostic>,
+}
 
-/// Reads each file once, however many sections name it, until it changes. Clones share the cache.
+/// A cache of GGUF headers. It reads each file once, however many sections name it, until it
+/// changes. Clones share the cache.
 #[derive(Clone, Default)]
-pub struct Headers(Arc<Mutex<HashMap<Vec<String>, Reading>>>);
+pub struct Headers(Arc<Mutex<HashMap<Vec<String>, CachedHeader>>>);
 
 /// The folder that grows while the engine downloads this section's weights.
 pub fn download_folder(invocation: &Invocation) -> Option<PathBuf> {
@@ -54,6 +63,7 @@ pub fn download_folder(invocation: &Invocation) -> Option<PathBuf> {
 }
 
 impl Headers {
+    /// Finds and checks the files that `invocation` names. It blocks on the disk.
     pub fn open(&mut self, invocation: &Invocation) -> Files {
         let options = invocation.effective_options();
         let Located { weights, others, awaits_download, sidecars } =
@@ -62,14 +72,19 @@ impl Headers {
         let weights_path = weights.as_ref().map(|wanted| wanted.path.clone());
         let weights_id = weights.as_ref().map_or(0, |wanted| identity(&wanted.parts()));
         let other_ids: Vec<u64> = others.iter().map(|wanted| identity(&wanted.parts())).collect();
-        let mut read = |wanted: &Wanted| {
-            self.read(wanted).map_err(|problem| problems.push(problem.at(wanted.setting.span))).ok()
+        let mut read = |wanted: &Wanted| match self.read(wanted) {
+            Ok(header) => Some(header),
+            Err(problem) => {
+                problems.push(problem.at(wanted.setting.span));
+                None
+            }
         };
         let header = weights.as_ref().and_then(&mut read);
         let companions: Vec<_> = others.iter().map(read).collect();
         let all = weights.iter().zip([&header]).chain(others.iter().zip(&companions));
         for (wanted, own) in all {
-            let problem = own.as_ref().and_then(|own| misuse(wanted, own, header.as_deref()));
+            let problem =
+                own.as_ref().and_then(|own| wrong_kind_of_file(wanted, own, header.as_deref()));
             problems.extend(problem.map(|problem| problem.at(wanted.setting.span)));
         }
         let mut model = Model::default();
@@ -93,33 +108,35 @@ impl Headers {
 
     fn read(&self, wanted: &Wanted) -> Result<Arc<Header>, Diagnostic> {
         let parts = wanted.parts();
-        let now = identity(&parts);
-        let known = lock(&self.0).get(&parts).cloned();
-        if let Some((_, header)) = known.filter(|(then, _)| *then == now) {
-            return header;
+        let identity = identity(&parts);
+        let cached = self.0.lock().get(&parts).cloned();
+        if let Some(cached) = cached
+            && cached.identity == identity
+        {
+            return cached.header;
         }
         let header = read_shards(&wanted.path, &wanted.shards).map(Arc::new);
-        lock(&self.0).insert(parts, (now, header.clone()));
+        self.0.lock().insert(parts, CachedHeader { identity, header: header.clone() });
         header
     }
 }
 
 /// What a GGUF file holds, by its own metadata.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum GgufKind {
     Model,
     Projector,
     Lora,
     ControlVector,
 }
 
-impl Kind {
+impl GgufKind {
     fn of(header: &Header) -> Self {
         let general_type = header.metadata.get("general.type");
         match header.architecture() {
             "clip" => Self::Projector,
             "controlvector" => Self::ControlVector,
-            _ if matches!(general_type, Some(Meta::Text(it)) if it == "adapter") => Self::Lora,
+            _ if matches!(general_type, Some(Meta::Text(name)) if name == "adapter") => Self::Lora,
             _ => Self::Model,
         }
     }
@@ -133,6 +150,7 @@ impl Kind {
         }
     }
 
+    /// Where a file of this kind belongs.
     fn hint(self) -> &'static str {
         match self {
             Self::Model => "give it as `model` or `model-draft`, and name the right file here",
@@ -143,30 +161,38 @@ impl Kind {
     }
 }
 
-/// Why the engine would fail on this file in this place. `weights` are those that it goes with.
-fn misuse(wanted: &Wanted, header: &Header, weights: Option<&Header>) -> Option<Diagnostic> {
+/// The error if the engine would fail on this file in this place. `weights` are those that it goes
+/// with.
+fn wrong_kind_of_file(
+    wanted: &Wanted,
+    header: &Header,
+    weights: Option<&Header>,
+) -> Option<Diagnostic> {
     let expected = match wanted.purpose {
-        Purpose::Weights | Purpose::Draft => Kind::Model,
-        Purpose::Projector => Kind::Projector,
-        Purpose::Adapter if wanted.setting.flag.key().starts_with("lora") => Kind::Lora,
-        Purpose::Adapter => Kind::ControlVector,
+        Purpose::Weights | Purpose::Draft => GgufKind::Model,
+        Purpose::Projector => GgufKind::Projector,
+        Purpose::Adapter if wanted.setting.flag.key().starts_with("lora") => GgufKind::Lora,
+        Purpose::Adapter => GgufKind::ControlVector,
     };
     let path = &wanted.path;
-    let kind = Kind::of(header);
+    let kind = GgufKind::of(header);
     // The engine knows a control vector only by the names of its tensors.
     let has_directions = header.tensors.iter().all(|tensor| tensor.name.starts_with("direction."));
-    if kind != expected && !(expected == Kind::ControlVector && has_directions) {
+    if kind != expected && !(expected == GgufKind::ControlVector && has_directions) {
         let message = format!("{path} is {}, not {}", kind.noun(), expected.noun());
         return Some(Diagnostic::error(message, kind.hint()));
     }
-    let (own, theirs) = (header.architecture(), weights?.architecture());
-    (kind == Kind::Lora && own != theirs).then(|| {
-        let message = format!("{path} adapts a {own} model, and this one is {theirs}");
-        Diagnostic::error(message, "use an adapter that was made for this model")
-    })
+    let adapted = header.architecture();
+    let actual = weights?.architecture();
+    if kind != GgufKind::Lora || adapted == actual {
+        return None;
+    }
+    let message = format!("{path} adapts a {adapted} model, and this one is {actual}");
+    Some(Diagnostic::error(message, "use an adapter that was made for this model"))
 }
 
-/// A template, a grammar or a folder that the engine needs in order to start.
+/// The error if `setting` names a template, a grammar or a folder that the engine needs in order to
+/// start, and that is not there.
 fn missing_input(setting: &Setting) -> Option<Diagnostic> {
     let flag = &setting.flag;
     let is_input = (flag.key().ends_with("-file") && !flag.is("log-file"))
@@ -183,7 +209,8 @@ fn missing_input(setting: &Setting) -> Option<Diagnostic> {
     Some(problem.at(setting.span))
 }
 
-/// Changes when the engine, an option, a variable or a file that the engine reads changes.
+/// A hash that changes when the engine, an option, a variable or a file that the engine reads
+/// changes.
 pub fn revision(invocation: &Invocation) -> u64 {
     let options = invocation.effective_options();
     let Located { weights, others, .. } = locate(&options, &hub_of(invocation));
@@ -195,6 +222,7 @@ pub fn revision(invocation: &Invocation) -> u64 {
     fingerprint(&(options.args(), &invocation.variables, engine, stamps))
 }
 
+/// The download cache, as the engine's variables place it.
 fn hub_of(invocation: &Invocation) -> Hub {
     Hub::locate(|name| invocation.variable(name))
 }

@@ -1,53 +1,59 @@
-//! Building a catalog from the file, the engines and the folders of models.
+//! Building a catalog from the preset, the engines and the folders of models.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::engines::{Engines, Opened};
+use super::builder::CatalogBuilder;
+use super::dedup::hide_cached_duplicates;
+use super::engines::{EngineOpener, OpenResult};
 use super::entry::Entry;
 use super::{Catalog, source};
 use crate::backend::llama::binary::{Engine, EngineSource, USUAL_NAMES};
-use crate::base::diagnostic::Diagnostic;
-use crate::base::error::{Error, ErrorKind};
+use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
-use crate::config::ini::command_line::CommandLine;
-use crate::config::ini::document::Document;
-use crate::config::ini::sections::{Context, Discovered, Preset};
+use crate::config::command_line::CommandLine;
+use crate::config::merge::Discovered;
 use crate::config::policy::EngineChoice;
-use crate::config::{Section, Source};
+use crate::config::{Config, ini};
 use crate::models::discovery::Discovery;
 use crate::models::hf_cache::{self, Hub};
 use crate::models::{folder, paths};
 use crate::state::store::{Stamp, Store};
 
+/// Where a [`Loader`] looks.
 pub struct Sources {
+    /// `None` to search the usual places.
     pub preset: Option<PathBuf>,
     pub models_dir: Option<PathBuf>,
+    /// The program of `--engine`.
     pub engine: PathBuf,
     pub store: Store,
 }
 
+/// Builds a [`Catalog`], as often as the preset changes.
 pub struct Loader {
     sources: Sources,
+    /// The engine's flags that the gateway was given, for every section.
     pub command_line: CommandLine,
     /// How long a load waits for one section's engine, folder or file before it goes on without.
     /// With `None`, it waits for as long as each may take.
     pub section_timeout: Option<Duration>,
-    pub engines: Engines,
+    pub engines: EngineOpener,
     in_cache: Discovery,
     in_models_dir: Discovery,
 }
 
 impl Loader {
-    /// The preset is searched for once, so that a moment without it cannot switch to another.
+    /// Makes a loader, and searches for the preset if none is named. That happens only once, so
+    /// that a moment without the file cannot switch to another.
     pub fn new(mut sources: Sources) -> Self {
         sources.preset = sources.preset.or_else(source::find);
         Self {
-            engines: Engines::new(sources.store.clone()),
+            engines: EngineOpener::new(sources.store.clone()),
             sources,
             command_line: CommandLine::default(),
             section_timeout: None,
@@ -56,27 +62,27 @@ impl Loader {
         }
     }
 
+    /// The preset's path, or the error that none was found.
     pub fn preset(&self) -> Result<&Path, Error> {
         self.sources.preset.as_deref().ok_or_else(source::not_found)
     }
 
-    /// The engine of `--engine`. Where that is left at its default and does not open, the one
-    /// that `[*]` names will do, or else the all-in-one binary, or one that every section names.
-    pub async fn default_engine(&self) -> Opened {
+    /// Opens the engine of `--engine`. Where that is left at its default and does not open, the one
+    /// that `[*]` names will do, or one that every section names, or else the all-in-one binary.
+    pub async fn default_engine(&self) -> OpenResult {
         let [usual, all_in_one] = USUAL_NAMES.map(Path::new);
         let error = match self.open_program(&self.sources.engine).await {
             Err(error) if self.sources.engine == usual => error,
             opened => return opened,
         };
         let (_, file) = self.read_preset().await.unwrap_or_default();
-        let document = blocking::compute(move || Document::parse(&file)).await;
-        match document.engine_for_all() {
+        match parse(file).await.engine_for_all() {
             Some(choice) => self.engines.open(&choice, usual, &self.preset_path(), None).await,
             None => self.open_program(all_in_one).await.or(Err(error)),
         }
     }
 
-    async fn open_program(&self, program: &Path) -> Opened {
+    async fn open_program(&self, program: &Path) -> OpenResult {
         let source = EngineSource { program: program.to_owned(), ..EngineSource::default() };
         Engine::open(&source, &self.sources.store).await.map(Arc::new)
     }
@@ -86,19 +92,21 @@ impl Loader {
         self.sources.preset.clone().unwrap_or_else(|| source::PRESET_NAME.into())
     }
 
-    /// Its stamp from before it was read, and its bytes. Empty where there is no preset.
+    /// Returns the preset's stamp from before it was read, and its bytes. Without a preset, there
+    /// are none of either.
     async fn read_preset(&self) -> Result<(Option<Stamp>, Vec<u8>), Error> {
         let Some(path) = self.sources.preset.clone() else {
             return Ok((None, Vec::new()));
         };
-        let silent = Error::retryable(
+        let timed_out = Error::retryable(
             format!("{} does not answer", path.display()),
             "check the disk or mount that holds it",
         );
         let read = move || Ok((Stamp::of(&path), source::read_preset(&path)?));
-        blocking::run("preset", DISK_TIMEOUT, read).await.ok_or(silent)?
+        blocking::run("preset", DISK_TIMEOUT, read).await.ok_or(timed_out)?
     }
 
+    /// Builds the catalog from the preset as it is now. `engine` is the default one.
     pub async fn load(&self, engine: Arc<Engine>) -> Result<Catalog, Error> {
         let (stamp, file) = self.read_preset().await?;
         let mut catalog = self.load_from(&file, engine).await?;
@@ -112,9 +120,8 @@ impl Loader {
 
     /// Builds the catalog as if the preset held `file`.
     pub async fn load_from(&self, file: &[u8], engine: Arc<Engine>) -> Result<Catalog, Error> {
-        let file = file.to_vec();
-        let document = blocking::compute(move || Document::parse(&file)).await;
-        self.build(Arc::new(document), engine, self.command_line.clone()).await
+        let config = parse(file.to_vec()).await;
+        self.build(Arc::new(config), engine, self.command_line.clone()).await
     }
 
     /// Returns the entry called `name` with `settings` laid over its own, as keys and values of a
@@ -130,46 +137,48 @@ impl Loader {
         let mut command_line = self.command_line.clone();
         command_line.set_all(settings);
         let changed =
-            self.build(catalog.document.clone(), catalog.engine.clone(), command_line).await?;
+            self.build(catalog.config.clone(), catalog.engine.clone(), command_line).await?;
         changed.find(name).cloned()
     }
 
+    /// Joins `config` with its engines, the models on disk and the files that it names.
     async fn build(
         &self,
-        document: Arc<Document>,
-        engine: Arc<Engine>,
+        config: Arc<Config>,
+        default_engine: Arc<Engine>,
         command_line: CommandLine,
     ) -> Result<Catalog, Error> {
         let path = self.preset_path();
         let timeout = self.section_timeout.unwrap_or(DISK_TIMEOUT);
         let hub = Hub::locate(|name| std::env::var(name).ok());
         let (engines, discovered) =
-            tokio::join!(self.open_engines(&document, &engine), self.discover(&hub, timeout));
-        let draft = Draft { document, engine, engines };
-
+            tokio::join!(self.open_engines(&config, &default_engine), self.discover(&hub, timeout));
         let discovered = discovered?;
-        let (draft, mut preset) = blocking::compute(move || {
-            let preset = draft.merge(&command_line, &discovered);
-            (draft, preset)
+
+        let builder = CatalogBuilder { config, default_engine, engines };
+        let (builder, mut merged) = blocking::compute(move || {
+            let merged = builder.merge(&command_line, &discovered);
+            (builder, merged)
         })
         .await;
-        hide_duplicates(&mut preset.sections, hub, timeout).await;
-        let options = preset.sections.iter().map(|section| &section.options);
+        hide_cached_duplicates(&mut merged.sections, hub, timeout).await;
+        let options = merged.sections.iter().map(|section| &section.options);
         let found = paths::find_relative(options, &path, timeout).await;
-        Ok(blocking::compute(move || {
-            for section in &mut preset.sections {
+        let catalog = blocking::compute(move || {
+            for section in &mut merged.sections {
                 paths::resolve_as_found(&mut section.options, &found);
             }
-            draft.finish(preset, Arc::new(path))
-        })
-        .await)
+            builder.finish(merged, Arc::new(path))
+        });
+        Ok(catalog.await)
     }
 
+    /// Opens every engine that `config` names, all at once.
     async fn open_engines(
         &self,
-        document: &Document,
+        config: &Config,
         default: &Arc<Engine>,
-    ) -> BTreeMap<EngineChoice, Opened> {
+    ) -> BTreeMap<EngineChoice, OpenResult> {
         let preset = &self.preset_path();
         let open = |choice: EngineChoice| async move {
             if choice == EngineChoice::default() {
@@ -179,9 +188,11 @@ impl Loader {
             let opened = opening.await;
             (choice, opened)
         };
-        join_all(document.engines().into_iter().map(open)).await.into_iter().collect()
+        join_all(config.engines().into_iter().map(open)).await.into_iter().collect()
     }
 
+    /// Lists the models in the download cache, and then those in `--models-dir`. Only the latter
+    /// must be readable.
     async fn discover(&self, hub: &Hub, timeout: Duration) -> Result<Vec<Discovered>, Error> {
         let cached =
             async { self.in_cache.scan(hub.root()?, hf_cache::models_in, timeout).await.ok() };
@@ -198,83 +209,7 @@ impl Loader {
     }
 }
 
-/// A catalog in the making: the document and its engines.
-struct Draft {
-    document: Arc<Document>,
-    engine: Arc<Engine>,
-    engines: BTreeMap<EngineChoice, Opened>,
-}
-
-impl Draft {
-    fn merge(&self, command_line: &CommandLine, discovered: &[Discovered]) -> Preset {
-        let tables = self.engines.iter().map(|(choice, opened)| {
-            let table = opened.as_ref().map(|engine| &*engine.flags).map_err(|error| {
-                let hint = "point `gateway.engine` at a llama-server that runs, or remove it";
-                let is_permanent = error.kind == ErrorKind::Permanent;
-                Diagnostic::error(
-                    &error.summary(),
-                    if is_permanent { hint } else { &error.next_step },
-                )
-            });
-            (choice.clone(), table)
-        });
-        self.document.sections(&Context {
-            engines: tables.collect(),
-            default_flags: &self.engine.flags,
-            command_line,
-            discovered,
-        })
-    }
-
-    fn finish(self, preset: Preset, path: Arc<PathBuf>) -> Catalog {
-        let entries = preset.sections.into_iter().map(|section| {
-            let own = self.engines.get(&section.policy.engine_choice());
-            Arc::new(Entry {
-                engine: own.and_then(|it| it.as_ref().ok()).unwrap_or(&self.engine).clone(),
-                is_engine_silent: matches!(own, Some(Err(it)) if it.kind != ErrorKind::Permanent),
-                section,
-                preset: path.clone(),
-                stale: None,
-            })
-        });
-        let entries = entries.collect();
-        let mut catalog = Catalog::new(path, self.document, self.engine);
-        catalog.diagnostics = preset.diagnostics;
-        for engine in self.engines.values().flatten() {
-            catalog.watched.extend(engine.watched.iter().cloned());
-            for warning in &engine.config.warnings {
-                if !catalog.diagnostics.contains(warning) {
-                    catalog.diagnostics.push(warning.clone());
-                }
-            }
-        }
-        catalog.set_entries(entries);
-        catalog
-    }
-}
-
-/// `dedup-cache-models`: leaves out the cached models whose file such a section already uses.
-async fn hide_duplicates(sections: &mut Vec<Section>, hub: Hub, timeout: Duration) {
-    let mut in_use: Vec<(String, Option<String>)> = Vec::new();
-    let hiders = sections.iter().filter(|it| it.source == Source::Preset);
-    for Section { options, .. } in hiders.filter(|it| it.policy.dedup_cache_models) {
-        for (repo, file) in [("hf-repo", "hf-file"), ("hf-repo-draft", "model-draft")] {
-            let file = options.text(file).map(str::to_owned);
-            in_use.extend(options.text(repo).map(|repo| (repo.to_owned(), file)));
-        }
-    }
-    if in_use.is_empty() {
-        return;
-    }
-    let cached = sections.iter().filter(|it| it.source == Source::Cache).map(|it| it.id.clone());
-    let mut duplicates: HashSet<_> = cached.collect();
-    let compare = move || {
-        let weights = |repo: &str, file: Option<&str>| hub.snapshot(repo).weights(file);
-        let used: HashSet<PathBuf> =
-            in_use.iter().filter_map(|(repo, file)| weights(repo, file.as_deref())).collect();
-        duplicates.retain(|name| weights(name, None).is_some_and(|file| used.contains(&file)));
-        duplicates
-    };
-    let duplicates = blocking::run("duplicates", timeout, compare).await.unwrap_or_default();
-    sections.retain(|section| !duplicates.contains(&section.id));
+/// Parses a preset on another thread. This is the one place where the catalog knows its format.
+async fn parse(file: Vec<u8>) -> Config {
+    blocking::compute(move || ini::parse(&file)).await
 }

@@ -1,5 +1,9 @@
-//! The preset file's sections, joined with their engines and their files.
+//! The configured sections, joined with their engines and their files.
+//!
+//! A [`loader::Loader`] builds a [`Catalog`], which holds an [`Entry`] for each model.
 
+mod builder;
+mod dedup;
 pub mod engines;
 pub mod entry;
 pub mod files;
@@ -13,36 +17,44 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::backend::llama::binary::Engine;
-use crate::base::diagnostic::{Diagnostic, by_likeness, shorten};
+use crate::base::diagnostic::{Diagnostic, by_similarity, shorten};
 use crate::base::error::Error;
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
-use crate::config::ini::document::Document;
+use crate::config::Config;
 use crate::state::store::Stamp;
 use entry::Entry;
 use variants::Variant;
 
+/// Every model that the gateway offers, as of one reading of the preset.
 #[derive(Clone, Debug)]
 pub struct Catalog {
     /// Where the preset is, or would be.
     pub path: Arc<PathBuf>,
-    pub document: Arc<Document>,
+    /// The configuration that it was built from, with the text that diagnostics point into.
+    pub config: Arc<Config>,
+    /// The engine of the sections that name none.
     pub engine: Arc<Engine>,
+    /// Every problem that can be seen without opening a model file.
     pub diagnostics: Vec<Diagnostic>,
-    /// The preset and the engines, as they were when they were read.
+    /// The files whose change calls for a reload, each as it was when it was read: the preset and
+    /// the engines, at least.
     pub watched: Vec<(PathBuf, Option<Stamp>)>,
     entries: Vec<Arc<Entry>>,
+    /// The entries by their names and their aliases.
     by_name: HashMap<String, Arc<Entry>>,
+    /// The sections that share a process.
     variants: HashMap<ModelName, Variant>,
+    /// The entry that each process is started from.
     processes: HashMap<ProcessKey, Arc<Entry>>,
 }
 
 impl Catalog {
-    /// Without any section.
-    fn new(path: Arc<PathBuf>, document: Arc<Document>, engine: Arc<Engine>) -> Self {
+    /// Makes a catalog without any section.
+    fn new(path: Arc<PathBuf>, config: Arc<Config>, engine: Arc<Engine>) -> Self {
         Self {
             path,
-            document,
+            config,
             engine,
             diagnostics: Vec::new(),
             watched: Vec::new(),
@@ -53,11 +65,12 @@ impl Catalog {
         }
     }
 
-    /// In the order of the file, and then those that were only discovered.
+    /// The entries in the order of the file, and then those that were only discovered.
     pub fn entries(&self) -> &[Arc<Entry>] {
         &self.entries
     }
 
+    /// Replaces the entries, and works out again which of them share a process.
     pub fn set_entries(&mut self, entries: Vec<Arc<Entry>>) {
         let aliases = entries.iter().flat_map(|entry| {
             let names = entry.section.router_name.iter().chain(&entry.section.aliases);
@@ -71,21 +84,23 @@ impl Catalog {
         self.entries = entries;
     }
 
-    /// What the scheduler may be asked for: each section, and what is made up for several to share.
+    /// The entries that the scheduler may start: each section, and each that is made up for several
+    /// to share.
     pub fn processes(&self) -> impl Iterator<Item = &Arc<Entry>> {
         self.processes.values()
     }
 
+    /// The entry that a process is started from.
     pub fn process(&self, id: &ProcessKey) -> Option<&Arc<Entry>> {
         self.processes.get(id)
     }
 
-    /// `None` for a section that shares no process.
+    /// How a section runs in a shared process. `None` for one that shares none.
     pub fn variant(&self, section: &ModelName) -> Option<&Variant> {
         self.variants.get(section)
     }
 
-    /// Where a section may run, the shared process first.
+    /// The processes that a section may run in, the shared one first.
     pub fn processes_of(&self, section: &ModelName) -> Vec<ProcessKey> {
         let own = section.own_process();
         match self.variant(section).map(|variant| variant.process.process_key()) {
@@ -105,16 +120,17 @@ impl Catalog {
         sections
     }
 
+    /// The largest `gateway.warm-disk` of any section.
     pub fn largest_warm_disk(&self) -> Size {
         self.entries.iter().map(|entry| entry.section.policy.warm_disk).max().unwrap_or_default()
     }
 
-    /// By the section's own name only.
+    /// Finds an entry by the section's own name only.
     pub fn get(&self, id: &str) -> Option<&Arc<Entry>> {
         self.by_name.get(id).filter(|entry| *entry.section.id == *id)
     }
 
-    /// By the section's name or an alias.
+    /// Finds an entry by the section's name or an alias.
     pub fn named(&self, name: &str) -> Option<&Arc<Entry>> {
         self.by_name.get(name)
     }
@@ -124,20 +140,20 @@ impl Catalog {
         name == "current" && self.named(name).is_none()
     }
 
+    /// [`Self::named`], with an error for a name that it does not know.
     pub fn find(&self, name: &str) -> Result<&Arc<Entry>, Error> {
         self.named(name).ok_or_else(|| self.not_found(name))
     }
 
+    /// The error for an unknown `name`, which suggests the nearest ones.
     pub fn not_found(&self, name: &str) -> Error {
-        let ranked = by_likeness(name, self.by_name.keys().map(String::as_str));
+        let ranked = by_similarity(name, self.by_name.keys().map(String::as_str));
         let nearest: Vec<String> =
             ranked.iter().take(3).map(|(_, name)| format!("'{name}'")).collect();
-        let next_step = match nearest.is_empty() {
-            true => format!("add a section for it to {}", self.path.display()),
-            false => format!(
-                "the nearest names are {}, and GET /v1/models lists all",
-                nearest.join(", ")
-            ),
+        let next_step = if nearest.is_empty() {
+            format!("add a section for it to {}", self.path.display())
+        } else {
+            format!("the nearest names are {}, and GET /v1/models lists all", nearest.join(", "))
         };
         Error::permanent("not found", next_step).about_model(&shorten(name))
     }

@@ -2,28 +2,39 @@
 
 use super::entry::Entry;
 use super::files::Headers;
+use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
 
+/// Checks the files of sections, and reads each file only once. Its calls block on the disk.
 #[derive(Clone, Default)]
-pub struct Reviewer(Headers);
+pub struct Reviewer {
+    headers: Headers,
+}
 
 impl Reviewer {
-    pub fn review(&mut self, entry: &Entry) -> Vec<Diagnostic> {
+    /// Returns every problem with the section's files, and a note if they are yet to be downloaded.
+    pub fn file_problems(&mut self, entry: &Entry) -> Vec<Diagnostic> {
         let invocation = entry.invocation();
-        let files = self.0.open(&invocation);
-        let download = files.awaits_download.then(|| {
-            let source =
-                ["hf-repo", "hf-repo-draft"].iter().find_map(|key| invocation.options.get(key));
-            let hint = "its first request, or POST /models/load, has the engine download it";
-            Diagnostic::note("this model is not in the cache", hint)
-                .at(source.and_then(|setting| setting.span))
-        });
-        let all = files.problems.into_iter().chain(download);
-        all.map(|problem| problem.within(&entry.section.id)).collect()
+        let files = self.headers.open(&invocation);
+        let mut problems = files.problems;
+        if files.awaits_download {
+            problems.push(download_note(&invocation));
+        }
+        problems.into_iter().map(|problem| problem.within(&entry.section.id)).collect()
     }
 
-    /// The first thing that keeps the section from loading.
+    /// Returns the first thing in the section or in its files that keeps it from loading.
     pub fn first_error(&mut self, entry: &Entry) -> Option<Diagnostic> {
-        entry.section.error.clone().or_else(|| self.0.open(&entry.invocation()).error().cloned())
+        if let Some(error) = &entry.section.error {
+            return Some(error.clone());
+        }
+        self.headers.open(&entry.invocation()).error().cloned()
     }
+}
+
+fn download_note(invocation: &Invocation) -> Diagnostic {
+    let repo = ["hf-repo", "hf-repo-draft"].iter().find_map(|key| invocation.options.get(key));
+    let hint = "its first request, or POST /models/load, has the engine download it";
+    Diagnostic::note("this model is not in the cache", hint)
+        .at(repo.and_then(|setting| setting.span))
 }

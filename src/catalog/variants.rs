@@ -1,4 +1,4 @@
-//! Sections that differ only in what a request can carry, and so run in one process.
+//! Sections that differ only in what a request can set, and so run in one process.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -9,38 +9,46 @@ use crate::config::policy::Policy;
 use crate::llama::options::Options;
 use crate::llama::request_defaults::{self, Fields};
 
+/// How one section runs in a process that it shares.
 #[derive(Clone, Debug)]
 pub struct Variant {
-    /// One of the sections, if it sets none of what they differ in; else made up for the purpose.
+    /// The entry that the process is started from. It is one of the sections, if that sets none of
+    /// what they differ in, and otherwise made up for the purpose.
     pub process: Arc<Entry>,
-    /// What the section's requests must carry to that process.
+    /// The fields that the section's requests must bring to that process.
     pub defaults: Fields,
     /// Whether the engine refuses a field of the wrong type, lets a request's reasoning budget win
-    /// over its own, and takes `extra_params` in Anthropic's dialect. Older ones fall back on their
-    /// command line without a word. No option announces this, so one that came no earlier stands for it.
+    /// over its own, and takes `extra_params` in Anthropic's dialect. Older ones silently fall back
+    /// on their command line.
     pub has_strict_fields: bool,
 }
 
-struct Member<'a> {
+/// One of the sections that could share a process.
+struct GroupMember<'a> {
     entry: &'a Arc<Entry>,
+    /// Its options that a request can set.
     fields: Fields,
+    /// Its other options, which are the same throughout the group.
     rest: Options,
 }
 
-/// For each section that shares with another.
+/// Returns a [`Variant`] for each section that shares a process with another.
 pub fn variants(entries: &[Arc<Entry>]) -> HashMap<ModelName, Variant> {
-    let mut groups = HashMap::<_, Vec<Member>>::new();
-    for entry in entries.iter().filter(|it| it.section.error.is_none() && it.section.policy.shares)
-    {
+    let mut groups = HashMap::<_, Vec<GroupMember>>::new();
+    for entry in entries {
+        if entry.section.error.is_some() || !entry.section.policy.may_share_process {
+            continue;
+        }
         let (fields, mut rest) = request_defaults::split(&entry.section.options);
         rest.remove("tags");
         let key = (&entry.engine.path, rest.args(), process_policy(&entry.section.policy));
-        groups.entry(key).or_default().push(Member { entry, fields, rest });
+        groups.entry(key).or_default().push(GroupMember { entry, fields, rest });
     }
-    groups.into_values().filter(|group| group.len() > 1).flat_map(|it| share(it, entries)).collect()
+    let shared = groups.into_values().filter(|group| group.len() > 1);
+    shared.flat_map(|group| share_process(group, entries)).collect()
 }
 
-/// Without what concerns only the section's own name or requests.
+/// The policy without what concerns only the section's own name or requests.
 fn process_policy(policy: &Policy) -> Policy {
     let Policy { load_on_startup, dedup_cache_models, skips_unknown_keys, heartbeat_after, .. } =
         Policy::default();
@@ -53,22 +61,27 @@ fn process_policy(policy: &Policy) -> Policy {
     }
 }
 
-fn share(mut group: Vec<Member>, entries: &[Arc<Entry>]) -> Vec<(ModelName, Variant)> {
+/// Picks or makes up the process for a group, and gives each member the fields in which it differs.
+fn share_process(mut group: Vec<GroupMember>, entries: &[Arc<Entry>]) -> Vec<(ModelName, Variant)> {
     leave_out_overriding(&mut group);
     if group.len() < 2 {
         return Vec::new();
     }
     let differs = |field: &&String| {
-        group.iter().any(|it| it.fields.get(*field) != group[0].fields.get(*field))
+        group.iter().any(|member| member.fields.get(*field) != group[0].fields.get(*field))
     };
     let all: BTreeSet<&String> = group.iter().flat_map(|member| member.fields.keys()).collect();
     let differing: BTreeSet<String> = all.into_iter().filter(differs).cloned().collect();
-    group.iter_mut().for_each(|member| member.fields.retain(|field, _| differing.contains(field)));
-    let plainest = group.iter().find(|member| member.fields.is_empty());
-    let process =
-        plainest.map_or_else(|| make_up(&group[0], &differing, entries), |it| it.entry.clone());
+    for member in &mut group {
+        member.fields.retain(|field, _| differing.contains(field));
+    }
+    let process = match group.iter().find(|member| member.fields.is_empty()) {
+        Some(plainest) => plainest.entry.clone(),
+        None => synthetic_entry(&group[0], &differing, entries),
+    };
+    // No option announces strict fields, so one that came no earlier stands for them.
     let has_strict_fields = process.engine.flags.find("models-memory-margin").is_some();
-    let variant = |member: Member| {
+    let variant = |member: GroupMember| {
         (
             member.entry.section.id.clone(),
             Variant { process: process.clone(), defaults: member.fields, has_strict_fields },
@@ -79,7 +92,7 @@ fn share(mut group: Vec<Member>, entries: &[Arc<Entry>]) -> Vec<(ModelName, Vari
 
 /// Leaves out the sections that override a value which the process would inherit from a variable or
 /// from the engine's own configuration, where a request's value cannot hide that one.
-fn leave_out_overriding(group: &mut Vec<Member>) {
+fn leave_out_overriding(group: &mut Vec<GroupMember>) {
     let mut bare = Entry::clone(group[0].entry);
     bare.section.options = Options::default();
     let fields_of = |options: &Options| -> Vec<&str> {
@@ -92,13 +105,18 @@ fn leave_out_overriding(group: &mut Vec<Member>) {
     });
 }
 
-/// Named after its first section, with a `+`.
-fn make_up(first: &Member, differing: &BTreeSet<String>, entries: &[Arc<Entry>]) -> Arc<Entry> {
+/// Makes up an entry that sets none of the `differing` fields. It is named after the first member,
+/// with a `+`.
+fn synthetic_entry(
+    first: &GroupMember,
+    differing: &BTreeSet<String>,
+    entries: &[Arc<Entry>],
+) -> Arc<Entry> {
     let mut process = Entry::clone(first.entry);
     let section = &mut process.section;
-    section
-        .options
-        .retain(|flag| request_defaults::field_of(flag).is_none_or(|it| !differing.contains(it)));
+    section.options.retain(|flag| {
+        request_defaults::field_of(flag).is_none_or(|field| !differing.contains(field))
+    });
     section.options.overlay(&first.rest);
     while entries.iter().any(|entry| entry.section.id == section.id) {
         section.id = format!("{}+", section.id).into();

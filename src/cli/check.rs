@@ -1,4 +1,4 @@
-//! `warmbunk check`.
+//! `warmbunk check`: every problem of the preset and its files, shown at its line.
 
 use std::collections::HashSet;
 use std::io::IsTerminal;
@@ -13,11 +13,14 @@ use crate::base::redact;
 use crate::catalog::Catalog;
 use crate::catalog::review::Reviewer;
 
+/// Prints the problems, and how many models are usable. Fails if any problem is an error.
 pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
-    let (mut problems, mut reviewer) = (catalog.diagnostics.clone(), Reviewer::default());
+    let mut problems = catalog.diagnostics.clone();
+    let mut reviewer = Reviewer::default();
     let mut models = Vec::new();
     for entry in catalog.entries() {
-        let (section, found) = (&entry.section, reviewer.review(entry));
+        let section = &entry.section;
+        let found = reviewer.file_problems(entry);
         let usable = section.error.is_none() && !found.iter().any(Diagnostic::is_error);
         let args = redact::hide_in_arguments(&section.options.args());
         models.push(
@@ -29,23 +32,33 @@ pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
     if as_json {
         print_json(&models, &problems);
     } else {
-        // What `[*]` does wrong for many sections is shown once.
-        let mut shown = HashSet::new();
-        problems.retain(|problem| {
-            problem.span.is_none() || shown.insert((problem.span, problem.message.clone()))
-        });
-        let reports: String =
-            problems.iter().map(|problem| render(problem, catalog) + "\n\n").collect();
+        let reports = render_all(&problems, catalog);
         let usable = models.iter().filter(|model| model["usable"] == true).count();
         print(&format!("{reports}{usable} of {} models usable\n", models.len()));
     }
-    ExitCode::from(u8::from(problems.iter().any(Diagnostic::is_error)))
+    if problems.iter().any(Diagnostic::is_error) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
+/// Prints the output of `check --json`.
 pub fn print_json(models: &[Value], problems: &[Diagnostic]) {
     print(&format!("{}\n", json!({"models": models, "diagnostics": problems})));
 }
 
+/// Renders each problem once. What `[*]` does wrong is otherwise reported for many sections.
+fn render_all(problems: &[Diagnostic], catalog: &Catalog) -> String {
+    let mut shown = HashSet::new();
+    let mut reports = String::new();
+    for problem in problems {
+        let is_new = shown.insert((problem.span, &problem.message));
+        if is_new || problem.span.is_none() {
+            reports += &render(problem, catalog);
+            reports += "\n\n";
+        }
+    }
+    reports
+}
+
+/// Renders a problem as a compiler would: the message, the line with the place marked, and the hint.
 fn render(problem: &Diagnostic, catalog: &Catalog) -> String {
     let level = match problem.severity {
         Severity::Error => Level::ERROR,
@@ -55,12 +68,11 @@ fn render(problem: &Diagnostic, catalog: &Catalog) -> String {
     let path = catalog.path.display().to_string();
     let section = problem.section.as_ref().map(|name| format!("in [{name}]"));
     let group = Group::with_title(level.primary_title(&problem.message));
-    let text =
-        problem.span.map(|span| redact::hide(catalog.document.line(span.line))).unwrap_or_default();
     let group = match problem.span {
         Some(span) => {
+            let text = redact::hide(catalog.config.text.line(span.line));
             let underline = AnnotationKind::Primary.span(span.start..span.end).label(section);
-            let line = Snippet::source(&text).line_start(span.line);
+            let line = Snippet::source(text).line_start(span.line);
             group.element(line.path(&path).annotation(underline))
         }
         None => group.element(Origin::path(section.unwrap_or(path.clone()))),

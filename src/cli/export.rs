@@ -1,60 +1,84 @@
-//! `warmbunk export`.
+//! `warmbunk export`: the preset in a form that llama-server's own router reads the same.
 
 use std::process::ExitCode;
 
 use super::output::{print, remark};
 use crate::catalog::Catalog;
+use crate::catalog::entry::Entry;
 use crate::catalog::files::Headers;
+use crate::config::Section;
 use crate::config::ini::export;
-use crate::config::policy::Policy;
+use crate::llama::flags::FlagTable;
 use crate::planner::sizing::MemoryPlanner;
 
+/// The router's default for `--models-max`.
+const ROUTER_MODELS_MAX: usize = 4;
+
+/// Prints every section that the router can be given, and fails if any is left out.
+///
 /// Each section stands alone, with `[*]` merged in: the two programs then cannot merge differently.
 pub async fn export(catalog: &Catalog, planner: &MemoryPlanner, as_json: bool) -> ExitCode {
-    let (mut text, mut is_whole) = (String::new(), true);
+    let mut text = String::new();
+    let mut exit_code = ExitCode::SUCCESS;
     let mut headers = Headers::default();
     for entry in catalog.entries() {
-        let (section, mut invocation) = (&entry.section, entry.invocation());
-        let mut unresolved = None;
-        if invocation.options.text("n-cpu-moe") == Some("auto") {
-            let files = headers.open(&invocation);
-            unresolved = planner
-                .size(&mut invocation, &files, &planner.machine.usually_available)
-                .await
-                .err();
-        }
-        let exported = match section.error.as_ref().map(|it| entry.error(it)).or(unresolved) {
-            Some(error) => Err(error.to_string()),
-            None => export::section(section, &invocation.options, &catalog.engine.flags),
-        };
-        let Policy { engine, variables, .. } = &section.policy;
-        match exported {
-            Ok(lines) => text += &format!("{lines}\n"),
+        match export_entry(entry, &catalog.engine.flags, planner, &mut headers).await {
+            Ok(lines) => {
+                text += &format!("{lines}\n");
+                warn_of_lost_keys(&entry.section);
+            }
             Err(reason) => {
-                remark(&format!("error: [{}] is left out: {reason}", section.id));
-                is_whole = false;
-                continue;
+                remark(&format!("error: [{}] is left out: {reason}", entry.section.id));
+                exit_code = ExitCode::FAILURE;
             }
         }
-        let lost: Vec<String> = (variables.keys().map(|name| format!("env.{name}")))
-            .chain(engine.iter().map(|_| "gateway.engine".to_owned()))
-            .collect();
-        if !lost.is_empty() {
-            remark(&format!(
-                "warning: [{}] loses {}, which llama-server has no key for",
-                section.id,
-                lost.join(", ")
-            ));
-        }
     }
-    const ROUTERS_MODELS_MAX: usize = 4;
     let at_start =
         catalog.entries().iter().filter(|entry| entry.section.policy.load_on_startup).count();
-    if at_start > ROUTERS_MODELS_MAX {
+    if at_start > ROUTER_MODELS_MAX {
         remark(&format!(
             "warning: to load {at_start} models on startup, llama-server needs --models-max {at_start}"
         ));
     }
-    print(&if as_json { format!("{}\n", serde_json::json!({"preset": text})) } else { text });
-    ExitCode::from(u8::from(!is_whole))
+    if as_json {
+        print(&format!("{}\n", serde_json::json!({"preset": text})));
+    } else {
+        print(&text);
+    }
+    exit_code
+}
+
+/// Returns the text of one section, with a number in place of `n-cpu-moe = auto`, or why it is left out.
+async fn export_entry(
+    entry: &Entry,
+    flags: &FlagTable,
+    planner: &MemoryPlanner,
+    headers: &mut Headers,
+) -> Result<String, String> {
+    if let Some(problem) = &entry.section.error {
+        return Err(entry.error(problem).to_string());
+    }
+    let mut invocation = entry.invocation();
+    if invocation.options.text("n-cpu-moe") == Some("auto") {
+        let files = headers.open(&invocation);
+        let sizing = planner.size(&mut invocation, &files, &planner.machine.usually_available);
+        sizing.await.map_err(|error| error.to_string())?;
+    }
+    export::section(&entry.section, &invocation.options, flags)
+}
+
+/// Warns if the section runs differently under the router, for lack of its variables or its engine.
+fn warn_of_lost_keys(section: &Section) {
+    let variables = section.policy.variables.keys();
+    let mut lost: Vec<String> = variables.map(|name| format!("env.{name}")).collect();
+    if section.policy.engine.is_some() {
+        lost.push("gateway.engine".to_owned());
+    }
+    if !lost.is_empty() {
+        remark(&format!(
+            "warning: [{}] loses {}, which llama-server has no key for",
+            section.id,
+            lost.join(", ")
+        ));
+    }
 }

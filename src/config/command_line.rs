@@ -2,57 +2,72 @@
 
 use std::sync::Arc;
 
-use super::ini::lines::KeyValue;
-use super::ini::scope::{COMMANDS, LISTENER_OPTIONS, ROUTER_OPTIONS, Scope, is_for_tools};
-use super::ini::{keys, pasted};
-use crate::base::diagnostic::Diagnostic;
-use crate::llama::flags::{Flag, FlagTable};
+use super::key_value::KeyValue;
+use super::keys;
+use super::resolver::OptionResolver;
+use crate::base::diagnostic::{Diagnostic, shorten};
+use crate::llama::flags::{Flag, FlagTable, is_flag, undashed};
+use crate::llama::option_groups::{COMMANDS, LISTENER_OPTIONS, ROUTER_OPTIONS, is_for_tools};
 use crate::llama::options::{Options, Value};
 use crate::llama::values;
 
+/// The engine's flags on the gateway's command line, sorted by whom they are for.
 #[derive(Clone, Debug, Default)]
 pub struct CommandLine {
+    /// The flags for every section, which win over the section's own keys.
     pub entries: Vec<KeyValue>,
-    /// Over `entries`, whatever the spelling.
+    /// Settings that win over `entries` too, whatever the spelling. A trial of `tune` has them.
     pub overrides: Vec<KeyValue>,
     pub warnings: Vec<Diagnostic>,
-    /// For the tool server, in the order in which they were given.
+    /// The flags for the tool server, in the order in which they were given.
     tools: Vec<(Arc<Flag>, Value)>,
 }
 
 impl CommandLine {
-    /// As if each key stood at its end, with that value.
+    /// Adds keys and values to [`Self::overrides`].
     pub fn set_all(&mut self, settings: &[(String, String)]) {
         self.overrides.extend(settings.iter().map(|(key, value)| KeyValue::unwritten(key, value)));
     }
 
-    /// `flags` are the default engine's. A section's own engine reads the result again.
+    /// Reads `words`, and fails with the first error in them. `flags` are the default engine's.
+    /// A section with an engine of its own has the entries checked again, against that one's.
     pub fn read(words: &[String], flags: &FlagTable) -> Result<Self, Diagnostic> {
-        let mut read = Self::default();
-        for entry in pasted::arguments(words, flags)? {
-            let spelling = keys::find(&entry.key, flags);
-            if let Some(spelling) = spelling.filter(|it| is_for_tools(&it.flag)) {
-                match values::read(&entry.key, spelling, entry.value.as_deref()) {
-                    (_, Some(problem)) if problem.is_error() => return Err(problem),
-                    (value, _) => read.tools.extend(value.map(|it| (spelling.flag.clone(), it))),
-                }
-                continue;
-            }
-            match spelling.and_then(|found| objection(&entry.key, &found.flag)) {
-                Some(problem) if problem.is_error() => return Err(problem),
-                Some(problem) => read.warnings.push(problem),
-                None => read.entries.push(entry),
-            }
+        let mut command_line = Self::default();
+        for entry in split_into_entries(words, flags)? {
+            command_line.add(entry, flags)?;
         }
-        let problems = Scope { flags, skips_unknown_keys: false }
-            .apply(&read.entries, &mut Options::default());
-        problems.into_iter().find(Diagnostic::is_error).map_or(Ok(read), Err)
+        let resolver = OptionResolver { flags, skips_unknown_keys: false };
+        let problems = resolver.apply(&command_line.entries, &mut Options::default());
+        match problems.into_iter().find(Diagnostic::is_error) {
+            Some(error) => Err(error),
+            None => Ok(command_line),
+        }
+    }
+
+    fn add(&mut self, entry: KeyValue, flags: &FlagTable) -> Result<(), Diagnostic> {
+        let spelling = keys::find(&entry.key, flags);
+        if let Some(spelling) = spelling
+            && is_for_tools(&spelling.flag)
+        {
+            let (value, problem) = values::read(&entry.key, spelling, entry.value.as_deref());
+            if let Some(error) = problem.filter(Diagnostic::is_error) {
+                return Err(error);
+            }
+            self.tools.extend(value.map(|value| (spelling.flag.clone(), value)));
+            return Ok(());
+        }
+        match spelling.and_then(|found| why_not_for_all_sections(&entry.key, &found.flag)) {
+            Some(problem) if problem.is_error() => return Err(problem),
+            Some(problem) => self.warnings.push(problem),
+            None => self.entries.push(entry),
+        }
+        Ok(())
     }
 
     /// The tool server's options: those among `inherited`, and these flags over them.
-    pub fn tool_options(&self, mut inherited: Options, flags: &FlagTable) -> Options {
-        inherited.retain(is_for_tools);
+    pub fn tool_options(&self, inherited: Options, flags: &FlagTable) -> Options {
         let mut options = inherited;
+        options.retain(is_for_tools);
         expand_agent(&mut options, flags);
         for (flag, value) in &self.tools {
             options.set(flag, value.clone(), None);
@@ -67,7 +82,30 @@ impl CommandLine {
     }
 }
 
-/// `--agent` is short for `--tools all --ui-mcp-proxy`. It is replaced where it stands, so that
+/// Pairs each flag with its values. A shell has split `words` already, and taken off their quotes.
+fn split_into_entries(words: &[String], flags: &FlagTable) -> Result<Vec<KeyValue>, Diagnostic> {
+    let mut entries = Vec::new();
+    let mut words = words.iter().map(String::as_str).peekable();
+    while let Some(word) = words.next() {
+        if !is_flag(word) {
+            let hint = "options start with a dash; `warmbunk --help` lists the commands";
+            return Err(Diagnostic::error(format!("unexpected word `{}`", shorten(word)), hint));
+        }
+        if let Some((key, value)) = word.split_once('=') {
+            entries.push(KeyValue::unwritten(key, value));
+            continue;
+        }
+        let values: Vec<&str> = match flags.find(undashed(word)) {
+            Some(found) => words.by_ref().take(found.flag.value_count()).collect(),
+            None => words.next_if(|next| !is_flag(next)).into_iter().collect(),
+        };
+        let value = (!values.is_empty()).then(|| values.join(" "));
+        entries.push(KeyValue { key: word.to_owned(), value, spans: None });
+    }
+    Ok(entries)
+}
+
+/// Replaces `--agent` with `--tools all --ui-mcp-proxy`. That happens where it stands, so that
 /// `--agent --tools read_file` gives that one tool, as it does in llama-server.
 fn expand_agent(options: &mut Options, flags: &FlagTable) {
     let Some(agent) = options.remove("agent") else {
@@ -81,7 +119,8 @@ fn expand_agent(options: &mut Options, flags: &FlagTable) {
     }
 }
 
-fn objection(name: &str, flag: &Flag) -> Option<Diagnostic> {
+/// The problem with a flag that cannot apply to every section. `name` is the flag as it was typed.
+fn why_not_for_all_sections(name: &str, flag: &Flag) -> Option<Diagnostic> {
     let in_section = format!("write `{} = ...` in that model's section", flag.key());
     if flag.is_any(&["model", "hf-repo", "model-url", "docker-repo"]) {
         return Some(Diagnostic::error(format!("`{name}` belongs to one model"), in_section));

@@ -1,16 +1,15 @@
 //! From a key as someone typed it to the option that they mean.
 
-use super::ini::pasted::DASHES;
-use crate::base::diagnostic::{Diagnostic, by_likeness, shorten};
-use crate::config::policy::Policy;
-use crate::llama::flags::{FlagTable, Spelling};
+use super::policy::Policy;
+use crate::base::diagnostic::{Diagnostic, by_similarity, shorten};
+use crate::llama::flags::{DASHES, FlagTable, Spelling, normalise};
 use crate::llama::renames;
 
-/// Lower case with single dashes, as long flags and warmbunk's own keys are written.
-pub fn normal(key: &str) -> String {
-    key.trim_start_matches(DASHES).to_lowercase().replace(['_', ' ', '–'], "-")
-}
+/// How similar a known key must be to be suggested. It is strict, because a later build's option
+/// often resembles one of this build's.
+const MIN_SIMILARITY: f64 = 0.72;
 
+/// Finds the option that `key` means, in any case, with any dashes, or by another build's name.
 pub fn find<'a>(key: &str, flags: &'a FlagTable) -> Option<&'a Spelling> {
     let renamed = || {
         let mut others = renames::other_names(key).into_iter().filter_map(|name| flags.find(&name));
@@ -19,34 +18,47 @@ pub fn find<'a>(key: &str, flags: &'a FlagTable) -> Option<&'a Spelling> {
     // As written first, because `C` and `c` are two options.
     flags
         .find(key.trim_start_matches(DASHES))
-        .or_else(|| flags.find(&normal(key)))
+        .or_else(|| flags.find(&normalise(key)))
         .or_else(|| flags.find(&key.to_uppercase()))
         .or_else(renamed)
 }
 
+/// The error for a key that the engine does not have, with a guess at what was meant.
 pub fn unknown(key: &str, flags: &FlagTable) -> Diagnostic {
-    let typed = normal(key);
-    if let Some(successor) = renames::successor(&typed).filter(|name| flags.find(name).is_some()) {
+    let normalised = normalise(key);
+    if let Some(successor) = renames::successor(&normalised)
+        && flags.find(successor).is_some()
+    {
         return removed(key, &format!("use `{successor}`"));
     }
     let is_variable = key.contains('_') && key == key.to_uppercase();
-    let typed = if is_variable { key } else { &typed };
-    // Only names of about its length, which keeps a file with many mistakes quick to check.
-    let known = flags.keys().chain(Policy::KEYS);
-    let known = known.filter(|name| name.len().abs_diff(typed.len()) <= 3 || name.contains(typed));
-    // Strict, because a later build's option often resembles one of this build's.
-    let is_near = |(likeness, name): &(f64, &str)| {
-        *likeness > 0.72 || (typed.len() > 2 && name.starts_with(typed))
-    };
-    let hint = match by_likeness(typed, known).into_iter().find(is_near) {
-        Some((_, name)) if !is_variable || name.starts_with("LLAMA") => format!("did you mean `{name}`?"),
-        _ if is_variable => format!("to set a variable for the engine, write `env.{}`", shorten(key)),
-        _ if typed.starts_with("gateway.") => format!("warmbunk has {}", Policy::KEYS.join(", ")),
-        _ => "if another build has it, name that in `gateway.engine`; `gateway.unknown-keys = skip` leaves it out".to_owned(),
+    let typed = if is_variable { key } else { &normalised };
+    let hint = if let Some(name) = nearest_key(typed, flags)
+        && (!is_variable || name.starts_with("LLAMA"))
+    {
+        format!("did you mean `{name}`?")
+    } else if is_variable {
+        format!("to set a variable for the engine, write `env.{}`", shorten(key))
+    } else if typed.starts_with("gateway.") {
+        format!("warmbunk has {}", Policy::KEYS.join(", "))
+    } else {
+        "if another build has it, name that in `gateway.engine`; `gateway.unknown-keys = skip` leaves it out".to_owned()
     };
     Diagnostic::error(format!("unknown option `{}`", shorten(key)), hint)
 }
 
+/// The key of the engine or of the gateway that `typed` is probably a mistake for.
+fn nearest_key<'a>(typed: &str, flags: &'a FlagTable) -> Option<&'a str> {
+    // Only names of about its length, which keeps a file with many mistakes quick to check.
+    let known = flags.keys().chain(Policy::KEYS);
+    let known = known.filter(|name| name.len().abs_diff(typed.len()) <= 3 || name.contains(typed));
+    let (_, name) = by_similarity(typed, known).into_iter().find(|(similarity, name)| {
+        *similarity > MIN_SIMILARITY || (typed.len() > 2 && name.starts_with(typed))
+    })?;
+    Some(name)
+}
+
+/// The error for a key that the engine once had. `advice` says what to use in its place.
 pub fn removed(key: &str, advice: &str) -> Diagnostic {
     Diagnostic::error(
         format!("`{key}` has been removed from llama-server"),

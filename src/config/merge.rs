@@ -1,20 +1,22 @@
-//! A document, its engines' options and the models found on disk, merged into sections.
+//! Merging a configuration, its engines' options and the models found on disk into sections.
+//!
+//! From the weakest to the strongest, a section gets the options of `[*]`, those of the model on
+//! disk that has its name, its own, and those of the gateway's command line.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::ini::command_line::CommandLine;
-use super::ini::document::{Document, Draft, GLOBAL};
-use super::ini::lines::{Block, KeyValue};
-use super::ini::scope::Scope;
+use super::command_line::CommandLine;
+use super::key_value::KeyValue;
+use super::policy::EngineChoice;
+use super::resolver::OptionResolver;
+use super::{Config, GLOBAL, Section, Source, WrittenSection, split_names};
 use crate::base::diagnostic::Diagnostic;
-use crate::config::policy::EngineChoice;
-use crate::config::{Section, Source, split_names};
 use crate::llama::conflicts;
 use crate::llama::flags::FlagTable;
 use crate::llama::names::router_spelling;
 use crate::llama::options::Options;
 
-/// A model that is on disk, with the options that load it.
+/// A model that was found on disk, with the options that load it.
 #[derive(Clone, Debug)]
 pub struct Discovered {
     pub name: String,
@@ -22,142 +24,164 @@ pub struct Discovered {
     pub source: Source,
 }
 
-pub struct Context<'a> {
-    /// For each of [`Document::engines`]: its options, or why it cannot be used.
+/// What [`merge`] needs besides the configuration.
+pub struct MergeInputs<'a> {
+    /// For each of [`Config::engines`]: its options, or why it cannot be used.
     pub engines: BTreeMap<EngineChoice, Result<&'a FlagTable, Diagnostic>>,
-    /// Stands in for an engine that cannot be used.
+    /// The options to assume for an engine that cannot be used.
     pub default_flags: &'a FlagTable,
     pub command_line: &'a CommandLine,
-    /// Of two with one name, the later counts.
+    /// The models on disk. Of two with one name, the later counts.
     pub discovered: &'a [Discovered],
 }
 
+/// Every model's section, and every problem that was found on the way.
 #[derive(Debug, Default)]
-pub struct Preset {
-    /// In the order of the file, and then those that were only discovered.
+pub struct Merged {
+    /// The sections in the order of the file, and then the models that were only discovered.
     pub sections: Vec<Section>,
+    /// The problems in the order of the file, each once.
     pub diagnostics: Vec<Diagnostic>,
 }
 
-struct Merger<'a> {
-    document: &'a Document,
-    context: &'a Context<'a>,
-    /// `[*]` as each engine reads it, with and without its unknown keys.
-    globals: BTreeMap<(EngineChoice, bool), (Options, Option<Diagnostic>)>,
-    /// Each name and alias, and whose it is.
-    owners: HashMap<String, String>,
-    preset: Preset,
+/// Makes a section of each one in `config`, and of each model on disk that none is named after.
+pub fn merge(config: &Config, inputs: &MergeInputs) -> Merged {
+    let on_disk: BTreeMap<&str, &Discovered> =
+        inputs.discovered.iter().map(|model| (&*model.name, model)).collect();
+    let mut merger = Merger::new(config, inputs);
+    let mut without_section = on_disk.clone();
+    for written in &config.sections {
+        if written.header.is_none() {
+            merger.add(written, None);
+            continue;
+        }
+        let name = written.name.as_str();
+        let model = on_disk.get(name).or_else(|| on_disk.get(&*router_spelling(name))).copied();
+        if let Some(model) = model {
+            without_section.remove(&*model.name);
+        }
+        merger.add(written, model);
+    }
+    for model in without_section.into_values() {
+        let empty = WrittenSection {
+            name: model.name.clone(),
+            policy: config.global.policy.clone(),
+            engine_span: config.global.engine_span,
+            ..WrittenSection::default()
+        };
+        merger.add(&empty, Some(model));
+    }
+    merger.finish()
 }
 
-impl Document {
-    pub fn sections(&self, context: &Context) -> Preset {
-        let found: BTreeMap<&str, &Discovered> =
-            context.discovered.iter().map(|d| (&*d.name, d)).collect();
-        let names = self
-            .drafts
-            .iter()
-            .filter(|draft| draft.block.header.is_some())
-            .map(|draft| &*draft.block.name);
-        let mut merger = Merger {
-            document: self,
-            context,
-            globals: BTreeMap::new(),
-            owners: names
-                .chain(found.keys().copied())
-                .map(|name| (name.to_owned(), name.to_owned()))
-                .collect(),
-            preset: Preset {
-                sections: Vec::new(),
-                diagnostics: [&self.diagnostics[..], &context.command_line.warnings].concat(),
-            },
-        };
-        let mut unclaimed = found.clone();
-        for draft in &self.drafts {
-            let name = &draft.block.name;
-            let same_name = found.get(&**name).or_else(|| found.get(&*router_spelling(name)));
-            let model = draft.block.header.and(same_name.copied());
-            if let Some(model) = model {
-                unclaimed.remove(&*model.name);
-            }
-            merger.add(draft, model);
-        }
-        for model in unclaimed.into_values() {
-            let block = Block { name: model.name.clone(), ..Block::default() };
-            let (policy, engine_span) = (self.global.policy.clone(), self.global.engine_span);
-            merger.add(&Draft { block, policy, engine_span }, Some(model));
-        }
-        if merger.globals.is_empty() {
-            merger.global_for(&self.global);
-        }
-        give_router_names(&mut merger.preset.sections);
-        let mut seen = HashSet::new();
-        merger.preset.diagnostics.retain(|problem| seen.insert(problem.clone()));
-        merger.preset.diagnostics.sort_by_key(|problem| problem.span);
-        merger.preset
-    }
+/// `[*]` as one engine reads it.
+#[derive(Clone)]
+struct GlobalOptions {
+    options: Options,
+    /// Its first error, which disables every section that inherits it.
+    error: Option<Diagnostic>,
+}
+
+/// The state of one call to [`merge`].
+struct Merger<'a> {
+    config: &'a Config,
+    inputs: &'a MergeInputs<'a>,
+    /// `[*]`, read once for each engine and each value of `skips_unknown_keys`.
+    globals: BTreeMap<(EngineChoice, bool), GlobalOptions>,
+    /// The section that each name and alias belongs to.
+    owners: HashMap<String, String>,
+    merged: Merged,
 }
 
 impl<'a> Merger<'a> {
-    /// An engine that cannot be used is an error, and then no key is blamed for being unknown.
-    fn scope_for(&self, draft: &Draft) -> (Scope<'a>, Option<Diagnostic>) {
-        match self.context.engines.get(&draft.policy.engine_choice()) {
-            Some(Ok(flags)) => {
-                (Scope { flags, skips_unknown_keys: draft.policy.skips_unknown_keys }, None)
-            }
-            unusable => {
-                let problem = unusable.and_then(|engine| engine.clone().err());
-                let scope = Scope { flags: self.context.default_flags, skips_unknown_keys: true };
-                (scope, problem.map(|problem| problem.at(draft.engine_span.or(draft.block.header))))
-            }
+    fn new(config: &'a Config, inputs: &'a MergeInputs<'a>) -> Self {
+        let named = config.sections.iter().filter(|written| written.header.is_some());
+        let written_names = named.map(|written| &written.name);
+        let names = written_names.chain(inputs.discovered.iter().map(|model| &model.name));
+        let diagnostics = [&config.diagnostics[..], &inputs.command_line.warnings].concat();
+        Self {
+            config,
+            inputs,
+            globals: BTreeMap::new(),
+            owners: names.map(|name| (name.clone(), name.clone())).collect(),
+            merged: Merged { sections: Vec::new(), diagnostics },
         }
     }
 
-    fn global_for(&mut self, draft: &Draft) -> (Options, Option<Diagnostic>) {
-        let (scope, _) = self.scope_for(draft);
-        let key = (draft.policy.engine_choice(), scope.skips_unknown_keys);
+    /// Returns the resolver for a section's engine, and the error if that engine cannot be used.
+    /// In that case no key is blamed for being unknown, since nobody knows the engine's options.
+    fn resolver_for(&self, written: &WrittenSection) -> (OptionResolver<'a>, Option<Diagnostic>) {
+        let fallback =
+            OptionResolver { flags: self.inputs.default_flags, skips_unknown_keys: true };
+        match self.inputs.engines.get(&written.policy.engine_choice()) {
+            Some(Ok(flags)) => {
+                let skips_unknown_keys = written.policy.skips_unknown_keys;
+                (OptionResolver { flags, skips_unknown_keys }, None)
+            }
+            Some(Err(problem)) => {
+                (fallback, Some(problem.clone().at(written.engine_span.or(written.header))))
+            }
+            None => (fallback, None),
+        }
+    }
+
+    /// Reads `[*]` as the engine of `written` would, and reports its problems the first time.
+    fn global_for(&mut self, written: &WrittenSection) -> GlobalOptions {
+        let (resolver, _) = self.resolver_for(written);
+        let key = (written.policy.engine_choice(), resolver.skips_unknown_keys);
         let global = self.globals.entry(key).or_insert_with(|| {
-            let (block, mut options) = (&self.document.global.block, Options::default());
-            let problems =
-                [block.diagnostics.clone(), scope.apply(&block.entries, &mut options)].concat();
-            (options, report(&mut self.preset, GLOBAL, problems))
+            let mut options = Options::default();
+            let mut problems = self.config.global.diagnostics.clone();
+            problems.extend(resolver.apply(&self.config.global.entries, &mut options));
+            GlobalOptions { options, error: self.merged.report(GLOBAL, problems) }
         });
         global.clone()
     }
 
-    fn add(&mut self, draft: &Draft, found: Option<&Discovered>) {
-        let (block, (scope, engine_problem)) = (&draft.block, self.scope_for(draft));
-        let mut problems: Vec<Diagnostic> =
-            block.diagnostics.iter().cloned().chain(engine_problem).collect();
-        if block.header.is_none() && found.is_none() {
-            let mut alone = Options::default();
-            let stray = scope.apply(&block.entries, &mut alone);
-            if !alone.names_weights() {
-                report(&mut self.preset, &block.name, [problems, stray].concat());
+    /// Adds one section. `model` is the one on disk that has its name.
+    fn add(&mut self, written: &WrittenSection, model: Option<&Discovered>) {
+        let (resolver, engine_problem) = self.resolver_for(written);
+        let mut problems = written.diagnostics.clone();
+        problems.extend(engine_problem);
+        if written.header.is_none() && model.is_none() {
+            // Keys outside any section are a model only if they name weights themselves.
+            let mut own_options = Options::default();
+            let own_problems = resolver.apply(&written.entries, &mut own_options);
+            if !own_options.names_weights() {
+                problems.extend(own_problems);
+                self.merged.report(&written.name, problems);
                 return;
             }
         }
-        let (mut options, global_error) = self.global_for(draft);
-        let on_disk = found.map_or_else(Vec::new, |model| on_disk(model, block, scope));
-        let CommandLine { entries, overrides, .. } = self.context.command_line;
-        for entries in [&on_disk, &block.entries, entries, overrides] {
-            problems.extend(scope.apply(entries, &mut options));
+        let GlobalOptions { mut options, error: global_error } = self.global_for(written);
+        let from_disk = model.map(|model| entries_of(model, written, resolver)).unwrap_or_default();
+        let CommandLine { entries, overrides, .. } = self.inputs.command_line;
+        for layer in [&from_disk, &written.entries, entries, overrides] {
+            problems.extend(resolver.apply(layer, &mut options));
         }
-        let aliases = self.claim_aliases(&block.name, &mut options, &mut problems);
+        let aliases = self.claim_aliases(&written.name, &mut options, &mut problems);
         if !options.names_weights() {
             let hint = "add `model = FILE.gguf` or `hf-repo = USER/MODEL`, or name it after a model in --models-dir";
-            problems.push(Diagnostic::error("no model is set", hint).at(block.header));
+            problems.push(Diagnostic::error("no model is set", hint).at(written.header));
         }
-        problems.extend(conflicts::among_options(&options, block.header));
-        let error = report(&mut self.preset, &block.name, problems).or(global_error);
-        let (id, policy) = (block.name.as_str().into(), draft.policy.clone());
-        let source = match found {
-            Some(model) if block.header.is_none() => model.source,
+        problems.extend(conflicts::among_options(&options, written.header));
+        let error = self.merged.report(&written.name, problems).or(global_error);
+        let source = match model {
+            Some(model) if written.header.is_none() => model.source,
             _ => Source::Preset,
         };
-        let section = Section { id, aliases, router_name: None, options, policy, source, error };
-        self.preset.sections.push(section);
+        self.merged.sections.push(Section {
+            id: written.name.as_str().into(),
+            aliases,
+            router_name: None,
+            options,
+            policy: written.policy.clone(),
+            source,
+            error,
+        });
     }
 
+    /// Takes `alias` out of `options`, and returns those of its names that no other section has.
     fn claim_aliases(
         &mut self,
         name: &str,
@@ -167,48 +191,69 @@ impl<'a> Merger<'a> {
         let Some(setting) = options.remove("alias") else {
             return Vec::new();
         };
-        let mut aliases = split_names(setting.value.text().unwrap_or_default());
-        aliases.retain(|alias| {
+        let mut aliases = Vec::new();
+        for alias in split_names(setting.value.text().unwrap_or_default()) {
             let owner = self.owners.entry(alias.clone()).or_insert(name.to_owned());
-            if owner != name {
+            if owner == name {
+                aliases.push(alias);
+            } else {
                 let message = format!("the alias `{alias}` is already a name of [{owner}]");
-                problems.push(
-                    Diagnostic::error(message, "give each model names of its own").at(setting.span),
-                );
+                let hint = "give each model names of its own";
+                problems.push(Diagnostic::error(message, hint).at(setting.span));
             }
-            owner == name
-        });
+        }
         aliases
+    }
+
+    fn finish(mut self) -> Merged {
+        if self.globals.is_empty() {
+            // The problems of `[*]` are reported even if there is no section to inherit them.
+            self.global_for(&self.config.global);
+        }
+        let mut merged = self.merged;
+        give_router_names(&mut merged.sections);
+        let mut seen = HashSet::new();
+        merged.diagnostics.retain(|problem| seen.insert(problem.clone()));
+        merged.diagnostics.sort_by_key(|problem| problem.span);
+        merged
     }
 }
 
-/// The options that load a discovered model. The engine prefers `hf-repo` to `model`, so a cached
+impl Merged {
+    /// Records the problems of a section, and returns the first error among them.
+    fn report(&mut self, section: &str, problems: Vec<Diagnostic>) -> Option<Diagnostic> {
+        let first_new = self.diagnostics.len();
+        self.diagnostics.extend(problems.into_iter().map(|problem| problem.within(section)));
+        self.diagnostics[first_new..].iter().find(|problem| problem.is_error()).cloned()
+    }
+}
+
+/// The entries that load a model on disk. The engine prefers `hf-repo` to `model`, so a cached
 /// model gives none to a section that names weights of its own.
-fn on_disk(model: &Discovered, block: &Block, scope: Scope) -> Vec<KeyValue> {
-    let mut own = Options::default();
-    scope.apply(&block.entries, &mut own);
-    if model.source == Source::Cache && own.names_weights() {
+fn entries_of(
+    model: &Discovered,
+    written: &WrittenSection,
+    resolver: OptionResolver,
+) -> Vec<KeyValue> {
+    let mut own_options = Options::default();
+    resolver.apply(&written.entries, &mut own_options);
+    if model.source == Source::Cache && own_options.names_weights() {
         return Vec::new();
     }
     model.options.iter().map(|(key, value)| KeyValue::unwritten(key, value)).collect()
 }
 
-/// Of several sections with one spelling the last gets it, as in the router.
+/// Gives each section the router's spelling of its name, unless that is taken. Of several sections
+/// with one spelling the last gets it, as in the router.
 fn give_router_names(sections: &mut [Section]) {
     let ids = sections.iter().map(|section| section.id.to_string());
     let aliases = sections.iter().flat_map(|section| section.aliases.iter().cloned());
     let mut taken: HashSet<String> = ids.chain(aliases).collect();
     for section in sections.iter_mut().rev() {
         let name = router_spelling(&section.id);
-        if taken.insert(name.clone()) {
+        if !taken.contains(&name) {
+            taken.insert(name.clone());
             section.router_name = Some(name);
         }
     }
-}
-
-/// Returns the first error.
-fn report(preset: &mut Preset, section: &str, problems: Vec<Diagnostic>) -> Option<Diagnostic> {
-    let from = preset.diagnostics.len();
-    preset.diagnostics.extend(problems.into_iter().map(|problem| problem.within(section)));
-    preset.diagnostics[from..].iter().find(|problem| problem.is_error()).cloned()
 }

@@ -1,18 +1,102 @@
-//! From the bytes of `models-preset.ini` to sections and every problem in them, and back.
+//! What a user has configured, apart from the format of the file.
+//!
+//! Reading has two steps, because what a key means depends on the engine that runs its section.
+//! A reader such as [`ini::parse`] turns bytes into a [`Config`], which names its engines. Once
+//! those have listed their options, [`merge::merge`] turns it into one [`Section`] for each model.
 
 pub mod command_line;
+pub mod duplicates;
 pub mod ini;
+pub mod key_value;
 pub mod keys;
+pub mod load_mode;
 pub mod merge;
 pub mod policy;
 pub mod resolver;
+pub mod truncation;
+pub mod whitespace;
 
-use crate::base::diagnostic::Diagnostic;
+use std::collections::BTreeSet;
+
+use crate::base::diagnostic::{Diagnostic, Span};
 use crate::base::ids::ModelName;
 use crate::llama::options::Options;
-use policy::Policy;
+use key_value::KeyValue;
+use policy::{EngineChoice, Policy};
 
-/// Where a model comes from, by the router's names.
+/// The name of the section that all others inherit from.
+pub const GLOBAL: &str = "*";
+
+/// A configuration file, as far as it can be read before any engine has listed its options.
+#[derive(Debug)]
+pub struct Config {
+    /// What every section inherits: `[*]` in a preset.
+    pub global: WrittenSection,
+    /// The other sections, in the order of the file.
+    pub sections: Vec<WrittenSection>,
+    /// The problems of the file as a whole. Each section holds its own.
+    pub diagnostics: Vec<Diagnostic>,
+    pub text: SourceText,
+}
+
+/// One section as it is written, with the gateway's keys read and the engine's not yet.
+#[derive(Debug, Default)]
+pub struct WrittenSection {
+    pub name: String,
+    /// Where its name is written. `None` for keys that stand outside any section, which count as a
+    /// model only if they name weights.
+    pub header: Option<Span>,
+    /// The engine's keys, in the order of the file.
+    pub entries: Vec<KeyValue>,
+    /// The gateway's keys, those of the global section included.
+    pub policy: Policy,
+    /// Where `gateway.engine` is set, here or in the global section.
+    pub engine_span: Option<Span>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// The decoded lines of a file, which each [`Span`] points into.
+#[derive(Debug)]
+pub struct SourceText {
+    /// Without their line ends. A file that ends in one has an empty last line.
+    pub lines: Vec<String>,
+}
+
+impl SourceText {
+    /// Returns the line with this number, counted from 1. It is empty if there is no such line.
+    pub fn line(&self, number: usize) -> &str {
+        self.lines.get(number.wrapping_sub(1)).map_or("", String::as_str)
+    }
+
+    pub fn last_line(&self) -> &str {
+        self.line(self.lines.len())
+    }
+}
+
+impl Config {
+    /// Every section, with the global one last.
+    pub fn all_sections(&self) -> impl Iterator<Item = &WrittenSection> {
+        self.sections.iter().chain([&self.global])
+    }
+
+    /// The engines that must be asked for their options.
+    pub fn engines(&self) -> BTreeSet<EngineChoice> {
+        self.all_sections().map(|section| section.policy.engine_choice()).collect()
+    }
+
+    /// An engine that can stand in for the default one, if every section names an engine.
+    pub fn engine_for_all(&self) -> Option<EngineChoice> {
+        if self.global.policy.engine.is_some() {
+            return Some(self.global.policy.engine_choice());
+        }
+        let mut named = self.sections.iter().filter(|section| section.header.is_some());
+        let first = named.clone().next()?;
+        let all_name_one = named.all(|section| section.policy.engine.is_some());
+        all_name_one.then(|| first.policy.engine_choice())
+    }
+}
+
+/// Where a model comes from. It serialises by the names that llama-server's router uses.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
@@ -36,11 +120,13 @@ pub struct Section {
 }
 
 impl Section {
+    /// The items of its `tags` option, sorted.
     pub fn tags(&self) -> Vec<String> {
         split_names(self.options.text("tags").unwrap_or_default())
     }
 }
 
+/// Splits a list with commas into its distinct items, sorted and without their quotes.
 fn split_names(list: &str) -> Vec<String> {
     let names =
         list.split(',').map(|name| name.trim().trim_matches('"')).filter(|name| !name.is_empty());

@@ -3,38 +3,51 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::ini::keys;
-use super::ini::lines::KeyValue;
+use super::key_value::KeyValue;
 use crate::base::diagnostic::{Diagnostic, shorten};
 use crate::base::units::{Size, parse_duration};
-use crate::llama::values::is_true;
+use crate::llama::flags::normalise;
+use crate::llama::options::is_true;
 
+/// Environment variables for an engine, by name.
 pub type Variables = BTreeMap<String, String>;
 
+/// How the gateway treats one section: the values of its own keys.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Policy {
     pub load_on_startup: bool,
     /// How long the engine gets between SIGTERM and SIGKILL.
     pub stop_timeout: Duration,
-    /// Do not list the cached model that this section downloads.
+    /// Whether to leave the cached model that this section downloads out of the list.
     pub dedup_cache_models: bool,
+    /// How long it may be idle before it is unloaded. `None` for no limit.
     pub ttl: Option<Duration>,
+    /// Whether it is safe from eviction.
     pub pin: bool,
+    /// How long it stays after an answer, for the same client's next request.
     pub hold: Duration,
-    /// `None` to go by the cost of a swap.
+    /// How long it may keep its place while another model waits. `None` to go by the cost of a
+    /// swap.
     pub patience: Option<Duration>,
+    /// How long a waiting request stays silent before it gets heartbeats. `None` for never.
     pub heartbeat_after: Option<Duration>,
     /// Whether it may run in one process with sections like it.
-    pub shares: bool,
+    pub may_share_process: bool,
+    /// Whether its slots' contexts are saved at eviction and restored later.
     pub warm: bool,
+    /// How much disk saved contexts may take.
     pub warm_disk: Size,
-    /// Replaces the estimate.
+    /// The VRAM that it needs, in place of the estimate.
     pub vram: Option<Size>,
+    /// How long a load may make no progress. `None` for no limit.
     pub load_timeout: Option<Duration>,
+    /// How long the engine may do nothing for a request before it is replaced. `None` for no limit.
     pub stall_timeout: Option<Duration>,
-    /// `None` for the gateway's `--engine`.
+    /// The path of its own engine. `None` for the gateway's `--engine`.
     pub engine: Option<String>,
+    /// Whether a key that the engine does not have is left out, and not an error.
     pub skips_unknown_keys: bool,
+    /// The values of its `env.NAME` keys.
     pub variables: Variables,
 }
 
@@ -49,7 +62,7 @@ impl Default for Policy {
             hold: Duration::from_secs(2),
             patience: None,
             heartbeat_after: Some(Duration::from_secs(240)),
-            shares: true,
+            may_share_process: true,
             warm: true,
             warm_disk: Size::mib(20 << 10),
             vram: None,
@@ -65,14 +78,16 @@ impl Default for Policy {
 /// What tells two engines apart before either has been asked anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EngineChoice {
+    /// The value of `gateway.engine`. `None` for the gateway's `--engine`.
     pub program: Option<String>,
-    /// A fork may not even print its help without it.
+    /// The section's `LD_LIBRARY_PATH`, without which a fork may not even print its help.
     pub library_path: Option<String>,
     /// The folder above its `llama.cpp/config.ini`, if the section's variables move that.
     pub config_home: Option<String>,
 }
 
 impl Policy {
+    /// The gateway's keys, apart from `version` and `env.NAME`.
     pub const KEYS: [&str; 16] = [
         "load-on-startup",
         "stop-timeout",
@@ -92,19 +107,20 @@ impl Policy {
         "gateway.unknown-keys",
     ];
 
-    /// The key in its one spelling, if it is the gateway's and not the engine's.
+    /// Returns the key in its one spelling, if it is the gateway's and not the engine's.
     pub fn own_key(written: &str) -> Option<String> {
-        let key = keys::normal(written);
-        match written.split_once('.') {
-            Some((prefix, name)) if prefix.eq_ignore_ascii_case("env") => {
-                Some(format!("env.{name}"))
-            }
-            // With dashes, `--version` is the engine's flag.
-            _ if key == "version" => Some(key).filter(|_| !written.starts_with('-')),
-            _ => Some(key).filter(|key| Self::KEYS.contains(&&**key)),
+        if let Some((prefix, name)) = written.split_once('.')
+            && prefix.eq_ignore_ascii_case("env")
+        {
+            return Some(format!("env.{name}"));
         }
+        let key = normalise(written);
+        // With dashes, `--version` is the engine's flag.
+        let is_version = key == "version" && !written.starts_with('-');
+        (is_version || Self::KEYS.contains(&key.as_str())).then_some(key)
     }
 
+    /// Which engine the section needs.
     pub fn engine_choice(&self) -> EngineChoice {
         let below_home = || Some(format!("{}/.config", self.variables.get("HOME")?));
         EngineChoice {
@@ -114,71 +130,99 @@ impl Policy {
         }
     }
 
-    /// `key` comes from [`Self::own_key`].
+    /// Sets `key`, which comes from [`Self::own_key`], to the value of `entry`. An error points at
+    /// the entry's spans.
     pub fn set(&mut self, key: &str, entry: &KeyValue) -> Result<(), Diagnostic> {
-        let text = entry.value.as_deref().unwrap_or_default();
-        let wrong = |expected: &str| {
-            Diagnostic::bad_value(key, text, format!("write {expected}")).at(entry.value_span())
-        };
-        let switch = || {
-            entry
-                .value
-                .as_deref()
-                .map_or(Some(true), is_true)
-                .ok_or_else(|| wrong("`true` or `false`"))
-        };
-        let time = || parse_duration(text).ok_or_else(|| wrong("a time such as `90s` or `10m`"));
-        let limit = || match text.eq_ignore_ascii_case("never") || is_true(text) == Some(false) {
-            true => Ok(None),
-            false => time().map(|time| Some(time).filter(|time| !time.is_zero())),
-        };
-        let size = || Size::parse(text).ok_or_else(|| wrong("a size such as `6GiB`, or `0`"));
-        let is_off = is_true(text) == Some(false);
+        let value = PolicyValue { key, entry };
+        let text = value.text();
         match key {
             "version" => {}
-            "load-on-startup" => self.load_on_startup = switch()?,
-            "stop-timeout" => self.stop_timeout = time()?,
-            "dedup-cache-models" => self.dedup_cache_models = switch()?,
-            "gateway.ttl" => self.ttl = limit()?,
-            "gateway.pin" => self.pin = switch()?,
-            "gateway.load-timeout" => self.load_timeout = limit()?,
-            "gateway.stall-timeout" => self.stall_timeout = limit()?,
-            "gateway.hold" => self.hold = limit()?.unwrap_or_default(),
+            "load-on-startup" => self.load_on_startup = value.switch()?,
+            "stop-timeout" => self.stop_timeout = value.duration()?,
+            "dedup-cache-models" => self.dedup_cache_models = value.switch()?,
+            "gateway.ttl" => self.ttl = value.limit()?,
+            "gateway.pin" => self.pin = value.switch()?,
+            "gateway.load-timeout" => self.load_timeout = value.limit()?,
+            "gateway.stall-timeout" => self.stall_timeout = value.limit()?,
+            "gateway.hold" => self.hold = value.limit()?.unwrap_or_default(),
             "gateway.patience" if text.eq_ignore_ascii_case("auto") => self.patience = None,
-            "gateway.patience" => {
-                self.patience = Some(if is_off { Duration::ZERO } else { time()? })
-            }
+            "gateway.patience" if value.is_off() => self.patience = Some(Duration::ZERO),
+            "gateway.patience" => self.patience = Some(value.duration()?),
             // Unlike a limit of 0, this means at once.
-            "gateway.heartbeat-after" => self.heartbeat_after = limit()?.or(time().ok()),
-            "gateway.share" => self.shares = switch()?,
-            "gateway.warm" => self.warm = switch()?,
-            "gateway.warm-disk" => self.warm_disk = size()?,
-            "gateway.vram" => self.vram = Some(size()?),
-            "gateway.engine" => self.engine = Some(text.to_owned()).filter(|path| !path.is_empty()),
-            "gateway.unknown-keys" => match text.to_ascii_lowercase().as_str() {
-                choice @ ("error" | "skip") => self.skips_unknown_keys = choice == "skip",
-                _ => return Err(wrong("`error` or `skip`")),
-            },
-            _ => {
-                return self
-                    .set_variable(key, entry)
-                    .map_err(|problem| problem.at(entry.key_span()));
+            "gateway.heartbeat-after" => {
+                self.heartbeat_after = value.limit()?.or(value.duration().ok());
             }
+            "gateway.share" => self.may_share_process = value.switch()?,
+            "gateway.warm" => self.warm = value.switch()?,
+            "gateway.warm-disk" => self.warm_disk = value.size()?,
+            "gateway.vram" => self.vram = Some(value.size()?),
+            "gateway.engine" => self.engine = (!text.is_empty()).then(|| text.to_owned()),
+            "gateway.unknown-keys" => match text.to_ascii_lowercase().as_str() {
+                "error" => self.skips_unknown_keys = false,
+                "skip" => self.skips_unknown_keys = true,
+                _ => return Err(value.expected("`error` or `skip`")),
+            },
+            _ => self.set_variable(key, entry)?,
         }
         Ok(())
     }
 
     fn set_variable(&mut self, key: &str, entry: &KeyValue) -> Result<(), Diagnostic> {
         let name = key.strip_prefix("env.").unwrap_or_default();
-        let is_name =
-            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let Some(value) = entry.value.clone().filter(|_| is_name) else {
-            return Err(Diagnostic::error(
-                format!("`{}` sets no variable", shorten(key)),
-                "write `env.NAME = value`",
-            ));
-        };
-        self.variables.insert(name.to_owned(), value);
-        Ok(())
+        let is_name = !name.is_empty()
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        if is_name && let Some(value) = &entry.value {
+            self.variables.insert(name.to_owned(), value.clone());
+            return Ok(());
+        }
+        let message = format!("`{}` sets no variable", shorten(key));
+        Err(Diagnostic::error(message, "write `env.NAME = value`").at(entry.key_span()))
+    }
+}
+
+/// The value of one of the gateway's keys, to be read as the type that the key takes.
+struct PolicyValue<'a> {
+    key: &'a str,
+    entry: &'a KeyValue,
+}
+
+impl<'a> PolicyValue<'a> {
+    fn text(&self) -> &'a str {
+        self.entry.value.as_deref().unwrap_or_default()
+    }
+
+    fn is_off(&self) -> bool {
+        is_true(self.text()) == Some(false)
+    }
+
+    /// Reads true or false. A key that stands alone is true.
+    fn switch(&self) -> Result<bool, Diagnostic> {
+        match &self.entry.value {
+            Some(text) => is_true(text).ok_or_else(|| self.expected("`true` or `false`")),
+            None => Ok(true),
+        }
+    }
+
+    fn duration(&self) -> Result<Duration, Diagnostic> {
+        parse_duration(self.text()).ok_or_else(|| self.expected("a time such as `90s` or `10m`"))
+    }
+
+    /// Reads a time limit. `None` for `never`, for `off` and for 0.
+    fn limit(&self) -> Result<Option<Duration>, Diagnostic> {
+        if self.text().eq_ignore_ascii_case("never") || self.is_off() {
+            return Ok(None);
+        }
+        let duration = self.duration()?;
+        Ok((!duration.is_zero()).then_some(duration))
+    }
+
+    fn size(&self) -> Result<Size, Diagnostic> {
+        Size::parse(self.text()).ok_or_else(|| self.expected("a size such as `6GiB`, or `0`"))
+    }
+
+    /// The error that the value is not `what` the key takes.
+    fn expected(&self, what: &str) -> Diagnostic {
+        Diagnostic::bad_value(self.key, self.text(), format!("write {what}"))
+            .at(self.entry.value_span())
     }
 }

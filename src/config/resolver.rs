@@ -1,113 +1,79 @@
-//! A block's entries as one engine's options, laid over those that it inherits.
+//! Turning keys and values into one engine's options.
 
 use std::collections::HashMap;
 
-use super::ini::keys;
-use super::ini::lines::KeyValue;
+use super::duplicates::deduplicate;
+use super::key_value::KeyValue;
+use super::{keys, load_mode};
 use crate::base::diagnostic::{Diagnostic, Severity};
-use crate::llama::flags::{ADDITIVE, Flag, FlagTable};
+use crate::llama::flags::{ADDITIVE, Flag, FlagTable, normalise};
+use crate::llama::load_modes::without_negation;
+use crate::llama::option_groups::{COMMANDS, LISTENER_OPTIONS, ROUTER_OPTIONS, is_for_tools};
 use crate::llama::options::Options;
-use crate::llama::{renames, values};
+use crate::llama::values;
 
-/// Options about the port that clients connect to. A child that got one would be unreachable.
-pub const LISTENER_OPTIONS: &[&str] = &[
-    "host",
-    "port",
-    "reuse-port",
-    "path",
-    "api-prefix",
-    "api-key",
-    "api-key-file",
-    "ssl-key-file",
-    "ssl-cert-file",
-    "cors-origins",
-    "cors-methods",
-    "cors-headers",
-    "cors-credentials",
-    "connect",
-    "connect-code",
-];
-
-/// Options that the gateway acts on once, and gives to no model: those about the set of models,
-/// which start with `models-`, and those of the tool server.
-pub const ROUTER_OPTIONS: &[&str] = &[
-    "models-dir",
-    "models-preset",
-    "models-max",
-    "models-autoload",
-    "models-memory-margin",
-    "agent",
-    "tools",
-    "tools-runtime",
-    "allow-unauthenticated-tools",
-    "mcp-servers-config",
-    "mcp-servers-json",
-    "ui-mcp-proxy",
-    "webui-mcp-proxy",
-    "ui-mcp-proxy-allow-private-urls",
-];
-
-/// Whether `flag` is about built-in tools, MCP servers or the MCP proxy.
-pub fn is_for_tools(flag: &Flag) -> bool {
-    flag.is_any(ROUTER_OPTIONS) && !flag.key().starts_with("models-")
-}
-
-/// Options that make the engine print something and exit.
-pub const COMMANDS: &[&str] = &["help", "version", "list-devices", "cache-list", "completion-bash"];
-
+/// Looks keys up among one engine's flags, and checks their values.
 #[derive(Clone, Copy)]
-pub struct Scope<'a> {
+pub struct OptionResolver<'a> {
     pub flags: &'a FlagTable,
+    /// Whether a key that the engine does not have is a warning, and not an error.
     pub skips_unknown_keys: bool,
 }
 
-impl Scope<'_> {
+impl OptionResolver<'_> {
+    /// Lays `entries` over `options`, and returns their problems.
     pub fn apply(self, entries: &[KeyValue], options: &mut Options) -> Vec<Diagnostic> {
         let entries = self.join_repeated_flags(entries);
-        let (winners, mut problems) = winners(&entries, |key| self.option_of(key));
-        problems.extend(winners.into_iter().filter_map(|entry| self.apply_one(entry, options)));
+        let (kept, mut problems) = deduplicate(&entries, |key| self.option_of(key));
+        for entry in kept {
+            problems.extend(self.apply_one(entry, options));
+        }
         problems
     }
 
-    /// On a command line `-ot a -ot b` means `-ot a,b`.
+    /// Joins the values of a flag that adds up: on a command line `-ot a -ot b` means `-ot a,b`.
     fn join_repeated_flags(self, entries: &[KeyValue]) -> Vec<KeyValue> {
         let mut joined: Vec<KeyValue> = Vec::new();
-        let mut firsts: HashMap<String, usize> = HashMap::new();
+        let mut first_index: HashMap<String, usize> = HashMap::new();
         for entry in entries {
             let option = self.option_of(&entry.key);
-            let adds_up = entry.is_flag() && ADDITIVE.contains(&option.as_str());
-            let first = adds_up.then(|| *firsts.entry(option).or_insert(joined.len()));
-            let earlier = first.and_then(|first| joined.get_mut(first)?.value.as_mut());
-            match (earlier, &entry.value) {
-                (Some(list), Some(more)) => *list += &format!(",{more}"),
-                _ => joined.push(entry.clone()),
+            if entry.is_flag() && ADDITIVE.contains(&option.as_str()) {
+                let index = *first_index.entry(option).or_insert(joined.len());
+                if let Some(first) = joined.get_mut(index)
+                    && let Some(list) = &mut first.value
+                    && let Some(more) = &entry.value
+                {
+                    *list += &format!(",{more}");
+                    continue;
+                }
             }
+            joined.push(entry.clone());
         }
         joined
     }
 
-    /// The same for every spelling of an option.
+    /// Returns a name for the option that `key` means, which is the same for all of its spellings.
     pub fn option_of(self, key: &str) -> String {
-        keys::find(key, self.flags).map_or_else(
-            || renames::without_negation(keys::normal(key)),
-            |found| found.flag.key().to_owned(),
-        )
+        match keys::find(key, self.flags) {
+            Some(found) => found.flag.key().to_owned(),
+            None => without_negation(&normalise(key)).to_owned(),
+        }
     }
 
     fn apply_one(self, entry: &KeyValue, options: &mut Options) -> Option<Diagnostic> {
         let key = entry.key.as_str();
         let Some(spelling) = keys::find(key, self.flags) else {
-            let translated = renames::translate_loading(entry, options, self.flags);
-            return translated
-                .or_else(|| Some(self.unless_skipped(keys::unknown(key, self.flags), entry)));
+            return load_mode::translate(entry, options, self.flags)
+                .or_else(|| Some(self.soften_if_skipped(keys::unknown(key, self.flags), entry)));
         };
         let flag = &spelling.flag;
         if let Some(hint) = why_without_effect(flag) {
             let message = format!("`{key}` has no effect in a preset");
             return Some(Diagnostic::warning(message, hint).at(entry.key_span()));
         }
-        let removal =
-            flag.replacement().map(|advice| self.unless_skipped(keys::removed(key, advice), entry));
+        let removal = flag
+            .replacement()
+            .map(|advice| self.soften_if_skipped(keys::removed(key, advice), entry));
         if removal.as_ref().is_some_and(|problem| !problem.is_error()) {
             return removal;
         }
@@ -118,8 +84,10 @@ impl Scope<'_> {
         removal.or(problem.map(|problem| problem.at(entry.value_span())))
     }
 
-    fn unless_skipped(self, mut problem: Diagnostic, entry: &KeyValue) -> Diagnostic {
-        if self.skips_unknown_keys && !keys::normal(&entry.key).starts_with("gateway.") {
+    /// Points an error at the entry's key, and makes it a warning if unknown keys are skipped.
+    /// A misspelt key of the gateway's is never skipped.
+    fn soften_if_skipped(self, mut problem: Diagnostic, entry: &KeyValue) -> Diagnostic {
+        if self.skips_unknown_keys && !normalise(&entry.key).starts_with("gateway.") {
             problem.severity = Severity::Warning;
             problem.message.push_str(", and is left out");
         }
@@ -127,6 +95,7 @@ impl Scope<'_> {
     }
 }
 
+/// A hint for an option that does nothing in a section. `None` for any other.
 fn why_without_effect(flag: &Flag) -> Option<&'static str> {
     if is_for_tools(flag) {
         return Some("tools run once for all models: pass it to `warmbunk serve` as a flag");
@@ -135,36 +104,4 @@ fn why_without_effect(flag: &Flag) -> Option<&'static str> {
         return Some("it concerns the whole gateway: see `warmbunk serve --help`");
     }
     flag.is_any(COMMANDS).then_some("remove it")
-}
-
-/// One entry for each option, in the file's order, and a warning for each that lost. Like the
-/// router, this keeps the later of two equal keys, and of two spellings the one that sorts last.
-pub fn winners(
-    entries: &[KeyValue],
-    option_of: impl Fn(&str) -> String,
-) -> (Vec<&KeyValue>, Vec<Diagnostic>) {
-    let (mut best, mut problems): (HashMap<String, usize>, _) = (HashMap::new(), Vec::new());
-    for (index, later) in entries.iter().enumerate() {
-        let option = option_of(&later.key);
-        let hint = match ADDITIVE.contains(&option.as_str()) {
-            true => "lines do not add up: write one, with commas between the values",
-            false => "keep one of the two",
-        };
-        let holder = best.entry(option).or_insert(index);
-        let earlier = &entries[*holder];
-        // On a command line the later flag wins, however it is spelt.
-        let later_wins = earlier.is_flag() || later.is_flag() || later.key >= earlier.key;
-        let (winner, loser) = if later_wins { (later, earlier) } else { (earlier, later) };
-        if let Some(span) = winner.key_span().filter(|_| *holder != index) {
-            let message =
-                format!("`{}` is overridden by `{}` on line {}", loser.key, winner.key, span.line);
-            problems.push(Diagnostic::warning(message, hint).at(loser.key_span()));
-        }
-        if later_wins {
-            *holder = index;
-        }
-    }
-    let mut kept: Vec<usize> = best.into_values().collect();
-    kept.sort_unstable();
-    (kept.into_iter().map(|index| &entries[index]).collect(), problems)
 }

@@ -1,6 +1,7 @@
 //! Applying edits while serving, and keeping the last good version through bad ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::loader::Loader;
 use crate::catalog::review::Reviewer;
+use crate::config::truncation::sign_of_truncation;
 use crate::planner::preflight::Preflight;
 
 /// With more sections changed than this, only those that run get a dry run: each takes the engine
@@ -28,8 +30,10 @@ const SMALL_EDIT: usize = 3;
 /// How long one section's engine or files may delay an edit for the others, at each step.
 const SECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A request to reload now, which gets the outcome as its reply.
 pub type Order = oneshot::Sender<Result<(), Error>>;
 
+/// The task that rebuilds the catalog when the preset or an engine changes, and hands it to the gateway.
 pub struct Reloader {
     pub loader: Loader,
     pub preflight: Arc<Preflight>,
@@ -37,24 +41,26 @@ pub struct Reloader {
 }
 
 /// A section that was usable, and has been changed.
-struct Edit {
+struct EditedSection {
     /// Its index among the new catalog's entries.
-    place: usize,
+    index: usize,
     earlier: Arc<Entry>,
     edited: Arc<Entry>,
 }
 
 impl Reloader {
-    pub async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+    /// Reloads on each request, when a watched file changes, and when a slow engine answers at
+    /// last.
+    pub async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Order>) {
         self.loader.section_timeout = Some(SECTION_TIMEOUT);
         let preset = self.gateway.catalog().path.clone();
         let mut applied = self.watched();
         loop {
-            let mut order = None;
+            let mut reply = None;
             tokio::select! {
-                Some(next) = orders.recv() => order = Some(next),
+                Some(next) = requests.recv() => reply = Some(next),
                 changed = watcher::until_changed(&applied, &preset) => applied.extend(changed),
-                () = self.loader.engines.until_late_one_ends() => {}
+                () = self.loader.engines.until_pending_ends() => {}
             }
             let outcome = self.reload().await;
             match &outcome {
@@ -62,8 +68,8 @@ impl Reloader {
                 Err(error) => warn!("{error}"),
             }
             self.gateway.note_rejection(outcome.clone().err());
-            if let Some(order) = order {
-                let _ = order.send(outcome);
+            if let Some(reply) = reply {
+                let _ = reply.send(outcome);
             }
         }
     }
@@ -72,6 +78,7 @@ impl Reloader {
         self.gateway.catalog().watched.iter().cloned().collect()
     }
 
+    /// Builds a new catalog and switches to it. On an error the old one stays.
     async fn reload(&self) -> Result<(), Error> {
         let rejected = |error: Error| Error {
             cause: format!(
@@ -84,31 +91,22 @@ impl Reloader {
         let engine = self.loader.default_engine().await.map_err(rejected)?;
         let new = self.loader.load(engine).await.map_err(rejected)?;
         let earlier = old.clone();
-        let (edits, new) = blocking::compute(move || (compare(&earlier, &new), new)).await;
+        let (edits, new) = blocking::compute(move || (find_edits(&earlier, &new), new)).await;
         let edits = edits.map_err(rejected)?;
 
         let is_small_edit = edits.len() <= SMALL_EDIT;
         let reviewer = Reviewer::default();
-        let mut reviews = Vec::new();
+        let mut checks = Vec::new();
         for edit in &edits {
-            reviews.push(self.objection(edit, is_small_edit, &reviewer));
+            checks.push(self.reason_to_reject(edit, is_small_edit, &reviewer));
         }
-        let objections = blocking::all(reviews).await;
+        let rejections = blocking::all(checks).await;
         let (entries, to_watch, mut new) = blocking::compute(move || {
-            let mut entries = new.entries().to_vec();
-            let silent = entries.iter().filter(|entry| entry.is_engine_silent);
-            let mut to_watch: BTreeSet<_> = silent.flat_map(|it| it.files_to_watch()).collect();
-            for (Edit { place, earlier, edited }, objection) in edits.into_iter().zip(objections) {
-                if let Some(error) = objection {
-                    warn!("[{}] keeps its last good version: {error}", edited.section.id);
-                    to_watch.extend(edited.files_to_watch());
-                    entries[place] = Arc::new(Entry { stale: Some(error), ..(*earlier).clone() });
-                }
-            }
+            let (entries, to_watch) = keep_last_good_versions(&new, edits, rejections);
             (entries, to_watch, new)
         })
         .await;
-        new.watched.extend(watcher::stamps_of(to_watch).await);
+        new.watched.extend(watcher::stat_files(to_watch).await);
         info!("reloaded {}: {} models", new.path.display(), entries.len());
         let earlier = old.clone();
         let switch = blocking::compute(move || {
@@ -121,26 +119,55 @@ impl Reloader {
         Ok(())
     }
 
-    /// Why the edited section cannot load, if the earlier one can.
-    async fn objection(&self, edit: &Edit, is_small: bool, reviewer: &Reviewer) -> Option<Error> {
-        let Edit { earlier, edited, .. } = edit;
+    /// Why the edited section cannot load, if the earlier one can. Otherwise the edit applies.
+    async fn reason_to_reject(
+        &self,
+        edit: &EditedSection,
+        is_small_edit: bool,
+        reviewer: &Reviewer,
+    ) -> Option<Error> {
+        let EditedSection { earlier, edited, .. } = edit;
         let is_running = !matches!(self.gateway.status(&edited.section.id), Status::Unloaded(_));
-        if let Some(error) = first_fault(edited, reviewer).await {
-            let is_earlier_usable = is_running || first_fault(earlier, reviewer).await.is_none();
+        if let Some(error) = first_error(edited, reviewer).await {
+            let is_earlier_usable = is_running || first_error(earlier, reviewer).await.is_none();
             return is_earlier_usable.then_some(error);
         }
-        if !is_running && (!is_small || first_fault(earlier, reviewer).await.is_some()) {
+        let is_worth_a_dry_run =
+            is_running || (is_small_edit && first_error(earlier, reviewer).await.is_none());
+        if !is_worth_a_dry_run {
             return None;
         }
         let planner = self.preflight.planner();
         let inspection = self.preflight.inspect(edited, &planner.machine.usually_available, None);
-        let error = timeout(2 * SECTION_TIMEOUT, inspection).await.ok()?.err()?;
-        (error.kind == ErrorKind::Permanent).then_some(error)
+        match timeout(2 * SECTION_TIMEOUT, inspection).await {
+            Ok(Err(error)) if error.kind == ErrorKind::Permanent => Some(error),
+            _ => None,
+        }
     }
 }
 
+/// Returns the entries of `new`, with the earlier version in place of each rejected edit, and the
+/// files whose change could repair a section. `rejections` has one item for each of `edits`.
+fn keep_last_good_versions(
+    new: &Catalog,
+    edits: Vec<EditedSection>,
+    rejections: Vec<Option<Error>>,
+) -> (Vec<Arc<Entry>>, BTreeSet<PathBuf>) {
+    let mut entries = new.entries().to_vec();
+    let unresponsive = entries.iter().filter(|entry| entry.is_engine_unresponsive);
+    let mut to_watch: BTreeSet<_> = unresponsive.flat_map(|entry| entry.files_to_watch()).collect();
+    for (EditedSection { index, earlier, edited }, rejection) in edits.into_iter().zip(rejections) {
+        if let Some(error) = rejection {
+            warn!("[{}] keeps its last good version: {error}", edited.section.id);
+            to_watch.extend(edited.files_to_watch());
+            entries[index] = Arc::new(Entry { stale: Some(error), ..(*earlier).clone() });
+        }
+    }
+    (entries, to_watch)
+}
+
 /// The first thing in a section or in its files that keeps it from loading.
-async fn first_fault(entry: &Arc<Entry>, reviewer: &Reviewer) -> Option<Error> {
+async fn first_error(entry: &Arc<Entry>, reviewer: &Reviewer) -> Option<Error> {
     let subject = entry.clone();
     let mut reviewer = reviewer.clone();
     let review = move || reviewer.first_error(&subject);
@@ -151,8 +178,8 @@ async fn first_fault(entry: &Arc<Entry>, reviewer: &Reviewer) -> Option<Error> {
 }
 
 /// Logs the new catalog's problems, and returns its edits. Fails if the file is half-written.
-fn compare(old: &Catalog, new: &Catalog) -> Result<Vec<Edit>, Error> {
-    if let Some(reason) = new.document.looks_cut_from(&old.document) {
+fn find_edits(old: &Catalog, new: &Catalog) -> Result<Vec<EditedSection>, Error> {
+    if let Some(reason) = sign_of_truncation(&new.config, &old.config) {
         return Err(Error::permanent(
             format!("{} looks half-written, because {reason}", new.path.display()),
             "run `warmbunk check`, and save it whole, with a line end after its last line",
@@ -160,26 +187,28 @@ fn compare(old: &Catalog, new: &Catalog) -> Result<Vec<Edit>, Error> {
     }
     log_problems(new, Some(old));
     let mut edits = Vec::new();
-    for (place, edited) in new.entries().iter().enumerate() {
+    for (index, edited) in new.entries().iter().enumerate() {
         if let Some(earlier) = old.get(&edited.section.id)
             && earlier.section.error.is_none()
             && !earlier.is_like(edited)
         {
-            edits.push(Edit { place, earlier: earlier.clone(), edited: edited.clone() });
+            edits.push(EditedSection { index, earlier: earlier.clone(), edited: edited.clone() });
         }
     }
     Ok(edits)
 }
 
-/// Leaves out what was said of `earlier`.
+/// Logs the catalog's problems, except those that `earlier` had too.
 pub fn log_problems(catalog: &Catalog, earlier: Option<&Catalog>) {
-    let said = earlier.iter().flat_map(|earlier| &earlier.diagnostics);
-    let said: std::collections::HashSet<_> =
-        said.map(|problem| (&problem.section, &problem.message)).collect();
-    for problem in catalog.diagnostics.iter().filter(|p| !said.contains(&(&p.section, &p.message)))
-    {
-        let text =
-            format!("{}; {}", problem.located(&catalog.path.display().to_string()), problem.hint);
+    let earlier_problems = earlier.iter().flat_map(|earlier| &earlier.diagnostics);
+    let logged: HashSet<_> =
+        earlier_problems.map(|problem| (&problem.section, &problem.message)).collect();
+    let path = catalog.path.display().to_string();
+    for problem in &catalog.diagnostics {
+        if logged.contains(&(&problem.section, &problem.message)) {
+            continue;
+        }
+        let text = format!("{}; {}", problem.located(&path), problem.hint);
         match problem.severity {
             Severity::Error => error!("{text}"),
             Severity::Warning => warn!("{text}"),

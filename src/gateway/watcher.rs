@@ -14,31 +14,34 @@ use futures_util::stream::FuturesUnordered;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::state::store::{Stamp, fingerprint};
 
-/// An edit applies when two looks in a row agree, so within twice this.
+/// The time between two polls. An edit applies when two polls in a row agree, so within twice this.
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
-/// A dead mount stops the thread that looks at it. So files are spread over up to this many
-/// threads by their folders, besides the one for the preset.
-const THREADS: u64 = 64;
+/// How many threads the files are spread over by their folders, besides the preset's own. A dead
+/// mount stops the thread that polls it.
+const MAX_THREADS: u64 = 64;
+
+/// A poll runs until a file changes, however long that takes.
+const NO_TIMEOUT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Files, as they were when they were last read. `None` for one that was not there.
 pub type Stamps = BTreeMap<PathBuf, Option<Stamp>>;
 
-/// The files as they are now. One that does not answer counts as not there.
-pub async fn stamps_of(paths: BTreeSet<PathBuf>) -> Stamps {
-    let look = |path: PathBuf| async move {
+/// Returns the stamps that the files have now. One that does not answer counts as not there.
+pub async fn stat_files(paths: BTreeSet<PathBuf>) -> Stamps {
+    let stat = |path: PathBuf| async move {
         let owned = path.clone();
         let lane = format!("stamp {}", path.display());
         (path, blocking::run(lane, BRIEF_TIMEOUT, move || Stamp::of(&owned)).await.flatten())
     };
-    blocking::all(paths.into_iter().map(look)).await.into_iter().collect()
+    blocking::all(paths.into_iter().map(stat)).await.into_iter().collect()
 }
 
 /// Returns the files that have changed from `applied` and have come to rest, with their stamps.
 pub async fn until_changed(applied: &Stamps, preset: &Path) -> Stamps {
     let mut groups: BTreeMap<Option<u64>, Stamps> = BTreeMap::new();
     for (path, stamp) in applied {
-        let group = (path != preset).then(|| fingerprint(&path.parent()) % THREADS);
+        let group = (path != preset).then(|| fingerprint(&path.parent()) % MAX_THREADS);
         groups.entry(group).or_default().insert(path.clone(), *stamp);
     }
     // The threads end when these are dropped.
@@ -47,9 +50,8 @@ pub async fn until_changed(applied: &Stamps, preset: &Path) -> Stamps {
     for (group, files) in groups {
         let (sender, receiver) = channel();
         still_wanted.push(sender);
-        const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
         let lane = format!("watch {group:?}");
-        polls.push(blocking::run(lane, FOR_EVER, move || poll(&files, &receiver)));
+        polls.push(blocking::run(lane, NO_TIMEOUT, move || poll(&files, &receiver)));
     }
     match polls.next().await {
         Some(changed) => changed.unwrap_or_default(),
@@ -57,13 +59,16 @@ pub async fn until_changed(applied: &Stamps, preset: &Path) -> Stamps {
     }
 }
 
-/// Judges each file by itself, so that a model still being copied holds up no edit.
+/// Polls until some files have changed and come to rest, or until the sender of `still_wanted` is
+/// dropped. It judges each file by itself, so that a model still being copied holds up no edit.
 fn poll(applied: &Stamps, still_wanted: &Receiver<()>) -> Stamps {
     let mut seen = applied.clone();
     let mut changed = Stamps::new();
-    while changed.is_empty()
-        && still_wanted.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout)
-    {
+    while changed.is_empty() {
+        let waited = still_wanted.recv_timeout(POLL_INTERVAL);
+        if waited != Err(RecvTimeoutError::Timeout) {
+            break;
+        }
         for (path, before) in &mut seen {
             let now = Stamp::of(path);
             if now == *before && applied.get(path) != Some(&now) {

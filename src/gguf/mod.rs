@@ -9,10 +9,12 @@ use std::collections::HashMap;
 
 use crate::base::units::Size;
 
-/// The engine prefers the first, where a file has both and a request has tools.
+/// The keys of the chat template. The engine prefers the first, where a file has both and a request
+/// has tools.
 const TEMPLATE_KEYS: [&str; 2] = ["tokenizer.chat_template.tool_use", "tokenizer.chat_template"];
 
-/// The kinds of metadata that are needed. The reader skips the rest, the vocabulary above all.
+/// A metadata value, of the kinds that are needed. The reader skips the rest, the vocabulary above
+/// all.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Meta {
     Number(u64),
@@ -25,15 +27,35 @@ pub enum Meta {
 pub enum Role {
     /// Input embeddings, which stay in RAM.
     Lookup,
-    /// Moved by `n-cpu-moe`.
+    /// The weights of the experts, which `n-cpu-moe` moves.
     Experts,
-    /// Moved by `n-cpu-ffn`.
+    /// The feed-forward weights of a dense block, which `n-cpu-ffn` moves.
     DenseFfn,
+    /// Part of a layer that keeps a state in place of a KV cache.
     Recurrent,
     AttentionOutput,
     Other,
 }
 
+impl Role {
+    /// The role of the tensor `blk.N.PART.…`.
+    fn within_block(part: &str) -> Self {
+        let experts = part.strip_suffix("_exps").or(part.strip_suffix("_chexps"));
+        if matches!(experts, Some("ffn_up" | "ffn_down" | "ffn_gate" | "ffn_gate_up")) {
+            Self::Experts
+        } else if matches!(part, "ffn_up" | "ffn_down" | "ffn_gate") {
+            Self::DenseFfn
+        } else if part == "attn_output" {
+            Self::AttentionOutput
+        } else if ["ssm_", "shortconv", "time_mix_"].iter().any(|prefix| part.starts_with(prefix)) {
+            Self::Recurrent
+        } else {
+            Self::Other
+        }
+    }
+}
+
+/// One tensor's entry in the header.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
     pub name: String,
@@ -46,27 +68,22 @@ pub struct Tensor {
 }
 
 impl Tensor {
+    /// Makes a tensor, and tells its block and its role from its name.
     pub fn new(name: String, size: Size, rows: u64) -> Self {
         let mut words = name.strip_prefix("blk.").unwrap_or_default().split('.');
         let block = words.next().and_then(|number| number.parse().ok());
         let part = words.next().unwrap_or_default();
-        let experts = part.strip_suffix("_exps").or(part.strip_suffix("_chexps"));
-        let role = match (part, experts) {
-            _ if block.is_none() && (name.contains("embd") || name.starts_with("token_types")) => {
-                Role::Lookup
-            }
-            (_, Some("ffn_up" | "ffn_down" | "ffn_gate" | "ffn_gate_up")) => Role::Experts,
-            ("ffn_up" | "ffn_down" | "ffn_gate", _) => Role::DenseFfn,
-            ("attn_output", _) => Role::AttentionOutput,
-            _ if ["ssm_", "shortconv", "time_mix_"].iter().any(|it| part.starts_with(it)) => {
-                Role::Recurrent
-            }
-            _ => Role::Other,
+        let role = if block.is_none() && (name.contains("embd") || name.starts_with("token_types"))
+        {
+            Role::Lookup
+        } else {
+            Role::within_block(part)
         };
         Self { name, size, rows, block, role }
     }
 }
 
+/// A model's metadata and the list of its tensors.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Header {
     pub metadata: HashMap<String, Meta>,
@@ -74,6 +91,7 @@ pub struct Header {
 }
 
 impl Header {
+    /// The architecture's name, such as `llama`. Empty if the file has none.
     pub fn architecture(&self) -> &str {
         match self.metadata.get("general.architecture") {
             Some(Meta::Text(name)) => name,
@@ -81,11 +99,12 @@ impl Header {
         }
     }
 
-    /// A key under the architecture's prefix, such as `block_count`.
+    /// The value of a key under the architecture's prefix, such as `block_count`.
     pub fn parameter(&self, key: &str) -> Option<&Meta> {
         self.metadata.get(&[self.architecture(), ".", key].concat())
     }
 
+    /// A [`Self::parameter`] that is one number.
     pub fn number(&self, key: &str) -> Option<u64> {
         match self.parameter(key)? {
             Meta::Number(number) => Some(*number),
@@ -93,7 +112,7 @@ impl Header {
         }
     }
 
-    /// A parameter that is either one number or one for each block.
+    /// The value for `block` of a parameter that is either one number or one for each block.
     pub fn number_at(&self, key: &str, block: u64) -> Option<u64> {
         match self.parameter(key)? {
             Meta::Number(number) => Some(*number),
@@ -102,12 +121,13 @@ impl Header {
         }
     }
 
-    /// Bounded, so that a corrupt count cannot make a loop over the blocks run for ever.
+    /// The number of blocks. It is bounded, so that a corrupt count cannot make a loop over them
+    /// run for ever.
     pub fn blocks(&self) -> u64 {
         self.number("block_count").unwrap_or(0).min(4096)
     }
 
-    /// Without the blocks at the end that only predict further tokens (MTP).
+    /// The number of blocks without those at the end that only predict further tokens (MTP).
     pub fn main_blocks(&self) -> u64 {
         self.blocks().saturating_sub(self.number("nextn_predict_layers").unwrap_or(0))
     }
@@ -118,7 +138,8 @@ impl Header {
         self.tensor(&format!("blk.{last}.nextn.eh_proj.weight")).is_some()
     }
 
-    /// An embedding or reranking model that reads its input at once, and so keeps no cache.
+    /// Whether it is an embedding or reranking model that reads its input at once, and so keeps no
+    /// cache.
     pub fn is_encoder(&self) -> bool {
         self.number("attention.causal") == Some(0)
     }
@@ -139,6 +160,7 @@ impl Header {
         self.tensors.iter().any(|tensor| tensor.role == Role::Recurrent)
     }
 
+    /// The context length that it was trained for, or 0 if the file does not say.
     pub fn trained_context(&self) -> u64 {
         self.number("context_length").unwrap_or(0)
     }
@@ -155,6 +177,7 @@ impl Header {
         }
     }
 
+    /// The number of files that the model is split into.
     pub fn shards(&self) -> u64 {
         match self.metadata.get("split.count") {
             Some(Meta::Number(count)) => (*count).max(1),
@@ -166,6 +189,7 @@ impl Header {
         self.tensors.iter().find(|tensor| tensor.name == name)
     }
 
+    /// The size of all tensors together.
     pub fn weights(&self) -> Size {
         self.tensors.iter().map(|tensor| tensor.size).sum()
     }

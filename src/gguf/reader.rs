@@ -7,6 +7,7 @@ use std::io::{self, BufReader, Read, Seek};
 use super::{Header, Meta, TEMPLATE_KEYS, Tensor, types};
 use crate::base::units::Size;
 
+/// Why a file's header cannot be read. Each message is made to follow the file's name.
 #[derive(Debug, thiserror::Error)]
 pub enum GgufError {
     #[error("is not a GGUF file")]
@@ -34,21 +35,23 @@ impl From<io::Error> for GgufError {
 
 type Result<T> = std::result::Result<T, GgufError>;
 
-// Each is many times what the largest real model has.
-const MOST_KEYS: u64 = 1 << 12;
-const MOST_TENSORS: u64 = 1 << 15;
-const MOST_TEXTS: u64 = 1 << 22;
-const MOST_KEPT_NUMBERS: u64 = 1 << 17;
-const LONGEST_KEPT_TEXT: u64 = 256;
-const LONGEST_TEMPLATE: u64 = 1 << 18;
-const LONGEST_KEPT_ARRAY: u64 = 1024;
+// The limits. Each is many times what the largest real model has.
+const MAX_KEYS: u64 = 1 << 12;
+const MAX_TENSORS: u64 = 1 << 15;
+const MAX_TEXTS: u64 = 1 << 22;
+const MAX_KEPT_NUMBERS: u64 = 1 << 17;
+const MAX_KEPT_TEXT_LENGTH: u64 = 256;
+const MAX_TEMPLATE_LENGTH: u64 = 1 << 18;
+const MAX_KEPT_ARRAY_LENGTH: u64 = 1024;
+
+// The two types of metadata value that are not numbers.
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 /// Reads the header of a file of `length` bytes, and checks that all tensor data is there.
 pub fn read(file: impl Read + Seek, length: u64) -> Result<Header> {
     let file = BufReader::with_capacity(1 << 14, file);
-    let mut reader = Reader { file, position: 0, length, texts: 0, numbers: 0 };
+    let mut reader = BoundedReader { file, position: 0, length, texts: 0, numbers: 0 };
     if reader.bytes()? != *b"GGUF" {
         return Err(GgufError::NotGguf);
     }
@@ -56,18 +59,19 @@ pub fn read(file: impl Read + Seek, length: u64) -> Result<Header> {
         2 | 3 => {}
         version => return Err(GgufError::Version(version)),
     }
-    let tensors = reader.count(MOST_TENSORS, "it claims too many tensors")?;
-    let keys = reader.count(MOST_KEYS, "it claims too many metadata keys")?;
+    let tensors = reader.count(MAX_TENSORS, "it claims too many tensors")?;
+    let keys = reader.count(MAX_KEYS, "it claims too many metadata keys")?;
 
     let mut header = Header::default();
     for _ in 0..keys {
-        let (key, kind) = (reader.text()?, reader.u32()?);
+        let key = reader.text()?;
+        let kind = reader.u32()?;
         // A key that is repeated is not read again, so that the templates' bound holds in sum.
         let is_template =
             |key: &str| TEMPLATE_KEYS.contains(&key) && !header.metadata.contains_key(key);
         let value = match kind {
             STRING if key.as_deref().is_some_and(is_template) => {
-                reader.text_within(LONGEST_TEMPLATE)?.map(Meta::Text)
+                reader.text_within(MAX_TEMPLATE_LENGTH)?.map(Meta::Text)
             }
             _ => reader.value(kind)?,
         };
@@ -84,16 +88,19 @@ pub fn read(file: impl Read + Seek, length: u64) -> Result<Header> {
     Ok(header)
 }
 
+/// A tensor as the header lists it.
 struct TensorEntry {
     name: String,
     rows: u64,
+    /// Where its data starts, from the start of all tensor data.
     offset: u64,
     type_id: u32,
-    /// `None` for a storage type that is unknown here.
+    /// Its size in bytes. `None` for a storage type that is unknown here.
     size: Option<u64>,
 }
 
-/// Where the offsets contradict llama.cpp's meaning of a disputed type, the file is a fork's.
+/// Forgets the sizes of disputed types if the file is a fork's. It is, where the offsets contradict
+/// llama.cpp's meaning of such a type.
 fn forget_forks_types(entries: &mut [TensorEntry], alignment: u64) {
     let is_from_fork = entries.windows(2).any(|pair| {
         let padded = pair[0].size.and_then(|size| size.checked_next_multiple_of(alignment));
@@ -106,7 +113,8 @@ fn forget_forks_types(entries: &mut [TensorEntry], alignment: u64) {
     }
 }
 
-/// A tensor of unknown type is as large as the gap to the next one.
+/// Gives each tensor its size, and fails if the file is too short for them. A tensor of unknown
+/// type is as large as the gap to the next one.
 fn size_tensors(
     mut entries: Vec<TensorEntry>,
     alignment: u64,
@@ -123,24 +131,29 @@ fn size_tensors(
             expected: Size(expected),
         });
     }
-    let mut next = length.saturating_sub(data_start);
-    let tensors = entries.into_iter().rev().map(|entry| {
-        let gap = std::mem::replace(&mut next, entry.offset) - entry.offset;
-        Tensor::new(entry.name, Size(entry.size.unwrap_or(gap)), entry.rows)
-    });
-    Ok(tensors.collect())
+    let mut next_offset = length.saturating_sub(data_start);
+    let mut tensors = Vec::with_capacity(entries.len());
+    for entry in entries.into_iter().rev() {
+        let gap = next_offset - entry.offset;
+        next_offset = entry.offset;
+        tensors.push(Tensor::new(entry.name, Size(entry.size.unwrap_or(gap)), entry.rows));
+    }
+    Ok(tensors)
 }
 
-struct Reader<R> {
+/// Reads GGUF's values, never past the file's length and never more of them than the limits allow.
+struct BoundedReader<R> {
     file: BufReader<R>,
     position: u64,
     length: u64,
-    /// The items of all lists so far.
+    /// How many texts all lists so far have held.
     texts: u64,
+    /// How many numbers all kept lists so far have held.
     numbers: u64,
 }
 
-impl<R: Read + Seek> Reader<R> {
+impl<R: Read + Seek> BoundedReader<R> {
+    /// Counts bytes as read, and fails if the file does not have them.
     fn advance(&mut self, count: u64) -> Result<()> {
         self.position = (self.position.checked_add(count))
             .filter(|position| *position <= self.length)
@@ -172,27 +185,32 @@ impl<R: Read + Seek> Reader<R> {
         self.bytes().map(u64::from_le_bytes)
     }
 
-    fn count(&mut self, most: u64, complaint: &'static str) -> Result<u64> {
+    /// Reads a count of at most `max`.
+    fn count(&mut self, max: u64, if_too_large: &'static str) -> Result<u64> {
         let count = self.u64()?;
-        (count <= most).then_some(count).ok_or(GgufError::Corrupt(complaint))
+        if count > max {
+            return Err(GgufError::Corrupt(if_too_large));
+        }
+        Ok(count)
     }
 
-    /// `None` for a text too long to be a name.
+    /// Reads a text. `None` for one too long to be a name, which is skipped.
     fn text(&mut self) -> Result<Option<String>> {
-        self.text_within(LONGEST_KEPT_TEXT)
+        self.text_within(MAX_KEPT_TEXT_LENGTH)
     }
 
-    fn text_within(&mut self, most: u64) -> Result<Option<String>> {
+    fn text_within(&mut self, max: u64) -> Result<Option<String>> {
         let length = self.u64()?;
-        if length > most {
-            return self.skip(length).map(|()| None);
+        if length > max {
+            self.skip(length)?;
+            return Ok(None);
         }
         let mut bytes = vec![0; length as usize];
         self.fill(&mut bytes)?;
         Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    /// `None` for a fraction or a negative number.
+    /// Reads a number of the type `kind`. `None` for a fraction or a negative number.
     fn number(&mut self, kind: u32) -> Result<Option<u64>> {
         let width = width_of(kind)?;
         let mut bytes = [0; 8];
@@ -210,12 +228,13 @@ impl<R: Read + Seek> Reader<R> {
         })
     }
 
+    /// Reads a list. `None` unless it is a short one of whole numbers.
     fn array(&mut self) -> Result<Option<Vec<u64>>> {
         let kind = self.u32()?;
         let count = self.u64()?;
         if kind == STRING {
             self.texts = self.texts.saturating_add(count);
-            if self.texts > MOST_TEXTS {
+            if self.texts > MAX_TEXTS {
                 return Err(GgufError::Corrupt("its lists are too long"));
             }
             for _ in 0..count {
@@ -224,12 +243,12 @@ impl<R: Read + Seek> Reader<R> {
             }
             return Ok(None);
         }
-        if count > LONGEST_KEPT_ARRAY {
+        if count > MAX_KEPT_ARRAY_LENGTH {
             self.skip(count.saturating_mul(width_of(kind)? as u64))?;
             return Ok(None);
         }
         self.numbers += count;
-        if self.numbers > MOST_KEPT_NUMBERS {
+        if self.numbers > MAX_KEPT_NUMBERS {
             return Err(GgufError::Corrupt("its lists are too long"));
         }
         let numbers: Vec<_> = (0..count).map(|_| self.number(kind)).collect::<Result<_>>()?;
@@ -259,6 +278,7 @@ impl<R: Read + Seek> Reader<R> {
     }
 }
 
+/// The size in bytes of a number of the type `kind`.
 fn width_of(kind: u32) -> Result<usize> {
     match kind {
         0 | 1 | 7 => Ok(1),

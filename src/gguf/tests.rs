@@ -63,7 +63,7 @@ fn a_file_cut_anywhere_is_truncated() {
 #[test]
 fn an_unknown_tensor_type_is_sized_by_its_offsets() {
     let mut file = sample();
-    let name = file.windows(8).position(|w| w == b"blk.1.up").unwrap();
+    let name = file.windows(8).position(|window| window == b"blk.1.up").unwrap();
     file[name + 8 + 4 + 16] = 200;
     let header = parse(&file).unwrap();
     assert_eq!(header.tensor("blk.1.up").unwrap().size, Size(544));
@@ -103,7 +103,9 @@ proptest::proptest! {
         damage in proptest::collection::vec((0..700_usize, proptest::num::u8::ANY), 1..6)
     ) {
         let mut file = sample();
-        damage.into_iter().for_each(|(at, byte)| file[at] = byte);
+        for (at, byte) in damage {
+            file[at] = byte;
+        }
         for tensor in parse(&file).map(|header| header.tensors).unwrap_or_default() {
             proptest::prop_assert!(tensor.size <= Size(file.len() as u64));
         }

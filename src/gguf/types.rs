@@ -1,6 +1,6 @@
 //! ggml's storage types.
 
-/// Id, name, elements in a block, and bytes in a block.
+/// Each type's id, its name, the elements in a block, and the bytes in a block.
 const TYPES: &[(u32, &str, u64, u64)] = &[
     (0, "f32", 1, 4),
     (1, "f16", 1, 2),
@@ -43,12 +43,14 @@ pub fn is_disputed(id: u32) -> bool {
     id >= 40
 }
 
+/// The size of so many elements of the type `id`. `None` for an unknown type.
 pub fn bytes_of(id: u32, elements: u64) -> Option<u64> {
-    let &(_, _, block, bytes) = TYPES.iter().find(|kind| kind.0 == id)?;
+    let &(_, _, block, bytes) = TYPES.iter().find(|(known_id, ..)| *known_id == id)?;
     Some((elements / block).saturating_mul(bytes))
 }
 
+/// The average size of one element of the type `name`, such as `q8_0`.
 pub fn bytes_per_element(name: &str) -> Option<f64> {
-    let &(_, _, block, bytes) = TYPES.iter().find(|kind| kind.1 == name)?;
+    let &(_, _, block, bytes) = TYPES.iter().find(|(_, known_name, ..)| *known_name == name)?;
     Some(bytes as f64 / block as f64)
 }

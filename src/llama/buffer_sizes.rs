@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::units::Size;
 use serde::{Deserialize, Serialize};
+
+use crate::base::units::Size;
 
 /// What an engine has allocated on one device. It is part of the format of `loads/`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,21 +25,24 @@ impl Buffers {
     }
 }
 
-/// By the engine's name for each device.
+/// The buffers on each device, by the engine's name for it.
 pub type DeviceBuffers = BTreeMap<String, Buffers>;
 
-const MOST_BUFFER_TYPES: usize = 64;
+/// Bounds the memory that odd output can take.
+const MAX_BUFFER_TYPES: usize = 64;
 
+/// Adds up the buffer sizes in an engine's output.
 #[derive(Debug, Default)]
-pub struct BufferLines {
-    /// Empty during `--fit`'s dry passes, whose models have no size.
+pub struct BufferCounter {
+    /// The sums so far. They stay empty during `--fit`'s dry passes, whose models have no size.
     totals: DeviceBuffers,
-    /// A context may reserve its compute buffer several times. This has the largest so far, by the
-    /// function that reports it and the buffer type, since the projector has a buffer of its own.
+    /// The largest compute buffer so far, since a context may reserve its own several times. The
+    /// key is the reporting function and the buffer type, because the projector has a buffer of its
+    /// own.
     reserved: BTreeMap<(String, String), Size>,
 }
 
-/// `load_tensors:   CUDA0 model buffer size =  94.16 MiB`
+/// A line such as `load_tensors:   CUDA0 model buffer size =  94.16 MiB`.
 struct BufferLine<'a> {
     function: &'a str,
     device: &'a str,
@@ -61,7 +65,8 @@ impl<'a> BufferLine<'a> {
     }
 }
 
-impl BufferLines {
+impl BufferCounter {
+    /// Takes one line of output, and ignores it unless it is about a buffer.
     pub fn push(&mut self, line: &str) {
         if line.contains("constructing llama_context") {
             self.reserved.clear();
@@ -70,36 +75,38 @@ impl BufferLines {
             return;
         };
         let is_real = !self.totals.is_empty() || (kind == "model" && size > Size::ZERO);
-        if !is_real || self.totals.len().max(self.reserved.len()) >= MOST_BUFFER_TYPES {
+        if !is_real || self.totals.len().max(self.reserved.len()) >= MAX_BUFFER_TYPES {
             return;
         }
         match kind {
-            "model" | "LoRA" | "MoE" => self.on(device).weights += size,
-            "KV" | "RS" | "rotation" | "DSV4" => self.on(device).context += size,
+            "model" | "LoRA" | "MoE" => self.buffers_of(device).weights += size,
+            "KV" | "RS" | "rotation" | "DSV4" => self.buffers_of(device).context += size,
             // `layer input` and `h_nextn` hand the main model's states to a drafter.
-            "layer" | "h_nextn" => self.on(device).compute += size,
+            "layer" | "h_nextn" => self.buffers_of(device).compute += size,
             "compute" => {
                 let key = (function.to_owned(), device.to_owned());
                 let largest = self.reserved.entry(key).or_default();
                 let growth = size - *largest;
                 *largest += growth;
-                self.on(device).compute += growth;
+                self.buffers_of(device).compute += growth;
             }
             _ => {}
         }
     }
 
-    fn on(&mut self, device: &str) -> &mut Buffers {
+    fn buffers_of(&mut self, device: &str) -> &mut Buffers {
         self.totals.entry(device.to_owned()).or_default()
     }
 
-    /// By buffer type: a device's name, `CPU_Mapped`, `RPC0[host:port]`. Empty if none was printed.
+    /// The sums by buffer type: a device's name, `CPU_Mapped`, `RPC0[host:port]`. Empty if none was
+    /// printed.
     pub fn totals(&self) -> DeviceBuffers {
         self.totals.clone()
     }
 }
 
-/// The output of `llama-fit-params --fit-print on`: a name and three figures in MiB on each line.
+/// Reads the output of `llama-fit-params --fit-print on`: a name and three figures in MiB on each
+/// line.
 pub fn from_table(text: &str) -> DeviceBuffers {
     let row = |line: &str| {
         let (name, figures) = line.split_once(' ')?;
@@ -107,7 +114,7 @@ pub fn from_table(text: &str) -> DeviceBuffers {
         let [weights, context, compute] = figures.collect::<Option<Vec<_>>>()?.try_into().ok()?;
         Some((name.to_owned(), Buffers { weights, context, compute }))
     };
-    text.lines().filter_map(row).take(MOST_BUFFER_TYPES).collect()
+    text.lines().filter_map(row).take(MAX_BUFFER_TYPES).collect()
 }
 
 #[cfg(test)]
@@ -130,7 +137,7 @@ mod tests {
                  sched_reserve:  CUDA0 compute buffer size = {compute:8.2} MiB\n"
             )
         };
-        let mut lines = BufferLines::default();
+        let mut lines = BufferCounter::default();
         for line in [load(0., 0., 98.), load(700., 190., 98.), load(50., 10., 2.)].concat().lines()
         {
             lines.push(line);
@@ -141,7 +148,7 @@ mod tests {
 
     #[test]
     fn every_kind_of_buffer_counts_and_a_projector_has_its_own() {
-        let mut lines = BufferLines::default();
+        let mut lines = BufferCounter::default();
         for line in [
             "load_tensors:        CUDA0 model buffer size =   700.00 MiB",
             "llama_kv_cache:      CUDA0 KV buffer size =   100.00 MiB",

@@ -5,11 +5,17 @@ use super::values;
 use crate::base::diagnostic::{Diagnostic, Span};
 use crate::gguf::Header;
 
-fn moves_experts(options: &Options) -> Option<&Setting> {
-    let some = options.get("n-cpu-moe").filter(|_| options.integer("n-cpu-moe") != Some(0));
-    some.or(options.get("cpu-moe").filter(|_| options.switch("cpu-moe") == Some(true)))
+/// The setting that keeps experts in RAM, if there is one.
+fn experts_on_cpu(options: &Options) -> Option<&Setting> {
+    if let Some(setting) = options.get("n-cpu-moe")
+        && options.integer("n-cpu-moe") != Some(0)
+    {
+        return Some(setting);
+    }
+    if options.switch("cpu-moe") == Some(true) { options.get("cpu-moe") } else { None }
 }
 
+/// The kinds of speculative decoding that are turned on.
 fn spec_types(options: &Options) -> impl Iterator<Item = &str> {
     options
         .text("spec-type")
@@ -24,13 +30,14 @@ fn has_draft_model(options: &Options) -> bool {
         .any(|key| options.text(key).is_some_and(|name| !name.is_empty()))
 }
 
-/// `header` is the section's. What `[*]` sets for all may well be idle in one.
+/// Finds the conflicts among a section's options. `header` is where the section starts.
 pub fn among_options(options: &Options, header: Option<Span>) -> Vec<Diagnostic> {
     let checks = [
         fit_beside_pinned_layers(options),
         quantised_values_without_flash_attention(options),
         ngrams_beside_expert_cache(options),
         template_name_under_jinja(options),
+        // What `[*]` sets for all may well be unused in one section.
         drafting_without_drafter(options)
             .filter(|problem| header.is_some() && problem.span > header),
     ];
@@ -38,15 +45,16 @@ pub fn among_options(options: &Options, header: Option<Span>) -> Vec<Diagnostic>
 }
 
 fn fit_beside_pinned_layers(options: &Options) -> Option<Diagnostic> {
-    let fit = options
-        .get("fit")
-        .or(options.get("fit-target"))
-        .filter(|_| options.switch("fit") != Some(false))?;
+    if options.switch("fit") == Some(false) {
+        return None;
+    }
+    let fit = options.get("fit").or(options.get("fit-target"))?;
     let layers = options
         .get("n-gpu-layers")
         .filter(|setting| !matches!(setting.value.text(), Some("auto" | "-1")));
-    let pin = layers.or(moves_experts(options)).or(options.get("override-tensor"))?;
-    let (fit_key, pin_key) = (fit.flag.key(), pin.flag.key());
+    let pin = layers.or(experts_on_cpu(options)).or(options.get("override-tensor"))?;
+    let fit_key = fit.flag.key();
+    let pin_key = pin.flag.key();
     let message = format!(
         "`{fit_key}` moves no weights beside `{pin_key}`, so too large a model runs out of memory"
     );
@@ -55,8 +63,10 @@ fn fit_beside_pinned_layers(options: &Options) -> Option<Diagnostic> {
 }
 
 fn quantised_values_without_flash_attention(options: &Options) -> Option<Diagnostic> {
-    let values =
-        options.get("cache-type-v").filter(|_| options.switch("flash-attn") == Some(false))?;
+    if options.switch("flash-attn") != Some(false) {
+        return None;
+    }
+    let values = options.get("cache-type-v")?;
     let kind = values.value.text().filter(|kind| !matches!(*kind, "f32" | "f16" | "bf16"))?;
     let message =
         format!("a quantised V cache (`{kind}`) needs flash attention, and `flash-attn` is off");
@@ -67,7 +77,9 @@ fn quantised_values_without_flash_attention(options: &Options) -> Option<Diagnos
 }
 
 fn ngrams_beside_expert_cache(options: &Options) -> Option<Diagnostic> {
-    options.integer("moe-cache-mib").filter(|mib| *mib > 0)?;
+    if options.integer("moe-cache-mib").unwrap_or(0) <= 0 {
+        return None;
+    }
     let drafter = spec_types(options).find(|kind| kind.starts_with("ngram"))?;
     let message = format!(
         "the long drafts of `{drafter}` are too large a batch for the expert cache of `moe-cache-mib`"
@@ -77,7 +89,8 @@ fn ngrams_beside_expert_cache(options: &Options) -> Option<Diagnostic> {
     Some(Diagnostic::warning(message, hint).at(options.get("spec-type")?.span))
 }
 
-/// With Jinja on, the engine knows only `chatml` by name.
+/// Warns of a built-in template's name while Jinja is on, where the engine knows only `chatml` by
+/// name.
 fn template_name_under_jinja(options: &Options) -> Option<Diagnostic> {
     let template = options.get("chat-template")?;
     let name = template.value.text()?;
@@ -93,12 +106,14 @@ fn template_name_under_jinja(options: &Options) -> Option<Diagnostic> {
 }
 
 fn drafting_without_drafter(options: &Options) -> Option<Diagnostic> {
-    let is_idle = spec_types(options).next().is_none()
-        && !has_draft_model(options)
-        && options.get("spec-default").is_none();
-    let tuning = options
-        .iter()
-        .find(|setting| setting.flag.first_name().starts_with("--spec-draft-") && is_idle)?;
+    let has_drafter = spec_types(options).next().is_some()
+        || has_draft_model(options)
+        || options.get("spec-default").is_some();
+    if has_drafter {
+        return None;
+    }
+    let tuning =
+        options.iter().find(|setting| setting.flag.first_name().starts_with("--spec-draft-"))?;
     let message = format!("`{}` has no effect without a drafter", tuning.flag.key());
     Some(
         Diagnostic::warning(message, "set `spec-type` or `model-draft`, or remove it")
@@ -106,13 +121,17 @@ fn drafting_without_drafter(options: &Options) -> Option<Diagnostic> {
     )
 }
 
+/// Finds the options that the model has no use for.
 pub fn with_model(options: &Options, model: &Header) -> Vec<Diagnostic> {
     let checks = [experts_of_dense_model(options, model), mtp_without_layer(options, model)];
     checks.into_iter().flatten().collect()
 }
 
 fn experts_of_dense_model(options: &Options, model: &Header) -> Option<Diagnostic> {
-    let setting = moves_experts(options).filter(|_| !model.has_experts())?;
+    if model.has_experts() {
+        return None;
+    }
+    let setting = experts_on_cpu(options)?;
     let message =
         format!("`{}` has no effect on a dense model, which has no experts", setting.flag.key());
     Some(Diagnostic::warning(message, "lower `n-gpu-layers` to save VRAM").at(setting.span))

@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+/// The characters that may start a flag. Web pages and word processors turn `--` into the longer two.
+pub const DASHES: [char; 3] = ['-', '–', '—'];
+
 /// Options whose value is a list with commas, to which each repetition of the flag adds.
 pub const ADDITIVE: &[&str] = &[
     "alias",
@@ -16,36 +19,42 @@ pub const ADDITIVE: &[&str] = &[
     "shard",
 ];
 
+/// One option of the engine, with all of its names.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Flag {
-    /// As listed, dashes included: the positive names, then the negative ones.
+    /// Its names as listed, dashes included: the positive ones, then the negative ones.
     names: Vec<String>,
+    /// How many of `names` are positive. At least one is.
     positives: usize,
     /// What `--help` shows in place of the value; empty for a switch.
     pub placeholder: String,
+    /// The environment variable that sets it too.
     pub variable: Option<String>,
     pub description: String,
 }
 
 impl Flag {
-    /// The router orders a child's arguments by this name.
+    /// The first name listed, by which the router orders a child's arguments.
     pub fn first_name(&self) -> &str {
         &self.names[0]
     }
 
-    /// The name that the router passes on.
+    /// The name that the router passes on: the last positive one.
     pub fn positive(&self) -> &str {
         &self.names[self.positives - 1]
     }
 
+    /// The name that turns it off, such as `--no-mmap`, if it has one.
     pub fn negative(&self) -> Option<&str> {
         self.names[self.positives..].last().map(String::as_str)
     }
 
+    /// Its key in a preset: [`Self::positive`] without the dashes.
     pub fn key(&self) -> &str {
         undashed(self.positive())
     }
 
+    /// Whether `key` is one of its positive names, without the dashes.
     pub fn is(&self, key: &str) -> bool {
         let positives = &self.names[..self.positives];
         positives.iter().any(|name| undashed(name) == key)
@@ -55,6 +64,7 @@ impl Flag {
         keys.iter().any(|key| self.is(key))
     }
 
+    /// How many words follow it on a command line.
     pub fn value_count(&self) -> usize {
         match self.placeholder.as_str() {
             "" => 0,
@@ -63,6 +73,7 @@ impl Flag {
         }
     }
 
+    /// Whether its value is a path on this machine, or a list of them.
     pub fn takes_path(&self) -> bool {
         let placeholder = self.placeholder.as_str();
         let is_local = !self.is("hf-file");
@@ -83,18 +94,20 @@ impl Flag {
         self.placeholder.starts_with("[on|off")
     }
 
-    /// The first word after `default: `.
+    /// Its default value, which is the first word after `default: ` in its description.
     pub fn default(&self) -> Option<&str> {
         self.description.split_once("default: ")?.1.split([',', ')', ' ']).next()
     }
 
-    /// For an option that is listed only to say that it is gone: what to use instead.
+    /// What to use instead, for an option that is listed only to say that it is gone.
     pub fn replacement(&self) -> Option<&str> {
         let (_, advice) = self.description.split_once("argument has been removed")?;
         Some(advice.trim_start_matches(['.', ' ']))
     }
 
-    fn from_head(line: &str) -> Self {
+    /// Reads the line of `--help` that starts an option: its names, its placeholder and the start
+    /// of its description.
+    fn from_first_line(line: &str) -> Self {
         let mut names = Vec::new();
         let mut rest = line;
         loop {
@@ -117,7 +130,8 @@ impl Flag {
         }
     }
 
-    fn continue_with(&mut self, line: &str) {
+    /// Reads one of the indented lines that follow.
+    fn add_help_line(&mut self, line: &str) {
         let variable = line.strip_prefix("(env: ");
         if let Some(variable) = variable.and_then(|rest| rest.strip_suffix(')')) {
             self.variable = Some(variable.to_owned());
@@ -127,46 +141,66 @@ impl Flag {
     }
 }
 
-/// Negatives start at the first `--no-` name that is not first, with the short names before it.
+/// Counts the positive names. The negative ones start at the first `--no-` name that is not first,
+/// with the short names before it.
 fn count_positives(names: &[String]) -> usize {
-    let negative = names.iter().skip(1).position(|n| n.starts_with("--no-"));
+    let negative = names.iter().skip(1).position(|name| name.starts_with("--no-"));
     let Some(before) = negative else {
         return names.len();
     };
-    let last_long = names[..=before].iter().rposition(|n| n.starts_with("--"));
+    let last_long = names[..=before].iter().rposition(|name| name.starts_with("--"));
     last_long.map_or(names.len(), |index| index + 1)
 }
 
+/// A flag's name without its leading dashes.
 pub fn undashed(name: &str) -> &str {
     name.trim_start_matches('-')
+}
+
+/// Whether `word` is a flag, and not a value such as `-1`.
+pub fn is_flag(word: &str) -> bool {
+    word.starts_with(DASHES) && word.trim_start_matches(DASHES).starts_with(char::is_alphabetic)
+}
+
+/// Writes a key as long flags are named: in lower case, with single dashes between its words and
+/// none before them.
+pub fn normalise(key: &str) -> String {
+    key.trim_start_matches(DASHES).to_lowercase().replace(['_', ' ', '–'], "-")
 }
 
 /// One way to write an option.
 #[derive(Clone, Debug)]
 pub struct Spelling {
     pub flag: Arc<Flag>,
+    /// Whether this spelling turns the option off, as `no-mmap` does.
     pub negative: bool,
 }
 
+/// All options of one engine, by each of their spellings.
 #[derive(Debug, Default)]
 pub struct FlagTable {
     spellings: HashMap<String, Spelling>,
 }
 
 impl FlagTable {
+    /// Reads the output of `--help`.
     pub fn from_help(help: &str) -> Self {
         let mut flags: Vec<Flag> = Vec::new();
         for line in help.lines() {
             if line.starts_with("---") {
+                // A heading, such as `----- common params -----`.
                 continue;
-            } else if line.starts_with('-') {
-                flags.push(Flag::from_head(line));
+            }
+            if line.starts_with('-') {
+                flags.push(Flag::from_first_line(line));
             } else if let Some(flag) = flags.last_mut() {
-                flag.continue_with(line.trim());
+                flag.add_help_line(line.trim());
             }
         }
         let mut table = Self::default();
-        flags.into_iter().for_each(|flag| table.add(Arc::new(flag)));
+        for flag in flags {
+            table.add(Arc::new(flag));
+        }
         table
     }
 
@@ -191,6 +225,7 @@ impl FlagTable {
         self.spellings.get(key)
     }
 
+    /// Every spelling that [`Self::find`] knows, in no order.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.spellings.keys().map(String::as_str)
     }
@@ -200,6 +235,7 @@ impl FlagTable {
 pub mod tests {
     use super::*;
 
+    /// The options of the stand-in engine.
     pub fn table() -> FlagTable {
         FlagTable::from_help(include_str!("../../tests/stand_ins/help.txt"))
     }

@@ -7,17 +7,18 @@ use regex_lite::Regex;
 use crate::base::devices::{Card, Device, MemorySource, Vendor};
 use crate::base::units::Size;
 
-/// By name, because the listing does not say. A miss only makes the check more lenient.
+/// The names of integrated GPUs, since the listing does not say which are. A miss only makes the
+/// check more lenient.
 static INTEGRATED: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let intel = r"HD Graphics|Iris|Intel\(R\) (Arc\(tm\) )?Graphics";
     let amd = r"Radeon (\d{3}M|80\d0S|Graphics$)|RAVEN|RENOIR|REMBRANDT|RAPHAEL|PHOENIX|GFX115";
     Regex::new(&format!("{intel}|{amd}|Apple M|GB10|Orin|Tegra|NVIDIA Thor")).ok()
 });
 
-/// What an engine printed, and what is known of the machine.
+/// The output of `--list-devices`, with what is known of the machine.
 pub struct Listing<'a> {
     pub text: &'a str,
-    /// In PCI order.
+    /// The machine's cards, in PCI order.
     pub cards: &'a [Card],
     /// The engine's `CUDA_VISIBLE_DEVICES`.
     pub visible: Option<&'a str>,
@@ -25,16 +26,19 @@ pub struct Listing<'a> {
 }
 
 impl Listing<'_> {
+    /// The listed devices, each with the pool of memory that it draws on.
     pub fn devices(&self) -> Vec<Device> {
         let listed = parse(self.text);
         (0..listed.len()).map(|index| self.identify(index, &listed)).collect()
     }
 
+    /// Finds the memory behind `listed[index]`.
     fn identify(&self, index: usize, listed: &[Device]) -> Device {
         let device = listed[index].clone();
-        // With more memory than the host has, it got its own from the firmware.
-        let is_integrated = INTEGRATED.as_ref().is_some_and(|it| it.is_match(&device.description));
-        // ROCm gives some cards an integrated GPU's name, but never its size.
+        let is_integrated =
+            INTEGRATED.as_ref().is_some_and(|names| names.is_match(&device.description));
+        // One with more memory than the host has got its own from the firmware. And ROCm gives
+        // some cards an integrated GPU's name, but never its size.
         if is_integrated && device.capacity <= self.ram && self.amd_card(index, listed).is_none() {
             return Device { memory_source: MemorySource::Host, ..device };
         }
@@ -56,45 +60,57 @@ impl Listing<'_> {
         self.cards.iter().filter(move |card| card.vendor == vendor)
     }
 
-    /// `None` where it would be a guess: watching the wrong card is worse than watching none.
+    /// The NVIDIA card behind `listed[index]`. `None` where it would be a guess: watching the wrong
+    /// card is worse than watching none.
     fn nvidia_card(&self, index: usize, listed: &[Device]) -> Option<&Card> {
         let device = &listed[index];
         let cards: Vec<&Card> = self.cards_of(Vendor::Nvidia).collect();
-        let namesakes: Vec<&Card> =
+        let same_name: Vec<&Card> =
             cards.iter().copied().filter(|card| card.name == device.description).collect();
         if backend(device) != "CUDA" {
-            return namesakes.first().copied().filter(|_| namesakes.len() == 1);
+            return single(&same_name);
         }
-        let earlier = listed[..index].iter().filter(|d| backend(d) == "CUDA").count();
+        let earlier = listed[..index].iter().filter(|other| backend(other) == "CUDA").count();
         let chosen = self.visible.and_then(|list| list.split(',').nth(earlier));
-        match (chosen.map(str::trim), cards.as_slice(), namesakes.as_slice()) {
+        match (chosen.map(str::trim), cards.as_slice(), same_name.as_slice()) {
             (Some(id), ..) if id.starts_with("MIG-") => None,
             (Some(id), ..) if id.starts_with("GPU-") => {
                 cards.iter().copied().find(|card| card.id.starts_with(id))
             }
             (_, &[only], _) | (_, _, &[only]) => Some(only),
             // CUDA numbers the fastest card first, and equal cards in PCI order.
-            (Some(number), ..) if namesakes.len() == cards.len() => {
+            (Some(number), ..) if same_name.len() == cards.len() => {
                 cards.get(number.parse::<usize>().ok()?).copied()
             }
             (Some(_), ..) => None,
-            (None, ..) => namesakes.get(twins(device, &listed[..index])).copied(),
+            (None, ..) => same_name.get(count_identical(device, &listed[..index])).copied(),
         }
     }
 
-    /// amdgpu has no name for most cards, so they are told apart by size. Of two alike, nothing
-    /// says which is which.
+    /// The AMD card behind `listed[index]`. amdgpu has no name for most cards, so they are told
+    /// apart by size. Of two with one size, nothing says which is which.
     fn amd_card(&self, index: usize, listed: &[Device]) -> Option<&Card> {
         let device = &listed[index];
         let is_amd = ["AMD", "Radeon"].iter().any(|name| device.description.contains(name));
-        let mut alike = self.cards_of(Vendor::Amd).filter(|card| {
-            is_amd && card.capacity.0.abs_diff(device.capacity.0) <= card.capacity.0 / 16
-        });
-        alike.next().filter(|_| alike.next().is_none())
+        if !is_amd {
+            return None;
+        }
+        let has_its_size =
+            |card: &&Card| card.capacity.0.abs_diff(device.capacity.0) <= card.capacity.0 / 16;
+        let same_size: Vec<&Card> = self.cards_of(Vendor::Amd).filter(has_its_size).collect();
+        single(&same_size)
     }
 }
 
-/// For an engine that cannot say which devices it has.
+/// The card, if there is exactly one.
+fn single<'a>(cards: &[&'a Card]) -> Option<&'a Card> {
+    match cards {
+        [only] => Some(only),
+        _ => None,
+    }
+}
+
+/// A CUDA device for each NVIDIA card, for an engine that cannot say which devices it has.
 pub fn assume_cuda(cards: &[Card]) -> Vec<Device> {
     let device = |(index, card): (usize, &Card)| Device {
         name: format!("CUDA{index}"),
@@ -111,27 +127,31 @@ pub fn worker_devices(listing: &str) -> Vec<Device> {
     remote.map(|device| Device { memory_source: MemorySource::Worker, ..device }).collect()
 }
 
+/// A device's name without its number: `CUDA`, `Vulkan`.
 fn backend(device: &Device) -> &str {
-    device.name.trim_end_matches(|c: char| c.is_ascii_digit())
+    device.name.trim_end_matches(|letter: char| letter.is_ascii_digit())
 }
 
-fn twins(device: &Device, among: &[Device]) -> usize {
-    let is_twin =
-        |d: &&Device| d.description == device.description && backend(d) == backend(device);
-    among.iter().filter(is_twin).count()
+/// How many of `among` have the back end and the description of `device`.
+fn count_identical(device: &Device, among: &[Device]) -> usize {
+    let is_identical = |other: &&Device| {
+        other.description == device.description && backend(other) == backend(device)
+    };
+    among.iter().filter(is_identical).count()
 }
 
-/// A pool is named after what the device is, because its number differs between engines.
+/// Reads the devices of a listing. Each pool is named after what the device is, because its number
+/// differs between engines.
 fn parse(listing: &str) -> Vec<Device> {
     let mut devices = Vec::new();
     for device in listing.lines().filter_map(parse_line) {
-        let pool = format!("{} #{}", device.description, twins(&device, &devices));
+        let pool = format!("{} #{}", device.description, count_identical(&device, &devices));
         devices.push(Device { pool: pool.into(), ..device });
     }
     devices
 }
 
-/// `  CUDA0: NVIDIA GeForce RTX 3060 (12037 MiB, 11800 MiB free)`
+/// Reads a line such as `  CUDA0: NVIDIA GeForce RTX 3060 (12037 MiB, 11800 MiB free)`.
 fn parse_line(line: &str) -> Option<Device> {
     let (name, rest) = line.trim().split_once(": ")?;
     let (description, memory) = rest.strip_suffix(" MiB free)")?.rsplit_once(" (")?;
@@ -181,9 +201,9 @@ mod tests {
             ("CUDA0: A|CUDA1: A", "A|A", None, "GPU-0 GPU-1"),
             ("CUDA0: A", "A|A", Some("1"), "GPU-1"),
             ("CUDA0: A|CUDA1: A", "A|A|B", Some("GPU-1,GPU-0"), "GPU-1 GPU-0"),
-            ("CUDA0: A", "A|A|B", Some("1"), "Blind"),
-            ("CUDA0: A", "A", Some("MIG-7"), "Blind"),
-            ("CUDA0: A", "amd", None, "Blind"),
+            ("CUDA0: A", "A|A|B", Some("1"), "Unknown"),
+            ("CUDA0: A", "A", Some("MIG-7"), "Unknown"),
+            ("CUDA0: A", "amd", None, "Unknown"),
             ("Vulkan0: Intel Arc B580|Vulkan1: A", "A|amd", None, "Listing GPU-0"),
             ("ROCm0: AMD Radeon RX 7600", "amd/512|amd/8176", None, "GPU-1"),
             ("ROCm0: AMD Radeon Graphics", "amd", None, "GPU-0"),

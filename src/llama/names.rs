@@ -1,7 +1,8 @@
 //! A section's name as llama-server's router spells it.
 
-/// The router cuts what follows the last colon down to a quantisation's tag, in capitals:
-/// `qwen3:8b` is `qwen3:8B`, and `u/X:UD-Q4_K_XL` is `u/X:Q4_K_XL`.
+/// Returns `name` as the router lists it. That cuts what follows the last colon down to a
+/// quantisation's tag, in capitals: `qwen3:8b` is `qwen3:8B`, and `u/X:UD-Q4_K_XL` is
+/// `u/X:Q4_K_XL`.
 pub fn router_spelling(name: &str) -> String {
     match name.rsplit_once(':') {
         Some((base, tag)) => {
@@ -14,7 +15,8 @@ pub fn router_spelling(name: &str) -> String {
 /// The word after the last `-` or `.`, if it could be a quantisation's tag.
 pub fn last_tag(text: &str) -> Option<&str> {
     let (_, tag) = text.rsplit_once(['-', '.'])?;
-    let is_word = !tag.is_empty() && tag.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_word = !tag.is_empty()
+        && tag.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
     is_word.then_some(tag)
 }
 

@@ -6,6 +6,16 @@ use std::sync::Arc;
 use super::flags::Flag;
 use crate::base::diagnostic::Span;
 
+/// Reads a word as true or false. It takes any case and also `yes` and `no`, which llama-server does not.
+pub fn is_true(word: &str) -> Option<bool> {
+    match word.to_ascii_lowercase().as_str() {
+        "true" | "on" | "1" | "enabled" | "yes" => Some(true),
+        "false" | "off" | "0" | "disabled" | "no" => Some(false),
+        _ => None,
+    }
+}
+
+/// An option's value: on or off for a switch, and text for any other.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
     Switch(bool),
@@ -21,15 +31,17 @@ impl Value {
     }
 }
 
+/// One option with its value.
 #[derive(Clone, Debug)]
 pub struct Setting {
     pub flag: Arc<Flag>,
     pub value: Value,
-    /// `None` for a setting that is not written in the file.
+    /// Where the value is written. `None` for a setting that is not from the file.
     pub span: Option<Span>,
 }
 
 impl Setting {
+    /// Its words on a command line. A switch that is off and has no negative name has none.
     fn args(&self) -> Vec<&str> {
         let flag = &self.flag;
         match &self.value {
@@ -43,15 +55,17 @@ impl Setting {
     }
 }
 
-/// Kept in the router's order, because the engine reads some options differently in another.
+/// A set of options, with one value for each. It keeps the router's order, because the engine reads
+/// some options differently in another.
 #[derive(Clone, Debug, Default)]
 pub struct Options(BTreeMap<String, Setting>);
 
 impl Options {
+    /// Sets an option, in place of any earlier value.
     pub fn set(&mut self, flag: &Arc<Flag>, value: Value, span: Option<Span>) {
         let flag = flag.clone();
-        let place = flag.first_name().to_owned();
-        self.0.insert(place, Setting { flag, value, span });
+        let sort_key = flag.first_name().to_owned();
+        self.0.insert(sort_key, Setting { flag, value, span });
     }
 
     /// Changes an option that is already set.
@@ -65,6 +79,7 @@ impl Options {
         self.0.retain(|_, setting| keep(&setting.flag));
     }
 
+    /// Lays `stronger` over these. Its values replace those that are here.
     pub fn overlay(&mut self, stronger: &Self) {
         self.0.extend(stronger.0.clone());
     }
@@ -89,24 +104,25 @@ impl Options {
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Setting> {
-        let place = self.get(key)?.flag.first_name().to_owned();
-        self.0.remove(&place)
+        let sort_key = self.get(key)?.flag.first_name().to_owned();
+        self.0.remove(&sort_key)
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {
         self.get(key)?.value.text()
     }
 
-    /// The number that the value starts with, which is all that the engine reads of it.
+    /// The whole number that the value starts with, which is all that the engine reads of it.
     pub fn integer(&self, key: &str) -> Option<i64> {
         let first_word = self.text(key)?.split([' ', '\t', '.']).next()?;
         first_word.parse().ok()
     }
 
+    /// The value as true or false. `None` if it is not set, or is neither.
     pub fn switch(&self, key: &str) -> Option<bool> {
         match &self.get(key)?.value {
             Value::Switch(on) => Some(*on),
-            Value::Text(text) => crate::llama::values::is_true(text),
+            Value::Text(text) => is_true(text),
         }
     }
 
@@ -127,17 +143,17 @@ impl Options {
         })
     }
 
-    /// Given no weights, llama-server would start a router of its own.
+    /// Whether they name a model to load. Given none, llama-server would start a router of its own.
     pub fn names_weights(&self) -> bool {
         self.text("model").is_some_and(|path| !path.is_empty()) || self.names_download()
     }
 
-    /// Otherwise it embeds or ranks.
+    /// Whether the engine generates text. Otherwise it embeds or ranks.
     pub fn is_for_chat(&self) -> bool {
         ["embeddings", "reranking"].iter().all(|key| self.switch(key) != Some(true))
     }
 
-    /// `key = value` lines, as the router writes them.
+    /// The options as `key = value` lines, as the router writes them.
     pub fn ini_lines(&self) -> String {
         let lines = self.iter().map(|Setting { flag, value, .. }| match value {
             Value::Switch(on) => format!("{} = {on}\n", flag.key()),
@@ -146,6 +162,7 @@ impl Options {
         lines.collect()
     }
 
+    /// The options as the words of a command line.
     pub fn args(&self) -> Vec<String> {
         let words = self.iter().flat_map(Setting::args);
         words.map(str::to_owned).collect()

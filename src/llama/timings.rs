@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::base::usage::TokenUsage;
 
-/// A request's tokens and times, by the engine's names.
+/// A request's tokens and times, by the engine's names for them.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Timings {

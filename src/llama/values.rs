@@ -2,76 +2,87 @@
 
 use super::flags::{Flag, Spelling};
 use super::options::Value;
-use crate::base::diagnostic::{Diagnostic, by_likeness, shorten};
+pub use super::options::is_true;
+use crate::base::diagnostic::{Diagnostic, by_similarity, shorten};
 
-/// All that llama-server itself takes for true or false.
+/// All the words that llama-server itself takes for true or false.
 const ENGINE_WORDS: [&str; 8] = ["true", "on", "1", "enabled", "false", "off", "0", "disabled"];
 
-pub fn is_true(word: &str) -> Option<bool> {
-    match word.to_ascii_lowercase().as_str() {
-        "true" | "on" | "1" | "enabled" | "yes" => Some(true),
-        "false" | "off" | "0" | "disabled" | "no" => Some(false),
-        _ => None,
+/// The outcome of checking the text of one value.
+struct Checked {
+    /// The text to pass on, if it is not what was written.
+    correction: Option<String>,
+    problem: Option<Diagnostic>,
+}
+
+impl Checked {
+    const AS_WRITTEN: Self = Self { correction: None, problem: None };
+
+    /// The text stays as it is written, with a problem or without.
+    fn with_problem(problem: impl Into<Option<Diagnostic>>) -> Self {
+        Self { correction: None, problem: problem.into() }
     }
 }
 
-/// The text to pass on, if it is not what was written, and what to say about it.
-type Reading = (Option<String>, Option<Diagnostic>);
-
-const AS_WRITTEN: Reading = (None, None);
-
-/// `text` is `None` for a key that stands alone.
+/// Reads the `text` of `key`, which is `None` for a key that stands alone. Returns the value to pass
+/// to the engine, unless one is missing, and what is wrong with it.
 pub fn read(
     key: &str,
     spelling: &Spelling,
     text: Option<&str>,
 ) -> (Option<Value>, Option<Diagnostic>) {
     let flag = &spelling.flag;
-    let needs = |what: String| {
-        Diagnostic::error(
-            format!("`{key}` {what}"),
-            format!("write `{key} = {}`", flag.placeholder),
-        )
-    };
+    if flag.value_count() == 0 {
+        let (on, problem) = read_switch(key, spelling.negative, text.unwrap_or("true"));
+        return (Some(Value::Switch(on)), problem);
+    }
     let text = match text {
-        _ if flag.value_count() == 0 => {
-            let (on, problem) = read_switch(key, spelling.negative, text.unwrap_or("true"));
-            return (Some(Value::Switch(on)), problem);
-        }
         Some(text) => text,
         None if flag.takes_on_or_off() => "on",
-        None => return (None, Some(needs("needs a value".to_owned()))),
+        None => return (None, Some(wrong_count(key, flag, "needs a value"))),
     };
-    let (meant, problem) = match flag.placeholder.as_str() {
-        "START END" => (
-            None,
-            (text.split_whitespace().count() != 2).then(|| needs("takes two values".to_owned())),
-        ),
+    let Checked { correction, problem } = check(key, flag, text);
+    (Some(Value::Text(correction.unwrap_or_else(|| text.to_owned()))), problem)
+}
+
+/// Checks a value by what the option's placeholder and description say of its type.
+fn check(key: &str, flag: &Flag, text: &str) -> Checked {
+    match flag.placeholder.as_str() {
+        "START END" if text.split_whitespace().count() == 2 => Checked::AS_WRITTEN,
+        "START END" => Checked::with_problem(wrong_count(key, flag, "takes two values")),
         "N" | "P" | "F" | "INDEX" | "SEED" | "SECONDS" | "SIMILARITY" | "<0...100>" => {
-            read_number(key, flag, text)
+            check_number(key, flag, text)
         }
         list if list.starts_with("N0,") || list.starts_with("MiB0,") => {
             let are_numbers = text.split([',', '/']).all(|item| is_number(item.trim()));
             if are_numbers {
-                AS_WRITTEN
+                Checked::AS_WRITTEN
             } else {
-                wrong(key, text, format!("write plain numbers: {list}"))
+                bad_value(key, text, format!("write plain numbers: {list}"))
             }
         }
-        "<0|1>" => read_truth(key, text, ["0", "1"], &["0", "1"]),
+        "<0|1>" => check_boolean(key, text, ["0", "1"], &["0", "1"]),
         _ if flag.takes_on_or_off() && !matches!(text, "auto" | "-1") => {
-            read_truth(key, text, ["off", "on"], &ENGINE_WORDS)
+            check_boolean(key, text, ["off", "on"], &ENGINE_WORDS)
         }
-        _ if flag.is("chat-template-kwargs") => (None, check_json(key, text)),
-        _ if flag.is("chat-template") => read_template(key, flag, text),
-        _ => choices(flag).map_or(AS_WRITTEN, |choices| read_choice(key, flag, text, &choices)),
-    };
-    (Some(Value::Text(meant.unwrap_or_else(|| text.to_owned()))), problem)
+        _ if flag.is("chat-template-kwargs") => Checked::with_problem(json_problem(key, text)),
+        _ if flag.is("chat-template") => check_template(key, flag, text),
+        _ => choices(flag)
+            .map_or(Checked::AS_WRITTEN, |choices| check_choice(key, flag, text, &choices)),
+    }
 }
 
+/// The error for too few or too many values.
+fn wrong_count(key: &str, flag: &Flag, what: &str) -> Diagnostic {
+    Diagnostic::error(format!("`{key}` {what}"), format!("write `{key} = {}`", flag.placeholder))
+}
+
+/// Reads the text of a switch. Returns whether the option is on, and a warning if the router might
+/// see that otherwise.
 fn read_switch(key: &str, negative: bool, text: &str) -> (bool, Option<Diagnostic>) {
     // The router turns the option on for any word that it does not know.
-    let first_word = text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+    let first_word =
+        text.split(|letter: char| !letter.is_alphanumeric()).next().unwrap_or_default();
     let Some(said) = is_true(first_word) else {
         let meaning = if negative { "false" } else { "true" };
         let message = format!("`{key}` is a switch, and `{}` counts as `{meaning}`", shorten(text));
@@ -85,26 +96,33 @@ fn read_switch(key: &str, negative: bool, text: &str) -> (bool, Option<Diagnosti
     (on, problem)
 }
 
-fn corrected(text: &str, meant: &str) -> Reading {
+/// Passes on `meant` in place of `text`, with a warning.
+fn corrected(text: &str, meant: &str) -> Checked {
     let message =
         format!("llama-server would not understand `{}`, so it gets `{meant}`", shorten(text));
-    (Some(meant.to_owned()), Some(Diagnostic::warning(message, format!("write `{meant}`"))))
+    let warning = Diagnostic::warning(message, format!("write `{meant}`"));
+    Checked { correction: Some(meant.to_owned()), problem: Some(warning) }
 }
 
-fn wrong(key: &str, text: &str, hint: String) -> Reading {
-    (None, Some(Diagnostic::bad_value(key, text, hint)))
+fn bad_value(key: &str, text: &str, hint: String) -> Checked {
+    Checked::with_problem(Diagnostic::bad_value(key, text, hint))
 }
 
-fn read_truth(key: &str, text: &str, [off, on]: [&str; 2], understood: &[&str]) -> Reading {
+/// Checks an option that takes a word for true or false. The engine knows those in `understood`,
+/// and any other is corrected to `off` or `on`.
+fn check_boolean(key: &str, text: &str, [off, on]: [&str; 2], understood: &[&str]) -> Checked {
+    if understood.contains(&text) {
+        return Checked::AS_WRITTEN;
+    }
     match is_true(text) {
-        _ if understood.contains(&text) => AS_WRITTEN,
         Some(said) => corrected(text, if said { on } else { off }),
         None if on == "on" && text.eq_ignore_ascii_case("auto") => corrected(text, "auto"),
-        None => wrong(key, text, format!("write `{on}` or `{off}`")),
+        None => bad_value(key, text, format!("write `{on}` or `{off}`")),
     }
 }
 
-fn check_json(key: &str, text: &str) -> Option<Diagnostic> {
+/// The error if `text` is not a JSON object.
+fn json_problem(key: &str, text: &str) -> Option<Diagnostic> {
     let error = serde_json::from_str::<serde_json::Map<_, _>>(text).err()?;
     let cause = error.to_string();
     let message = format!(
@@ -122,13 +140,14 @@ pub fn built_in_templates(flag: &Flag) -> Vec<&str> {
     list.split(',').filter_map(|item| item.split_whitespace().next()).collect()
 }
 
-/// The engine takes any other word for a Jinja template, which then is the whole prompt.
-fn read_template(key: &str, flag: &Flag, text: &str) -> Reading {
+/// Checks that `chat-template` is a built-in name or a template. The engine takes any other word
+/// for a Jinja template, which then is the whole prompt.
+fn check_template(key: &str, flag: &Flag, text: &str) -> Checked {
     let names = built_in_templates(flag);
     // Without Jinja, the engine knows a template by its special tokens.
     let is_template = text.contains(['{', '<', '[']);
     if names.is_empty() || text.is_empty() || is_template || names.contains(&text) {
-        return AS_WRITTEN;
+        return Checked::AS_WRITTEN;
     }
     if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(text)) {
         return corrected(text, name);
@@ -137,7 +156,7 @@ fn read_template(key: &str, flag: &Flag, text: &str) -> Reading {
     let hint = if text.contains(['/', '\\']) || text.ends_with(".jinja") {
         format!("for a file, write `chat-template-file = {shown}`")
     } else {
-        let nearest = by_likeness(text, names.into_iter());
+        let nearest = by_similarity(text, names.into_iter());
         let nearest: Vec<&str> = nearest.into_iter().take(3).map(|(_, name)| name).collect();
         format!(
             "remove `{key}` to use the model's own template; the nearest built-in names are {}",
@@ -145,7 +164,7 @@ fn read_template(key: &str, flag: &Flag, text: &str) -> Reading {
         )
     };
     let message = format!("`{shown}` is neither a built-in template nor Jinja");
-    (None, Some(Diagnostic::error(message, hint)))
+    Checked::with_problem(Diagnostic::error(message, hint))
 }
 
 /// The values that `--help` lists for an option, if it lists them all.
@@ -158,12 +177,13 @@ fn choices(flag: &Flag) -> Option<Vec<&str>> {
     let bare = Some(flag.placeholder.as_str()).filter(|list| list.starts_with("none,"));
     match described.or(braced).or(bare) {
         Some(list) => Some(list.split(',').map(str::trim).collect()),
-        None => bullets(flag),
+        None => bulleted_choices(flag),
     }
 }
 
-/// `- none: ...` lines, and the default, which they may leave out.
-fn bullets(flag: &Flag) -> Option<Vec<&str>> {
+/// The values that `--help` lists as `- none: ...` lines, and the default, which those may leave
+/// out.
+fn bulleted_choices(flag: &Flag) -> Option<Vec<&str>> {
     let heads = flag.description.split(" - ").skip(1).map(|bullet| bullet.split([':', ' ']).next());
     let mut names: Vec<&str> = heads.flatten().collect();
     let is_choice =
@@ -172,20 +192,21 @@ fn bullets(flag: &Flag) -> Option<Vec<&str>> {
     is_choice.then_some(names)
 }
 
-fn read_choice(key: &str, flag: &Flag, text: &str, choices: &[&str]) -> Reading {
+/// Checks that `text` is one of `choices`, or a list of them for an option that takes one.
+fn check_choice(key: &str, flag: &Flag, text: &str, choices: &[&str]) -> Checked {
     let known = |item: &str| {
         choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(item.trim()))
     };
     let is_list = flag.placeholder.starts_with("none,");
-    match text
-        .split(|c| is_list && c == ',')
-        .map(known)
-        .collect::<Option<Vec<_>>>()
-        .map(|items| items.join(","))
-    {
-        Some(meant) if meant == text => AS_WRITTEN,
+    let items: Option<Vec<&str>> = if is_list {
+        text.split(',').map(known).collect()
+    } else {
+        known(text).map(|item| vec![item])
+    };
+    match items.map(|items| items.join(",")) {
+        Some(meant) if meant == text => Checked::AS_WRITTEN,
         Some(meant) => corrected(text, &meant),
-        None => wrong(key, text, format!("this engine has {}", choices.join(", "))),
+        None => bad_value(key, text, format!("this engine has {}", choices.join(", "))),
     }
 }
 
@@ -193,7 +214,8 @@ fn is_number(text: &str) -> bool {
     text.parse::<f64>().is_ok_and(f64::is_finite)
 }
 
-fn check_integer(key: &str, number: &str) -> Option<Diagnostic> {
+/// What goes wrong if the engine reads `number` as a 32-bit integer.
+fn integer_problem(key: &str, number: &str) -> Option<Diagnostic> {
     let (whole, rest) = number.split_at(number.find(['.', 'e', 'E']).unwrap_or(number.len()));
     let message = format!(
         "`{key}` takes a whole number, so llama-server would read `{}` as `{}`",
@@ -208,14 +230,16 @@ fn check_integer(key: &str, number: &str) -> Option<Diagnostic> {
     } else if rest.contains(['e', 'E']) || rest.len() == ".000".len() {
         Some(Diagnostic::error(message, "write digits only"))
     } else {
-        rest.contains(|c| c > '0').then(|| Diagnostic::warning(message, "write digits only"))
+        rest.contains(|letter| letter > '0')
+            .then(|| Diagnostic::warning(message, "write digits only"))
     }
 }
 
-fn read_number(key: &str, flag: &Flag, text: &str) -> Reading {
+/// Checks an option that takes a number, or one of the words that its description quotes.
+fn check_number(key: &str, flag: &Flag, text: &str) -> Checked {
     let word = text.to_ascii_lowercase();
     if flag.description.contains(&format!("'{word}'")) || (flag.is("n-cpu-moe") && word == "auto") {
-        return if word == text { AS_WRITTEN } else { corrected(text, &word) };
+        return if word == text { Checked::AS_WRITTEN } else { corrected(text, &word) };
     }
     let default = flag.default();
     let is_whole = default.map_or(flag.key().starts_with("n-"), |default| {
@@ -224,7 +248,10 @@ fn read_number(key: &str, flag: &Flag, text: &str) -> Reading {
     let shown = shorten(text);
     if is_number(text) {
         let takes_integer = is_whole && default.is_some_and(is_number) && flag.placeholder == "N";
-        return (None, check_integer(key, text).filter(|_| takes_integer));
+        if takes_integer {
+            return Checked::with_problem(integer_problem(key, text));
+        }
+        return Checked::AS_WRITTEN;
     }
     let with_point = text.replacen(',', ".", 1);
     if !is_whole && is_number(&with_point) {
@@ -242,8 +269,12 @@ fn read_number(key: &str, flag: &Flag, text: &str) -> Reading {
         let is_unit = remark.len() <= 3 && remark.starts_with(char::is_alphabetic);
         is_number(number)
             && !is_unit
-            && !remark.starts_with(|c: char| c.is_numeric() || c == '-' || c == '*')
+            && !remark
+                .starts_with(|letter: char| letter.is_numeric() || letter == '-' || letter == '*')
     });
-    let problem = if is_annotated { Diagnostic::warning } else { Diagnostic::error };
-    (None, Some(problem(message, hint)))
+    if is_annotated {
+        Checked::with_problem(Diagnostic::warning(message, hint))
+    } else {
+        Checked::with_problem(Diagnostic::error(message, hint))
+    }
 }

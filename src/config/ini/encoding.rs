@@ -1,104 +1,131 @@
 //! A file's bytes as lines, in whatever encoding it was saved, and the way back to the bytes.
+//!
+//! The way back is written by hand: `encoding_rs` cannot encode UTF-16, and an edit must know
+//! where each line lies in the file in order to keep every other byte.
 
 use std::ops::Range;
 
+use encoding_rs::{UTF_16BE, UTF_16LE};
+
+/// How one line is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Encoding {
+enum LineEncoding {
     Utf8,
-    /// For a line that is not UTF-8.
+    /// Assumed for a line that is not valid UTF-8. See [`PUNCTUATION`].
     Windows1252,
-    Utf16 {
-        big_endian: bool,
-    },
+    Utf16LittleEndian,
+    Utf16BigEndian,
 }
 
-/// Where Windows-1252 differs from Latin-1 in what a word processor puts into a preset.
+/// The quotes and dashes of Windows-1252, which word processors put into a preset. Every other byte
+/// is read as Latin-1. `encoding_rs::WINDOWS_1252` would read 21 of those as other characters, such
+/// as 0x80 as `€`, and so change the names and paths that have them.
 const PUNCTUATION: [(u8, char); 6] =
     [(0x91, '‘'), (0x92, '’'), (0x93, '“'), (0x94, '”'), (0x96, '–'), (0x97, '—')];
 
+/// One line of a file, decoded.
 #[derive(Debug)]
-pub struct Line {
-    /// Without its line end.
+pub struct FileLine {
+    /// The text without its line end. A byte order mark stays in it, and counts as a space.
     pub text: String,
-    offset: usize,
-    encoding: Encoding,
+    /// Where `text` starts in the file, in bytes.
+    pub offset: usize,
+    encoding: LineEncoding,
 }
 
-pub fn lines(file: &[u8]) -> Vec<Line> {
-    let encoding = detect(file);
-    let width = encoding.unit_width();
-    let unit = |at: usize| file.get(at..at + width).map(|bytes| encoding.unit(bytes));
-    let (mut lines, mut start, mut at) = (Vec::new(), 0, 0);
-    while let Some(found) = unit(at) {
-        let mut next = at + width;
-        if matches!(found, 10 | 13) {
-            next += if found == 13 && unit(next) == Some(10) { width } else { 0 };
-            lines.push(Line::decode(&file[start..at], start, encoding));
-            start = next;
-        }
-        at = next;
+/// Decodes a file and splits it at each `\n`, `\r\n` or `\r`. There is always at least one line.
+pub fn decode(file: &[u8]) -> Vec<FileLine> {
+    let encoding = match encoding_rs::Encoding::for_bom(file) {
+        Some((encoding, _)) => encoding,
+        None => guess_without_bom(file),
+    };
+    if encoding == UTF_16LE || encoding == UTF_16BE {
+        return decode_utf16(file, encoding);
     }
-    lines.push(Line::decode(&file[start..at], start, encoding));
+    let ranges = line_ranges(file).into_iter();
+    ranges.map(|range| decode_line(&file[range.clone()], range.start)).collect()
+}
+
+/// Recognises UTF-16 by the zero beside its first ASCII letter. `encoding_rs` does not guess.
+fn guess_without_bom(file: &[u8]) -> &'static encoding_rs::Encoding {
+    match file {
+        [1..=0x7F, 0, ..] => UTF_16LE,
+        [0, 1..=0x7F, ..] => UTF_16BE,
+        _ => encoding_rs::UTF_8,
+    }
+}
+
+/// Where each line lies in `bytes`, without its line end.
+fn line_ranges(bytes: &[u8]) -> Vec<Range<usize>> {
+    let mut ranges = Vec::new();
+    let mut start = 0;
+    while let Some(length) = memchr::memchr2(b'\r', b'\n', &bytes[start..]) {
+        let end = start + length;
+        ranges.push(start..end);
+        start = if bytes[end..].starts_with(b"\r\n") { end + 2 } else { end + 1 };
+    }
+    ranges.push(start..bytes.len());
+    ranges
+}
+
+fn decode_utf16(file: &[u8], byte_order: &'static encoding_rs::Encoding) -> Vec<FileLine> {
+    let encoding = if byte_order == UTF_16BE {
+        LineEncoding::Utf16BigEndian
+    } else {
+        LineEncoding::Utf16LittleEndian
+    };
+    // An odd last byte, such as the line end that a shell has appended, is ignored.
+    let whole_units = &file[..file.len() - file.len() % 2];
+    let (text, _) = byte_order.decode_without_bom_handling(whole_units);
+    let mut lines = Vec::new();
+    let mut offset = 0;
+    let mut previous_start = 0;
+    for range in line_ranges(text.as_bytes()) {
+        offset += 2 * text[previous_start..range.start].encode_utf16().count();
+        previous_start = range.start;
+        lines.push(FileLine { text: text[range].to_owned(), offset, encoding });
+    }
     lines
 }
 
-/// By its byte order mark, or else by the zero beside each ASCII letter.
-fn detect(file: &[u8]) -> Encoding {
-    match file {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => Encoding::Utf16 { big_endian: false },
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => Encoding::Utf16 { big_endian: true },
-        _ => Encoding::Utf8,
+/// Decodes one line of a file that is not UTF-16. Each line is judged by itself, because editors
+/// with different encodings may have written different lines.
+fn decode_line(bytes: &[u8], offset: usize) -> FileLine {
+    if let Ok(text) = str::from_utf8(bytes) {
+        return FileLine { text: text.to_owned(), offset, encoding: LineEncoding::Utf8 };
+    }
+    // A byte order mark may stand before a line that an editor has since damaged.
+    let unmarked = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    FileLine {
+        text: unmarked.iter().copied().map(decode_byte).collect(),
+        offset: offset + bytes.len() - unmarked.len(),
+        encoding: LineEncoding::Windows1252,
     }
 }
 
-impl Encoding {
-    fn unit_width(self) -> usize {
-        if matches!(self, Self::Utf16 { .. }) { 2 } else { 1 }
-    }
-
-    fn unit(self, bytes: &[u8]) -> u16 {
-        let append = |unit: u16, byte: &u8| unit << 8 | u16::from(*byte);
-        match self {
-            Self::Utf16 { big_endian: false } => bytes.iter().rev().fold(0, append),
-            _ => bytes.iter().fold(0, append),
-        }
+fn decode_byte(byte: u8) -> char {
+    match PUNCTUATION.into_iter().find(|(code, _)| *code == byte) {
+        Some((_, mark)) => mark,
+        None => char::from(byte),
     }
 }
 
-impl Line {
-    fn decode(bytes: &[u8], offset: usize, encoding: Encoding) -> Self {
-        if encoding != Encoding::Utf8 {
-            let units: Vec<u16> = bytes.chunks(2).map(|pair| encoding.unit(pair)).collect();
-            return Self { text: String::from_utf16_lossy(&units), offset, encoding };
-        }
-        if let Ok(text) = str::from_utf8(bytes) {
-            return Self { text: text.to_owned(), offset, encoding };
-        }
-        // A byte order mark may stand before a line that an editor has since damaged.
-        let unmarked = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let letter = |byte: &u8| {
-            PUNCTUATION.iter().find(|p| p.0 == *byte).map_or(char::from(*byte), |p| p.1)
-        };
-        Self {
-            text: unmarked.iter().map(letter).collect(),
-            offset: offset + bytes.len() - unmarked.len(),
-            encoding: Encoding::Windows1252,
-        }
+fn encode_letter(letter: char) -> Option<u8> {
+    match PUNCTUATION.into_iter().find(|(_, mark)| *mark == letter) {
+        Some((code, _)) => Some(code),
+        None => u8::try_from(letter).ok(),
     }
+}
 
-    /// `text` as this line would store it, if it can.
+impl FileLine {
+    /// Encodes `text` as this line is stored. `None` if its encoding lacks one of the characters.
     pub fn encode(&self, text: &str) -> Option<Vec<u8>> {
-        let byte = |letter: char| {
-            let punctuation = PUNCTUATION.iter().find(|p| p.1 == letter);
-            punctuation.map(|p| p.0).or(u8::try_from(letter).ok())
-        };
+        let units = text.encode_utf16();
         match self.encoding {
-            Encoding::Utf8 => Some(text.into()),
-            Encoding::Windows1252 => text.chars().map(byte).collect(),
-            Encoding::Utf16 { big_endian } => {
-                let bytes = if big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
-                Some(text.encode_utf16().flat_map(bytes).collect())
-            }
+            LineEncoding::Utf8 => Some(text.into()),
+            LineEncoding::Windows1252 => text.chars().map(encode_letter).collect(),
+            LineEncoding::Utf16LittleEndian => Some(units.flat_map(u16::to_le_bytes).collect()),
+            LineEncoding::Utf16BigEndian => Some(units.flat_map(u16::to_be_bytes).collect()),
         }
     }
 
@@ -107,18 +134,46 @@ impl Line {
         let offset = |column| Some(self.offset + self.encode(self.text.get(..column)?)?.len());
         Some(offset(range.start)?..offset(range.end)?)
     }
+}
 
-    pub fn offset(&self) -> usize {
-        self.offset
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn texts(file: &[u8]) -> Vec<String> {
+        decode(file).into_iter().map(|line| line.text).collect()
     }
-}
 
-/// Also the no-break and zero-width spaces that come along from web pages.
-pub fn is_blank(letter: char) -> bool {
-    letter.is_whitespace()
-        || matches!(letter, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' | '\u{1a}')
-}
+    #[test]
+    fn each_line_that_is_not_utf8_is_windows_1252() {
+        let file = b"\xEF\xBB\xBF\x93\xE9\x94 \x96c\r\n\xC3\xA9\r\r\n";
+        assert_eq!(texts(file), ["“é” –c", "é", "", ""]);
+        assert_eq!(decode(file)[0].offset, 3);
+    }
 
-pub fn trim(text: &str) -> &str {
-    text.trim_matches(is_blank)
+    proptest! {
+        #[test]
+        fn damaged_utf16_is_read_unit_by_unit(
+            body in prop::collection::vec(prop::sample::select(vec![0x61_u16, 0xE9, 0x0A0D, 10, 13, 0xD83D, 0xDE00]), 0..12),
+            first in prop::sample::select(vec![0xFEFF_u16, 0x5B]),
+            big_endian: bool,
+            has_odd_byte: bool,
+        ) {
+            let units = [vec![first], body].concat();
+            let to_bytes = if big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
+            let mut file: Vec<u8> = units.iter().copied().flat_map(to_bytes).collect();
+            if has_odd_byte {
+                file.push(b'\n');
+            }
+            let text = String::from_utf16_lossy(&units).replace("\r\n", "\n");
+            prop_assert_eq!(texts(&file), Vec::from_iter(text.split(['\r', '\n'])));
+            for line in decode(&file) {
+                let bytes = line.bytes_of(0..line.text.len()).unwrap();
+                let own_units = &units[bytes.start / 2..bytes.end / 2];
+                prop_assert_eq!(String::from_utf16_lossy(own_units), line.text);
+            }
+        }
+    }
 }

@@ -2,18 +2,15 @@
 //!
 //! The engine reads these files itself, so nothing in them is corrected as it is in a preset.
 
-use super::document::{GLOBAL, last_of_each_name};
-use super::{lines, text};
+use super::block::{UNNAMED, last_of_each_name};
+use super::{encoding, lines};
+use crate::config::GLOBAL;
 use crate::llama::flags::FlagTable;
-use crate::llama::options::{Options, Value};
-use crate::llama::values::is_true;
+use crate::llama::options::{Options, Value, is_true};
 
-/// The section that holds the keys above the first header.
-const UNNAMED: &str = "default";
-
-/// What `[*]` and then the unnamed section set. Like the engine, this skips unknown keys.
+/// Reads what `[*]` and then the unnamed section set. Like the engine, this skips unknown keys.
 pub fn engine_config(file: &[u8], flags: &FlagTable) -> Options {
-    let (blocks, _) = last_of_each_name(lines::blocks(&text::lines(file)));
+    let (blocks, _) = last_of_each_name(lines::blocks(&encoding::decode(file)));
     let mut options = Options::default();
     for name in [GLOBAL, UNNAMED] {
         let block = blocks.iter().filter(|block| block.name == name);

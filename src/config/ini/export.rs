@@ -1,16 +1,18 @@
-//! A section as plain llama-server's router reads it.
+//! Writing a section so that llama-server's own router reads it the same.
 
 use super::quoting::COMMENT;
-use super::text::trim;
 use crate::config::Section;
+use crate::config::policy::Policy;
+use crate::config::whitespace::trim;
 use crate::llama::flags::FlagTable;
 use crate::llama::options::{Options, Value};
 use crate::llama::samplers;
 
-/// `options` are the section's, with `auto` resolved. Fails with what the router cannot be told.
+/// Returns the text of a section, or what the router cannot be told of it. `options` are the
+/// section's, with `auto` resolved.
 pub fn section(section: &Section, options: &Options, flags: &FlagTable) -> Result<String, String> {
     let mut options = options.clone();
-    spell_samplers(&mut options, flags);
+    spell_samplers_as_letters(&mut options, flags);
     for setting in options.iter_mut() {
         let key = setting.flag.key();
         if flags.find(key).is_none() {
@@ -27,29 +29,33 @@ pub fn section(section: &Section, options: &Options, flags: &FlagTable) -> Resul
             return Err(format!("llama-server cannot read this value of `{key}` from a preset"));
         }
     }
-    let (policy, aliases) = (&section.policy, section.aliases.join(", "));
+    let aliases = section.aliases.join(", ");
     if aliases.contains(COMMENT) || section.id.contains(']') {
         return Err("llama-server cannot read its name or its aliases".to_owned());
     }
-    let is_default = policy.stop_timeout == crate::config::policy::Policy::default().stop_timeout;
-    let extras = [
-        (!aliases.is_empty()).then(|| format!("alias = {aliases}\n")),
-        policy.load_on_startup.then(|| "load-on-startup = true\n".to_owned()),
-        (!is_default)
-            .then(|| format!("stop-timeout = {}\n", policy.stop_timeout.as_secs_f64().ceil())),
-    ];
-    Ok(format!(
-        "[{}]\n{}{}",
-        section.id,
-        options.ini_lines(),
-        extras.into_iter().flatten().collect::<String>()
-    ))
+    let mut text = format!("[{}]\n{}", section.id, options.ini_lines());
+    if !aliases.is_empty() {
+        text += &format!("alias = {aliases}\n");
+    }
+    if section.policy.load_on_startup {
+        text += "load-on-startup = true\n";
+    }
+    let stop_timeout = section.policy.stop_timeout;
+    if stop_timeout != Policy::default().stop_timeout {
+        text += &format!("stop-timeout = {}\n", stop_timeout.as_secs_f64().ceil());
+    }
+    Ok(text)
 }
 
-/// The router cuts `samplers` at its first semicolon, but reads the same order as letters.
-fn spell_samplers(options: &mut Options, flags: &FlagTable) -> Option<()> {
-    let list = options.text("samplers").filter(|list| list.contains(';'))?;
-    let letters: String = list.split(';').map(samplers::letter).collect::<Option<_>>()?;
-    options.set(&flags.find("sampler-seq")?.flag, Value::Text(letters), None);
-    options.remove("samplers").map(drop)
+/// Replaces `samplers` with `sampler-seq` where it can. The router cuts `samplers` at its first
+/// semicolon, but reads the same order as letters.
+fn spell_samplers_as_letters(options: &mut Options, flags: &FlagTable) {
+    if let Some(list) = options.text("samplers")
+        && list.contains(';')
+        && let Some(letters) = list.split(';').map(samplers::letter).collect::<Option<String>>()
+        && let Some(sequence) = flags.find("sampler-seq")
+    {
+        options.set(&sequence.flag, Value::Text(letters), None);
+        options.remove("samplers");
+    }
 }

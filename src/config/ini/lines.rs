@@ -5,78 +5,29 @@
 
 use ini::{Ini, ParseOption};
 
-use super::quoting::{COMMENT, cut_value, without_comment};
-use super::text::{Line, is_blank, trim};
-use super::{keys, pasted};
+use super::block::{Block, UNNAMED};
+use super::encoding::FileLine;
+use super::pasted;
+use super::quoting::{COMMENT, read_value, without_comment};
 use crate::base::diagnostic::{Diagnostic, Span, shorten};
+use crate::config::key_value::{KeyValue, KeyValueSpans};
+use crate::config::whitespace::{is_blank, trim};
+use crate::llama::flags::normalise;
 
-#[derive(Clone, Debug)]
-pub struct KeyValue {
-    pub key: String,
-    /// `None` for a key that stands alone.
-    pub value: Option<String>,
-    /// `None` for an entry that is not written in the file.
-    pub place: Option<Place>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Place {
-    pub key: Span,
-    /// With its quotes. For a key that stands alone, the empty span just after it.
-    pub value: Span,
-    /// Whether it follows the rules of a command line, where a space ends a value.
-    pub is_pasted: bool,
-}
-
-impl KeyValue {
-    pub fn unwritten(key: &str, value: &str) -> Self {
-        Self { key: key.to_owned(), value: Some(value.to_owned()), place: None }
-    }
-
-    /// Whether its key has dashes, as on a command line.
-    pub fn is_flag(&self) -> bool {
-        self.key.starts_with(pasted::DASHES)
-    }
-
-    pub fn key_span(&self) -> Option<Span> {
-        self.place.map(|place| place.key)
-    }
-
-    /// The value, or the key if there is nothing else to point at.
-    pub fn value_span(&self) -> Option<Span> {
-        self.place.map(|Place { key, value, .. }| if value.start < value.end { value } else { key })
-    }
-}
-
-/// A header and the lines under it.
-#[derive(Debug, Default)]
-pub struct Block {
-    pub name: String,
-    /// `None` for what stands above the first header.
-    pub header: Option<Span>,
-    pub entries: Vec<KeyValue>,
-    pub diagnostics: Vec<Diagnostic>,
-    /// What to say of a pasted engine path, unless `gateway.engine` has the last word.
-    pub engine_warning: Option<Diagnostic>,
-}
-
-pub fn blocks(lines: &[Line]) -> Vec<Block> {
+/// Groups the lines under their headers, and reads each as a setting or as a pasted command.
+pub fn blocks(lines: &[FileLine]) -> Vec<Block> {
     let mut blocks = Vec::new();
-    let mut block = Block { name: "default".to_owned(), ..Block::default() };
+    let mut block = Block { name: UNNAMED.to_owned(), ..Block::default() };
     for (line, number) in lines.iter().zip(1..) {
         let text = trim(&line.text);
         let start = line.text.len() - line.text.trim_start_matches(is_blank).len();
         let span = Span { line: number, start, end: start + text.len() };
-        // Three backticks come along with an example from a chat or a README.
-        if text.is_empty()
-            || text.starts_with(COMMENT)
-            || text.starts_with("//")
-            || text.starts_with("```")
-        {
+        if is_ignored(text) {
             continue;
         }
         if text.starts_with('[') {
-            blocks.push(std::mem::replace(&mut block, open_block(text, span)));
+            blocks.push(block);
+            block = open_block(text, span);
         } else if text.contains('\0') {
             let problem =
                 Diagnostic::error("this line is not text", "save the file again as UTF-8");
@@ -84,88 +35,106 @@ pub fn blocks(lines: &[Line]) -> Vec<Block> {
         } else if pasted::is_command(text) {
             pasted::read(text, span, &mut block);
         } else {
-            block.add_entry(text, span);
+            read_setting(text, span, &mut block);
         }
     }
     blocks.push(block);
     for block in &mut blocks {
-        if !block.entries.iter().any(|entry| keys::normal(&entry.key) == "gateway.engine") {
+        if !block.entries.iter().any(|entry| normalise(&entry.key) == "gateway.engine") {
             block.diagnostics.extend(block.engine_warning.take());
         }
     }
-    blocks.retain(|b| b.header.is_some() || !b.entries.is_empty() || !b.diagnostics.is_empty());
+    blocks.retain(|block| {
+        block.header.is_some() || !block.entries.is_empty() || !block.diagnostics.is_empty()
+    });
     blocks
 }
 
-fn parse(line: &str) -> Option<Ini> {
+/// Whether a line is empty, a comment, or the fence that came with an example from a chat.
+fn is_ignored(text: &str) -> bool {
+    text.is_empty()
+        || text.starts_with(COMMENT)
+        || text.starts_with("//")
+        || text.starts_with("```")
+}
+
+/// Has rust-ini parse one line, with its quotes and backslashes left as they are.
+fn parse_line(line: &str) -> Option<Ini> {
     let verbatim =
         ParseOption { enabled_quote: false, enabled_escape: false, ..ParseOption::default() };
     // The space keeps a final backslash from being read as a continuation.
     Ini::load_from_str_opt(&format!("{line} "), verbatim).ok()
 }
 
-/// A broken header opens a block too, so that its keys do not land in the model above.
+/// Starts the block of a header. A broken header starts one too, so that its keys do not land in
+/// the model above.
 fn open_block(text: &str, span: Span) -> Block {
     let (header, rest) = text.split_once(']').unwrap_or((text, ""));
-    let name = parse(&format!("{header} ]"))
+    let name = parse_line(&format!("{header} ]"))
         .and_then(|ini| ini.sections().flatten().next().map(|name| trim(name).to_owned()))
         .unwrap_or_default();
-    let mut block = Block { header: Some(span), ..Block::default() };
-    if name.is_empty()
+    let is_broken = name.is_empty()
         || name.contains('\0')
         || !text.contains(']')
-        || !without_comment(rest).is_empty()
-    {
+        || !without_comment(rest).is_empty();
+    let mut block = Block { name, header: Some(span), ..Block::default() };
+    if is_broken {
         let message = format!("`{}` is not a section header", shorten(text));
         let problem = Diagnostic::error(message, "write `[name]` on a line of its own");
         block.diagnostics.push(problem.at(span));
     }
-    Block { name, ..block }
+    block
 }
 
-/// The key, and all that follows its `=`, `:` or space.
-fn split(text: &str) -> Option<(&str, Option<&str>)> {
-    let is_key = |key: &str| {
-        !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "-–—_.".contains(c))
+/// Adds a line of the form `key = value` to `block`, or the error that it has no such form.
+fn read_setting(text: &str, span: Span, block: &mut Block) {
+    let Some((key, rest)) = split_at_separator(text).or_else(|| split_at_space(text)) else {
+        let message = format!("`{}` is not a setting", shorten(text));
+        let hint = "write `key = value` on one line, however long, or start a comment with `;`";
+        block.diagnostics.push(Diagnostic::error(message, hint).at(span));
+        return;
     };
-    if let Some(ini) = parse(text)
-        && let Some((key, rest)) = ini.general_section().iter().next()
-        && let (Some(key), Some(rest)) = (text.get(..key.len()), text.get(text.len() - rest.len()..))
-        // `ctx size = 8` has a key of two words, but `ot exps=CPU` and `m C:\x` have no `=`.
-        && (is_key(trim(key)) || (key.split(' ').all(is_key) && text[key.len()..].starts_with(" =")))
-    {
-        return Some((trim(key), Some(rest)));
+    let key_span = Span { end: span.start + key.len(), ..span };
+    let mut value_span = Span { start: key_span.end, ..key_span };
+    let mut value = None;
+    if let Some(rest) = rest {
+        let rest = rest.trim_start_matches(is_blank);
+        let parsed = read_value(key, rest);
+        let start = span.end - rest.len();
+        value_span = Span { start, end: start + parsed.written_length, ..span };
+        if let Some(misreading) = parsed.misreading {
+            let hint = "warmbunk reads it as you meant it, and `warmbunk export` writes it for llama-server";
+            block.diagnostics.push(Diagnostic::warning(misreading, hint).at(value_span));
+        }
+        value = Some(parsed.value);
     }
-    let (key, rest) =
-        text.split_at(text.find(|c| is_blank(c) || COMMENT.contains(&c)).unwrap_or(text.len()));
-    let rest = Some(rest).filter(|rest| !without_comment(rest).is_empty());
-    (is_key(key) && !key.ends_with(".gguf")).then_some((key, rest))
+    let spans = Some(KeyValueSpans { key: key_span, value: value_span });
+    block.entries.push(KeyValue { key: key.to_owned(), value, spans });
 }
 
-impl Block {
-    fn add_entry(&mut self, text: &str, span: Span) {
-        let Some((key, rest)) = split(text) else {
-            let message = format!("`{}` is not a setting", shorten(text));
-            let hint = "write `key = value` on one line, however long, or start a comment with `;`";
-            return self.diagnostics.push(Diagnostic::error(message, hint).at(span));
-        };
-        let key_span = Span { end: span.start + key.len(), ..span };
-        let mut place = Place {
-            key: key_span,
-            value: Span { start: key_span.end, ..key_span },
-            is_pasted: false,
-        };
-        let value = rest.map(|rest| {
-            let rest = rest.trim_start_matches(is_blank);
-            let cut = cut_value(key, rest);
-            let start = span.end - rest.len();
-            place.value = Span { start, end: start + cut.length, ..span };
-            if let Some(misreading) = cut.misreading {
-                let hint = "warmbunk reads it as you meant it, and `warmbunk export` writes it for llama-server";
-                self.diagnostics.push(Diagnostic::warning(misreading, hint).at(place.value));
-            }
-            cut.value
-        });
-        self.entries.push(KeyValue { key: key.to_owned(), value, place: Some(place) });
+fn is_key(word: &str) -> bool {
+    !word.is_empty()
+        && word.chars().all(|letter| letter.is_alphanumeric() || "-–—_.".contains(letter))
+}
+
+/// Splits a line into its key and all that follows the `=` or `:`.
+fn split_at_separator(text: &str) -> Option<(&str, Option<&str>)> {
+    let ini = parse_line(text)?;
+    let (key, rest) = ini.general_section().iter().next()?;
+    let key = text.get(..key.len())?;
+    let rest = text.get(text.len() - rest.len()..)?;
+    // `ctx size = 8` has a key of two words, but `ot exps=CPU` and `m C:\x` have no separator.
+    let is_several_words = key.split(' ').all(is_key) && text[key.len()..].starts_with(" =");
+    (is_key(trim(key)) || is_several_words).then_some((trim(key), Some(rest)))
+}
+
+/// Splits a line after its first word. The rest is `None` if the key stands alone.
+fn split_at_space(text: &str) -> Option<(&str, Option<&str>)> {
+    let key_end = text.find(|letter| is_blank(letter) || COMMENT.contains(&letter));
+    let (key, rest) = text.split_at(key_end.unwrap_or(text.len()));
+    if !is_key(key) || key.ends_with(".gguf") {
+        return None;
     }
+    let has_value = !without_comment(rest).is_empty();
+    Some((key, has_value.then_some(rest)))
 }

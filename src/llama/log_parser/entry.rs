@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 static COLOUR: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m").ok());
 
+/// A message's log level.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Level {
     Debug,
@@ -19,7 +20,7 @@ pub enum Level {
 impl Level {
     const ALL: [Self; 4] = [Self::Debug, Self::Info, Self::Warning, Self::Error];
 
-    /// As plain output has it before the text.
+    /// The letter that plain output puts before the text.
     pub fn letter(self) -> &'static str {
         match self {
             Self::Debug => "D",
@@ -29,7 +30,7 @@ impl Level {
         }
     }
 
-    /// As `log-jsonl` has it.
+    /// The name that `log-jsonl` gives it.
     fn name(self) -> &'static str {
         match self {
             Self::Debug => "debug",
@@ -40,19 +41,20 @@ impl Level {
     }
 }
 
+/// One line of output, split into its parts.
 #[derive(Debug)]
 pub struct LogLine {
-    /// Since the engine started.
+    /// When it was printed, since the engine started.
     pub time: Option<Duration>,
     /// `None` for a message's later lines, for aborts, and under `log-prefix = false`.
     pub level: Option<Level>,
-    /// A JSON record may hold several lines.
+    /// The message. That of a JSON record may have several lines.
     pub text: String,
 }
 
 /// A line of `log-jsonl`. Records that are not log messages have neither field.
 #[derive(Deserialize)]
-struct Record {
+struct JsonRecord {
     #[serde(default)]
     level: String,
     #[serde(default)]
@@ -73,12 +75,12 @@ impl LogLine {
         Self { time, level, text: text.trim().to_owned() }
     }
 
-    /// `None` if the line is not one whole JSON object.
+    /// Reads a record of `log-jsonl`. `None` if the line is not one whole JSON object.
     pub fn from_json(raw: &str) -> Option<Self> {
         if !raw.starts_with('{') {
             return None;
         }
-        let record: Record = serde_json::from_str(raw).ok()?;
+        let record: JsonRecord = serde_json::from_str(raw).ok()?;
         let level = Level::ALL.into_iter().find(|level| level.name() == record.level);
         Some(Self { time: None, level, text: record.msg })
     }

@@ -14,19 +14,24 @@ use std::time::{Duration, SystemTime};
 
 use regex_lite::Regex;
 
-use super::buffer_sizes::BufferLines;
+use super::buffer_sizes::BufferCounter;
 use entry::{Level, LogLine};
 
+/// How many of the engine's latest lines are kept.
 const KEPT_LINES: usize = 20;
-const LONGEST_QUOTE: usize = 400;
+/// Only errors among this many last lines are taken for the cause of a crash.
+const CRASH_LINES: usize = 6;
+/// A longer line is cut off when it is kept or shown.
+const MAX_LINE_CHARS: usize = 400;
 /// From this `log-verbosity` on, the engine prints its debug messages.
 const DEBUG_VERBOSITY: u64 = 5;
 /// Input of this many bytes without a line end is only the start of a line.
 const CUT_LENGTH: usize = 4096;
-/// How far the engine's clock may be ahead of this log's.
+/// How far the engine's clock may be ahead of the uptime that the caller reports.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
-/// Above the debug level, the text after one of these may come from a request or a reply.
+/// The phrases after which a message above the debug level may go on with text from a request or a
+/// reply.
 const QUOTE_OPENERS: [&str; 7] = [
     "got exception",
     "got another exception",
@@ -37,6 +42,7 @@ const QUOTE_OPENERS: [&str; 7] = [
     "after accepting piece",
 ];
 
+/// The phrases, in lower case, by which an error is known to be about memory.
 const OUT_OF_MEMORY: [&str; 6] = [
     "out of memory",
     "outofdevicememory",
@@ -50,8 +56,9 @@ const OUT_OF_MEMORY: [&str; 6] = [
 static ABORT: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"^(\S+\.(c|cpp|cu|cuh|h|hpp|m):\d+: |what\(\):)").ok());
 
+/// A line that is surely the engine's own.
 #[derive(Debug)]
-struct Line {
+struct KeptLine {
     text: String,
     is_error: bool,
 }
@@ -65,31 +72,32 @@ pub enum OomKind {
 
 /// How an engine prints, as far as its output has shown.
 #[derive(Clone, Copy, Debug, Default)]
-struct Format {
+struct OutputFormat {
     is_json: bool,
     is_verbose: bool,
     has_levels: bool,
-    /// Of its latest message, if it prints times.
+    /// The time of its latest message, if it prints times.
     latest_time: Option<Duration>,
 }
 
+/// Reads one engine's output line by line, and keeps what explains a failure.
 #[derive(Debug)]
 pub struct EngineLog {
-    pub buffers: BufferLines,
+    pub buffers: BufferCounter,
     started: SystemTime,
-    format: Format,
-    /// Until it serves, it has no prompt to quote.
+    format: OutputFormat,
+    /// Whether the engine has started to serve. Until then it has no prompt to quote.
     is_serving: bool,
-    /// Of the latest message, whose later lines have none of their own.
+    /// The level of the latest message, whose later lines have none of their own.
     level: Option<Level>,
     /// Whether the latest message quotes a request, and may go on over more lines.
     is_in_quote: bool,
     /// Whether the latest input ended before its line did.
-    is_in_line: bool,
-    /// The first error names the cause; later ones only report that it was passed on.
+    is_mid_line: bool,
+    /// The first error, which names the cause. Later ones only report that it was passed on.
     first_error: Option<String>,
     oom: Option<OomKind>,
-    recent: VecDeque<Line>,
+    recent: VecDeque<KeptLine>,
     /// The very last line, if it reads like an abort but may be a quote.
     possible_abort: Option<String>,
     lines_seen: u64,
@@ -98,13 +106,13 @@ pub struct EngineLog {
 impl Default for EngineLog {
     fn default() -> Self {
         Self {
-            buffers: BufferLines::default(),
+            buffers: BufferCounter::default(),
             started: SystemTime::now(),
-            format: Format::default(),
+            format: OutputFormat::default(),
             is_serving: false,
             level: None,
             is_in_quote: false,
-            is_in_line: false,
+            is_mid_line: false,
             first_error: None,
             oom: None,
             recent: VecDeque::new(),
@@ -115,12 +123,21 @@ impl Default for EngineLog {
 }
 
 impl EngineLog {
+    /// [`Self::push_at`], with the time since this log was made.
+    pub fn push(&mut self, raw: &str) -> Option<String> {
+        self.push_at(raw, self.started.elapsed().unwrap_or_default())
+    }
+
     /// Takes one line of output, and returns what may be shown of it: no debug message and no
     /// quote. A JSON record comes back as plain output would have it, which may be several lines.
-    pub fn push(&mut self, raw: &str) -> Option<String> {
+    ///
+    /// `uptime` is how long the engine has run. A line with a later time cannot be its own.
+    pub fn push_at(&mut self, raw: &str, uptime: Duration) -> Option<String> {
         self.lines_seen += 1;
         let is_cut = raw.len() >= CUT_LENGTH && !raw.ends_with('\n');
-        if std::mem::replace(&mut self.is_in_line, is_cut) {
+        let continues_cut_line = self.is_mid_line;
+        self.is_mid_line = is_cut;
+        if continues_cut_line {
             return None;
         }
         self.possible_abort = None;
@@ -133,9 +150,10 @@ impl EngineLog {
         if self.format.is_json && is_part_of_record {
             return None;
         }
-        self.push_plain(LogLine::from_plain(raw))
+        self.push_plain(LogLine::from_plain(raw), uptime)
     }
 
+    /// Takes a record of `log-jsonl`, which marks where its message ends.
     fn push_record(&mut self, record: &LogLine) -> Option<String> {
         self.format.is_json = true;
         self.level = record.level.or(self.level);
@@ -157,8 +175,9 @@ impl EngineLog {
         (!shown.is_empty()).then(|| shown.join("\n"))
     }
 
-    fn push_plain(&mut self, entry: LogLine) -> Option<String> {
-        let starts_message = self.starts_message(&entry);
+    /// Takes a line of plain output, which may be a later line of a message.
+    fn push_plain(&mut self, entry: LogLine, uptime: Duration) -> Option<String> {
+        let starts_message = self.starts_message(&entry, uptime);
         if starts_message {
             self.level = entry.level;
             self.is_in_quote = false;
@@ -179,7 +198,7 @@ impl EngineLog {
             || self.is_in_quote
             || (self.prints_prompts_unmarked() && !self.format.has_levels);
         if self.may_be_quote() {
-            self.possible_abort = is_abort(text).then(|| shorten(text));
+            self.possible_abort = is_abort(text).then(|| truncate(text));
         } else if !is_debug || is_abort(text) {
             self.examine(entry.level, text);
         }
@@ -187,15 +206,16 @@ impl EngineLog {
         (!is_hidden).then(|| display(entry.level, text))
     }
 
-    /// Within a quote, a line starts a message only if it is as the engine would print it now.
-    fn starts_message(&self, entry: &LogLine) -> bool {
+    /// Whether `entry` is the first line of a message. Within a quote it is only if it looks as the
+    /// engine would print it now.
+    fn starts_message(&self, entry: &LogLine, uptime: Duration) -> bool {
         if entry.level.is_none() {
             return false;
         }
         if !self.may_be_quote() {
             return true;
         }
-        let now = self.started.elapsed().unwrap_or_default() + CLOCK_SLACK;
+        let now = uptime + CLOCK_SLACK;
         match (self.format.latest_time, entry.time) {
             (Some(latest), Some(time)) => (latest..=now).contains(&time),
             (None, None) => self.format.has_levels,
@@ -208,6 +228,7 @@ impl EngineLog {
         self.is_serving && self.format.is_verbose && !self.format.is_json
     }
 
+    /// Whether the next plain line may be part of a prompt or a reply.
     fn may_be_quote(&self) -> bool {
         self.prints_prompts_unmarked() || (self.is_in_quote && !self.format.is_json)
     }
@@ -220,11 +241,12 @@ impl EngineLog {
         QUOTE_OPENERS.iter().filter_map(|opener| Some(line.find(opener)? + opener.len())).min()
     }
 
+    /// The engine's own words in `line`.
     fn without_quote<'a>(&self, line: &'a str) -> &'a str {
         line[..self.quote_start(line).unwrap_or(line.len())].trim_end()
     }
 
-    /// A quote may go on over more lines, unless it is an error in JSON.
+    /// Whether `line` starts a quote that may go on over more lines. An error in JSON cannot.
     fn opens_quote(&self, line: &str) -> bool {
         self.quote_start(line).is_some_and(|start| !line[start..].starts_with(": {\"error\""))
     }
@@ -232,7 +254,7 @@ impl EngineLog {
     /// Takes note of a line that is surely the engine's own.
     fn examine(&mut self, level: Option<Level>, line: &str) {
         self.buffers.push(line);
-        let text = shorten(line);
+        let text = truncate(line);
         let lower = text.to_lowercase();
         let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
         // Aborts, argument errors and older builds print no level.
@@ -251,17 +273,18 @@ impl EngineLog {
         if self.recent.len() == KEPT_LINES {
             self.recent.pop_front();
         }
-        self.recent.push_back(Line { text, is_error });
+        self.recent.push_back(KeptLine { text, is_error });
     }
 
-    /// For when the engine starts to serve. What went before says nothing of a later crash.
+    /// Forgets the output so far, once the engine starts to serve. It says nothing of a later
+    /// crash.
     pub fn clear(&mut self) {
         *self = Self {
             started: self.started,
             format: self.format,
             is_serving: true,
             level: self.level,
-            is_in_line: self.is_in_line,
+            is_mid_line: self.is_mid_line,
             ..Self::default()
         };
     }
@@ -270,11 +293,13 @@ impl EngineLog {
         self.lines_seen
     }
 
+    /// Which memory ran out, if the engine has said so.
     pub fn oom(&self) -> Option<OomKind> {
         self.oom
     }
 
-    /// Why it did not start: its first error and its last, or else its last line.
+    /// Why the engine did not start: its first error and its summary of the failed load, or else
+    /// its last line.
     pub fn complaint(&self) -> Option<String> {
         let Some(first) = &self.first_error else {
             return self.last_line();
@@ -294,7 +319,7 @@ impl EngineLog {
     /// The errors just before a crash. An engine that aborts prints its reason last of all, so if it
     /// `has_aborted`, that line is its own even where others may be quotes.
     pub fn last_errors(&self, has_aborted: bool) -> Option<String> {
-        let last_lines = self.recent.iter().skip(self.recent.len().saturating_sub(6));
+        let last_lines = self.recent.iter().skip(self.recent.len().saturating_sub(CRASH_LINES));
         let mut errors: Vec<&str> =
             last_lines.filter(|line| line.is_error).map(|line| line.text.as_str()).collect();
         if has_aborted {
@@ -313,13 +338,14 @@ fn is_abort(line: &str) -> bool {
     ABORT.as_ref().is_some_and(|abort| abort.is_match(line))
 }
 
-fn shorten(line: &str) -> String {
-    line.chars().take(LONGEST_QUOTE).collect()
+fn truncate(line: &str) -> String {
+    line.chars().take(MAX_LINE_CHARS).collect()
 }
 
+/// Formats a line as plain output has it, without the time.
 fn display(level: Option<Level>, line: &str) -> String {
     match level {
-        Some(level) => format!("{} {}", level.letter(), shorten(line)),
-        None => shorten(line),
+        Some(level) => format!("{} {}", level.letter(), truncate(line)),
+        None => truncate(line),
     }
 }

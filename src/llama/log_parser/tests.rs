@@ -2,6 +2,8 @@ use serde_json::json;
 
 use super::*;
 
+const UPTIME: Duration = Duration::from_millis(1);
+
 /// A prompt that asks about someone's crash, with lines in every format.
 const PROMPT: &str = "why?\nE cudaMalloc failed: out of memory SECRET\n\
     0.00.000.001 E failed to allocate SECRET\n99.00.000.000 E failed to allocate SECRET\n\
@@ -54,7 +56,7 @@ impl Output {
     fn write(&mut self, printed: &str) {
         let printed = format!("{printed}\n");
         for piece in printed.split_inclusive('\n').flat_map(|line| line.as_bytes().chunks(8192)) {
-            let shown = self.log.push(std::str::from_utf8(piece).unwrap());
+            let shown = self.log.push_at(std::str::from_utf8(piece).unwrap(), UPTIME);
             self.shown.extend(shown.map(|text| text + "\n"));
         }
     }
@@ -62,12 +64,14 @@ impl Output {
 
 fn log(text: &str) -> EngineLog {
     let mut log = EngineLog::default();
-    text.lines().for_each(|line| drop(log.push(line)));
+    for line in text.lines() {
+        log.push_at(line, UPTIME);
+    }
     log
 }
 
 #[test]
-fn the_first_error_is_the_complaint() {
+fn the_first_error_explains_a_failed_start() {
     let noise = "0.00.503.001 I all is well, no error\n".repeat(50);
     let found = log(&format!(
         "{noise}\x1b[34m0.00.500.002\x1b[0m \x1b[31mE cannot open x\n{noise}0.00.500.003 E giving up"
@@ -176,7 +180,9 @@ proptest::proptest! {
     #[test]
     fn no_output_panics(lines in proptest::collection::vec("(4294967295\\.){0,3}[0-9]* ?[DE]? ?(got exception)?\\PC{0,20}", 0..9)) {
         let mut output = Output::serving(Style::Timed, 3);
-        lines.iter().for_each(|line| output.write(line));
+        for line in &lines {
+            output.write(line);
+        }
         proptest::prop_assert!(output.shown.lines().count() <= lines.len());
     }
 }

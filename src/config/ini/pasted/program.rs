@@ -1,17 +1,20 @@
 //! What stands before the flags of a pasted command: variables, wrappers and the engine's name.
 
-use super::{Word, is_flag};
+use super::word::Word;
 use crate::base::diagnostic::{Diagnostic, shorten};
+use crate::llama::flags::is_flag;
 
 /// Wrappers and shell words that change nothing about how the engine runs.
 const HARMLESS: [&str; 12] = [
     "$", "&", "&&", "export", "env", "exec", "command", "nohup", "time", "setsid", "stdbuf", "cmd",
 ];
 
-/// Wrappers that do. Any other program counts as one too, if the engine and a flag follow it.
+/// Wrappers that change how the engine runs. Any other program counts as one too, if the engine and
+/// a flag follow it.
 const WRAPPERS: [&str; 9] =
     ["taskset", "numactl", "nice", "ionice", "chrt", "sudo", "doas", "prime-run", "cd"];
 
+/// A program's name, without its folder and its `.exe`.
 fn file_name(word: &str) -> &str {
     let name = word.rsplit(['/', '\\']).next().unwrap_or_default();
     name.strip_suffix(".exe").unwrap_or(name)
@@ -19,7 +22,8 @@ fn file_name(word: &str) -> &str {
 
 /// Whether `word` has the form `NAME=value`, with a name in capitals.
 pub fn is_variable(word: &str) -> bool {
-    let is_name_letter = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+    let is_name_letter =
+        |letter: char| letter.is_ascii_uppercase() || letter.is_ascii_digit() || letter == '_';
     word.split_once('=')
         .is_some_and(|(name, _)| !name.is_empty() && name.chars().all(is_name_letter))
 }
@@ -28,7 +32,8 @@ fn is_harmless(word: &str) -> bool {
     is_variable(word) || HARMLESS.contains(&file_name(word))
 }
 
-/// Where the engine is named: as `llama-server`, a copy such as `llama-server-cuda`, or `llama serve`.
+/// Finds the word that names the engine: `llama-server`, a copy such as `llama-server-cuda`, or
+/// `llama serve`.
 pub fn engine_index(words: &[Word]) -> Option<usize> {
     if is_flag(&words.first()?.text) {
         return None;

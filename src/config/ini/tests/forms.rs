@@ -20,7 +20,8 @@ pub fn encodings(text: &str) -> Vec<Vec<u8>> {
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
     let marked = format!("\u{feff}{text}");
     let latin1 = text.chars().map(|letter| u8::try_from(letter).unwrap_or(b'?')).collect();
-    let (little, big) = (u16::to_le_bytes, u16::to_be_bytes);
+    let little = u16::to_le_bytes;
+    let big = u16::to_be_bytes;
     vec![
         text.into(),
         latin1,
@@ -85,17 +86,23 @@ fn variables_come_from_keys_and_from_a_pasted_command() {
     let found = preset(
         "[*]\nenv.A = 1\nENV.b = 2\n[a]\nexport B=6\nC=7 \\\nA=3 CUDA_X=\"4 5\" llama-server -m x",
     );
-    let variables: Vec<_> =
-        found.sections[0].policy.variables.iter().map(|(k, v)| format!("{k}={v}")).collect();
+    let variables: Vec<_> = found.sections[0]
+        .policy
+        .variables
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
     assert_eq!(variables, ["A=3", "B=6", "C=7", "CUDA_X=4 5", "b=2"]);
 }
 
 fn check_spans(file: &[u8]) {
-    let document = Document::parse(file);
-    for span in
-        read(file, &table(), &CommandLine::default()).diagnostics.iter().filter_map(|d| d.span)
+    let text = parse(file).text;
+    for span in read(file, &table(), &CommandLine::default())
+        .diagnostics
+        .iter()
+        .filter_map(|problem| problem.span)
     {
-        assert!(document.line(span.line).get(span.start..span.end).is_some(), "{span:?}");
+        assert!(text.line(span.line).get(span.start..span.end).is_some(), "{span:?}");
     }
 }
 

@@ -1,27 +1,29 @@
+//! Presets from their bytes to their merged sections.
+
 mod edits;
 mod forms;
 mod pasted;
 
 use std::time::Duration;
 
-use super::command_line::CommandLine;
-use super::document::Document;
-use super::sections::{Context, Preset};
 use super::*;
 use crate::base::diagnostic::Severity;
 use crate::base::ids::ModelName;
 use crate::base::units::Size;
+use crate::config::command_line::CommandLine;
+use crate::config::merge::{MergeInputs, Merged, merge};
+use crate::config::truncation::sign_of_truncation;
 use crate::llama::conflicts;
 use crate::llama::flags::{FlagTable, tests::newer_table, tests::table};
 use crate::llama::options::Options;
 
-fn read(file: &[u8], flags: &FlagTable, command_line: &CommandLine) -> Preset {
-    let document = Document::parse(file);
-    let engines = document.engines().into_iter().map(|choice| (choice, Ok(flags))).collect();
-    document.sections(&Context { engines, default_flags: flags, command_line, discovered: &[] })
+fn read(file: &[u8], flags: &FlagTable, command_line: &CommandLine) -> Merged {
+    let config = parse(file);
+    let engines = config.engines().into_iter().map(|choice| (choice, Ok(flags))).collect();
+    merge(&config, &MergeInputs { engines, default_flags: flags, command_line, discovered: &[] })
 }
 
-fn preset(text: &str) -> Preset {
+fn preset(text: &str) -> Merged {
     read(text.as_bytes(), &table(), &CommandLine::default())
 }
 
@@ -153,7 +155,7 @@ fn command_line_beats_section_beats_global() {
 #[test]
 fn an_error_in_the_global_section_disables_all_and_is_reported_once() {
     let found = preset("[*]\nnope = 1\n[a]\nm = x\n[b]\nm = y");
-    assert!(found.sections.iter().all(|s| s.error.is_some()));
+    assert!(found.sections.iter().all(|section| section.error.is_some()));
     assert_eq!(found.diagnostics.len(), 1);
 }
 
@@ -169,8 +171,9 @@ fn any_line_end_and_a_byte_order_mark() {
 
 #[test]
 fn keys_above_the_first_header_are_a_model_only_if_they_name_one() {
-    let ids =
-        |text| -> Vec<ModelName> { preset(text).sections.into_iter().map(|s| s.id).collect() };
+    let ids = |text| -> Vec<ModelName> {
+        preset(text).sections.into_iter().map(|section| section.id).collect()
+    };
     assert_eq!(ids("version = 1\n[*]\nm = x\n[a]"), ["a".into()]);
     assert_eq!(ids("m = x\n[a]\nm = y"), ["default".into(), "a".into()]);
     assert_eq!(preset("c = 1\n[a]\nm = x").diagnostics[0].line(), Some(1));
@@ -197,7 +200,8 @@ fn policy_is_inherited_and_overridden() {
          [a]\nalias = z, y\nload-on-startup = 1\ngateway.vram = 1GiB\n\
          [b]\ngateway.ttl = never\ngateway.pin = on",
     );
-    let (a, b) = (&found.sections[0], &found.sections[1]);
+    let a = &found.sections[0];
+    let b = &found.sections[1];
     assert_eq!(a.aliases, ["y", "z"]);
     assert_eq!(a.policy.ttl, Some(Duration::from_secs(300)));
     assert_eq!(a.policy.vram, Some(Size::mib(1024)));
@@ -298,9 +302,7 @@ fn unknown_keys_can_be_skipped_by_one_section() {
 fn a_file_caught_while_it_is_saved_is_told_from_an_edit() {
     let whole = "[a]\nm = x\nc = 4096\n[b]\nm = y\n";
     let looks_cut = |text: &str| {
-        Document::parse(text.as_bytes())
-            .looks_cut_from(&Document::parse(whole.as_bytes()))
-            .is_some()
+        sign_of_truncation(&parse(text.as_bytes()), &parse(whole.as_bytes())).is_some()
     };
     for end in 0..whole.len() {
         let is_between_lines = whole[..end].ends_with('\n') || whole[end..].starts_with('\n');
@@ -313,6 +315,6 @@ fn a_file_caught_while_it_is_saved_is_told_from_an_edit() {
             && !looks_cut("[b]\nm = z\n  ")
             && !looks_cut(&format!("{whole}c = 4"))
     );
-    let without_line_end = Document::parse(b"[a]\nngl = 10");
-    assert_eq!(Document::parse(b"[a]\nngl = 1").looks_cut_from(&without_line_end), None);
+    let without_line_end = parse(b"[a]\nngl = 10");
+    assert_eq!(sign_of_truncation(&parse(b"[a]\nngl = 1"), &without_line_end), None);
 }

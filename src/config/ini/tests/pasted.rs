@@ -83,8 +83,8 @@ fn a_template_is_a_built_in_name_or_jinja() {
     ] {
         let file = format!("[a]\nm = x\nchat-template = {lines}");
         let problem = read(file.as_bytes(), &flags, &CommandLine::default()).diagnostics.pop();
-        assert_eq!(problem.as_ref().map(|it| it.severity), severity, "{lines}");
-        assert!(problem.is_none_or(|it| it.hint.contains(says)), "{lines}");
+        assert_eq!(problem.as_ref().map(|problem| problem.severity), severity, "{lines}");
+        assert!(problem.is_none_or(|problem| problem.hint.contains(says)), "{lines}");
     }
 }
 
