@@ -20,7 +20,7 @@ pub fn installed() -> Option<Size> {
 }
 
 /// Reads the figures from the `proc` and `sys` folders in `root`.
-pub fn read(root: &Path) -> Option<Ram> {
+fn read(root: &Path) -> Option<Ram> {
     let text_of = |path| std::fs::read_to_string(root.join(path)).unwrap_or_default();
     let meminfo = text_of("proc/meminfo");
     let zfs_cache = reclaimable_zfs_cache(&text_of("proc/spl/kstat/zfs/arcstats"));
