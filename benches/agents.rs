@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use support::{CHAT, Home, Router, real_engine, real_model};
 
+/// Asks for a chat completion. `None` if the request fails.
 fn chat(address: &str, model: &str, messages: &Value, tokens: u32) -> Option<Value> {
     let client = reqwest::blocking::Client::builder().no_proxy().timeout(Duration::from_secs(600));
     let request =
@@ -32,12 +33,13 @@ fn return_after_a_swap(name: &str, address: &str) -> f64 {
     let start = Instant::now();
     let next = chat(address, "a", &history, 1).unwrap();
     let seconds = start.elapsed().as_secs_f64();
-    let (reused, all) = (&next["timings"]["cache_n"], &next["usage"]["prompt_tokens"]);
+    let reused = &next["timings"]["cache_n"];
+    let all = &next["usage"]["prompt_tokens"];
     println!("{name}: {reused} of {all} tokens reused, first token after {seconds:.1} s");
     seconds
 }
 
-/// Ten turns each, on a model each. Returns how many failed.
+/// Runs two agents of ten turns, each on a model of its own. Returns how many turns failed.
 fn two_agents(address: &str) -> usize {
     let agent = |model| {
         let turn = |_: &u32| {

@@ -7,10 +7,12 @@ use super::shapes;
 use crate::support::{Home, real_engine};
 use server::Figures;
 
+/// The figures of May's build, from `llama-fit-params`.
 const MAY: &str = include_str!("engine.tsv");
+/// The figures of December's build, from llama-server itself.
 const DECEMBER: &str = include_str!("server.tsv");
 
-/// The plan less the engine's figure, in MiB: weights, context and compute.
+/// One case's error: the plan less the engine's figure, in MiB of weights, context and compute.
 pub struct Row {
     pub case: String,
     pub on_gpu: Figures,
@@ -19,6 +21,7 @@ pub struct Row {
 }
 
 impl Row {
+    /// The largest error in weights or context, which the plan calls exact.
     pub fn worst_exact_part(&self) -> f64 {
         [&self.on_gpu[..2], &self.in_ram[..2]]
             .concat()
@@ -44,6 +47,7 @@ fn home_with_shapes() -> Home {
     home
 }
 
+/// Plans each row of the table that applies to the engine under test.
 pub fn compare() -> Vec<Row> {
     // `llama-fit-params`, which made May's table, has one slot unless told.
     let (table, shared) = if is_current() { (DECEMBER, "") } else { (MAY, "[*]\nnp = 1\n") };
@@ -60,7 +64,7 @@ pub fn compare() -> Vec<Row> {
         assert!(plan["error"].is_null(), "{}", plan["error"]);
         let theirs: Vec<f64> = row[2..].iter().map(|mib| mib.parse().unwrap()).collect();
         let errors = |pool: &serde_json::Value, theirs: &[f64]| {
-            let ours = ["weights", "context", "compute"].map(|it| pool[it].as_f64().unwrap());
+            let ours = ["weights", "context", "compute"].map(|part| pool[part].as_f64().unwrap());
             [0, 1, 2].map(|part| ours[part] / 1048576.0 - theirs[part])
         };
         Row {

@@ -49,7 +49,8 @@ fn main() {
         let mut command = Command::new(fit_params);
         let (their_time, their_memory) =
             cost(command.args(["--fit-print", "on", "-c", "32768", "-m"]).arg(home.path("m")));
-        let (slower, larger) = (their_time / time, their_memory / memory);
+        let slower = their_time / time;
+        let larger = their_memory / memory;
         println!("llama-fit-params on it: {slower:.0} times as long, {larger:.0} times the memory");
     }
 
@@ -60,7 +61,8 @@ fn main() {
     println!("weights and context, on the GPU and in RAM, within 2 MiB: {exact} of {}", rows.len());
     println!("  worst: {:.1} MiB, for {}", worst.worst_exact_part(), worst.case);
     let compute = || rows.iter().map(|row| row.on_gpu[2]);
-    let (low, high) = (compute().fold(0.0, f64::min), compute().fold(0.0, f64::max));
+    let low = compute().fold(0.0, f64::min);
+    let high = compute().fold(0.0, f64::max);
     let typical = median(compute().map(f64::abs).collect());
     println!("compute buffer: off by a median of {typical:.0} MiB, from {low:.0} to {high:+.0}");
     let shares = rows.iter().map(|row| row.on_gpu.iter().sum::<f64>().abs() / row.gpu_total);

@@ -9,6 +9,7 @@ use crate::support::{Home, eventually, real_engine};
 /// MiB of weights, context and compute.
 pub type Figures = [f64; 3];
 
+/// Whether the engine under test has this option.
 pub fn has_option(name: &str) -> bool {
     let help = Command::new(real_engine()).arg("--help").output().unwrap();
     String::from_utf8_lossy(&help.stdout).contains(&format!("--{name} "))
@@ -43,7 +44,7 @@ impl Drop for Worker {
     }
 }
 
-/// What the server prints up to a line with `last_words`, when it is killed.
+/// Runs llama-server until it prints a line with `last_words`, kills it, and returns its lines.
 pub fn start_until(home: &Home, flags: &str, last_words: &str) -> Vec<String> {
     let socket = home.path("server.sock");
     let mut command = Command::new(real_engine());
@@ -68,7 +69,7 @@ pub fn start_until(home: &Home, flags: &str, last_words: &str) -> Vec<String> {
 /// Has a Vulkan build use Mesa's software device, which it would otherwise pass over.
 pub const VULKAN_DEVICE: [(&str, &str); 1] = [("GGML_VK_VISIBLE_DEVICES", "0")];
 
-/// On one device and in RAM, for a section that `--fit` cannot change.
+/// The engine's figures on one device and in RAM, for a section that `--fit` cannot change.
 pub fn measure(home: &Home, flags: &str) -> [Figures; 2] {
     let log = start_until(home, flags, "fitting params to free memory took");
     let rows: Vec<Figures> = log.iter().filter_map(|line| table_row(line)).collect();
@@ -82,7 +83,8 @@ pub fn measure(home: &Home, flags: &str) -> [Figures; 2] {
     sums
 }
 
-/// `|   - RPC0 (127.0.0.1:50052) | 24102 = 24102 + (17147 = 14327 + 2646 + 174) + -17147 |`
+/// Parses a row of the engine's table of memory, such as `| - RPC0 (127.0.0.1:50052) | 24102 =
+/// 24102 + (17147 = 14327 + 2646 + 174) + -17147 |`.
 fn table_row(line: &str) -> Option<Figures> {
     let (_, parts) = line.split_once("|   - ")?.1.rsplit_once('=')?;
     let numbers = parts.split(['+', ')', '|']).take(3).map(|number| number.trim().parse().ok());

@@ -9,14 +9,18 @@ const ALIGNMENT: u64 = 32;
 const TEXT: u32 = 8;
 const LIST: u32 = 9;
 
+/// A GGUF string.
 fn text(text: &str) -> Vec<u8> {
     [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
 }
 
+/// The start of a GGUF array.
 fn list_of(kind: u32, count: usize) -> Vec<u8> {
     [&LIST.to_le_bytes()[..], &kind.to_le_bytes(), &(count as u64).to_le_bytes()].concat()
 }
 
+/// A GGUF key with its value. `kind` is a type such as `u32`, or `u32[]` for values with commas
+/// between.
 fn metadata(key: &str, kind: &str, value: &str) -> Vec<u8> {
     let item = |value: &str| match kind.trim_end_matches("[]") {
         "u32" => (4_u32, value.parse::<u32>().unwrap().to_le_bytes().to_vec()),
@@ -26,14 +30,15 @@ fn metadata(key: &str, kind: &str, value: &str) -> Vec<u8> {
         _ => (TEXT, text(value)),
     };
     let (kinds, items): (Vec<u32>, Vec<Vec<u8>>) = value.split(',').map(item).unzip();
-    let start = match kind.ends_with("[]") {
-        true => list_of(kinds[0], items.len()),
-        false => kinds[0].to_le_bytes().to_vec(),
+    let start = if kind.ends_with("[]") {
+        list_of(kinds[0], items.len())
+    } else {
+        kinds[0].to_le_bytes().to_vec()
     };
     [text(key), start, items.concat()].concat()
 }
 
-/// `0-4,6`, or `-` for the name by itself.
+/// A tensor's name in each of `blocks`, which is like `0-4,6`, or `-` for a tensor of no block.
 fn names(name: &str, blocks: &str) -> Vec<String> {
     if blocks == "-" {
         return vec![name.to_owned()];
@@ -45,12 +50,12 @@ fn names(name: &str, blocks: &str) -> Vec<String> {
     blocks.split(',').flat_map(range).map(|block| format!("blk.{block}.{name}")).collect()
 }
 
-/// With `words` made-up tokens, and as many merges.
+/// Writes one shape, with `words` made-up tokens and as many merges.
 pub fn write(shape: &str, words: usize, path: &Path) {
     write_part(shape, words, path, |_| true);
 }
 
-/// Every shape under its name, and these parts of them:
+/// Writes every shape under its name, and these parts of them:
 /// - `mtp-27b`, as the converter writes an MTP file: all keys, but of the blocks only the last;
 /// - `27b-without-ffn` and `27b-ffn`, which together are `qwen35-27b-iq3_xxs`.
 pub fn write_all(folder: &Path) {
@@ -65,10 +70,12 @@ pub fn write_all(folder: &Path) {
     }
 }
 
-/// With only some of the tensors.
+/// Like [`write`], with only the tensors whose names are kept.
 fn write_part(shape: &str, words: usize, path: &Path, is_kept: impl Fn(&str) -> bool) {
     let (_, lines) = SHAPES.split_once(&format!("[{shape}]\n")).unwrap();
-    let (mut keys, mut tensors, mut offset) = (Vec::new(), Vec::new(), 0_u64);
+    let mut keys = Vec::new();
+    let mut tensors = Vec::new();
+    let mut offset = 0_u64;
     for line in lines.lines().take_while(|line| !line.is_empty()) {
         match line.split(' ').collect::<Vec<_>>()[..] {
             [key, kind, value] => keys.push(metadata(key, kind, value)),
@@ -79,7 +86,7 @@ fn write_part(shape: &str, words: usize, path: &Path, is_kept: impl Fn(&str) -> 
                     entry.extend(
                         dimensions
                             .split('x')
-                            .flat_map(|it| it.parse::<u64>().unwrap().to_le_bytes()),
+                            .flat_map(|size| size.parse::<u64>().unwrap().to_le_bytes()),
                     );
                     entry.extend(kind.parse::<u32>().unwrap().to_le_bytes());
                     entry.extend(offset.to_le_bytes());
@@ -92,7 +99,8 @@ fn write_part(shape: &str, words: usize, path: &Path, is_kept: impl Fn(&str) -> 
     }
     let vocabulary = ["tokenizer.ggml.tokens", "tokenizer.ggml.merges"];
     let vocabulary = &vocabulary[..if words > 0 { 2 } else { 0 }];
-    let counts = [tensors.len(), keys.len() + vocabulary.len()].map(|it| (it as u64).to_le_bytes());
+    let counts =
+        [tensors.len(), keys.len() + vocabulary.len()].map(|count| (count as u64).to_le_bytes());
     let mut file = BufWriter::new(File::create(path).unwrap());
     let mut put = |bytes: &[u8]| file.write_all(bytes).unwrap();
     put(&[b"GGUF\x03\0\0\0".to_vec(), counts.concat(), keys.concat()].concat());

@@ -12,6 +12,7 @@ use crate::wire::{read_head, request, send, timed};
 const STREAMS: usize = 1000;
 const WATCHED: Duration = Duration::from_secs(30);
 
+/// Prints the gateway's resident memory under several loads.
 pub fn memory() {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
@@ -42,6 +43,7 @@ pub fn memory() {
     report("after those, and one request of 40 MB");
 }
 
+/// Prints the CPU time and the readings of the card of a gateway that has no requests.
 pub fn idle() {
     let serve = || Home::new("[a]\nmodel = small.gguf\nngl = 99\n").with_card(CARD).serve("");
     let gateways = [("nothing loaded", serve()), ("a model loaded", serve())];

@@ -7,7 +7,8 @@ use crate::support::{Home, Router, real_engine, real_model, stand_in_engine};
 use crate::wire::{request, timed};
 use crate::{Sample, interleaved};
 
-/// The stand-in reads its body without parsing it. To the gateway it is a turn like any other.
+/// A route whose body the stand-in reads without parsing it. To the gateway it is a turn like any
+/// other.
 const TURN: &str = "/completions";
 
 /// An agent's history: source code, full of escapes, in messages of 1 kB.
@@ -17,7 +18,7 @@ pub fn conversation(kilobytes: usize) -> Value {
     json!({"messages": vec![message; kilobytes], "tokens": [1], "model": "a"})
 }
 
-/// Returns what each of the others adds to the first one's median.
+/// Prints the samples, and returns what each adds to the first one's median.
 fn report<const N: usize>(title: &str, names: [&str; N], samples: &[Sample; N]) -> [f64; N] {
     println!("{title:<22} median ms    p99 ms  added ms");
     let added = samples.each_ref().map(|sample| sample.median() - samples[0].median());
@@ -27,15 +28,16 @@ fn report<const N: usize>(title: &str, names: [&str; N], samples: &[Sample; N]) 
     added
 }
 
-/// On the real engine, since the router can start no other, with a route that runs no model.
+/// Compares with the router and nginx on a route that runs no model. It uses the real engine, since
+/// the router can start no other.
 pub fn beside_the_router() {
     let model = real_model().to_str().unwrap();
     let gateway = Home::new(&format!("[a]\nmodel = {model}\nc = 2048\nt = 1\n"))
         .with_engine(real_engine())
         .serve("");
     let bare = Peer::engine(real_engine(), &gateway, &["-m", model, "-c", "2048", "-t", "1"]);
-    let (nginx, router) =
-        (Peer::nginx(&gateway, &bare), Router::start(&gateway, "models-preset.ini"));
+    let nginx = Peer::nginx(&gateway, &bare);
+    let router = Router::start(&gateway, "models-preset.ini");
     let addresses = [&bare.address, &nginx.address, &router.address, &gateway.address];
     for (kilobytes, rounds) in [(1, 2000), (400, 400)] {
         let request = request("/detokenize", &conversation(kilobytes));
@@ -50,7 +52,7 @@ pub fn beside_the_router() {
     }
 }
 
-/// With all that warm return does for a turn of a conversation.
+/// Compares with nginx for prompts of several sizes, with all that warm return does for a turn.
 pub fn by_size_of_prompt() {
     let gateway = Home::new("[a]\nmodel = small.gguf\n").serve("");
     let bare = Peer::engine(stand_in_engine(), &gateway, &[]);
@@ -69,6 +71,7 @@ pub fn by_size_of_prompt() {
     }
 }
 
+/// Compares a preset of 10 sections with one of 1,000.
 pub fn by_number_of_sections() {
     let gateways = [10, 1000].map(|count| {
         let others: String =

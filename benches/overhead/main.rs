@@ -22,7 +22,7 @@ const PARTS: [(&str, fn()); 7] = [
     ("idle", footprint::idle),
 ];
 
-/// Times in milliseconds, in order.
+/// Measurements, from the lowest to the highest.
 struct Sample(Vec<f64>);
 
 impl Sample {
@@ -40,13 +40,14 @@ impl Sample {
     }
 }
 
-/// The sides take turns in a shuffled order, so that the machine's moods fall on all alike.
+/// Measures `N` sides for so many rounds, after one to warm up. They take turns in a shuffled
+/// order, so that the machine's changing load affects all alike.
 fn interleaved<const N: usize>(
     rounds: usize,
     mut measure: impl FnMut(usize) -> f64,
 ) -> [Sample; N] {
-    let (mut times, mut dice): ([Vec<f64>; N], _) =
-        (std::array::from_fn(|_| Vec::new()), fastrand::Rng::with_seed(1));
+    let mut times: [Vec<f64>; N] = std::array::from_fn(|_| Vec::new());
+    let mut dice = fastrand::Rng::with_seed(1);
     let mut order: [usize; N] = std::array::from_fn(|side| side);
     for _ in 0..=rounds {
         dice.shuffle(&mut order);
@@ -60,7 +61,7 @@ fn main() {
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     for (name, run) in PARTS
         .into_iter()
-        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name))
+        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))
     {
         println!("\n== {name}");
         run();

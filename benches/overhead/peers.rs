@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use crate::support::{Home, eventually};
 
+/// A server to compare the gateway with. Dropping it kills its process.
 pub struct Peer {
     process: Child,
     pub address: String,
@@ -16,9 +17,10 @@ pub fn free_port() -> u16 {
 }
 
 impl Peer {
-    /// Returns before it listens.
+    /// Starts an engine, and returns before it listens.
     pub fn spawn_engine(program: &Path, home: &Home, args: &[&str]) -> Self {
-        let (port, mut command) = (free_port(), Command::new(program));
+        let port = free_port();
+        let mut command = Command::new(program);
         command.args(args).args(["--host", "127.0.0.1", "--port", &port.to_string()]);
         command
             .env_clear()
@@ -28,6 +30,7 @@ impl Peer {
         Self { process: command.spawn().unwrap(), address: format!("127.0.0.1:{port}") }
     }
 
+    /// Starts an engine, and waits until it is ready.
     pub fn engine(program: &Path, home: &Home, args: &[&str]) -> Self {
         let engine = Self::spawn_engine(program, home, args);
         let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
@@ -38,11 +41,13 @@ impl Peer {
         engine
     }
 
-    /// As one would set it up for streams: it buffers nothing, and logs each request.
+    /// Starts nginx before `engine`, set up as for streams: it buffers nothing, and logs each
+    /// request.
     pub fn nginx(home: &Home, engine: &Self) -> Self {
-        let (address, target) = (format!("127.0.0.1:{}", free_port()), &engine.address);
+        let address = format!("127.0.0.1:{}", free_port());
+        let target = &engine.address;
         let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|it| format!("{it}_temp_path .;"))
+            .map(|kind| format!("{kind}_temp_path .;"))
             .concat();
         home.write("nginx.conf", &format!(
             "daemon off; master_process off; pid nginx.pid; events {{}}

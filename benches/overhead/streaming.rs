@@ -12,9 +12,14 @@ use crate::{Sample, interleaved};
 
 const CHUNKS: u32 = 50_000;
 
+/// Asks for a stream of `count` chunks, and calls `take` with the JSON of each.
 fn each_chunk(address: &str, count: u32, mut body: Value, mut take: impl FnMut(&str)) {
-    (body["model"], body["stream"], body["chunks"]) = (json!("a"), json!(true), json!(count));
-    let (mut reply, mut line, mut seen) = (send(address, &request(CHAT, &body)), String::new(), 0);
+    body["model"] = json!("a");
+    body["stream"] = json!(true);
+    body["chunks"] = json!(count);
+    let mut reply = send(address, &request(CHAT, &body));
+    let mut line = String::new();
+    let mut seen = 0;
     read_head(&mut reply);
     while line != "data: [DONE]\n" {
         line.clear();
@@ -28,6 +33,7 @@ fn each_chunk(address: &str, count: u32, mut body: Value, mut take: impl FnMut(&
     assert!(seen > count * 9 / 10);
 }
 
+/// Prints the chunks a second and each chunk's delay, beside the bare stand-in and nginx.
 pub fn run() {
     let gateway = Home::new("[a]\nmodel = small.gguf\n").serve("");
     let bare = Peer::engine(stand_in_engine(), &gateway, &[]);

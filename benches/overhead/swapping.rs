@@ -17,7 +17,8 @@ fn ask(address: &str, model: &str) -> f64 {
     timed(address, &request(CHAT, &json!({"model": model})))
 }
 
-/// Stops `running` if there is one, starts another, and has its first answer.
+/// Stops `running` if there is one, starts another, and returns the milliseconds to its first
+/// answer.
 fn by_hand(home: &Home, running: &mut Option<Peer>) -> f64 {
     let start = Instant::now();
     *running = None;
@@ -40,8 +41,10 @@ fn report(title: &str, [bare, ours]: [Sample; 2]) {
     );
 }
 
+/// Prints the gateway's share of a cold start and of a swap.
 pub fn run() {
-    let (gateway, mut running) = (Home::new(PRESET).with_card(CARD).serve(""), None);
+    let gateway = Home::new(PRESET).with_card(CARD).serve("");
+    let mut running = None;
     let cold = interleaved(100, |side| {
         running = None;
         gateway.post("/models/unload", json!({"model": "a"}));

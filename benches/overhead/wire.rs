@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
+/// The bytes of a POST with this body.
 pub fn request(path: &str, body: &Value) -> Vec<u8> {
     let body = body.to_string();
     let headers = format!(
@@ -15,6 +16,7 @@ pub fn request(path: &str, body: &Value) -> Vec<u8> {
     format!("POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{body}").into_bytes()
 }
 
+/// Sends a request on a new connection, and returns that to read the reply from.
 pub fn send(address: &str, request: &[u8]) -> BufReader<TcpStream> {
     let mut connection = TcpStream::connect(address).unwrap();
     connection.set_nodelay(true).unwrap();

@@ -20,8 +20,8 @@ fn main() -> Result<()> {
         return Err("usage: starter-model CHECKPOINT_FOLDER OUTPUT.gguf".into());
     };
     let config: metadata::Config = json(folder, "config.json")?;
-    let (tokenizer, chat) =
-        (json(folder, "tokenizer.json")?, json(folder, "tokenizer_config.json")?);
+    let tokenizer = json(folder, "tokenizer.json")?;
+    let chat = json(folder, "tokenizer_config.json")?;
     let mut gguf = GGUFBuilder::new();
     for (key, value) in metadata::describe(&config, tokenizer, chat)? {
         gguf = gguf.add_metadata(key, value);

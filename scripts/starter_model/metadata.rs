@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::Result;
 
+/// The checkpoint's `config.json`.
 #[derive(Deserialize)]
 pub struct Config {
     num_hidden_layers: u32,
@@ -28,6 +29,7 @@ impl Config {
     }
 }
 
+/// The checkpoint's `tokenizer.json`.
 #[derive(Deserialize)]
 pub struct Tokenizer {
     model: BytePairs,
@@ -45,11 +47,13 @@ struct AddedToken {
     id: u32,
 }
 
+/// The checkpoint's `tokenizer_config.json`.
 #[derive(Deserialize)]
 pub struct Chat {
     chat_template: String,
 }
 
+/// The GGUF file's keys and values.
 pub fn describe(
     config: &Config,
     tokenizer: Tokenizer,

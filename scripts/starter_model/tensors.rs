@@ -6,6 +6,7 @@ use safetensors::tensor::TensorView;
 
 use crate::Result;
 
+/// A tensor as the GGUF file holds it.
 pub struct Tensor {
     pub name: String,
     pub shape: Vec<u64>,
@@ -13,9 +14,11 @@ pub struct Tensor {
     pub data: Vec<u8>,
 }
 
+/// Converts the checkpoint's tensor named `source`.
 pub fn convert(source: &str, view: &TensorView, head_size: usize) -> Result<Tensor> {
-    let name = rename(source).filter(|_| view.dtype() == Dtype::BF16);
-    let name = name.ok_or_else(|| format!("{source} is not a BF16 tensor of a Llama model"))?;
+    let (Some(name), Dtype::BF16) = (rename(source), view.dtype()) else {
+        return Err(format!("{source} is not a BF16 tensor of a Llama model").into());
+    };
     let is_rotated = name.contains("attn_q") || name.contains("attn_k");
     let (kind, data) = match *view.shape() {
         [_] => (GGUFTensorType::F32, widen(view.data())),
@@ -28,6 +31,7 @@ pub fn convert(source: &str, view: &TensorView, head_size: usize) -> Result<Tens
     Ok(Tensor { name, shape, kind, data })
 }
 
+/// llama.cpp's name for a tensor. `None` for one that a Llama model does not have.
 fn rename(source: &str) -> Option<String> {
     let parts: Vec<&str> = source.split('.').collect();
     let (block, part) = match parts[..] {
@@ -51,12 +55,13 @@ fn rename(source: &str) -> Option<String> {
     Some(format!("blk.{block}.{part}.weight"))
 }
 
-/// llama.cpp wants its norms as F32, of which BF16 is the upper half.
+/// Converts BF16 to F32, of which it is the upper half. llama.cpp wants its norms so.
 fn widen(bf16: &[u8]) -> Vec<u8> {
     bf16.chunks_exact(2).flat_map(|half| [0, 0, half[0], half[1]]).collect()
 }
 
-/// Transformers rotates row `i` of a head with row `i + head_size / 2`; llama.cpp, neighbours.
+/// Interleaves the two halves of each head's rows. Transformers rotates row `i` of a head with row
+/// `i + head_size / 2`, and llama.cpp rotates neighbours.
 fn pair_rows(matrix: &[u8], row_bytes: usize, head_size: usize) -> Vec<u8> {
     let rows = matrix.chunks(head_size * row_bytes).flat_map(|head| {
         let (first, second) = head.split_at(head.len() / 2);

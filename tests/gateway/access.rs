@@ -1,3 +1,5 @@
+//! Who may use the gateway: keys, origins and host names.
+
 mod listeners;
 mod tls;
 mod tools;

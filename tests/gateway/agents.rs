@@ -18,8 +18,8 @@ fn sent(gateway: &Gateway, path: &str, request: Value) -> (Value, Value) {
 #[test]
 fn a_model_is_held_against_another_client_but_not_against_its_own() {
     for (session, starts) in [("other", "a"), ("mine", "a b a")] {
-        let gateway =
-            Home::new(&TWO_MODELS.replace("[a]", "[a]\ngateway.hold = 1m")).serve("--models-max 1");
+        let preset = TWO_MODELS.replace("[a]", "[a]\ngateway.hold = 1h\ngateway.patience = 1h");
+        let gateway = Home::new(&preset).serve("--models-max 1");
         let ask = |model: &str, session: &str, gate: Option<&str>| {
             let request =
                 gateway.request(reqwest::Method::POST, CHAT).header("x-session-id", session);
@@ -29,9 +29,12 @@ fn a_model_is_held_against_another_client_but_not_against_its_own() {
         let first = ask("a", "mine", Some("finish"));
         gateway.await_journal("gate", 1);
         let side = ask("b", session, None);
-        gateway.await_log("b waits for a");
         // What comes in a reply's last moment is taken for the next request of its client.
-        std::thread::sleep(std::time::Duration::from_millis(100));
+        eventually("b has waited for half a second", || {
+            let status = gateway.status();
+            let since = status["waiting"][0]["since"].as_f64();
+            since.is_some_and(|since| status["now"].as_f64().unwrap() - since > 0.5)
+        });
         gateway.open_gate("finish");
         first.join().unwrap();
         if session == "mine" {

@@ -1,4 +1,4 @@
-//! Each gets a clear error, and the model that runs is left alone.
+//! Bad presets, files and requests. Each gets a clear error, and the model that runs is left alone.
 
 use std::io::Read;
 
@@ -88,10 +88,20 @@ fn bad_bodies_load_nothing() {
         .request(Method::POST, CHAT)
         .header("content-type", "multipart/form-data; boundary=x");
     Reply::to(form.body("nonsense")).assert_error(400, &["multipart"]);
+    assert_eq!(gateway.starts(), "");
+}
 
+#[test]
+fn a_body_that_is_announced_too_large_is_refused_before_it_arrives() {
+    let gateway = Home::new(TWO_MODELS).serve("");
     let mut status = [0; 12];
     gateway.send_raw("Content-Length: 8000000000", "{").read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 413");
+}
+
+#[test]
+fn unknown_routes_load_nothing() {
+    let gateway = Home::new(TWO_MODELS).serve("");
     gateway.post("/api/chat", json!({"model": "a"})).assert_error(404, &["/v1"]);
     gateway.get("/nowhere").assert_error(404, &["GET /nowhere"]);
     assert_eq!(gateway.starts(), "");

@@ -1,3 +1,5 @@
+//! The flags and variables of `warmbunk serve`.
+
 use crate::support::*;
 
 #[test]

@@ -142,7 +142,8 @@ fn each_config_goes_where_its_client_looks_and_holds_no_key() {
 
 #[test]
 fn each_change_leaves_a_private_backup_of_its_own() {
-    let (home, path) = (home(TWO_MODELS), ".config/opencode/opencode.jsonc");
+    let home = home(TWO_MODELS);
+    let path = ".config/opencode/opencode.jsonc";
     let original = "{\n  // mine\n  \"theme\": \"dark\"\n}\n";
     home.write(path, original);
     assert_says(&home.run("connect opencode --write").1, &["opencode.jsonc.backup-1"]);

@@ -1,3 +1,5 @@
+//! Models that are found in a folder or in the download cache, and downloads.
+
 mod companions;
 
 use serde_json::{Value, json};
@@ -55,16 +57,18 @@ fn cached_models_are_listed_and_a_section_resolves_to_its_file() {
 
 #[test]
 fn a_download_is_shown_evicts_nothing_and_outlasts_the_load_timeout() {
-    let preset = "[a]\nmodel = small.gguf\n[b]\nhf = org/repo\nngl = 99\ngateway.load-timeout = 1s";
-    let gateway = Home::new(preset)
+    let preset = format!(
+        "[a]\nmodel = small.gguf\n[b]\nhf = org/repo\nngl = 99\ngateway.load-timeout = {SILENCE_LIMIT}"
+    );
+    let gateway = Home::new(&preset)
         .with_card(Card { total_mib: 16_000, ..Card::default() })
         .serve("--models-max 1");
     gateway.ask("a").ok();
     let waiter = gateway.ask_in_background("b");
     gateway.await_state("b", "downloading");
-    // A byte takes at least 5 ms.
+    // A byte takes at least 50 ms.
     let partial = gateway.path("hub/models--org--repo/partial");
-    eventually("two timeouts pass", || partial.metadata().is_ok_and(|about| about.len() > 400));
+    eventually("two timeouts pass", || partial.metadata().is_ok_and(|about| about.len() > 120));
     gateway.ask("a").ok();
     assert_eq!(gateway.starts(), "a b");
     assert_says(&gateway.last_start()["args"].to_string(), &["\"--device\",\"none\""]);

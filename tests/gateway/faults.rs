@@ -1,9 +1,8 @@
-//! Engines that fail to load, crash or go deaf.
+//! Engines that fail to load, crash or stop answering.
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Stdio;
-use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::Signal;
@@ -61,7 +60,7 @@ fn a_failed_load_gives_the_engines_own_reason_to_all_who_waited() {
     let preset = format!("{TWO_MODELS}fail-load = unknown model architecture\nload-gate = go");
     let gateway = Home::new(&preset).serve("");
     let waiters = [gateway.ask_in_background("b"), gateway.ask_in_background("b")];
-    gateway.await_journal("start", 1);
+    gateway.await_waiting("b", 2);
     gateway.open_gate("go");
     for waiter in waiters {
         waiter.join().unwrap().assert_error(
@@ -69,6 +68,7 @@ fn a_failed_load_gives_the_engines_own_reason_to_all_who_waited() {
             &["'b' failed to load (exit status: 1): unknown model architecture;"],
         );
     }
+    assert_eq!(gateway.starts(), "b");
     let status = &gateway.entry("b")["status"];
     assert_eq!((&status["failed"], &status["exit_code"]), (&json!(true), &json!(1)));
 }
@@ -92,7 +92,8 @@ fn an_engine_whose_socket_is_deleted_is_replaced() {
 
 #[test]
 fn a_frozen_engine_is_replaced_and_a_request_that_it_never_read_is_answered() {
-    let gateway = Home::new(&format!("{TWO_MODELS}gateway.stall-timeout = 2s")).serve("");
+    let gateway =
+        Home::new(&format!("{TWO_MODELS}gateway.stall-timeout = {SILENCE_LIMIT}")).serve("");
     gateway.ask("b").ok();
     let frozen = gateway.last_pid();
     signal(frozen, Signal::STOP);
@@ -103,7 +104,8 @@ fn a_frozen_engine_is_replaced_and_a_request_that_it_never_read_is_answered() {
 
 #[test]
 fn an_engine_that_is_healthy_but_does_no_work_for_its_client_is_replaced() {
-    let gateway = Home::new(&format!("{TWO_MODELS}gateway.stall-timeout = 1s")).serve("");
+    let gateway =
+        Home::new(&format!("{TWO_MODELS}gateway.stall-timeout = {SILENCE_LIMIT}")).serve("");
     let stream =
         gateway.events(CHAT, Some(json!({"model": "b", "chunks": 1, "pause_ms": 600_000})));
     assert_says(&stream.rest(), &["'b' stopped answering", "gateway.stall-timeout"]);
@@ -112,12 +114,20 @@ fn an_engine_that_is_healthy_but_does_no_work_for_its_client_is_replaced() {
 
 #[test]
 fn an_engine_is_not_blamed_for_a_client_that_pauses() {
-    let gateway = Home::new(&format!("{TWO_MODELS}gateway.stall-timeout = 1s")).serve("");
+    let preset =
+        TWO_MODELS.replace("[a]", &format!("gateway.stall-timeout = {SILENCE_LIMIT}\n[a]"));
+    let gateway = Home::new(&preset).serve("");
     // Far more than the sockets hold.
-    let request = json!({"model": "b", "chunks": 1000, "pause_ms": 1, "tag": "x".repeat(12_000)});
-    let stream = gateway.events(CHAT, Some(request));
-    std::thread::sleep(Duration::from_secs(5));
-    assert!(stream.rest().ends_with("data: [DONE]\n\n"));
+    let request = json!({"model": "b", "chunks": 2000, "tag": "x".repeat(12_000)});
+    let unread = gateway.events(CHAT, Some(request));
+    // The pause lasts until the same limit has run out twice for an engine that is to blame.
+    for _ in 0..2 {
+        let stalled =
+            gateway.events(CHAT, Some(json!({"model": "a", "stream": true, "gate": "never"})));
+        assert_says(&stalled.rest(), &["'a' stopped answering"]);
+    }
+    gateway.await_open_requests("b", 1);
+    assert!(unread.rest().ends_with("data: [DONE]\n\n"));
 }
 
 #[test]
@@ -154,7 +164,7 @@ fn a_death_halfway_through_a_reply_is_a_proper_error() {
 fn a_burst_beyond_the_engines_backlog_is_answered() {
     let gateway = Home::new(&format!("{TWO_MODELS}load-gate = go")).serve("");
     let waiters: Vec<_> = (0..60).map(|_| gateway.ask_in_background("b")).collect();
-    eventually("all wait", || gateway.status()["waiting"][0]["requests"] == 60);
+    gateway.await_waiting("b", 60);
     gateway.open_gate("go");
     waiters.into_iter().for_each(|waiter| drop(waiter.join().unwrap().ok()));
 }

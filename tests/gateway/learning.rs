@@ -1,5 +1,7 @@
 //! What a load teaches: its real size, a lack of memory, and that a model runs badly.
 
+mod buffer_sizes;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -43,7 +45,7 @@ fn the_first_format_of_a_record_opens_and_a_damaged_one_counts_as_absent() {
         .unwrap()
         .path();
     let seen = json!({"buffers": {"weights": 1, "context": 2, "compute": 3}, "process": 1 << 20});
-    let load = json!({"devices": {"GPU-pretend": seen}, "context_length": 7, "speeds": {"generation 2 0 0": [9.5]}});
+    let load = json!({"devices": {"GPU-pretend-0": seen}, "context_length": 7, "speeds": {"generation 2 0 0": [9.5]}});
     let content = json!({"loads": {"0": load}, "shortage": null, "second_opinion": null});
     std::fs::write(&record, json!({"format": 1, "content": content}).to_string()).unwrap();
     let plan = gateway.plan("");
@@ -69,7 +71,7 @@ fn a_load_that_runs_out_of_memory_is_tried_alone_and_from_then_on_at_once() {
 fn what_ran_out_of_memory_alone_evicts_no_more() {
     let preset = format!("{LARGE}[a]\nvram-mib = 17000\n[b]\nmodel = small.gguf\nvram-mib = 300");
     let mut gateway = Home::new(&preset).with_card(CARD).serve("");
-    gateway.ask("a").assert_error(503, &["out of memory"]);
+    gateway.ask("a").assert_error(503, &["out of memory", "lower ctx-size"]);
     restart(&mut gateway);
     gateway.ask("b").ok();
     gateway.ask("a").assert_error(503, &["ran out of memory with 15.6 GiB free"]);

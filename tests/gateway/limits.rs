@@ -7,7 +7,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
-use crate::support::{CHAT, Home, TWO_MODELS, assert_says, eventually};
+use crate::support::{CHAT, Home, SILENCE_LIMIT, TWO_MODELS, assert_says, eventually};
 
 fn reply_of(mut connection: TcpStream) -> String {
     let mut reply = Vec::new();
@@ -50,7 +50,7 @@ fn waiting_requests_are_limited_in_number_and_in_bytes_until_they_are_served() {
 
 #[test]
 fn a_sender_that_stalls_is_dropped_but_a_long_answer_is_not() {
-    let gateway = Home::new(TWO_MODELS).serve("--sender-timeout 1s");
+    let gateway = Home::new(TWO_MODELS).serve(&format!("--sender-timeout {SILENCE_LIMIT}"));
     let stream = gateway.open_stream("a");
     let mut in_its_headers = TcpStream::connect(&gateway.address).unwrap();
     in_its_headers.write_all(b"POST / HTTP/1.1\r\nHo").unwrap();

@@ -55,7 +55,9 @@ fn each_request_leaves_one_line_one_row_and_its_counts_but_not_its_prompt() {
     drop(gateway.open_stream("a"));
     gateway.await_log(" 499 model=a");
 
-    let (status, log, metrics) = (gateway.status(), gateway.log(), gateway.get("/metrics").text);
+    let status = gateway.status();
+    let log = gateway.log();
+    let metrics = gateway.get("/metrics").text;
     let rows = status["requests"].as_array().unwrap();
     assert_eq!(rows.iter().map(|row| &row["status"]).collect::<Vec<_>>(), [200, 400, 499]);
     assert_eq!((&rows[0]["reused_tokens"], &rows[0]["generation_tps"]), (&json!(30), &json!(20.0)));

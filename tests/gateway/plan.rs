@@ -43,6 +43,7 @@ fn the_text_has_bars_and_the_status_says_whether_all_fit() {
 
 #[test]
 fn a_real_card_counts_without_what_other_programs_hold() {
+    // Less than a desktop may take, so that it is the same whether or not engines run on this machine.
     let home = Home::new("[a]\nmodel = large.gguf\nngl = 99\nc = 4096")
         .with_card(Card { other_mib: 1000, ..CARD });
     assert_eq!(home.plan("")["devices"][0]["available"], 15_000 * MIB);
@@ -127,6 +128,7 @@ fn a_section_that_fit_would_cut_down_fits_and_says_what_goes() {
 
 #[test]
 fn the_legend_has_one_unit_however_small_a_part_is() {
-    let text = Home::new("[a]\nmodel = small.gguf\nngl = 99\n").run("plan --vram 8GiB").1;
+    let text =
+        Home::new("[a]\nmodel = small.gguf\nngl = 99\n").run("plan --vram 8GiB --ram 64GiB").1;
     assert_says(&text, &["weights 0.01 exact"]);
 }

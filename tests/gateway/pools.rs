@@ -9,7 +9,10 @@ fn weights_larger_than_ram_take_turns_if_mapped_and_are_refused_if_not() {
     let home = Home::new(
         "[a]\nmodel = a.gguf\n[b]\nmodel = b.gguf\n[whole]\nmodel = a.gguf\nmmap = false",
     );
-    ["a.gguf", "b.gguf"].iter().for_each(|name| write_model(&home.path(name), 0..10, 1_000_000));
+    for name in ["a.gguf", "b.gguf"] {
+        // Nearly 10 TiB, which exceeds the RAM and swap of any machine that runs this.
+        write_model(&home.path(name), 0..10, 1_000_000);
+    }
     let gateway = home.serve("");
     gateway.ask("a").ok();
     gateway.await_log("so it will wait for the disk");

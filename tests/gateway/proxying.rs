@@ -1,3 +1,5 @@
+//! Requests and replies on their way between a client and an engine.
+
 mod events;
 mod real_streams;
 mod refusals;
@@ -45,7 +47,7 @@ fn a_post_needs_no_body_where_the_engine_needs_none() {
     let gateway = Home::new(&format!("{TWO_MODELS}slot-save-path = .")).serve("");
     let post = |path| Reply::to(gateway.request(Method::POST, path));
     post("/v1/chat/completions?model=a").assert_error(400, &["it is empty"]);
-    assert_eq!(post("/slots/0?action=erase&model=b").ok()["model"], "b");
+    assert_eq!(post("/slots/0?action=erase&model=b").ok()["n_erased"], 0);
     assert_eq!(gateway.starts(), "b");
 }
 
@@ -66,14 +68,6 @@ fn a_reply_names_a_section_that_has_a_comma() {
     for name in ["x, y", "q, cold", "q, hot"] {
         assert_eq!(gateway.ask(name).ok()["model"], name);
     }
-}
-
-#[test]
-fn a_stream_arrives_before_it_has_ended() {
-    let gateway = Home::new(TWO_MODELS).serve("");
-    let stream = gateway.open_stream("a");
-    gateway.open_gate("finish");
-    assert_eq!(stream.rest(), "data: [DONE]\n\n");
 }
 
 #[test]

@@ -3,8 +3,7 @@
 mod logs;
 mod memory;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::{Mutex, MutexGuard};
 use reqwest::Method;
 use reqwest::blocking::multipart::{Form, Part};
 use rustix::process::Signal;
@@ -12,10 +11,10 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Engines that run side by side starve each other of cores.
+/// Lets one test at a time run a real engine, since several starve each other of cores.
 fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+    TURN.lock()
 }
 
 fn home(preset: &str) -> Home {
@@ -276,13 +275,28 @@ fn streams_back_to_back_and_in_a_burst_all_end_well() {
 }
 
 #[test]
-fn a_long_prompt_is_not_taken_for_a_hang_but_a_frozen_engine_is() {
+fn a_long_prompt_is_not_taken_for_a_hang() {
     let _turn = take_turn();
-    let gateway = serve("gateway.stall-timeout = 2s");
-    let long = json!({"model": "b", "prompt": "word ".repeat(900), "n_predict": 1});
-    gateway.post("/completion", long).ok();
+    let gateway = serve("device = none\nctx-size = 8192\ngateway.stall-timeout = 2s");
+    let outlasts_two_limits = |words: usize| {
+        let prompt = "word ".repeat(words);
+        let request =
+            json!({"model": "b", "prompt": prompt, "n_predict": 1, "cache_prompt": false});
+        gateway.post("/completion", request).ok()["timings"]["prompt_ms"].as_f64().unwrap() > 4000.0
+    };
+    // A faster machine needs a longer prompt.
+    assert!([250, 500, 1000, 2000, 4000, 8000].into_iter().any(outlasts_two_limits));
+    assert_eq!(gateway.log().matches("INFO loading").count(), 1);
+}
+
+#[test]
+fn a_frozen_engine_is_replaced() {
+    let _turn = take_turn();
+    let gateway = serve(&format!("gateway.stall-timeout = {SILENCE_LIMIT}"));
+    gateway.post(CHAT, question("b")).ok();
     let frozen = gateway.pid_of("b");
     signal(frozen, Signal::STOP);
     eventually("it answers again", || gateway.post(CHAT, question("b")).status == 200);
+    gateway.await_log("'b' stopped answering");
     assert!(!is_alive(frozen));
 }

@@ -1,3 +1,5 @@
+//! Edits to the preset while the gateway runs.
+
 use rustix::process::Signal;
 use serde_json::Value;
 

@@ -1,3 +1,5 @@
+//! The routes of llama-server's router: listing, loading and unloading models.
+
 mod differential;
 
 use serde_json::{Value, json};

@@ -40,8 +40,10 @@ fn systemd_hears_of_readiness_life_loads_reloads_and_the_stop() {
 
 #[test]
 fn a_socket_that_is_passed_on_is_served_and_reaches_no_engine() {
-    let (home, socket) = (Home::new(TWO_MODELS), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (address, serve) = (socket.local_addr().unwrap(), home.command("serve"));
+    let home = Home::new(TWO_MODELS);
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap();
+    let serve = home.command("serve");
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", "LISTEN_FDS=1 LISTEN_PID=$$ exec \"$@\" 3<&0 0</dev/null 2>log", "sh"]);
     shell.arg(serve.get_program()).args(serve.get_args()).current_dir(home.path(""));
@@ -51,7 +53,8 @@ fn a_socket_that_is_passed_on_is_served_and_reaches_no_engine() {
     let reply =
         Reply::to(client.post(format!("http://{address}/completion")).body(r#"{"model": "a"}"#));
     let third = |pid: u32| std::fs::read_link(format!("/proc/{pid}/fd/3")).ok();
-    let (own, engines) = (third(gateway.id()), third(home.last_pid()));
+    let own = third(gateway.id());
+    let engines = third(home.last_pid());
     signal(gateway.id(), Signal::TERM);
     assert!(gateway.wait().unwrap().success());
     assert_eq!(reply.ok()["model"], "a");

@@ -1,3 +1,5 @@
+//! Signals: draining open answers, stopping engines, and leaving nothing behind.
+
 use std::io::Read;
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +13,8 @@ use crate::support::*;
 #[test]
 fn sigterm_finishes_answers_refuses_waiters_and_leaves_nothing() {
     let mut gateway = Home::new(TWO_MODELS).serve("--models-max 1");
-    let (listener, stream) = (gateway.events("/models/sse", None), gateway.open_stream("a"));
+    let listener = gateway.events("/models/sse", None);
+    let stream = gateway.open_stream("a");
     let waiter = gateway.ask_in_background("b");
     gateway.await_log("b waits for a");
     gateway.signal(Signal::TERM);

@@ -1,3 +1,6 @@
+//! The queue, evictions, idle timeouts and pins.
+
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::*;
@@ -6,7 +9,8 @@ use crate::support::*;
 fn a_swap_waits_for_the_open_answer() {
     let gateway = Home::new(TWO_MODELS).serve("--models-max 1");
     let stream = gateway.open_stream("a");
-    let (first, waiter) = (gateway.last_pid(), gateway.ask_in_background("b"));
+    let first = gateway.last_pid();
+    let waiter = gateway.ask_in_background("b");
     gateway.await_log("b waits for a");
     assert_eq!(gateway.starts(), "a");
     gateway.open_gate("finish");
@@ -19,7 +23,7 @@ fn a_swap_waits_for_the_open_answer() {
 fn requests_share_one_load() {
     let gateway = Home::new(&format!("{TWO_MODELS}load-gate = loaded")).serve("--models-max 1");
     let waiters: Vec<_> = (0..10).map(|_| gateway.ask_in_background("b")).collect();
-    gateway.await_journal("start", 1);
+    gateway.await_waiting("b", 10);
     gateway.open_gate("loaded");
     waiters.into_iter().for_each(|waiter| drop(waiter.join().unwrap().ok()));
     assert_eq!(gateway.starts(), "b");
@@ -59,13 +63,30 @@ fn an_idle_model_goes_after_its_ttl_however_often_it_is_looked_at() {
 }
 
 #[test]
-fn requests_that_race_the_ttl_are_all_answered() {
-    let gateway = Home::new(&format!("{TWO_MODELS}gateway.ttl = 2ms")).serve("");
-    for pause in (0..100).map(|round| round % 10) {
-        gateway.ask("b").ok();
-        std::thread::sleep(std::time::Duration::from_millis(pause));
-    }
-    assert!(gateway.journal("start").len() > 1);
+fn a_request_that_comes_while_its_ttl_stops_the_model_gets_a_new_process() {
+    let preset = format!("{TWO_MODELS}gateway.ttl = 1ms\nignore-sigterm = on\nstop-timeout = 1h");
+    let gateway = Home::new(&preset).serve("");
+    gateway.ask("b").ok();
+    let stopping = gateway.last_pid();
+    gateway.await_journal("sigterm", 1);
+    let waiter = gateway.ask_in_background("b");
+    gateway.await_waiting("b", 1);
+    signal(stopping, Signal::KILL);
+    waiter.join().unwrap().ok();
+    assert_eq!(gateway.starts(), "b b");
+}
+
+#[test]
+fn a_ttl_does_not_run_during_an_answer() {
+    let gateway = Home::new(&TWO_MODELS.replace("[a]", "gateway.ttl = 1ms\n[a]")).serve("");
+    let stream = gateway.open_stream("a");
+    // The same ttl, begun later, runs out.
+    gateway.ask("b").ok();
+    gateway.await_state("b", "unloaded");
+    assert_eq!(gateway.state("a"), "loaded");
+    gateway.open_gate("finish");
+    assert_eq!(stream.rest(), "data: [DONE]\n\n");
+    gateway.await_state("a", "unloaded");
 }
 
 #[test]

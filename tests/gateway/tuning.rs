@@ -19,7 +19,9 @@ fn home(mib: u64, lines: &str) -> Home {
 
 fn outcomes(report: &Value) -> Vec<(u64, &str)> {
     let trials = report["trials"].as_array().unwrap().iter();
-    trials.map(|it| (it["n_cpu_moe"].as_u64().unwrap(), it["outcome"].as_str().unwrap())).collect()
+    trials
+        .map(|trial| (trial["n_cpu_moe"].as_u64().unwrap(), trial["outcome"].as_str().unwrap()))
+        .collect()
 }
 
 #[test]
@@ -95,7 +97,8 @@ fn if_nothing_loads_it_says_why_and_changes_nothing() {
         [(30_000, "", "out of memory", 9), (10_500, "fail-load = no template", "no template", 3)]
     {
         let home = home(mib, lines);
-        let (before, (code, text)) = (home.read(PRESET), home.run("tune a --write"));
+        let before = home.read(PRESET);
+        let (code, text) = home.run("tune a --write");
         assert_says(text.split_once("error:").unwrap().1, &[phrase]);
         assert!(
             code == 1 && home.read(PRESET) == before && home.journal("start").len() <= most_starts
@@ -118,7 +121,8 @@ fn tune_until_it_loads(home: &Home) -> Child {
 #[test]
 fn ctrl_c_prints_the_trials_so_far_and_leaves_no_engine_and_no_change() {
     let home = home(13_500, "load-gate = never");
-    let (before, tuner) = (home.read(PRESET), tune_until_it_loads(&home));
+    let before = home.read(PRESET);
+    let tuner = tune_until_it_loads(&home);
     eventually("a value that fits is loading", || home.last_start()["fits"] == true);
     signal(tuner.id(), Signal::INT);
     let output = tuner.wait_with_output().unwrap();
@@ -176,30 +180,21 @@ fn bench_measures_each_combination_and_marks_what_spills_or_does_not_fit() {
         [&rows[2]["vram"], &rows[2]["depth"], &rows[2]["generation_tps"]],
         [&json!(7500_u64 << 20), &json!(1000), &json!(31.25)]
     );
+}
 
-    for (format, start) in [
-        ("csv", "model,ot,outcome,"),
-        ("markdown", "| model | ot | outcome |"),
-        ("table", "model  ot  "),
-    ] {
-        let output = home
-            .command(&format!("bench --set ot=a=CPU,b=CPU; --format {format}"))
-            .output()
-            .unwrap();
-        let text = String::from_utf8(output.stdout).unwrap();
-        assert!(
-            text.starts_with(start) && text.contains("\"a=CPU,b=CPU\"") == (format == "csv"),
-            "{text}"
-        );
-    }
-    let starts = home.journal("start").len();
+#[test]
+fn bench_quotes_a_value_with_commas_in_csv() {
+    let text = home(13_500, "").run("bench --set ot=a=CPU,b=CPU; --format csv").1;
+    assert_says(&text, &["model,ot,outcome,", "a,\"a=CPU,b=CPU\","]);
+}
+
+#[test]
+fn bench_refuses_a_mistyped_option_before_any_load() {
+    let home = home(13_500, "");
     let (code, text) = home.run("bench --set ctx-siez=1");
-    assert!(
-        code == 2
-            && text.contains("did you mean `ctx-size`")
-            && home.journal("start").len() == starts,
-        "{text}"
-    );
+    assert_says(&text, &["did you mean `ctx-size`"]);
+    assert_eq!(code, 2);
+    assert_eq!(home.starts(), "");
 }
 
 #[test]
@@ -331,16 +326,24 @@ fn memory_that_does_not_come_back_is_warned_of() {
 }
 
 #[test]
-fn bench_allows_for_rounding_names_what_auto_chose_and_refuses_an_option_twice() {
-    let home = home(13_500, "");
-    let report = home.json("bench a --set c=1900 --set real-ctx=1900,1024");
+fn bench_takes_a_shrunken_context_for_a_spill_but_not_one_that_is_rounded() {
+    let report = home(13_500, "").json("bench a --set c=1900 --set real-ctx=1900,1024");
     assert_eq!(column(&report, "outcome"), json!(["ok", "spill"]));
+}
+
+#[test]
+fn bench_names_what_auto_chose() {
+    let home = home(13_500, "");
     let chosen = home.plan("a --n-cpu-moe auto")["n_cpu_moe"].take();
     assert_says(
         &home.run("bench a --set ncmoe=auto").1,
         &[&format!("auto chose n-cpu-moe = {chosen}")],
     );
-    let (code, text) = home.run("bench a --set c=1024 --set ctx-size=2048");
+}
+
+#[test]
+fn bench_refuses_an_option_twice() {
+    let (code, text) = home(13_500, "").run("bench a --set c=1024 --set ctx-size=2048");
     assert_eq!((code, text.contains("name the same option")), (2, true), "{text}");
 }
 

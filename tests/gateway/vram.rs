@@ -1,6 +1,7 @@
 //! Admission through the real NVML code, on the pretend card.
 
 mod changes;
+mod two_cards;
 
 use crate::support::*;
 
@@ -53,7 +54,7 @@ fn another_program_is_named_and_evicts_nothing() {
     let gateway = Home::new(PRESET).with_card(CARD).serve("");
     gateway.ask("light").ok();
     gateway.set_card(Card { other_mib: 8192, ..CARD });
-    gateway.ask("a").assert_error(503, &[&format!("(pid {}, 8.0 GiB)", std::process::id())]);
+    gateway.ask("a").assert_error(503, &[&format!("(pid {OTHER_PID}, 8.0 GiB)")]);
     assert_eq!(gateway.state("light"), "loaded");
     gateway.set_card(CARD);
     gateway.ask("a").ok();
@@ -68,7 +69,7 @@ fn a_model_is_not_refused_on_an_estimate() {
 }
 
 #[test]
-fn running_out_of_memory_all_the_same_is_explained() {
+fn running_out_of_memory_beyond_the_estimate_names_n_cpu_moe() {
     let gateway = Home::new(PRESET).with_card(Card { total_mib: 10_300, ..CARD }).serve("");
     gateway.ask("a").assert_error(503, &["cudaMalloc failed: out of memory", "n-cpu-moe"]);
 }

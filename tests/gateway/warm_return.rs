@@ -1,4 +1,6 @@
-//! Conversations across swaps, on the stand-in's slot.
+//! Conversations across swaps, on the stand-in's slots.
+
+mod several_slots;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -10,16 +12,25 @@ use crate::support::*;
 
 const FOLDER: &str = ".local/state/warmbunk/warm";
 
-/// `lines` go into `a`.
-fn serve(lines: &str) -> Gateway {
-    Home::new(&format!("[*]\nmodel = small.gguf\nnp = 1\n[b]\nc = 256\n[a]\n{lines}"))
-        .serve("--models-max 1")
+/// Sections `a` and `b`, which take turns. `lines` go into `a`.
+fn preset(lines: &str) -> String {
+    format!("[*]\nmodel = small.gguf\n[b]\nnp = 1\nc = 256\n[a]\n{lines}")
 }
 
+fn serve(lines: &str) -> Gateway {
+    Home::new(&preset(lines)).serve("--models-max 1")
+}
+
+/// Like [`serve`], where every request to `a` takes the slot of the one before.
+fn serve_one_slot(lines: &str) -> Gateway {
+    serve(&format!("np = 1\n{lines}"))
+}
+
+/// The messages of a conversation with `a`.
 struct Chat(Vec<Value>);
 
 impl Chat {
-    /// With a first message of 3,000 tokens.
+    /// Starts one with a first message of 3,000 tokens.
     fn about(topic: &str) -> Self {
         Self(vec![json!({"content": format!("{topic:>10}").repeat(300)})])
     }
@@ -28,11 +39,20 @@ impl Chat {
         json!({"model": "a", "messages": self.0})
     }
 
-    /// Returns the tokens reused, and adds 20 for the next turn.
+    fn topic(&self) -> &str {
+        self.0[0]["content"].as_str().unwrap()[..10].trim()
+    }
+
+    /// Adds 20 tokens for the next turn.
+    fn go_on(&mut self) {
+        self.0.push(json!({"content": "Reworded, and go on."}));
+    }
+
+    /// Has the next turn answered, and returns the tokens reused.
     fn turn(&mut self, gateway: &Gateway) -> u64 {
         let reused =
             gateway.post(CHAT, self.request()).ok()["timings"]["cache_n"].as_u64().unwrap();
-        self.0.push(json!({"content": "Reworded, and go on."}));
+        self.go_on();
         reused
     }
 
@@ -42,10 +62,12 @@ impl Chat {
     }
 }
 
+/// Sends a short side request, as a client does to name a conversation.
 fn title(gateway: &Gateway) {
     gateway.post(CHAT, json!({"model": "a", "messages": [{"content": "A title, please."}]})).ok();
 }
 
+/// The files of saved conversations that have this extension.
 fn files(gateway: &Gateway, ending: &str) -> Vec<PathBuf> {
     let all =
         gateway.path(FOLDER).read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
@@ -53,31 +75,46 @@ fn files(gateway: &Gateway, ending: &str) -> Vec<PathBuf> {
 }
 
 #[test]
-fn a_conversation_outlasts_an_eviction_a_ttl_and_a_restart() {
-    let (mut gateway, mut chat) = (serve(""), Chat::about("cats"));
+fn a_conversation_outlasts_an_eviction() {
+    let gateway = serve_one_slot("");
+    let mut chat = Chat::about("cats");
     assert_eq!([chat.turn(&gateway), chat.turn(&gateway)], [0, 3000]);
     assert!(gateway.journal("save").is_empty());
-    assert_eq!(chat.turn_after_a_swap(&gateway), 3020);
+    assert_eq!([chat.turn_after_a_swap(&gateway), chat.turn_after_a_swap(&gateway)], [3020, 3040]);
+    let stats = &gateway.status()["models"][1]["warm"];
+    assert_eq!([&stats["restores"], &stats["tokens_reused"]], [2, 6060]);
+}
 
-    gateway
-        .write("models-preset.ini", &(gateway.read("models-preset.ini") + "gateway.ttl = 1ms\n"));
+#[test]
+fn a_conversation_outlasts_a_ttl() {
+    // No request races it: the next turn waits for the unloading.
+    let gateway = serve_one_slot("gateway.ttl = 1ms");
+    let mut chat = Chat::about("cats");
+    chat.turn(&gateway);
     gateway.await_state("a", "unloaded");
-    assert_eq!(chat.turn(&gateway), 3040);
-    let tally = &gateway.get("/api/status").ok()["models"][1]["warm"];
-    assert_eq!([&tally["restores"], &tally["tokens_reused"]], [2, 6060]);
+    assert_eq!(chat.turn(&gateway), 3000);
+    assert_eq!(gateway.starts(), "a a");
+}
 
+#[test]
+fn a_conversation_outlasts_a_restart_in_a_file_that_only_its_owner_can_read() {
+    let mut gateway = serve_one_slot("");
+    let mut chat = Chat::about("cats");
+    chat.turn(&gateway);
+    assert!(gateway.journal("save").is_empty());
     gateway.signal(Signal::TERM);
     gateway.exit_code();
     gateway.start_again();
     assert_eq!(files(&gateway, "slot").len(), 1);
     let mode = |path: &PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!([mode(&gateway.path(FOLDER)), mode(&files(&gateway, "slot")[0])], [0o700, 0o600]);
-    assert_eq!(chat.turn(&gateway), 3060);
+    assert_eq!(chat.turn(&gateway), 3000);
 }
 
 #[test]
 fn side_requests_cost_neither_the_conversation_nor_a_save_each_turn() {
-    let (gateway, mut chat) = (serve(""), Chat::about("cats"));
+    let gateway = serve_one_slot("");
+    let mut chat = Chat::about("cats");
     chat.turn(&gateway);
     for _ in 0..8 {
         title(&gateway);
@@ -88,27 +125,27 @@ fn side_requests_cost_neither_the_conversation_nor_a_save_each_turn() {
 
 #[test]
 fn a_side_request_that_comes_in_mid_answer_waits_for_the_save() {
-    let (gateway, mut chat) = (serve(""), Chat::about("cats"));
+    let gateway = serve_one_slot("");
+    let mut chat = Chat::about("cats");
     let mut request = chat.request();
     request["gate"] = json!("finish");
-    std::thread::scope(|scope| {
-        scope.spawn(|| gateway.post(CHAT, request).ok());
-        gateway.await_journal("gate", 1);
-        let side = gateway.ask_and_hold(
-            json!({"model": "a", "messages": [{"content": "Title?"}], "gate": "finish"}),
-        );
-        gateway.post("/tokenize", json!({"model": "a"})).ok();
-        gateway.open_gate("finish");
-        gateway.await_journal("finish", 2);
-        drop(side);
-    });
+    let turn = gateway.post_in_background(CHAT, request);
+    gateway.await_journal("gate", 1);
+    let side = json!({"model": "a", "messages": [{"content": "Title?"}]});
+    let side = gateway.post_in_background(CHAT, side);
+    gateway.await_open_requests("a", 2);
+    gateway.open_gate("finish");
+    turn.join().unwrap().ok();
+    side.join().unwrap().ok();
+    assert!(gateway.journal("deferred").is_empty(), "it has reached the engine in mid-answer");
     assert_eq!(chat.turn_after_a_swap(&gateway), 3000);
 }
 
 #[test]
 fn several_conversations_are_told_apart_by_content_and_kept_within_the_budget() {
     // Each file has 12 kB.
-    let gateway = serve("gateway.warm-disk = 0.033MiB\noverride-kv = toy.embedding_length=int:0");
+    let gateway =
+        serve_one_slot("gateway.warm-disk = 0.033MiB\noverride-kv = toy.embedding_length=int:0");
     let mut chats = ["cats", "dogs", "owls"].map(Chat::about);
     chats.iter_mut().for_each(|chat| assert!(chat.turn(&gateway) < 10));
     gateway.ask("b").ok();
@@ -120,7 +157,7 @@ fn several_conversations_are_told_apart_by_content_and_kept_within_the_budget() 
 
 #[test]
 fn only_the_latest_64_conversations_of_a_section_are_kept() {
-    let gateway = serve("");
+    let gateway = serve_one_slot("");
     let mut chats: Vec<_> = (0..70).map(|topic| Chat::about(&topic.to_string())).collect();
     for chat in &mut chats {
         chat.turn(&gateway);
@@ -137,7 +174,8 @@ fn a_recurrent_model_is_rewound_once_for_each_answered_turn() {
     let home =
         Home::new("[*]\nnp = 1\n[a]\nmodel = hybrid.gguf\nrecurrent = 1\n[b]\nmodel = small.gguf");
     write_hybrid_model(&home.path("hybrid.gguf"));
-    let (gateway, mut chat) = (home.serve("--models-max 1"), Chat::about("cats"));
+    let gateway = home.serve("--models-max 1");
+    let mut chat = Chat::about("cats");
     chat.turn(&gateway);
     title(&gateway);
     assert_eq!(chat.turn_after_a_swap(&gateway), 2997);
@@ -151,8 +189,8 @@ fn a_recurrent_model_is_rewound_once_for_each_answered_turn() {
 #[test]
 fn a_preset_that_gains_nothing_stops_saving_and_says_why() {
     let window = "toy.attention.sliding_window=int:64,toy.attention.sliding_window_pattern=int:2";
-    let (gateway, mut chat) =
-        (serve(&format!("recurrent = 1\noverride-kv = {window}")), Chat::about("cats"));
+    let gateway = serve_one_slot(&format!("recurrent = 1\noverride-kv = {window}"));
+    let mut chat = Chat::about("cats");
     for _ in 0..5 {
         assert_eq!(chat.turn_after_a_swap(&gateway), 0);
     }
@@ -170,7 +208,8 @@ fn a_damaged_file_or_other_weights_or_cache_flags_never_reach_the_engine() {
         gateway.get("/models?reload=1").ok();
     };
     for change in [&truncate as &dyn Fn(&Gateway), &other_weights, &other_flags] {
-        let (gateway, mut chat) = (serve(""), Chat::about("cats"));
+        let gateway = serve_one_slot("");
+        let mut chat = Chat::about("cats");
         chat.turn(&gateway);
         gateway.ask("b").ok();
         change(&gateway);
@@ -181,7 +220,8 @@ fn a_damaged_file_or_other_weights_or_cache_flags_never_reach_the_engine() {
 
 #[test]
 fn a_full_disk_or_an_unusable_state_folder_costs_only_the_prefill() {
-    let (gateway, mut chat) = (serve("disk-is-full = 1"), Chat::about("cats"));
+    let gateway = serve_one_slot("disk-is-full = 1");
+    let mut chat = Chat::about("cats");
     assert_eq!([chat.turn(&gateway), chat.turn_after_a_swap(&gateway)], [0, 0]);
     assert_says(&gateway.log(), &["is the disk full?"]);
     assert_eq!(gateway.path(FOLDER).read_dir().unwrap().count(), 0);
@@ -193,14 +233,16 @@ fn a_full_disk_or_an_unusable_state_folder_costs_only_the_prefill() {
 
 #[test]
 fn with_warm_off_the_engine_is_started_and_left_as_it_is() {
-    let (gateway, mut chat) = (serve("gateway.warm = off"), Chat::about("cats"));
+    let gateway = serve_one_slot("gateway.warm = off");
+    let mut chat = Chat::about("cats");
     assert_eq!([chat.turn(&gateway), chat.turn_after_a_swap(&gateway)], [0, 0]);
     assert!(gateway.values_of("--slot-save-path").ends_with(" -"));
 }
 
 #[test]
 fn clients_may_use_slots_only_in_a_folder_of_the_sections_own() {
-    let (gateway, mut chat) = (serve("slot-save-path = ."), Chat::about("cats"));
+    let gateway = serve_one_slot("slot-save-path = .");
+    let mut chat = Chat::about("cats");
     let save = |model, filename| {
         gateway.post("/slots/0?action=save", json!({"model": model, "filename": filename}))
     };
@@ -219,7 +261,8 @@ fn clients_may_use_slots_only_in_a_folder_of_the_sections_own() {
 
 #[test]
 fn a_file_makes_room_for_its_successor_before_another_conversations_does() {
-    let gateway = serve("gateway.warm-disk = 0.03MiB\noverride-kv = toy.embedding_length=int:0");
+    let gateway =
+        serve_one_slot("gateway.warm-disk = 0.03MiB\noverride-kv = toy.embedding_length=int:0");
     let mut chats = ["cats", "dogs"].map(Chat::about);
     for round in 0..3 {
         for chat in &mut chats {
@@ -230,7 +273,8 @@ fn a_file_makes_room_for_its_successor_before_another_conversations_does() {
 
 #[test]
 fn a_section_with_a_smaller_context_leaves_a_long_file_alone() {
-    let (gateway, mut chat) = (serve(""), Chat::about("cats"));
+    let gateway = serve_one_slot("");
+    let mut chat = Chat::about("cats");
     chat.turn(&gateway);
     gateway.post(CHAT, json!({"model": "b", "messages": chat.0})).ok();
     assert!(gateway.journal("restore").is_empty());
@@ -239,11 +283,12 @@ fn a_section_with_a_smaller_context_leaves_a_long_file_alone() {
 
 #[test]
 fn a_slow_save_is_not_cut_short_by_the_stop_timeout() {
-    let (gateway, mut chat) = (serve("stop-timeout = 1ms\n"), Chat::about("cats"));
+    let gateway = serve_one_slot("stop-timeout = 1ms\n");
+    let mut chat = Chat::about("cats");
     chat.turn(&gateway);
     gateway.write("saves-are-slow", "");
     let swap = gateway.ask_in_background("b");
-    gateway.await_journal("slow save", 20);
+    gateway.await_journal("slow save", 40);
     std::fs::remove_file(gateway.path("saves-are-slow")).unwrap();
     swap.join().unwrap().ok();
     assert_eq!(chat.turn(&gateway), 3000);

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::support::{CHAT, PATIENCE};
 use crate::{MODELS, World};
 
-/// So that one client's failed check ends the round for all.
+/// Ends the round for all clients when it is dropped, as after one's failed check.
 struct EndsRound<'a>(&'a World);
 
 impl Drop for EndsRound<'_> {
@@ -22,10 +22,12 @@ impl Drop for EndsRound<'_> {
     }
 }
 
+/// Sends random requests until the round has none left, and counts how each ends.
 pub fn run(world: &World, mut dice: Rng) {
     let _ends_round = EndsRound(world);
     let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
-    let (diary, mut model) = (format!("{} ", dice.u64(..)).repeat(70), MODELS[0]);
+    let conversation = format!("{} ", dice.u64(..)).repeat(70);
+    let mut model = MODELS[0];
     while world.requests_left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
         if dice.u8(..8) == 0 {
             model = dice.choice(MODELS).unwrap();
@@ -33,19 +35,22 @@ pub fn run(world: &World, mut dice: Rng) {
         let mut request = json!({"model": model, "tag": dice.u32(..)});
         let kind = dice.u8(..100);
         match kind {
-            0..45 => (request["stream"], request["chunks"]) = (json!(true), json!(dice.u8(1..40))),
-            45..50 => request["messages"] = json!([{"role": "user", "content": diary}]),
+            0..45 => {
+                request["stream"] = json!(true);
+                request["chunks"] = json!(dice.u8(1..40));
+            }
+            45..50 => request["messages"] = json!([{"role": "user", "content": conversation}]),
             _ => {}
         }
-        let life = world.life.load(SeqCst);
-        let address = world.gateway.read().unwrap().address.clone();
+        let generation = world.generation.load(SeqCst);
+        let address = world.gateway.read().address.clone();
         let path = dice.choice([CHAT, "/v1/messages", "/v1/responses"]).unwrap();
         let end = match kind {
             97.. => Ok(misbehave(&address, request, &mut dice)),
             _ => ask(&client, &format!("http://{address}{path}"), &request),
         };
         let end = end.unwrap_or_else(|error| {
-            let was_killed = life % 2 == 1 || world.life.load(SeqCst) != life;
+            let was_killed = generation % 2 == 1 || world.generation.load(SeqCst) != generation;
             assert!(
                 was_killed && !error.is_timeout(),
                 "a request to {model} has no end: {error:?}"
@@ -60,9 +65,11 @@ pub fn run(world: &World, mut dice: Rng) {
     }
 }
 
+/// Sends a request, checks its reply, and returns how it ended.
 fn ask(client: &Client, url: &str, request: &Value) -> reqwest::Result<&'static str> {
     let response = client.post(url).json(request).send()?;
-    let (status, may_retry) = (response.status(), response.headers().contains_key("retry-after"));
+    let status = response.status();
+    let may_retry = response.headers().contains_key("retry-after");
     let text = response.text()?;
     if status != 200 {
         assert!(status == 503 && may_retry, "no fault here is a lasting one: {status} {text}");
@@ -81,6 +88,7 @@ fn assert_explains(error: &Value) {
     assert!(error["error"]["message"].as_str().unwrap().contains("; "), "no next step in {error}");
 }
 
+/// Checks that a stream is this request's, and in order. Returns how it ended.
 fn check_stream(text: &str, request: &Value) -> &'static str {
     assert!(text.ends_with("\n\n"), "half an event ends {text}");
     let mut events: Vec<&str> =
@@ -105,7 +113,8 @@ fn check_stream(text: &str, request: &Value) -> &'static str {
 
 /// Leaves halfway through its request, or in the queue, or stops reading an endless answer.
 fn misbehave(address: &str, mut request: Value, dice: &mut Rng) -> &'static str {
-    (request["stream"], request["chunks"]) = (json!(true), json!(u32::MAX));
+    request["stream"] = json!(true);
+    request["chunks"] = json!(u32::MAX);
     let body = request.to_string();
     let whole = format!(
         "POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{body}",

@@ -1,4 +1,4 @@
-//! What goes wrong meanwhile. Each fault lasts a moment, and is then mended.
+//! The faults that are caused while the clients run. Each fault lasts a moment, and is then mended.
 
 use std::fs;
 use std::sync::atomic::Ordering::SeqCst;
@@ -34,8 +34,10 @@ const FAULTS: [(&str, Fault); 8] = [
     ("fault: the disk is full", fill_disk),
 ];
 
+/// Causes faults in a shuffled order until the round's requests are nearly used up.
 pub fn run(world: &World, mut dice: Rng, may_restart: bool) {
-    let (mut due, mut deck) = (world.requests_left.load(SeqCst), Vec::new());
+    let mut due = world.requests_left.load(SeqCst);
+    let mut deck = Vec::new();
     while due > REQUESTS_BETWEEN / 2 {
         due = due.saturating_sub(dice.u64(..2 * REQUESTS_BETWEEN));
         while world.requests_left.load(SeqCst) > due {
@@ -49,7 +51,7 @@ pub fn run(world: &World, mut dice: Rng, may_restart: bool) {
             }
         }
         let (name, fault) = deck.pop().unwrap();
-        fault(&world.gateway.read().unwrap(), &mut dice);
+        fault(&world.gateway.read(), &mut dice);
         world.count(name, 1);
     }
 }
@@ -61,7 +63,7 @@ fn linger(dice: &mut Rng, most_ms: u64) {
 fn signal_an_engine(gateway: &Gateway, dice: &mut Rng, signal: Signal) {
     let is_engine = |pid: &u32| {
         fs::read(format!("/proc/{pid}/cmdline"))
-            .is_ok_and(|it| String::from_utf8_lossy(&it).contains("--alias"))
+            .is_ok_and(|line| String::from_utf8_lossy(&line).contains("--alias"))
     };
     let engines: Vec<u32> =
         process::children(gateway.pid()).into_iter().filter(is_engine).collect();
@@ -82,7 +84,7 @@ fn with_card(gateway: &Gateway, dice: &mut Rng, card: Card) {
     gateway.set_card(CARD);
 }
 
-/// Emptied, broken, and then sound again with a change.
+/// Empties the preset, breaks it, and then makes it sound again with a change.
 fn rewrite_preset(gateway: &Gateway, dice: &mut Rng) {
     let edited = PRESET.replace("c = 8192", &format!("c = {}", 256 * dice.u32(24..32)));
     for text in [String::new(), PRESET.replace("c = 16384", "c = plenty"), edited] {
@@ -92,7 +94,7 @@ fn rewrite_preset(gateway: &Gateway, dice: &mut Rng) {
     }
 }
 
-/// The engine's saves are cut short, and the gateway cannot write its records.
+/// Has the engine's saves cut short, and keeps the gateway from writing its records.
 fn fill_disk(gateway: &Gateway, dice: &mut Rng) {
     let records = gateway.path(STATE).join("loads");
     let _ = fs::remove_dir_all(&records).and_then(|()| fs::write(&records, ""));
@@ -100,15 +102,15 @@ fn fill_disk(gateway: &Gateway, dice: &mut Rng) {
     let _ = fs::remove_file(records);
 }
 
-/// With some of its files damaged, as by a power cut.
+/// Kills the gateway, damages some of its files as a power cut would, and starts it again.
 fn restart(world: &World, dice: &mut Rng) {
-    let mut gateway = world.gateway.write().unwrap();
-    world.life.fetch_add(1, SeqCst);
+    let mut gateway = world.gateway.write();
+    world.generation.fetch_add(1, SeqCst);
     gateway.signal(Signal::KILL);
     gateway.exit_code();
     assert!(!gateway.log().contains("panicked"));
     for file in WalkDir::new(gateway.path(STATE)).into_iter().flatten() {
-        let Some(mut bytes) = fs::read(file.path()).ok().filter(|it| !it.is_empty()) else {
+        let Some(mut bytes) = fs::read(file.path()).ok().filter(|bytes| !bytes.is_empty()) else {
             continue;
         };
         let place = dice.usize(..bytes.len());
@@ -120,6 +122,6 @@ fn restart(world: &World, dice: &mut Rng) {
         let _ = fs::write(file.path(), bytes);
     }
     gateway.start_again();
-    world.life.fetch_add(1, SeqCst);
+    world.generation.fetch_add(1, SeqCst);
     world.count("fault: the gateway is killed", 1);
 }

@@ -10,9 +10,10 @@ mod support;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Mutex, RwLock};
+
 use std::time::Instant;
 
+use parking_lot::{Mutex, RwLock};
 use serde_json::json;
 use support::{CARD, Gateway, Home, eventually, process};
 
@@ -55,17 +56,18 @@ vram-mib = 600
 gateway.ttl = 10ms
 ";
 
+/// What the clients and the faults share.
 struct World {
     gateway: RwLock<Gateway>,
-    /// Odd while the gateway is down.
-    life: AtomicU64,
+    /// Counts the gateway's deaths and restarts, so it is odd while the gateway is down.
+    generation: AtomicU64,
     requests_left: AtomicU64,
     counts: Mutex<BTreeMap<&'static str, u64>>,
 }
 
 impl World {
     fn count(&self, what: &'static str, amount: u64) {
-        *self.counts.lock().unwrap().entry(what).or_default() += amount;
+        *self.counts.lock().entry(what).or_default() += amount;
     }
 }
 
@@ -75,20 +77,23 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn every_request_ends_well_and_nothing_is_left_behind() {
-    let (requests, seed) = (setting("WARMBUNK_SOAK", 3000), setting("WARMBUNK_FIRST_SEED", 1));
+    let requests = setting("WARMBUNK_SOAK", 3000);
+    let seed = setting("WARMBUNK_FIRST_SEED", 1);
     let world = World {
         gateway: RwLock::new(Home::new(PRESET).with_card(CARD).serve("")),
-        life: AtomicU64::new(0),
+        generation: AtomicU64::new(0),
         requests_left: AtomicU64::new(0),
         counts: Mutex::default(),
     };
-    let (start, mut seeds, mut at_rest) =
-        (Instant::now(), fastrand::Rng::with_seed(seed), Vec::new());
+    let start = Instant::now();
+    let mut seeds = fastrand::Rng::with_seed(seed);
+    let mut at_rest = Vec::new();
     for round in 0..ROUNDS {
         world.requests_left.store(requests / ROUNDS, SeqCst);
         std::thread::scope(|scope| {
             for _ in 0..CLIENTS {
-                let (world, dice) = (&world, seeds.fork());
+                let world = &world;
+                let dice = seeds.fork();
                 scope.spawn(move || clients::run(world, dice));
             }
             faults::run(&world, seeds.fork(), round < ROUNDS_WITH_RESTARTS);
@@ -100,9 +105,10 @@ fn every_request_ends_well_and_nothing_is_left_behind() {
         );
         at_rest.push((descriptors, mib));
     }
-    let counts = world.counts.lock().unwrap();
+    let counts = world.counts.lock();
     println!("{counts:#?}");
-    let (first, last) = (at_rest[ROUNDS_WITH_RESTARTS as usize + 1], at_rest[ROUNDS as usize - 1]);
+    let first = at_rest[ROUNDS_WITH_RESTARTS as usize + 1];
+    let last = at_rest[ROUNDS as usize - 1];
     assert!(last.0 <= first.0 && last.1 < first.1 + 4.0, "it grows: {at_rest:?}");
     assert!(
         counts["answered"] > requests / 2
@@ -112,9 +118,10 @@ fn every_request_ends_well_and_nothing_is_left_behind() {
     );
 }
 
-/// Every model must serve again, and then leave nothing. Returns the descriptors and the memory.
+/// Checks that every model serves again, and then leaves nothing behind. Returns the gateway's
+/// descriptors and its resident MiB.
 fn come_to_rest(world: &World) -> (usize, f64) {
-    let gateway = world.gateway.read().unwrap();
+    let gateway = world.gateway.read();
     for model in MODELS {
         eventually(&format!("{model} serves again"), || gateway.ask(model).status == 200);
     }

@@ -3,18 +3,21 @@
 //! It notes what happens to it in the test's `journal`, and waits at a *gate* until the test
 //! creates a file of that name, so that no test depends on how long something takes.
 //!
-//! A request's body steers its answer: `stream`, `first`, `ping`, `gate`, `last`, `status`, `timings`, `say`, `die` and
-//! those of `flood.rs`. A plain answer echoes the request.
+//! A request's body steers its answer: `stream`, `first`, `ping`, `gate`, `last`, `status`,
+//! `timings`, `say`, `die` and those of `flood.rs`. A plain answer echoes the request, and if that
+//! has `messages`, keeps a slot busy meanwhile.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 mod card;
 mod flood;
 mod slot;
+mod slot_routes;
 mod speed;
 mod websocket;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -32,10 +35,12 @@ use card::Card;
 
 static IS_READY: AtomicBool = AtomicBool::new(false);
 
+/// Whether the command line has this switch.
 fn has(flag: &str) -> bool {
     std::env::args().any(|word| word == flag)
 }
 
+/// The word after `flag` on the command line.
 fn value(flag: &str) -> Option<String> {
     std::env::args().skip_while(|word| word != flag).nth(1)
 }
@@ -44,24 +49,35 @@ fn number(flag: &str) -> Option<u64> {
     value(flag)?.parse().ok()
 }
 
+/// Appends `entry` to the test's journal.
 fn note(what: &str, mut entry: Value) {
     entry["what"] = json!(what);
     entry["model"] = json!(value("--alias"));
     entry["pid"] = json!(std::process::id());
-    let journal =
-        std::fs::File::options().create(true).append(true).open(card::folder().join("journal"));
+    let journal = File::options().create(true).append(true).open(card::folder().join("journal"));
     let _ = journal.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes()));
 }
 
+/// Exits with `message`, amid other lines as in llama-server's log.
 fn fail(message: &str) -> ! {
     let _ = std::io::stderr().write_all(b"0.00.000.001 I noise that is not UTF-8: \xff\n");
     eprintln!("0.00.000.002 E {message}\n0.00.000.003 E giving up");
     std::process::exit(1)
 }
 
+/// The wait between two looks at a gate or a slot.
+async fn pause() {
+    tokio::time::sleep(Duration::from_millis(5)).await;
+}
+
+/// Waits until the gate is open, if there is one. The gate `never` cannot be opened.
 async fn pass(gate: Option<&str>) {
+    if gate == Some("never") {
+        // Looking for a file again and again takes CPU time, which the watchdog counts as work.
+        return std::future::pending().await;
+    }
     while gate.is_some_and(|gate| !card::folder().join(gate).exists()) {
-        tokio::time::sleep(Duration::from_millis(5)).await;
+        pause().await;
     }
 }
 
@@ -76,9 +92,13 @@ async fn main() -> std::io::Result<()> {
         if let Some(worker) = value("--rpc") {
             println!("  RPC0: {worker} (8000 MiB, 8000 MiB free)");
         }
-        if let Some(card) = Card::read() {
-            let name = std::env::var("STAND_IN_DEVICE").unwrap_or(format!("CUDA0: {}", card::NAME));
-            println!("  {name} ({} MiB, {} MiB free)", card.total_mib, card.usage().0);
+        for card in Card::all() {
+            let name = std::env::var("STAND_IN_DEVICE").unwrap_or(format!(
+                "CUDA{}: {}",
+                card.index,
+                card::NAME
+            ));
+            println!("  {name} ({} MiB, {} MiB free)", card.total_mib, card.free_mib());
         }
     } else if !has("--version") {
         serve().await?;
@@ -86,7 +106,8 @@ async fn main() -> std::io::Result<()> {
     Ok(())
 }
 
-/// Run under a name that ends in `fork`, it is a later build with an option of its own.
+/// The text of `--help`. Run under a name that ends in `fork`, it is a later build with an
+/// option of its own.
 fn help() -> String {
     let mut help = include_str!("help.txt").to_owned();
     if std::env::var_os("STAND_IN_WITHOUT_SOCKETS").is_some() {
@@ -100,38 +121,83 @@ fn help() -> String {
     help
 }
 
-/// Trickles into the cache until the gate `downloaded` opens, and prints nothing meanwhile.
+/// Writes a byte into the cache each 50 ms, silently, until the gate `downloaded` opens.
 async fn download(repo: &str) -> std::io::Result<()> {
     let folder = card::folder().join(format!("hub/models--{}", repo.replace('/', "--")));
     if folder.join("refs").exists() {
         return Ok(());
     }
     std::fs::create_dir_all(folder.join("snapshots/1"))?;
-    let mut partial = std::fs::File::create(folder.join("partial"))?;
+    let mut partial = File::create(folder.join("partial"))?;
     while !card::folder().join("downloaded").exists() {
         partial.write_all(b"x")?;
-        tokio::time::sleep(Duration::from_millis(5)).await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
     std::fs::hard_link(card::folder().join("large.gguf"), folder.join("snapshots/1/x-Q8_0.gguf"))?;
     std::fs::create_dir(folder.join("refs"))?;
     std::fs::write(folder.join("refs/main"), "1")
 }
 
-async fn serve() -> std::io::Result<()> {
-    let _ignored = has("--ignore-sigterm").then(|| signal(SignalKind::terminate()));
+/// The cards that `--device` names, or else all.
+fn chosen_cards() -> Vec<Card> {
+    let names = value("--device").unwrap_or_default();
+    let mut chosen = Card::all();
+    chosen.retain(|card| names.split(',').any(|name| name == format!("CUDA{}", card.index)));
+    if chosen.is_empty() { Card::all() } else { chosen }
+}
+
+/// Notes the start, and takes an equal share of `--vram-mib` of each card while the files are open.
+fn take_memory() -> std::io::Result<Vec<File>> {
     let wanted =
         number("--vram-mib").unwrap_or(0) - number("--expert-mib").unwrap_or(0) * speed::offload();
-    let free = Card::read().map_or(u64::MAX, |card| card.usage().0);
-    let fits = wanted <= free;
+    let cards = chosen_cards();
+    let share = wanted / cards.len().max(1) as u64;
+    let fits = cards.iter().all(|card| share <= card.free_mib());
     speed::HAS_SPILLED.store(!fits, Ordering::Relaxed);
-    let (args, variables): (Vec<_>, BTreeMap<_, _>) =
-        (std::env::args().collect(), std::env::vars().collect());
+    let args: Vec<_> = std::env::args().collect();
+    let variables: BTreeMap<_, _> = std::env::vars().collect();
     note("start", json!({"fits": fits, "args": args, "variables": variables}));
     if !fits && !has("--spills") {
         fail("cudaMalloc failed: out of memory");
     }
-    let _memory = Card::read().map(|_| Card::take(wanted.min(free))).transpose()?;
+    cards.iter().map(|card| card.take(share.min(card.free_mib()))).collect()
+}
 
+/// With `--weights-mib`, prints llama-server's lines about its buffers.
+fn print_buffer_sizes() {
+    let Some(weights) = number("--weights-mib") else {
+        return;
+    };
+    let buffer_type = value("--buffer-type").unwrap_or("CUDA0".to_owned());
+    let buffers = [
+        ("load_tensors", "model", weights),
+        ("llama_kv_cache", "KV", 160),
+        ("sched_reserve", "compute", 70),
+    ];
+    for (function, kind, mib) in buffers {
+        eprintln!(
+            "0.00.000.001 I {function}: {buffer_type:>12} {kind} buffer size = {mib:5}.00 MiB"
+        );
+    }
+}
+
+/// From now on, SIGTERM is only noted in the journal.
+fn ignore_sigterm() -> std::io::Result<()> {
+    let mut signals = signal(SignalKind::terminate())?;
+    tokio::spawn(async move {
+        while signals.recv().await.is_some() {
+            note("sigterm", json!({}));
+        }
+    });
+    Ok(())
+}
+
+async fn serve() -> std::io::Result<()> {
+    if has("--ignore-sigterm") {
+        ignore_sigterm()?;
+    }
+    let _memory = take_memory()?;
+    print_buffer_sizes();
     if let Some(repo) = value("--hf-repo") {
         download(&repo).await?;
     }
@@ -144,9 +210,11 @@ async fn serve() -> std::io::Result<()> {
     tokio::spawn(async {
         pass(value("--load-gate").as_deref()).await;
         while card::folder().join("loads-are-slow").exists() {
-            tokio::time::sleep(Duration::from_millis(5)).await;
+            pause().await;
         }
-        value("--fail-load").inspect(|message| fail(message));
+        if let Some(message) = value("--fail-load") {
+            fail(&message);
+        }
         IS_READY.store(true, Ordering::Relaxed);
     });
     let host = value("--host").unwrap_or_default();
@@ -160,7 +228,7 @@ async fn serve() -> std::io::Result<()> {
         None => {
             let socket = tokio::net::UnixSocket::new_stream()?;
             socket.bind(host)?;
-            // As llama-server's.
+            // llama-server's backlog.
             axum::serve(socket.listen(5)?, routes).await
         }
     }
@@ -179,6 +247,7 @@ impl Drop for Progress {
     }
 }
 
+/// Waits at the request's `gate`, and notes `gate` and then `finish` or `hangup`.
 async fn wait_at_gate(request: Value) {
     if let Some(gate) = request["gate"].as_str() {
         note("gate", json!({}));
@@ -212,14 +281,20 @@ fn stream_of(request: Value) -> impl Stream<Item = Bytes> {
     })
 }
 
+/// Answers any route but those that have a handler of their own.
 async fn answer(uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let request: Value = serde_json::from_slice(&body).unwrap_or_default();
-    request["say"].as_str().inspect(|line| eprintln!("{line}"));
+    if let Some(line) = request["say"].as_str() {
+        eprintln!("{line}");
+    }
     if request["die"] == true {
         fail("the stand-in was told to die");
     }
+    if let Some(response) = slot_routes::answer(&uri, &request).await {
+        return response;
+    }
     if let Some(reply) =
-        slot::answer(&uri.to_string(), &request).or_else(|| speed::answer(uri.path(), &request))
+        slot::rewind(&request).await.or_else(|| speed::answer(uri.path(), &request))
     {
         return Json(reply).into_response();
     }
@@ -237,8 +312,10 @@ async fn answer(uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
             .into_response();
     }
     let status = request["status"].as_u64().and_then(|code| StatusCode::from_u16(code as u16).ok());
-    let timings = slot::read_prompt(&request).unwrap_or(request["timings"].clone());
+    let (busy_slot, timings) = slot::read_prompt(&request).await.unzip();
+    let timings = timings.unwrap_or(request["timings"].clone());
     wait_at_gate(request).await;
+    drop(busy_slot);
     let headers: BTreeMap<_, _> =
         headers.iter().map(|(name, text)| (name.as_str(), text.to_str().ok())).collect();
     let echo = json!({

@@ -30,7 +30,8 @@ pub fn answer(request: &Value) -> Option<Response> {
         }));
         return Some(([("content-length", "100")], Body::from_stream(half)).into_response());
     }
-    let (count, pause) = (request["chunks"].as_u64()?, request["pause_ms"].as_u64());
+    let count = request["chunks"].as_u64()?;
+    let pause = request["pause_ms"].as_u64();
     let is_burst = request["burst"] == true;
     let head = format!("data: {{\"model\":{},\"tag\":{}", json!(value("--alias")), request["tag"]);
     let events = stream::iter(0..count).then(move |number| async move {

@@ -1,4 +1,4 @@
-//! A `libnvidia-ml.so.1` for the pretend card, so that the gateway's real NVML code runs.
+//! A `libnvidia-ml.so.1` for the pretend cards, so that the gateway's real NVML code runs.
 //!
 //! Like NVML, each function trusts its caller's pointers.
 #![allow(unsafe_code, non_snake_case)]
@@ -16,10 +16,15 @@ const INSUFFICIENT_SIZE: u32 = 7;
 const DRIVER_NOT_LOADED: u32 = 9;
 const GPU_IS_LOST: u32 = 15;
 
-/// Counted in the total and never free, as on a real card.
+/// The driver's own memory, which is counted in the total and never free, as on a real card.
 const RESERVED: u64 = 300 << 20;
 
+/// A card's handle, whose address is the card's index plus one.
 type Device = *mut c_void;
+
+fn index_of(device: Device) -> u32 {
+    device.addr() as u32 - 1
+}
 
 #[repr(C)]
 struct Memory {
@@ -45,7 +50,7 @@ unsafe fn copy_text(text: &str, out: *mut c_char) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlInit_v2() -> u32 {
-    Card::read().map_or(DRIVER_NOT_LOADED, |_| SUCCESS)
+    Card::read(0).map_or(DRIVER_NOT_LOADED, |_| SUCCESS)
 }
 
 #[unsafe(no_mangle)]
@@ -55,13 +60,13 @@ extern "C" fn nvmlShutdown() -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetCount_v2(count: &mut u32) -> u32 {
-    *count = 1;
+    *count = Card::all().len() as u32;
     SUCCESS
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetHandleByIndex_v2(_index: u32, device: &mut Device) -> u32 {
-    *device = std::ptr::dangling_mut();
+extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: &mut Device) -> u32 {
+    *device = std::ptr::without_provenance_mut(index as usize + 1);
     SUCCESS
 }
 
@@ -71,40 +76,41 @@ unsafe extern "C" fn nvmlDeviceGetName(_: Device, out: *mut c_char, _length: u32
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetUUID(_: Device, out: *mut c_char, _length: u32) -> u32 {
-    unsafe { copy_text("GPU-pretend", out) }
+unsafe extern "C" fn nvmlDeviceGetUUID(device: Device, out: *mut c_char, _length: u32) -> u32 {
+    unsafe { copy_text(&format!("GPU-pretend-{}", index_of(device)), out) }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetMemoryInfo_v2(_: Device, memory: &mut Memory) -> u32 {
+extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: Device, memory: &mut Memory) -> u32 {
     // For whoever wants to count the readings, and has made the file.
-    let tally = std::fs::File::options().append(true).open(card::folder().join("readings"));
-    let _ = tally.and_then(|mut file| file.write_all(b"."));
-    let Some(card) = Card::read().filter(|card| !card.is_lost) else {
+    let readings = std::fs::File::options().append(true).open(card::folder().join("readings"));
+    let _ = readings.and_then(|mut file| file.write_all(b"."));
+    let Some(card) = Card::read(index_of(device)).filter(|card| !card.is_lost) else {
         return GPU_IS_LOST;
     };
     memory.total = (card.total_mib << 20) + RESERVED;
     memory.reserved = RESERVED;
-    memory.free = card.usage().0 << 20;
+    memory.free = card.free_mib() << 20;
     memory.used = memory.total - RESERVED - memory.free;
     SUCCESS
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
-    _: Device,
+    device: Device,
     count: &mut u32,
     out: *mut Process,
 ) -> u32 {
-    let Some(card) = Card::read().filter(|card| !card.hides_processes) else {
+    let Some(card) = Card::read(index_of(device)).filter(|card| !card.hides_processes) else {
         return NOT_SUPPORTED;
     };
     let (_, mut processes) = card.usage();
-    // The test that started the gateway plays the other program.
-    processes.extend(
-        (card.other_mib > 0).then(|| (std::os::unix::process::parent_id(), card.other_mib)),
-    );
-    if std::mem::replace(count, processes.len() as u32) < *count {
+    if card.other_mib > 0 {
+        processes.push((card::OTHER_PID, card.other_mib));
+    }
+    let room = *count;
+    *count = processes.len() as u32;
+    if room < *count {
         return INSUFFICIENT_SIZE;
     }
     for (index, (pid, mib)) in processes.into_iter().enumerate() {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{fail, has, note, number, value};
 
+/// Whether it has loaded without room on the card.
 pub static HAS_SPILLED: AtomicBool = AtomicBool::new(false);
 
 /// How many of its ten blocks and its output are not wholly on the card.
@@ -16,26 +17,27 @@ pub fn offload() -> u64 {
         + 11_u64.saturating_sub(number("--n-gpu-layers").unwrap_or(11))
 }
 
-/// For the two routes that a measurement uses.
+/// Answers the two routes that a measurement uses, and gives `None` for any other request.
 pub fn answer(path: &str, request: &Value) -> Option<Value> {
     if path == "/tokenize" {
         let count = request["content"].as_str()?.len() / 4;
         return Some(json!({"tokens": (0..count).collect::<Vec<_>>()}));
     }
-    let (prompt, generated) = (request["prompt"].as_array()?.len(), request["n_predict"].as_u64()?);
+    let prompt = request["prompt"].as_array()?.len();
+    let generated = request["n_predict"].as_u64()?;
     note("completion", json!({"prompt": prompt, "cache_prompt": request["cache_prompt"]}));
     if let Ok(crash) = std::env::var("STAND_IN_CRASH")
         && let Some((values, message)) = crash.split_once(':')
-        && values.split(',').any(|it| it.parse() == Ok(offload()))
+        && values.split(',').any(|value| value.parse() == Ok(offload()))
     {
         fail(message);
     }
-    let experts_are_in_ram = value("--override-tensor").is_some_and(|it| it == "exps=CPU");
+    let experts_are_in_ram = value("--override-tensor").is_some_and(|rule| rule == "exps=CPU");
     let slowness = if experts_are_in_ram { 2.0 } else { 1.0 + offload() as f64 / 10.0 };
     let crawl = if has("--no-kv-offload") { 100.0 } else { 1.0 };
     let batching = (number("--ubatch-size").unwrap_or(512) as f64 / 512.0).sqrt().min(1.4);
     let cliff = if HAS_SPILLED.load(Ordering::Relaxed) { 0.3 } else { 1.0 };
-    let kernel = if value("--cache-type-k").is_some_and(|it| it == "f32") { 0.5 } else { 1.0 };
+    let kernel = if value("--cache-type-k").is_some_and(|kind| kind == "f32") { 0.5 } else { 1.0 };
     let drafted = if has("--spec-type") { 100 } else { 0 };
     Some(json!({"timings": {
         "prompt_n": prompt,

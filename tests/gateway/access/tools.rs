@@ -14,7 +14,7 @@ fn home() -> Home {
 fn tool_server(gateway: &Gateway) -> u32 {
     let is_engine = |pid: &u32| {
         std::fs::read_to_string(format!("/proc/{pid}/cmdline"))
-            .is_ok_and(|it| it.contains("--host"))
+            .is_ok_and(|line| line.contains("--host"))
     };
     process::children(gateway.pid()).into_iter().find(is_engine).unwrap()
 }

@@ -53,7 +53,8 @@ fn neither_a_ping_nor_progress_is_a_first_token() {
 
 #[test]
 fn an_engine_that_only_pings_has_stalled() {
-    let gateway = Home::new(&format!("{TWO_MODELS}gateway.stall-timeout = 1s")).serve("");
+    let gateway =
+        Home::new(&format!("{TWO_MODELS}gateway.stall-timeout = {SILENCE_LIMIT}")).serve("");
     for ping in [":\n\n", PROGRESS] {
         let request = json!({"model": "b", "stream": true, "ping": ping, "gate": "never"});
         let stream = gateway.events(CHAT, Some(request)).rest();

@@ -50,7 +50,12 @@ fn is_generating(gateway: &Gateway) -> bool {
 
 fn open_requests(gateway: &Gateway) -> u64 {
     let status = gateway.status();
-    status["models"].as_array().unwrap().iter().filter_map(|it| it["open_requests"].as_u64()).sum()
+    status["models"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|model| model["open_requests"].as_u64())
+        .sum()
 }
 
 #[test]

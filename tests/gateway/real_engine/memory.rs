@@ -32,19 +32,21 @@ impl SoftwareDevices {
         Self { workers: Vec::new(), vulkan }
     }
 
+    /// The flags with which an engine uses these devices.
     fn flags(&self) -> String {
-        let addresses: Vec<&str> = self.workers.iter().map(|it| it.address.as_str()).collect();
+        let addresses: Vec<&str> =
+            self.workers.iter().map(|worker| worker.address.as_str()).collect();
         if addresses.is_empty() { String::new() } else { format!("--rpc {}", addresses.join(",")) }
     }
 
-    /// With one section, `a`.
+    /// A folder with one section, `a`, that uses these devices.
     fn home(&self, lines: &str) -> Home {
         home(&format!("[a]\n{}\n{lines}", self.flags()))
             .with_variable("GGML_VK_VISIBLE_DEVICES", &self.vulkan)
             .with_variable("WARMBUNK_LOG", "engine=debug")
     }
 
-    /// As the engine's lines about buffers have it.
+    /// A device's name in the engine's lines about buffers.
     fn buffer_name(&self, index: usize) -> String {
         match self.workers.get(index) {
             Some(worker) => format!("RPC0[{}]", worker.address),

@@ -136,7 +136,8 @@ fn each_request_gets_the_routers_status_headers_and_fields() {
         }
         let of_the_connection = ["connection", "content-length", "keep-alive", "transfer-encoding"];
         for name in theirs.headers.keys().filter(|it| !of_the_connection.contains(&it.as_str())) {
-            let (own, value) = (ours.headers.get(name), &theirs.headers[name]);
+            let own = ours.headers.get(name);
+            let value = &theirs.headers[name];
             if own != Some(value) && !(name == "server" && path == "/health") {
                 differences.push(format!("{path}: {name} is {own:?}, not {value:?}"));
             }

@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Home, eventually};
 
+/// A gateway's process, with its [`Home`]. Dropping it kills the process.
 pub struct Gateway {
     home: Home,
     process: Child,
@@ -29,6 +30,7 @@ impl Gateway {
         gateway
     }
 
+    /// Starts a new process in the same folder, without flags, after the last one has exited.
     pub fn start_again(&mut self) {
         self.process = spawn(&self.home, "");
         self.await_address();
@@ -40,7 +42,11 @@ impl Gateway {
             let log = self.log();
             let rest =
                 log.split_once("listening on http://").and_then(|(_, rest)| rest.split_once('\n'));
-            rest.map(|(address, _)| self.address = address.to_owned()).is_some()
+            let Some((address, _)) = rest else {
+                return false;
+            };
+            self.address = address.to_owned();
+            true
         });
     }
 
@@ -53,7 +59,7 @@ impl Gateway {
         eventually(phrase, || self.log().contains(phrase));
     }
 
-    /// The process of the model's latest load.
+    /// The process id of the model's latest load.
     pub fn pid_of(&self, model: &str) -> u32 {
         let log = self.log();
         let (_, rest) = log.rsplit_once(&format!("loading {model} (pid ")).unwrap();
@@ -68,7 +74,7 @@ impl Gateway {
         signal(self.process.id(), kind);
     }
 
-    /// `None` if a signal ended it.
+    /// Waits for the gateway to exit, and returns its code. `None` if a signal ended it.
     pub fn exit_code(&mut self) -> Option<i32> {
         eventually("the gateway exits", || self.process.try_wait().unwrap().is_some());
         self.process.wait().unwrap().code()
@@ -100,6 +106,7 @@ pub fn signal(pid: u32, kind: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), kind).unwrap();
 }
 
+/// Whether the process exists and is no zombie.
 pub fn is_alive(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }

@@ -12,10 +12,12 @@ use tempfile::TempDir;
 use super::programs::{stand_in_engine, stand_in_nvml};
 use super::{Card, Gateway, eventually, write_model};
 
-/// Alike, but each in a process of its own. Lines added to it land in `b`.
+/// A preset of two sections that are alike, each in a process of its own. Lines added to it land in
+/// `b`.
 pub const TWO_MODELS: &str =
     "[*]\nmodel = small.gguf\ngateway.share = off\n[a]\nalias = first\n[b]\n";
 
+/// A temporary folder in which warmbunk runs, with the engine and the variables to give it.
 pub struct Home {
     folder: TempDir,
     engine: PathBuf,
@@ -23,7 +25,8 @@ pub struct Home {
 }
 
 impl Home {
-    /// With `small.gguf` and the 10,000 MiB `large.gguf`, the stand-in engine, and no card.
+    /// Makes a folder with the preset, `small.gguf` and the 10,000 MiB `large.gguf`. It uses the
+    /// stand-in engine, and has no card.
     pub fn new(preset: &str) -> Self {
         // No client of reqwest can be built without one.
         #[allow(deprecated)]
@@ -48,6 +51,7 @@ impl Home {
         self.with_engine(&script)
     }
 
+    /// Writes an executable shell script.
     pub fn write_script(&self, name: &str, lines: &str) {
         self.write("script.txt", &format!("#!/bin/sh\n{lines}\n"));
         // Copied by another process: a file that this one has open for writing when another test
@@ -67,6 +71,7 @@ impl Home {
         self
     }
 
+    /// Adds a pretend card, or changes the one with its index.
     pub fn set_card(&self, card: Card) {
         card.write(self.folder.path()).unwrap();
     }
@@ -83,22 +88,25 @@ impl Home {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// A path whose folder exists.
+    /// Like [`Self::path`], and creates the folders that lead to it.
     pub fn new_path(&self, name: &str) -> PathBuf {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         self.path(name)
     }
 
     pub fn add_small_models(&self, names: &[&str]) {
-        names.iter().for_each(|name| write_model(&self.new_path(name), 0..10, 1));
+        for name in names {
+            write_model(&self.new_path(name), 0..10, 1);
+        }
     }
 
-    /// The stand-in engine as a later build, at `./fork`.
+    /// Adds the stand-in engine as a later build, at `./fork`.
     pub fn with_fork(self) -> Self {
         symlink(stand_in_engine(), self.path("fork")).unwrap();
         self
     }
 
+    /// Runs a command with `--json`, and parses its output.
     pub fn json(&self, args: &str) -> Value {
         serde_json::from_slice(&self.command(&format!("{args} --json")).output().unwrap().stdout)
             .unwrap()
@@ -113,6 +121,7 @@ impl Home {
         self.json(&format!("plan {args}"))["models"][0].take()
     }
 
+    /// Lets the stand-in engines go on that wait at this gate, now or later.
     pub fn open_gate(&self, gate: &str) {
         self.write(gate, "");
     }
@@ -124,6 +133,7 @@ impl Home {
         entries.filter(|entry| entry["what"] == what).collect()
     }
 
+    /// Waits until the journal has at least `count` entries under `what`.
     pub fn await_journal(&self, what: &str, count: usize) {
         eventually(what, || self.journal(what).len() >= count);
     }
@@ -144,7 +154,7 @@ impl Home {
             let mut args = start["args"].as_array().unwrap().iter();
             args.find(|word| *word == flag)
                 .and(args.next())
-                .map_or("-", |it| it.as_str().unwrap())
+                .map_or("-", |value| value.as_str().unwrap())
                 .to_owned()
         };
         self.journal("start").iter().map(value).collect::<Vec<_>>().join(" ")
@@ -154,6 +164,7 @@ impl Home {
         self.last_start()["pid"].as_u64().unwrap() as u32
     }
 
+    /// The folders that gateways have made for their engines' sockets.
     pub fn socket_folders(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.folder.path()).unwrap().map(|entry| entry.unwrap());
         let ours =
@@ -161,6 +172,7 @@ impl Home {
         ours.map(|entry| entry.path()).collect()
     }
 
+    /// A warmbunk command that sees nothing but this folder. `args` are split at whitespace.
     pub fn command(&self, args: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_warmbunk"));
         command.args(args.split_whitespace()).current_dir(&self.folder).env_clear();
@@ -177,7 +189,8 @@ impl Home {
         command
     }
 
-    /// For a command that ends by itself: its exit status, and all that it printed.
+    /// Runs a command that ends by itself. Returns its exit status, and its stdout followed by its
+    /// stderr.
     pub fn run(&self, args: &str) -> (i32, String) {
         let output = self.command(args).output().unwrap();
         (
@@ -186,6 +199,7 @@ impl Home {
         )
     }
 
+    /// Starts `warmbunk serve` on a free port, and waits until it listens.
     pub fn serve(self, args: &str) -> Gateway {
         Gateway::start(self, args)
     }

@@ -12,7 +12,7 @@ mod router;
 
 use std::time::{Duration, Instant};
 
-pub use card::Card;
+pub use card::{Card, OTHER_PID};
 pub use client::{CHAT, Reply};
 pub use gateway::{Gateway, is_alive, signal};
 pub use home::{Home, TWO_MODELS};
@@ -20,12 +20,24 @@ pub use models::{write_dense_model, write_hybrid_model, write_model, write_proje
 pub use programs::{real_engine, real_model, stand_in_disk, stand_in_engine};
 pub use router::Router;
 
-pub const CARD: Card =
-    Card { total_mib: 16_000, other_mib: 0, release_ms: 0, hides_processes: false, is_lost: false };
+/// An empty first card of 16,000 MiB whose driver works.
+pub const CARD: Card = Card {
+    index: 0,
+    total_mib: 16_000,
+    other_mib: 0,
+    release_ms: 0,
+    hides_processes: false,
+    is_lost: false,
+};
 
-/// Only a hang reaches it; no test measures speed.
+/// The longest that a test waits for anything. Only a hang reaches it; no test measures speed.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+/// The value for a limit on silence that a test waits out. It is long enough that an engine which
+/// is merely short of CPU time does not reach it.
+pub const SILENCE_LIMIT: &str = "3s";
+
+/// Waits until `holds` does, and fails after [`PATIENCE`].
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -35,6 +47,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Asserts that `text` contains each phrase.
 #[track_caller]
 pub fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {

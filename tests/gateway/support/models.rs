@@ -7,22 +7,23 @@ use std::path::Path;
 
 use gguf_rs_lib::format::{GGUFHeader, Metadata, MetadataValue, TensorInfo};
 
-/// Holds `blocks` of a ten-block model. Each has `experts_mib` of experts, and caches 1 MiB for
+/// Writes `blocks` of a ten-block model. Each has `experts_mib` of experts, and caches 1 MiB for
 /// 256 tokens. A file with fewer than ten is one of two shards.
 pub fn write_model(path: &Path, blocks: Range<u64>, experts_mib: u64) {
     write(path, blocks, experts_mib, "ffn_up_exps");
 }
 
+/// Writes a model of 10,000 MiB that has no experts.
 pub fn write_dense_model(path: &Path) {
     write(path, 0..10, 1000, "ffn_up");
 }
 
-/// Its blocks are recurrent.
+/// Writes a small model whose blocks are recurrent.
 pub fn write_hybrid_model(path: &Path) {
     write(path, 0..10, 1, "ssm_out");
 }
 
-/// A projector without weights. `sense` is `vision` or `audio`.
+/// Writes a projector without weights. `sense` is `vision` or `audio`.
 pub fn write_projector(path: &Path, sense: &str) {
     let mut metadata = Metadata::new();
     metadata.insert("general.architecture".into(), MetadataValue::String("clip".into()));
@@ -45,7 +46,8 @@ fn write(path: &Path, blocks: Range<u64>, mib: u64, part: &str) {
     ] {
         metadata.insert(format!("toy.{key}"), MetadataValue::U32(number));
     }
-    let (count, size) = (blocks.end - blocks.start, mib << 20);
+    let count = blocks.end - blocks.start;
+    let size = mib << 20;
     let mut file = File::create(path).unwrap();
     GGUFHeader::new(count, metadata.len() as u64).write_to(&mut file).unwrap();
     metadata.write_to(&mut file).unwrap();

@@ -9,14 +9,16 @@ fn of_each_thread(pid: u32, file: &str) -> Vec<String> {
     threads.filter_map(|thread| fs::read_to_string(thread.path().join(file)).ok()).collect()
 }
 
+/// The ids of the processes that it has started.
 pub fn children(pid: u32) -> Vec<u32> {
     of_each_thread(pid, "children")
         .join(" ")
         .split_whitespace()
-        .map(|it| it.parse().unwrap())
+        .map(|child| child.parse().unwrap())
         .collect()
 }
 
+/// How many files and sockets it has open.
 pub fn descriptors(pid: u32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
@@ -27,7 +29,7 @@ pub fn resident_mib(pid: u32) -> f64 {
     line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
-/// Of the threads that are there now.
+/// The CPU time of the threads that it has now.
 pub fn cpu_time(pid: u32) -> Duration {
     let nanos = |line: &String| line.split(' ').next().unwrap().parse::<u64>().unwrap();
     Duration::from_nanos(of_each_thread(pid, "schedstat").iter().map(nanos).sum())

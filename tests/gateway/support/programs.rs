@@ -18,7 +18,8 @@ fn stdout_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
-/// `cargo test` builds the stand-ins, but not when it is given a filter or a target.
+/// The files of the stand-ins, built here because `cargo test` does not build them when it is given
+/// a filter or a target.
 static STAND_INS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let build = "build --quiet --message-format=json --example stand-in-engine \
         --example stand_in_nvml --example stand_in_disk";
@@ -45,6 +46,7 @@ pub fn stand_in_disk() -> &'static Path {
     stand_in("libstand_in_disk.so")
 }
 
+/// Runs a script of `scripts/`, and returns the path that it prints.
 fn fetch(script: &str) -> PathBuf {
     stdout_of(&mut Command::new(Path::new(ROOT).join("scripts").join(script))).into()
 }
@@ -63,6 +65,7 @@ pub fn real_engine() -> &'static Path {
     &ENGINE
 }
 
+/// SmolLM2, as `scripts/get-model` makes it.
 pub fn real_model() -> &'static Path {
     static MODEL: LazyLock<PathBuf> = LazyLock::new(|| fetch("get-model"));
     &MODEL

@@ -6,6 +6,7 @@ use std::process::{Child, Command};
 
 use super::{Home, eventually, real_engine};
 
+/// A running llama-server in router mode, which keeps one model loaded at a time.
 pub struct Router {
     process: Child,
     pub address: String,
@@ -16,7 +17,7 @@ impl Router {
         Self::start_with(home, preset, "")
     }
 
-    /// With more flags. It logs to `router.log`.
+    /// Starts it with more flags. It logs to `router.log`.
     pub fn start_with(home: &Home, preset: &str, flags: &str) -> Self {
         let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let log = File::create(home.path("router.log")).unwrap();
@@ -52,7 +53,7 @@ impl Router {
     }
 }
 
-/// Its children end when their input closes.
+/// Kills the router. Its children end when their input closes.
 impl Drop for Router {
     fn drop(&mut self) {
         let _ = self.process.kill();
