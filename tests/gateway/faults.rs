@@ -116,8 +116,8 @@ fn an_engine_that_is_healthy_but_does_no_work_for_its_client_is_replaced() {
 fn an_engine_is_not_blamed_for_a_client_that_pauses() {
     let preset =
         TWO_MODELS.replace("[a]", &format!("gateway.stall-timeout = {SILENCE_LIMIT}\n[a]"));
-    let gateway = Home::new(&preset).serve("");
-    // Far more than the sockets hold.
+    let gateway = Home::new(&preset).serve("--max-body 1MiB --max-buffered 4MiB");
+    // Far more than the gateway and the sockets hold, so that the engine has to wait.
     let request = json!({"model": "b", "chunks": 2000, "tag": "x".repeat(12_000)});
     let unread = gateway.events(CHAT, Some(request));
     // The pause lasts until the same limit has run out twice for an engine that is to blame.

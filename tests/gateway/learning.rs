@@ -71,7 +71,7 @@ fn a_load_that_runs_out_of_memory_is_tried_alone_and_from_then_on_at_once() {
 fn what_ran_out_of_memory_alone_evicts_no_more() {
     let preset = format!("{LARGE}[a]\nvram-mib = 17000\n[b]\nmodel = small.gguf\nvram-mib = 300");
     let mut gateway = Home::new(&preset).with_card(CARD).serve("");
-    gateway.ask("a").assert_error(503, &["out of memory", "lower ctx-size"]);
+    gateway.ask("a").assert_error(503, &["cudaMalloc failed: out of memory", "lower ctx-size"]);
     restart(&mut gateway);
     gateway.ask("b").ok();
     gateway.ask("a").assert_error(503, &["ran out of memory with 15.6 GiB free"]);

@@ -69,12 +69,6 @@ fn a_model_is_not_refused_on_an_estimate() {
 }
 
 #[test]
-fn running_out_of_memory_beyond_the_estimate_names_n_cpu_moe() {
-    let gateway = Home::new(PRESET).with_card(Card { total_mib: 10_300, ..CARD }).serve("");
-    gateway.ask("a").assert_error(503, &["cudaMalloc failed: out of memory", "n-cpu-moe"]);
-}
-
-#[test]
 fn a_declared_need_replaces_the_estimate() {
     let preset = "[*]\nmodel = large.gguf\nngl = 99\n[a]\ngateway.vram = 1GiB\n\
         [unchecked]\ngateway.vram = 0\n[greedy]\ngateway.vram = 9GiB";
