@@ -47,8 +47,8 @@ pub fn memory() {
 pub fn idle() {
     let serve = || Home::new("[a]\nmodel = small.gguf\nngl = 99\n").with_card(CARD).serve("");
     let gateways = [("nothing loaded", serve()), ("a model loaded", serve())];
-    gateways.iter().for_each(|(_, gateway)| drop(gateway.ask("a").ok()));
-    gateways[0].1.post("/models/unload", json!({"model": "a"})).ok();
+    gateways.iter().for_each(|(_, gateway)| drop(gateway.ask("a").assert_ok()));
+    gateways[0].1.post("/models/unload", json!({"model": "a"})).assert_ok();
     // Until the threads that served those have retired.
     std::thread::sleep(Duration::from_secs(12));
     let begin = |(_, gateway): &(&str, Gateway)| {

@@ -21,14 +21,14 @@ fn a_key_guards_everything_but_health() {
     let home = Home::new(TWO_MODELS);
     home.write("keys", "# mine\r\nthree\r\n");
     let gateway = home.serve("--api-key one,two --api-key-file keys");
-    gateway.get("/health").ok();
+    gateway.get("/health").assert_ok();
     gateway.get("/models").assert_error(401, &["Invalid API Key"]);
     for wrong in ["", "on", "# mine"] {
         ask_with(&gateway, "x-api-key", wrong).assert_error(401, &["Invalid API Key"]);
     }
     assert_eq!(gateway.starts(), "");
     for (header, value) in [("authorization", "Bearer two"), ("x-api-key", "three")] {
-        assert!(ask_with(&gateway, header, value).ok()["headers"].get(header).is_none());
+        assert!(ask_with(&gateway, header, value).assert_ok()["headers"].get(header).is_none());
     }
 }
 
@@ -40,7 +40,7 @@ fn no_secret_or_listening_option_reaches_a_childs_command_line() {
     Reply::to(
         gateway.request(Method::POST, CHAT).bearer_auth("secret").json(&json!({"model": "b"})),
     )
-    .ok();
+    .assert_ok();
     let start = gateway.last_start();
     assert!(!format!("{} {}", start["args"], gateway.log()).contains("secret"));
     let variable = |name: &str| start["variables"][name].as_str();
@@ -58,7 +58,7 @@ fn without_a_key_only_local_and_listed_pages_get_in() {
         .assert_error(403, &["--cors-origins http://other.example"]);
     assert_eq!(gateway.starts(), "");
 
-    ask_with(&gateway, "host", "chat.example").ok();
+    ask_with(&gateway, "host", "chat.example").assert_ok();
     for origin in
         ["https://chat.example", "http://localhost:3000", "http://[::1]:3000", "app://obsidian.md"]
     {
@@ -98,9 +98,9 @@ fn a_container_may_call_by_the_name_of_its_host() {
 #[test]
 fn a_key_may_have_any_letter_in_either_encoding_that_clients_use() {
     let gateway = Home::new(TWO_MODELS).serve("--api-key clé,ключ");
-    ask_with(&gateway, "authorization", "Bearer ключ").ok();
-    ask_with(&gateway, "x-api-key", "clé").ok();
-    ask_with(&gateway, "authorization", b"Bearer cl\xe9").ok();
+    ask_with(&gateway, "authorization", "Bearer ключ").assert_ok();
+    ask_with(&gateway, "x-api-key", "clé").assert_ok();
+    ask_with(&gateway, "authorization", b"Bearer cl\xe9").assert_ok();
     ask_with(&gateway, "x-api-key", "clè").assert_error(401, &["Invalid API Key"]);
 }
 
@@ -140,7 +140,7 @@ fn the_cors_flags_shape_a_preflight() {
 #[test]
 fn the_origin_localhost_means_the_gateways_own_pages_only() {
     let gateway = Home::new(TWO_MODELS).serve("--cors-origins localhost");
-    ask_with(&gateway, "origin", format!("http://{}", gateway.address)).ok();
+    ask_with(&gateway, "origin", format!("http://{}", gateway.address)).assert_ok();
     ask_with(&gateway, "origin", "http://localhost:3000").assert_error(403, &["--cors-origins"]);
     ask_with(&gateway, "sec-fetch-site", "cross-site").assert_error(403, &["--cors-origins"]);
 }

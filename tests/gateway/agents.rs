@@ -11,7 +11,7 @@ const VARIANTS: &str = "[*]\nmodel = small.gguf\ntop-k = 7\n\
 
 /// The body that the engine got, and the model that its reply names.
 fn sent(gateway: &Gateway, path: &str, request: Value) -> (Value, Value) {
-    let mut reply = gateway.post(path, request).ok();
+    let mut reply = gateway.post(path, request).assert_ok();
     (serde_json::from_str(reply["body"].as_str().unwrap()).unwrap(), reply["model"].take())
 }
 
@@ -56,10 +56,10 @@ fn variants_share_a_process_and_each_request_carries_its_sections_values() {
     }
     assert_eq!([gateway.values_of("--top-k"), gateway.values_of("--temperature")], ["7", "-"]);
     assert_eq!([gateway.state("cold"), gateway.state("hot")], ["loaded", "loaded"]);
-    assert_eq!(gateway.get("/models").ok()["data"].as_array().unwrap().len(), 2);
+    assert_eq!(gateway.get("/models").assert_ok()["data"].as_array().unwrap().len(), 2);
 
     gateway.run("set hot temp 2");
-    gateway.get("/models?reload=1").ok();
+    gateway.get("/models?reload=1").assert_ok();
     assert_eq!(sent(&gateway, CHAT, json!({"model": "hot"})).0["temperature"], 2);
     assert_eq!(gateway.journal("start").len(), 1);
 }
@@ -68,21 +68,21 @@ fn variants_share_a_process_and_each_request_carries_its_sections_values() {
 fn a_value_that_a_dialect_cannot_carry_gets_a_process_of_its_own() {
     let preset = "[*]\nmodel = small.gguf\n[plain]\n[picky]\nmin-p = 0.5\n[long]\nc = 512";
     let gateway = Home::new(preset).serve("--models-max 1");
-    gateway.ask("plain").ok();
+    gateway.ask("plain").assert_ok();
     assert_eq!(sent(&gateway, CHAT, json!({"model": "picky"})).0["min_p"], 0.5);
-    gateway.post("/v1/messages", json!({"model": "picky"})).ok();
-    gateway.ask("picky").ok();
-    gateway.ask("long").ok();
+    gateway.post("/v1/messages", json!({"model": "picky"})).assert_ok();
+    gateway.ask("picky").assert_ok();
+    gateway.ask("long").assert_ok();
     assert_eq!([gateway.starts(), gateway.values_of("--min-p")], ["plain picky long", "- 0.5 -"]);
 }
 
 #[test]
 fn autocomplete_does_not_become_current() {
     let gateway = Home::new(TWO_MODELS).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     for path in ["/v1/completions", "/completion", "/infill"] {
-        gateway.post(path, json!({"model": "b"})).ok();
-        assert_eq!(gateway.ask("current").ok()["model"], "a");
+        gateway.post(path, json!({"model": "b"})).assert_ok();
+        assert_eq!(gateway.ask("current").assert_ok()["model"], "a");
     }
 }
 
@@ -92,14 +92,14 @@ fn a_value_that_a_request_might_read_differently_keeps_its_section_apart() {
         ["repeat-last-n = -1", "top-k = -1", "min-p = 2", "temp = 1e-40", "sampler-seq = k"];
     for line in lines {
         let gateway = Home::new(&format!("[*]\nmodel = small.gguf\n[a]\n[b]\n{line}")).serve("");
-        gateway.ask("a").ok();
+        gateway.ask("a").assert_ok();
         assert_eq!(sent(&gateway, CHAT, json!({"model": "b"})).0, json!({"model": "b"}), "{line}");
         assert_eq!(gateway.starts(), "a b");
     }
     let home = Home::new("[*]\nmodel = small.gguf\n[a]\n[b]\nn-predict = -1");
     let gateway = home.with_variable("LLAMA_ARG_N_PREDICT", "5").serve("");
-    gateway.ask("a").ok();
-    gateway.ask("b").ok();
+    gateway.ask("a").assert_ok();
+    gateway.ask("b").assert_ok();
     assert_eq!(gateway.values_of("--n-predict"), "- -1");
 }
 
@@ -115,10 +115,10 @@ fn a_shared_process_fails_and_is_announced_under_each_sections_name() {
 fn current_is_the_chat_model_last_used_and_causes_no_swap() {
     let gateway = Home::new(&format!("{TWO_MODELS}[e]\nembeddings = true")).serve("--models-max 2");
     gateway.ask("current").assert_error(400, &["none has been yet"]);
-    gateway.ask("a").ok();
-    gateway.ask("b").ok();
-    gateway.post("/v1/embeddings", json!({"model": "e"})).ok();
-    assert_eq!(gateway.ask("current").ok()["model"], "b");
+    gateway.ask("a").assert_ok();
+    gateway.ask("b").assert_ok();
+    gateway.post("/v1/embeddings", json!({"model": "e"})).assert_ok();
+    assert_eq!(gateway.ask("current").assert_ok()["model"], "b");
     assert_eq!(gateway.starts(), "a b e");
     assert!(!gateway.get("/v1/models").text.contains("current"));
 }

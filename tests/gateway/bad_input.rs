@@ -35,10 +35,10 @@ fn a_model_that_cannot_load_evicts_nothing() {
             .set_len(5 << 20)
             .unwrap();
         let gateway = home.serve("--models-max 1");
-        gateway.ask("a").ok();
+        gateway.ask("a").assert_ok();
         gateway.ask("b").assert_error(400, phrases);
         gateway.post("/models/load", json!({"model": "b"})).assert_error(400, phrases);
-        gateway.ask("a").ok();
+        gateway.ask("a").assert_ok();
         assert_eq!(gateway.starts(), "a", "{line}");
     }
 }
@@ -48,8 +48,8 @@ fn files_are_looked_at_again_before_each_load() {
     let gateway = Home::new(&format!("{TWO_MODELS}model = late.gguf")).serve("--models-max 1");
     gateway.ask("b").assert_error(400, &["late.gguf"]);
     write_model(&gateway.path("late.gguf"), 0..10, 1);
-    gateway.ask("b").ok();
-    gateway.ask("a").ok();
+    gateway.ask("b").assert_ok();
+    gateway.ask("a").assert_ok();
     gateway.write("late.gguf", "GGUF");
     gateway.ask("b").assert_error(400, &["truncated"]);
     assert_eq!(gateway.state("a"), "loaded");

@@ -35,7 +35,7 @@ fn a_start_that_cannot_work_says_what_to_do() {
 fn other_flags_apply_to_every_section() {
     let gateway = Home::new(&format!("{TWO_MODELS}c = 1\ntemp = 1\ngateway.warm = off"))
         .serve("-c 2 --models-max=1 --no-mmap -np -1");
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     let args = gateway.last_start()["args"].as_array().unwrap().clone();
     let expected =
         "--no-mmap --temperature 1 --ctx-size 2 --model small.gguf --parallel -1 --alias b --host";
@@ -55,7 +55,7 @@ fn the_routers_spellings_and_empty_variables_are_taken() {
         home = home.with_variable(name, "");
     }
     let gateway = home.serve("--models_max -1 --models-memory-margin 1024 --no_models_autoload");
-    assert_eq!(gateway.get("/props").ok()["models_autoload"], false);
+    assert_eq!(gateway.get("/props").assert_ok()["models_autoload"], false);
 }
 
 #[test]
@@ -66,6 +66,6 @@ fn paths_are_found_beside_the_preset_and_in_the_home_folder() {
     home.write(".config/warmbunk/models-preset.ini", "[a]\nm = near.gguf\n[b]\nm = ~/small.gguf");
     write_model(&home.path(".config/warmbunk/near.gguf"), 0..10, 1);
     let gateway = home.serve("");
-    gateway.ask("a").ok();
-    gateway.ask("b").ok();
+    gateway.ask("a").assert_ok();
+    gateway.ask("b").assert_ok();
 }

@@ -49,13 +49,13 @@ fn load_tells_its_progress_and_logs_follows_across_a_restart() {
     let mut logs = gateway.command("logs -f b").stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(logs.stdout.take().unwrap()).lines();
     for line in ["one", "two"] {
-        gateway.post(CHAT, json!({"model": "b", "say": line})).ok();
+        gateway.post(CHAT, json!({"model": "b", "say": line})).assert_ok();
         assert_eq!(lines.next().unwrap().unwrap(), line);
     }
     gateway.signal(Signal::TERM);
     gateway.exit_code();
     gateway.start_again();
-    gateway.post(CHAT, json!({"model": "b", "say": "three"})).ok();
+    gateway.post(CHAT, json!({"model": "b", "say": "three"})).assert_ok();
     assert_eq!(lines.next().unwrap().unwrap(), "three");
     logs.kill().unwrap();
     logs.wait().unwrap();

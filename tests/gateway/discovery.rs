@@ -32,7 +32,7 @@ fn a_folder_gives_models_with_their_shards_and_companions() {
 
     std::fs::remove_file(home.path("models-preset.ini")).unwrap();
     assert_says(&home.run("serve --models-dir absent").1, &["cannot read the folder absent"]);
-    home.serve("--models-dir d").ask("plain").ok();
+    home.serve("--models-dir d").ask("plain").assert_ok();
 }
 
 #[test]
@@ -63,18 +63,18 @@ fn a_download_is_shown_evicts_nothing_and_outlasts_the_load_timeout() {
     let gateway = Home::new(&preset)
         .with_card(Card { total_mib: 16_000, ..Card::default() })
         .serve("--models-max 1");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     let waiter = gateway.ask_in_background("b");
     gateway.await_state("b", "downloading");
     // A byte takes at least 50 ms.
     let partial = gateway.path("hub/models--org--repo/partial");
     eventually("two timeouts pass", || partial.metadata().is_ok_and(|about| about.len() > 120));
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.starts(), "a b");
     assert_says(&gateway.last_start()["args"].to_string(), &["\"--device\",\"none\""]);
 
     gateway.open_gate("downloaded");
-    waiter.join().unwrap().ok();
+    waiter.join().unwrap().assert_ok();
     assert_eq!(gateway.starts(), "a b b");
     assert_says(&gateway.log(), &["an estimated 11.7 GiB"]);
 }

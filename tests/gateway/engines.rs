@@ -12,7 +12,7 @@ fn a_section_picks_its_engine_and_variables() {
         [forked]\ngateway.engine = ./fork\nfork-only = on\nenv.OWN = 2\nenv.LLAMA_API_KEY = x\n\
         [lost]\ngateway.engine = ./absent\n";
     let gateway = Home::new(preset).with_fork().serve("");
-    gateway.ask("forked").ok();
+    gateway.ask("forked").assert_ok();
     let start = gateway.last_start();
     assert_says(
         &start["args"].to_string(),
@@ -22,7 +22,7 @@ fn a_section_picks_its_engine_and_variables() {
         ["SHARED", "OWN", "LLAMA_API_KEY"].map(|name| start["variables"][name].as_str());
     assert_eq!(variables, [Some("1"), Some("2"), None]);
 
-    gateway.ask("plain").ok();
+    gateway.ask("plain").assert_ok();
     assert_says(&gateway.last_start()["args"].to_string(), &["--no-mmap"]);
     assert!(gateway.last_start()["variables"]["OWN"].is_null());
     gateway.ask("wrong").assert_error(400, &["unknown option `fork-only`", "gateway.engine"]);
@@ -61,7 +61,7 @@ fn the_all_in_one_binary_is_an_engine_named_or_found_on_path() {
     let folder = home.path("");
     let gateway = home.with_variable("PATH", folder).serve("--engine llama-server");
     for model in ["a", "b"] {
-        gateway.ask(model).ok();
+        gateway.ask(model).assert_ok();
         assert_eq!(gateway.entry(model)["status"]["args"][1], "serve");
     }
 }
@@ -71,7 +71,7 @@ fn an_engine_that_the_file_names_for_all_needs_none_on_path() {
     for preset in ["[*]\ngateway.engine = ./fork\n[a]\n", "[a]\ngateway.engine = ./fork\n"] {
         let home = Home::new(&format!("{preset}model = small.gguf\n")).with_fork();
         assert_says(&home.run("check --engine mistyped").1, &["mistyped is not on PATH"]);
-        home.serve("--engine llama-server").ask("a").ok();
+        home.serve("--engine llama-server").ask("a").assert_ok();
     }
 }
 
@@ -82,8 +82,8 @@ fn an_engine_that_hangs_costs_only_its_section_and_only_until_it_answers() {
     home.write_script("slow", &format!("{wait}\nexec '{}' \"$@\"", stand_in_engine().display()));
     let gateway = home.serve("");
     gateway.write("models-preset.ini", &format!("{TWO_MODELS}[c]\n[d]\ngateway.engine = ./slow\n"));
-    gateway.get("/models?reload=1").ok();
-    gateway.ask("c").ok();
+    gateway.get("/models?reload=1").assert_ok();
+    gateway.ask("c").assert_ok();
     gateway.ask("d").assert_error(503, &["./slow does not answer"]);
     gateway.open_gate("answers");
     eventually("it serves", || gateway.ask("d").status == 200);

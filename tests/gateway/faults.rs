@@ -31,7 +31,7 @@ fn a_crash_ends_each_stream_with_an_error_event_in_its_dialect() {
         assert_says(event["error"]["message"].as_str().unwrap(), &["'a' crashed", "SIGKILL"]);
     }
     assert_eq!(gateway.entry("a")["status"]["exit_code"], 137);
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.starts(), "a a");
 }
 
@@ -39,7 +39,7 @@ fn a_crash_ends_each_stream_with_an_error_event_in_its_dialect() {
 fn a_death_between_requests_costs_the_next_one_only_a_load() {
     let gateway = Home::new(TWO_MODELS).serve("");
     for _ in 0..10 {
-        gateway.ask("a").ok();
+        gateway.ask("a").assert_ok();
         signal(gateway.last_pid(), Signal::KILL);
     }
 }
@@ -51,7 +51,7 @@ fn a_request_that_crashes_the_engine_is_not_repeated_and_a_loop_backs_off() {
     crash().assert_error(503, &["'a' crashed", "told to die"]);
     assert_eq!(gateway.starts(), "a");
     eventually("a pause", || crash().text.contains("not started again"));
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     eventually("the pause ends", || gateway.ask("a").status == 200);
 }
 
@@ -84,9 +84,9 @@ fn a_load_that_shows_no_progress_is_given_up() {
 #[test]
 fn an_engine_whose_socket_is_deleted_is_replaced() {
     let gateway = Home::new(TWO_MODELS).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     std::fs::remove_dir_all(&gateway.socket_folders()[0]).unwrap();
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.starts(), "a a");
 }
 
@@ -94,10 +94,10 @@ fn an_engine_whose_socket_is_deleted_is_replaced() {
 fn a_frozen_engine_is_replaced_and_a_request_that_it_never_read_is_answered() {
     let gateway =
         Home::new(&format!("{TWO_MODELS}gateway.stall-timeout = {SILENCE_LIMIT}")).serve("");
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     let frozen = gateway.last_pid();
     signal(frozen, Signal::STOP);
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     assert!(!process::children(gateway.pid()).contains(&frozen));
     gateway.await_log("'b' stopped answering");
 }
@@ -109,7 +109,7 @@ fn an_engine_that_is_healthy_but_does_no_work_for_its_client_is_replaced() {
     let stream =
         gateway.events(CHAT, Some(json!({"model": "b", "chunks": 1, "pause_ms": 600_000})));
     assert_says(&stream.rest(), &["'b' stopped answering", "gateway.stall-timeout"]);
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn a_pipe_in_place_of_the_preset_or_a_state_file_stops_nothing() {
         mkfifoat(CWD, path, Mode::RWXU).unwrap();
     };
     let mut gateway = Home::new(TWO_MODELS).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     gateway.signal(Signal::KILL);
     gateway.exit_code();
     let state = WalkDir::new(gateway.path(".local/state")).into_iter().map(Result::unwrap);
@@ -145,7 +145,7 @@ fn a_pipe_in_place_of_the_preset_or_a_state_file_stops_nothing() {
     assert!(files.len() >= 3, "{files:?}");
     files.iter().for_each(|file| pipe(file.path()));
     gateway.start_again();
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
 
     pipe(&gateway.path("models-preset.ini"));
     gateway.await_log("not reloaded");
@@ -166,7 +166,7 @@ fn a_burst_beyond_the_engines_backlog_is_answered() {
     let waiters: Vec<_> = (0..60).map(|_| gateway.ask_in_background("b")).collect();
     gateway.await_waiting("b", 60);
     gateway.open_gate("go");
-    waiters.into_iter().for_each(|waiter| drop(waiter.join().unwrap().ok()));
+    waiters.into_iter().for_each(|waiter| drop(waiter.join().unwrap().assert_ok()));
 }
 
 #[test]
@@ -176,7 +176,7 @@ fn a_log_that_nobody_reads_stops_nothing() {
     let mut log = BufReader::new(gateway.stderr.take().unwrap()).lines();
     let address =
         log.find_map(|line| Some(line.ok()?.split_once("listening on ")?.1.to_owned())).unwrap();
-    let client = reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
+    let client = reqwest::blocking::Client::builder().no_proxy().timeout(TIMEOUT).build().unwrap();
     // Far more than a pipe holds.
     let ask = |_| client.post(format!("{address}/{}", "x".repeat(200))).body("{}").send().is_ok();
     let has_answered_all = (0..1000).all(ask);

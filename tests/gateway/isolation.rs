@@ -23,7 +23,7 @@ fn a_dead_mount_costs_its_section_a_503_and_the_others_nothing() {
     assert_eq!(gateway.entry("new")["context_length"], 512);
     gateway.open_gate("finish");
     assert_says(&stream.rest(), &["[DONE]"]);
-    gateway.ask("new").ok();
+    gateway.ask("new").assert_ok();
     stuck.join().unwrap().assert_error(503, &["files do not answer", "nas/far.gguf", "mount"]);
     assert_eq!(gateway.state("new"), "loaded");
 
@@ -41,17 +41,17 @@ fn a_folder_that_stops_answering_keeps_its_models_and_holds_up_no_edit() {
     gateway.open_gate("mount-is-dead");
     gateway.write("models-preset.ini", "[b]\nmodel = small.gguf\n");
     gateway.await_log("reloaded");
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     assert_eq!(gateway.state("far"), "unloaded");
 }
 
 #[test]
 fn a_state_folder_that_stops_answering_stops_no_model() {
     let gateway = home(TWO_MODELS).serve("--state-dir nas/state --models-max 1");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     gateway.open_gate("mount-is-dead");
     for model in ["b", "a"] {
-        gateway.ask(model).ok();
+        gateway.ask(model).assert_ok();
     }
 }
 
@@ -59,12 +59,12 @@ fn a_state_folder_that_stops_answering_stops_no_model() {
 fn the_thread_of_the_streams_touches_no_file_and_starts_no_process() {
     let preset = "[*]\nnp = 1\nngl = 99\nvram-mib = 300\n[a]\nmodel = small.gguf\n[b]\nmodel = d/near.gguf\n";
     let gateway = home(preset).with_card(CARD).serve("--models-max 1 --models-dir d");
-    gateway.get("/health").ok();
+    gateway.get("/health").assert_ok();
     gateway.write("audit", &gateway.pid().to_string());
     let mut messages = vec![json!({"content": "word ".repeat(600)})];
     for model in ["a", "b", "a"] {
         messages.push(json!({"content": "Go on."}));
-        gateway.post(CHAT, json!({"model": model, "messages": messages})).ok();
+        gateway.post(CHAT, json!({"model": model, "messages": messages})).assert_ok();
     }
     gateway.await_log("from a saved conversation");
     gateway.write("models-preset.ini", &format!("{preset}c = 512\n[c]\nmodel = absent.gguf\n"));

@@ -19,14 +19,14 @@ fn restart(gateway: &mut Gateway) {
 fn a_measured_model_fits_where_its_estimate_did_not_even_after_a_restart() {
     let preset = format!("{LARGE}[a]\nvram-mib = 10300\n[b]\nmodel = small.gguf\nvram-mib = 5400");
     let mut gateway = Home::new(&preset).with_card(CARD).serve("");
-    gateway.ask("b").ok();
-    gateway.ask("a").ok();
+    gateway.ask("b").assert_ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.state("b"), "unloaded");
     gateway.await_log("a takes 10.1 GiB of CUDA0");
     restart(&mut gateway);
     assert_eq!(gateway.plan("a")["devices"][0]["basis"]["reserve"], "measured");
-    gateway.ask("b").ok();
-    gateway.ask("a").ok();
+    gateway.ask("b").assert_ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.state("b"), "loaded");
     assert_eq!(gateway.plan("a -c 2048")["devices"][0]["basis"]["reserve"], "estimated");
 }
@@ -34,7 +34,7 @@ fn a_measured_model_fits_where_its_estimate_did_not_even_after_a_restart() {
 #[test]
 fn the_first_format_of_a_record_opens_and_a_damaged_one_counts_as_absent() {
     let mut gateway = Home::new(&format!("{LARGE}[a]\nvram-mib = 10300")).with_card(CARD).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     restart(&mut gateway);
     let record = gateway
         .path(".local/state/warmbunk/loads")
@@ -59,7 +59,7 @@ fn a_load_that_runs_out_of_memory_is_tried_alone_and_from_then_on_at_once() {
     let preset = format!("{LARGE}[a]\nvram-mib = 14000\n[b]\nmodel = small.gguf\nvram-mib = 3000");
     let gateway = Home::new(&preset).with_card(CARD).serve("");
     for model in ["b", "a", "b", "a"] {
-        gateway.ask(model).ok();
+        gateway.ask(model).assert_ok();
     }
     assert_eq!(gateway.starts(), "b a a b a");
     let fitted: Vec<Value> =
@@ -73,7 +73,7 @@ fn what_ran_out_of_memory_alone_evicts_no_more() {
     let mut gateway = Home::new(&preset).with_card(CARD).serve("");
     gateway.ask("a").assert_error(503, &["cudaMalloc failed: out of memory", "lower ctx-size"]);
     restart(&mut gateway);
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     gateway.ask("a").assert_error(503, &["ran out of memory with 15.6 GiB free"]);
     assert_eq!(gateway.starts(), "a b");
 }
@@ -82,14 +82,14 @@ fn what_ran_out_of_memory_alone_evicts_no_more() {
 fn auto_follows_the_memory_of_the_moment_and_steps_up_after_running_out() {
     let preset = format!("{LARGE}[a]\nn-cpu-moe = auto\nvram-mib = 12500\nexpert-mib = 1000");
     let gateway = Home::new(&preset).with_card(Card { other_mib: 6800, ..CARD }).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.values_of("--n-cpu-moe"), "3 4");
     gateway.await_log("a takes");
     for other_mib in [6800, 9000, 0] {
-        gateway.post("/models/unload", json!({"model": "a"})).ok();
+        gateway.post("/models/unload", json!({"model": "a"})).assert_ok();
         gateway.await_state("a", "unloaded");
         gateway.set_card(Card { other_mib, ..CARD });
-        gateway.ask("a").ok();
+        gateway.ask("a").assert_ok();
     }
     assert_eq!(gateway.values_of("--n-cpu-moe"), "3 4 4 6 0");
 }
@@ -105,15 +105,15 @@ fn a_model_without_vram_or_with_a_shrunken_context_is_degraded() {
     let preset = "[*]\nmodel = large.gguf\n[cpu]\nngl = 99\nc = 512\n[short]\nvram-mib = 10500\nreal-ctx = 1024";
     for hides_processes in [false, true] {
         let gateway = Home::new(preset).with_card(Card { hides_processes, ..CARD }).serve("");
-        gateway.ask("cpu").ok();
+        gateway.ask("cpu").assert_ok();
         await_degraded(&gateway, "cpu", &["no VRAM", "fallen back to the CPU"]);
         assert_eq!(gateway.plan("cpu")["devices"][0]["basis"]["reserve"], "estimated");
-        gateway.ask("short").ok();
+        gateway.ask("short").assert_ok();
         await_degraded(&gateway, "short", &["--fit shrank its context from 4096 to 1024"]);
         assert_eq!(gateway.entry("short")["context_length"], 1024);
     }
     let gateway = Home::new(preset).serve("");
-    gateway.ask("cpu").ok();
+    gateway.ask("cpu").assert_ok();
     await_degraded(&gateway, "cpu", &["the engine lists no GPU"]);
 }
 
@@ -122,8 +122,9 @@ fn a_lasting_fall_in_speed_is_degraded_until_it_passes() {
     let mut gateway = Home::new(&format!("{LARGE}[a]\nvram-mib = 10500")).with_card(CARD).serve("");
     let answer_at = |gateway: &Gateway, speed: u64, count| {
         let timings = json!({"predicted_n": 100, "predicted_ms": 100_000 / speed});
-        (0..count)
-            .for_each(|_| drop(gateway.post(CHAT, json!({"model": "a", "timings": timings})).ok()));
+        (0..count).for_each(|_| {
+            drop(gateway.post(CHAT, json!({"model": "a", "timings": timings})).assert_ok())
+        });
     };
     answer_at(&gateway, 40, 4);
     assert_eq!(gateway.entry("a")["status"].get("degraded"), None);

@@ -21,14 +21,14 @@ fn a_body_is_limited_whether_its_length_is_announced_or_not() {
     assert_says(&reply_of(gateway.send_raw("Content-Length: 2000", "{")), &[" 413 ", "--max-body"]);
     let chunks = format!("258\r\n{}\r\n", "x".repeat(600)).repeat(2);
     assert_says(&reply_of(gateway.send_raw("Transfer-Encoding: chunked", &chunks)), &[" 413 "]);
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
 }
 
 #[test]
 fn waiting_requests_are_limited_in_number_and_in_bytes_until_they_are_served() {
     let gateway = Home::new(&format!("{TWO_MODELS}load-gate = go\n"))
         .serve("--max-queue 2 --max-body 1MiB --max-buffered 1MiB");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     let large = |model| json!({"model": model, "user": "x".repeat(600_000)});
     let await_waiters = |count: u64| {
         eventually("they wait", || gateway.status()["waiting"][0]["requests"] == count)
@@ -39,13 +39,13 @@ fn waiting_requests_are_limited_in_number_and_in_bytes_until_they_are_served() {
     let second = gateway.ask_in_background("b");
     await_waiters(2);
     gateway.ask("b").assert_error(503, &["--max-queue"]);
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
 
     drop(first);
     await_waiters(1);
-    gateway.post(CHAT, large("a")).ok();
+    gateway.post(CHAT, large("a")).assert_ok();
     gateway.open_gate("go");
-    second.join().unwrap().ok();
+    second.join().unwrap().assert_ok();
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn the_status_shows_who_holds_the_card_who_waits_and_who_went() {
 
     gateway.open_gate("finish");
     stream.rest();
-    waiter.join().unwrap().ok();
+    waiter.join().unwrap().assert_ok();
     let timeline = &gateway.status()["timeline"];
     assert_eq!(timeline[0]["reason"], "stopped to make room for b");
     assert!(timeline[1]["ready"].is_number() && timeline[1]["end"].is_null());
@@ -50,7 +50,9 @@ fn the_status_shows_who_holds_the_card_who_waits_and_who_went() {
 fn each_request_leaves_one_line_one_row_and_its_counts_but_not_its_prompt() {
     let gateway = Home::new(TWO_MODELS).serve("");
     let timings = json!({"cache_n": 30, "prompt_n": 10, "prompt_ms": 100, "predicted_n": 5, "predicted_ms": 250});
-    gateway.post(CHAT, json!({"model": "first", "prompt": "my diary", "timings": timings})).ok();
+    gateway
+        .post(CHAT, json!({"model": "first", "prompt": "my diary", "timings": timings}))
+        .assert_ok();
     gateway.ask("made\nup").assert_error(400, &["not found"]);
     drop(gateway.open_stream("a"));
     gateway.await_log(" 499 model=a");
@@ -80,12 +82,12 @@ fn engine_logs_leave_out_debug_lines_and_tokens() {
     for (model, line) in
         [("a", "I from a"), ("b", "D my diary\ngoes on"), ("b", "W bad token hf_secret")]
     {
-        gateway.post(CHAT, json!({"model": model, "say": line})).ok();
+        gateway.post(CHAT, json!({"model": model, "say": line})).assert_ok();
     }
-    eventually("both are there", || gateway.get("/api/logs").ok()["next"] == 2);
+    eventually("both are there", || gateway.get("/api/logs").assert_ok()["next"] == 2);
     assert_eq!(gateway.run("logs"), (0, "[a] I from a\n[b] W bad token [hidden]\n".to_owned()));
     assert_eq!(gateway.run("logs first").1, "I from a\n");
-    assert_eq!(gateway.get("/api/logs?after=1").ok()["lines"].as_array().unwrap().len(), 1);
+    assert_eq!(gateway.get("/api/logs?after=1").assert_ok()["lines"].as_array().unwrap().len(), 1);
 }
 
 #[test]
@@ -131,9 +133,9 @@ fn a_models_own_page_loads_it_unless_another_site_asks() {
     gateway.get("/upstream/nobody/").assert_error(404, &["'nobody' not found"]);
     assert_eq!(gateway.starts(), "");
 
-    assert_eq!(gateway.get("/upstream/first").ok()["uri"], "/");
+    assert_eq!(gateway.get("/upstream/first").assert_ok()["uri"], "/");
     for path in ["/upstream/org/c/v1/completions?x=1", "/upstream/org%2Fc/v1/completions?x=1"] {
-        let echo = gateway.post(path, json!({"model": "b"})).ok();
+        let echo = gateway.post(path, json!({"model": "b"})).assert_ok();
         assert_eq!(
             (&echo["model"], &echo["uri"]),
             (&json!("org/c"), &json!("/v1/completions?x=1"))
@@ -152,7 +154,7 @@ fn a_browsers_password_opens_only_a_models_own_page() {
         &["Basic"],
     );
     assert!(
-        Reply::to(with_password(Method::GET, "/upstream/a/")).ok()["headers"]["authorization"]
+        Reply::to(with_password(Method::GET, "/upstream/a/")).assert_ok()["headers"]["authorization"]
             .is_null()
     );
     assert_eq!(Reply::to(with_password(Method::GET, "/api/status")).status, 401);

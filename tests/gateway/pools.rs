@@ -14,9 +14,9 @@ fn weights_larger_than_ram_take_turns_if_mapped_and_are_refused_if_not() {
         write_model(&home.path(name), 0..10, 1_000_000);
     }
     let gateway = home.serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     gateway.await_log("so it will wait for the disk");
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     assert_eq!(gateway.state("a"), "unloaded");
     gateway.ask("whole").assert_error(400, &["of RAM", "no-mmap"]);
     assert_eq!(gateway.state("b"), "loaded");
@@ -26,8 +26,8 @@ fn weights_larger_than_ram_take_turns_if_mapped_and_are_refused_if_not() {
 fn a_prompt_cache_beyond_ram_is_a_warning_and_takes_no_room() {
     let gateway =
         Home::new("[*]\nmodel = small.gguf\ncache-ram = 99999999\n[a]\n[b]\nc = 256").serve("");
-    gateway.ask("a").ok();
-    gateway.ask("b").ok();
+    gateway.ask("a").assert_ok();
+    gateway.ask("b").assert_ok();
     assert_eq!(gateway.state("a"), "loaded");
     assert_says(&gateway.log(), &["lower cache-ram"]);
 }
@@ -39,7 +39,7 @@ fn any_other_gpu_is_read_through_the_engine() {
     let home = Home::new(preset).with_variable("STAND_IN_DEVICE", "Vulkan0: Another GPU");
     let gateway = home.with_card(Card { release_ms: 300, ..CARD }).serve("");
     for model in ["small", "a", "b", "small"] {
-        gateway.ask(model).ok();
+        gateway.ask(model).assert_ok();
     }
     assert_eq!(gateway.starts(), "small a b");
     assert!(gateway.journal("start").iter().all(|start| start["fits"] == true));
@@ -51,7 +51,7 @@ fn unified_memory_allows_a_small_overshoot_with_a_warning() {
     let preset = "[*]\nmodel = large.gguf\nngl = 99\nc = 4096\nenv.GGML_CUDA_ENABLE_UNIFIED_MEMORY = 1\n\
         [a]\n[huge]\nc = 100000";
     let gateway = Home::new(preset).with_card(Card { total_mib: 10_000, ..CARD }).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_says(&gateway.log(), &["overshoots the card"]);
     gateway.ask("huge").assert_error(400, &["need 13.6 GiB"]);
 }
@@ -67,8 +67,8 @@ fn a_worker_is_a_pool_and_nothing_is_evicted_while_it_is_down() {
         Home::new(&preset).with_card(Card { total_mib: 8000, ..CARD }).serve("--models-max 1");
     let devices = gateway.plan("far")["devices"].take();
     assert_eq!([&devices[0]["name"], &devices[1]["name"]], ["RPC0", "CUDA0"]);
-    gateway.ask("far").ok();
-    gateway.ask("near").ok();
+    gateway.ask("far").assert_ok();
+    gateway.ask("near").assert_ok();
     drop(worker);
     gateway.ask("far").assert_error(503, &[&format!("rpc worker {address} is down")]);
     assert_eq!(gateway.state("near"), "loaded");

@@ -57,7 +57,7 @@ fn auto_is_resolved_for_a_load_and_for_an_export() {
 
     let gateway = home.serve("");
     gateway.set_card(Card { other_mib: 3000, ..card(8000) });
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_says(&gateway.last_start()["args"].to_string(), &["\"--n-cpu-moe\",\"7\""]);
 }
 
@@ -79,8 +79,8 @@ fn init_sizes_each_model_and_overwrites_nothing() {
     assert_eq!(home.read(PRESET), written);
     assert_says(&home.run("init held --models-preset other.ini").1, &["holds no usable model"]);
     let gateway = home.serve("");
-    gateway.ask("big").ok();
-    gateway.ask("tiny #1").ok();
+    gateway.ask("big").assert_ok();
+    gateway.ask("tiny #1").assert_ok();
 }
 
 #[test]

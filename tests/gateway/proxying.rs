@@ -18,7 +18,7 @@ fn any_post_reaches_its_model_untouched() {
     let body = "{ \"tools\": [{\"model\": \"b\"}], \"x\": 1.50, \"model\": \"f\\u0069rst\" }\n";
     for path in [CHAT, "/v1/messages?beta=true", "/infill", "/v1/rerank", "/a/later/route"] {
         let request = gateway.request(Method::POST, path).header("anthropic-version", "1");
-        let echo = Reply::to(request.body(body)).ok();
+        let echo = Reply::to(request.body(body)).assert_ok();
         assert_eq!(
             (&echo["model"], &echo["uri"], &echo["body"]),
             (&json!("a"), &json!(path), &json!(body))
@@ -35,11 +35,14 @@ fn a_form_or_the_query_can_name_the_model() {
     let form = Form::new()
         .part("file", Part::bytes(&b"RIFF name=\"model\""[..]).file_name("x.wav"))
         .text("model", "b");
-    let echo =
-        Reply::to(gateway.request(Method::POST, "/v1/audio/transcriptions").multipart(form)).ok();
+    let echo = Reply::to(gateway.request(Method::POST, "/v1/audio/transcriptions").multipart(form))
+        .assert_ok();
     assert_eq!(echo["model"], "b");
     assert_says(echo["body"].as_str().unwrap(), &["x.wav", "RIFF"]);
-    assert_eq!(gateway.post("/lora-adapters?model=a", json!([{"id": 0}])).ok()["model"], "a");
+    assert_eq!(
+        gateway.post("/lora-adapters?model=a", json!([{"id": 0}])).assert_ok()["model"],
+        "a"
+    );
 }
 
 #[test]
@@ -47,7 +50,7 @@ fn a_post_needs_no_body_where_the_engine_needs_none() {
     let gateway = Home::new(&format!("{TWO_MODELS}slot-save-path = .")).serve("");
     let post = |path| Reply::to(gateway.request(Method::POST, path));
     post("/v1/chat/completions?model=a").assert_error(400, &["it is empty"]);
-    assert_eq!(post("/slots/0?action=erase&model=b").ok()["n_erased"], 0);
+    assert_eq!(post("/slots/0?action=erase&model=b").assert_ok()["n_erased"], 0);
     assert_eq!(gateway.starts(), "b");
 }
 
@@ -55,7 +58,7 @@ fn a_post_needs_no_body_where_the_engine_needs_none() {
 fn one_model_is_described_under_its_name_however_that_is_escaped() {
     let gateway = Home::new(&format!("{TWO_MODELS}[org/c:Q4]")).serve("");
     for path in ["/v1/models/org/c:Q4", "/models/org%2Fc%3AQ4"] {
-        assert_eq!(gateway.get(path).ok()["id"], "org/c:Q4");
+        assert_eq!(gateway.get(path).assert_ok()["id"], "org/c:Q4");
     }
     gateway.get("/v1/models/nobody").assert_error(404, &["not found"]);
 }
@@ -66,7 +69,7 @@ fn a_reply_names_a_section_that_has_a_comma() {
         "[*]\nmodel = small.gguf\n[x, y]\nc = 512\n[q, cold]\ntemp = 0\n[q, hot]\ntemp = 1";
     let gateway = Home::new(preset).serve("");
     for name in ["x, y", "q, cold", "q, hot"] {
-        assert_eq!(gateway.ask(name).ok()["model"], name);
+        assert_eq!(gateway.ask(name).assert_ok()["model"], name);
     }
 }
 
@@ -91,13 +94,13 @@ fn a_client_that_leaves_closes_its_connection_to_the_engine() {
         drop(client);
         gateway.await_journal("hangup", count);
     }
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
 }
 
 #[test]
 fn an_engine_without_unix_sockets_gets_a_loopback_port() {
     let gateway = Home::new(TWO_MODELS).with_variable("STAND_IN_WITHOUT_SOCKETS", "1").serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_says(&gateway.last_start()["args"].to_string(), &["\"127.0.0.1\",\"--port\""]);
 }
 
@@ -111,7 +114,7 @@ fn a_long_or_escaped_name_finds_its_model() {
         name.replace('é', "\\u00e9")
     );
     assert_eq!(
-        Reply::to(gateway.request(reqwest::Method::POST, CHAT).body(body)).ok()["model"],
+        Reply::to(gateway.request(reqwest::Method::POST, CHAT).body(body)).assert_ok()["model"],
         name
     );
 }

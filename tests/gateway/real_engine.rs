@@ -57,7 +57,7 @@ fn the_starter_preset_answers_in_every_dialect() {
         ("/v1/responses", responses, "response.completed"),
         ("/v1/completions", completion, "[DONE]"),
     ] {
-        assert_says(&gateway.post(path, request.clone()).ok().to_string(), &["Paris"]);
+        assert_says(&gateway.post(path, request.clone()).assert_ok().to_string(), &["Paris"]);
         let stream = gateway.events(path, Some(with(request, json!({"stream": true}))));
         assert_says(&stream.rest(), &["Paris", last_event]);
     }
@@ -69,10 +69,13 @@ fn the_other_routes_reach_the_engine() {
     let _turn = take_turn();
     let gateway = serve("embeddings = true\npooling = mean");
     let tokens =
-        gateway.post("/tokenize", json!({"model": "first", "content": "Hello there"})).ok();
-    let text = gateway.post("/detokenize", with(tokens, json!({"model": "a"}))).ok();
+        gateway.post("/tokenize", json!({"model": "first", "content": "Hello there"})).assert_ok();
+    let text = gateway.post("/detokenize", with(tokens, json!({"model": "a"}))).assert_ok();
     assert_eq!(text["content"], "Hello there");
-    assert_eq!(gateway.get("/props?model=a").ok()["default_generation_settings"]["n_ctx"], 2048);
+    assert_eq!(
+        gateway.get("/props?model=a").assert_ok()["default_generation_settings"]["n_ctx"],
+        2048
+    );
 
     // This model can do none of these, and the engine itself says so.
     let infill = json!({"model": "a", "input_prefix": "", "input_suffix": ""});
@@ -85,7 +88,8 @@ fn the_other_routes_reach_the_engine() {
     let audio = gateway.request(Method::POST, "/v1/audio/transcriptions").multipart(form);
     Reply::to(audio).assert_error(501, &["audio"]);
 
-    let embedded = gateway.post("/v1/embeddings", json!({"model": "b", "input": "Hello"})).ok();
+    let embedded =
+        gateway.post("/v1/embeddings", json!({"model": "b", "input": "Hello"})).assert_ok();
     assert_eq!(embedded["data"][0]["embedding"].as_array().unwrap().len(), 576);
 }
 
@@ -104,7 +108,7 @@ fn a_swap_and_a_shutdown_each_let_the_stream_finish() {
     let mut gateway = serve("");
     let mut stream = gateway.events(CHAT, story(60));
     stream.next();
-    assert_says(&gateway.post(CHAT, question("b")).ok().to_string(), &["Paris"]);
+    assert_says(&gateway.post(CHAT, question("b")).assert_ok().to_string(), &["Paris"]);
     assert_says(&stream.rest(), &["\"finish_reason\":\"length\"", "[DONE]"]);
 
     let mut stream = gateway.events(CHAT, story(60));
@@ -118,8 +122,8 @@ fn a_swap_and_a_shutdown_each_let_the_stream_finish() {
 fn a_client_that_leaves_stops_the_generation() {
     let _turn = take_turn();
     let gateway = serve("");
-    gateway.post(CHAT, question("a")).ok();
-    let slots = || gateway.get("/slots?model=a").ok().as_array().unwrap().clone();
+    gateway.post(CHAT, question("a")).assert_ok();
+    let slots = || gateway.get("/slots?model=a").assert_ok().as_array().unwrap().clone();
     let is_generating = || slots().iter().any(|slot| slot["is_processing"] == true);
     for stream in [true, false] {
         let client = gateway.ask_and_hold(with(story(1900).unwrap(), json!({"stream": stream})));
@@ -140,14 +144,14 @@ fn a_crash_is_an_error_event_and_the_next_request_loads_again() {
     stream.next();
     signal(gateway.pid_of("a"), Signal::KILL);
     assert_says(&stream.rest(), &["data: {\"error\"", "'a' crashed"]);
-    gateway.post(CHAT, question("a")).ok();
+    gateway.post(CHAT, question("a")).assert_ok();
 }
 
 #[test]
 fn a_rejected_flag_evicts_nothing_and_a_failed_load_is_quoted() {
     let _turn = take_turn();
     let gateway = serve("device = Nowhere0\n[c]\nmodel = small.gguf");
-    gateway.post(CHAT, question("a")).ok();
+    gateway.post(CHAT, question("a")).assert_ok();
     gateway.ask("b").assert_error(400, &["invalid device: Nowhere0"]);
     assert_eq!(gateway.state("a"), "loaded");
     gateway.ask("c").assert_error(400, &["unknown model architecture: 'toy'"]);
@@ -207,16 +211,18 @@ fn the_reply_after_a_warm_return_is_that_of_an_engine_that_never_stopped() {
     for slots in ["", "parallel = 1"] {
         let gateway = serve(&format!("threads = 2\n{slots}"));
         let ask = |messages: &Value| {
-            gateway.post(CHAT, json!({"model": "b", "messages": messages, "max_tokens": 16})).ok()
+            gateway
+                .post(CHAT, json!({"model": "b", "messages": messages, "max_tokens": 16}))
+                .assert_ok()
         };
         let opening = json!({"role": "user", "content": log});
         let first = ask(&json!([opening]));
         let history = json!([opening, first["choices"][0]["message"], {"role": "user", "content": "Tell a story."}]);
         // The title has the conversation saved, and moved to the engine's own cache.
-        gateway.post(CHAT, question("b")).ok();
+        gateway.post(CHAT, question("b")).assert_ok();
         let never_stopped = ask(&history);
-        gateway.post(CHAT, question("b")).ok();
-        gateway.post(CHAT, question("a")).ok();
+        gateway.post(CHAT, question("b")).assert_ok();
+        gateway.post(CHAT, question("a")).assert_ok();
         let warm = ask(&history);
 
         let reused = [&warm, &never_stopped].map(|it| it["timings"]["cache_n"].as_u64().unwrap());
@@ -239,7 +245,7 @@ fn a_shared_process_samples_with_each_sections_values_in_every_dialect() {
                 reply.contains(&format!("\"model\":\"{model}\"")) && !reply.contains("cold+"),
                 "{reply}"
             );
-            let used = &gateway.get("/slots?model=hot").ok()[0]["params"];
+            let used = &gateway.get("/slots?model=hot").assert_ok()[0]["params"];
             let used = ["temperature", "top_k"]
                 .map(|key| (used[key].as_f64().unwrap() * 100.0).round() / 100.0);
             assert_eq!(used, expected, "{path}");
@@ -282,7 +288,8 @@ fn a_long_prompt_is_not_taken_for_a_hang() {
         let prompt = "word ".repeat(words);
         let request =
             json!({"model": "b", "prompt": prompt, "n_predict": 1, "cache_prompt": false});
-        gateway.post("/completion", request).ok()["timings"]["prompt_ms"].as_f64().unwrap() > 4000.0
+        gateway.post("/completion", request).assert_ok()["timings"]["prompt_ms"].as_f64().unwrap()
+            > 4000.0
     };
     // A faster machine needs a longer prompt.
     assert!([250, 500, 1000, 2000, 4000, 8000].into_iter().any(outlasts_two_limits));
@@ -293,7 +300,7 @@ fn a_long_prompt_is_not_taken_for_a_hang() {
 fn a_frozen_engine_is_replaced() {
     let _turn = take_turn();
     let gateway = serve(&format!("gateway.stall-timeout = {SILENCE_LIMIT}"));
-    gateway.post(CHAT, question("b")).ok();
+    gateway.post(CHAT, question("b")).assert_ok();
     let frozen = gateway.pid_of("b");
     signal(frozen, Signal::STOP);
     eventually("it answers again", || gateway.post(CHAT, question("b")).status == 200);

@@ -31,9 +31,9 @@ fn the_list_has_the_routers_fields_and_no_token() {
         "architecture": {"input_modalities": ["text"], "output_modalities": ["text"]},
     });
     assert_eq!(entry, expected);
-    assert_eq!(gateway.get("/v1/models").ok()["data"][0]["id"], "a");
-    assert_eq!(gateway.get("/health").ok(), json!({"status": "ok"}));
-    assert_eq!(gateway.get("/props").ok()["role"], "router");
+    assert_eq!(gateway.get("/v1/models").assert_ok()["data"][0]["id"], "a");
+    assert_eq!(gateway.get("/health").assert_ok(), json!({"status": "ok"}));
+    assert_eq!(gateway.get("/props").assert_ok()["role"], "router");
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn load_and_unload_answer_at_once_and_are_announced() {
     };
     let order = |path, model| gateway.post(path, json!({"model": model}));
 
-    assert_eq!(order("/models/load", "b").ok(), json!({"success": true}));
+    assert_eq!(order("/models/load", "b").assert_ok(), json!({"success": true}));
     assert_eq!(gateway.state("b"), "loading");
     assert_eq!(
         next(),
@@ -56,7 +56,7 @@ fn load_and_unload_answer_at_once_and_are_announced() {
     assert_eq!(next()["data"]["status"], "loaded");
 
     let stream = gateway.open_stream("b");
-    assert_eq!(order("/models/unload", "b").ok(), json!({"success": true}));
+    assert_eq!(order("/models/unload", "b").assert_ok(), json!({"success": true}));
     gateway.open_gate("finish");
     assert_eq!(stream.rest(), "data: [DONE]\n\n");
     let data = json!({"status": "unloaded", "exit_code": 0});
@@ -70,9 +70,9 @@ fn load_and_unload_answer_at_once_and_are_announced() {
 #[test]
 fn status_requests_reach_a_loaded_model_and_load_no_other() {
     let gateway = Home::new(TWO_MODELS).serve("--models-max 1");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     for path in ["/props", "/slots", "/metrics", "/lora-adapters"] {
-        assert_eq!(gateway.get(&format!("{path}?model=first")).ok()["model"], "a");
+        assert_eq!(gateway.get(&format!("{path}?model=first")).assert_ok()["model"], "a");
         gateway
             .get(&format!("{path}?model=b&autoload=true"))
             .assert_error(400, &["model is not loaded"]);
@@ -87,11 +87,11 @@ fn without_autoload_only_an_order_loads() {
     let by_variable = Home::new(&preset).with_variable("LLAMA_ARG_MODELS_AUTOLOAD", "0").serve("");
     for gateway in [Home::new(&preset).serve("--no-models-autoload"), by_variable] {
         gateway.ask("b").assert_error(400, &["model is not loaded"]);
-        gateway.post("/models/load", json!({"model": "b"})).ok();
+        gateway.post("/models/load", json!({"model": "b"})).assert_ok();
         gateway.ask("b").assert_error(503, &["Loading model"]);
         gateway.open_gate("loaded");
         gateway.await_state("b", "loaded");
-        gateway.ask("b").ok();
-        gateway.post("/tokenize?autoload=true", json!({"model": "a"})).ok();
+        gateway.ask("b").assert_ok();
+        gateway.post("/tokenize?autoload=true", json!({"model": "a"})).assert_ok();
     }
 }

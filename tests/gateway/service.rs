@@ -7,14 +7,14 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::support::{Home, PATIENCE, Reply, TWO_MODELS, assert_says, signal};
+use crate::support::{Home, Reply, TIMEOUT, TWO_MODELS, assert_says, signal};
 
 #[test]
 fn systemd_hears_of_readiness_life_loads_reloads_and_the_stop() {
     let home = Home::new(TWO_MODELS);
     let path = home.path("notify");
     let manager = UnixDatagram::bind(&path).unwrap();
-    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    manager.set_read_timeout(Some(TIMEOUT)).unwrap();
     let hear = |word: &str| {
         let mut message = [0; 4096];
         let is_heard = (0..1000).any(|_| {
@@ -30,7 +30,7 @@ fn systemd_hears_of_readiness_life_loads_reloads_and_the_stop() {
     ["READY=1", "WATCHDOG=1", "WATCHDOG=1"].into_iter().for_each(hear);
     let answer = gateway.ask_in_background("a");
     hear("; a loaded");
-    answer.join().unwrap().ok();
+    answer.join().unwrap().assert_ok();
     assert!(gateway.last_start()["variables"]["NOTIFY_SOCKET"].is_null());
     gateway.signal(Signal::HUP);
     ["RELOADING=1", "READY=1"].into_iter().for_each(hear);
@@ -57,7 +57,7 @@ fn a_socket_that_is_passed_on_is_served_and_reaches_no_engine() {
     let engines = third(home.last_pid());
     signal(gateway.id(), Signal::TERM);
     assert!(gateway.wait().unwrap().success());
-    assert_eq!(reply.ok()["model"], "a");
+    assert_eq!(reply.assert_ok()["model"], "a");
     assert_ne!(own, engines);
 }
 

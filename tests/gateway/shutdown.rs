@@ -46,7 +46,7 @@ fn the_deadline_or_a_second_signal_ends_an_answer_with_an_error() {
 fn an_engine_that_will_not_stop_cannot_hold_up_the_exit() {
     let home = Home::new(&format!("{TWO_MODELS}ignore-sigterm = on\nstop-timeout = 1h"));
     let mut gateway = home.with_wrapper_script().serve("--drain-timeout 0");
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     gateway.signal(Signal::TERM);
     assert_eq!(gateway.exit_code(), Some(0));
     assert_says(&gateway.log(), &["killing the engines"]);
@@ -67,7 +67,7 @@ fn sigterm_calls_off_a_load() {
 fn sigkill_takes_the_children_along_even_behind_a_wrapper_script() {
     for home in [Home::new(TWO_MODELS), Home::new(TWO_MODELS).with_wrapper_script()] {
         let gateway = home.serve("");
-        gateway.ask("a").ok();
+        gateway.ask("a").assert_ok();
         let group = getpgid(Pid::from_raw(gateway.last_pid() as i32)).unwrap();
         assert_eq!(group.as_raw_pid() as u32, gateway.pid_of("a"));
         gateway.signal(Signal::KILL);
@@ -78,14 +78,14 @@ fn sigkill_takes_the_children_along_even_behind_a_wrapper_script() {
 #[test]
 fn the_socket_folder_is_private_and_a_killed_gateways_is_cleared_away() {
     let mut gateway = Home::new(TWO_MODELS).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     let stale = gateway.socket_folders().remove(0);
     assert_eq!(stale.metadata().unwrap().permissions().mode() & 0o777, 0o700);
     gateway.signal(Signal::KILL);
     assert_eq!(gateway.exit_code(), None);
     gateway.start_again();
     assert!(!stale.exists());
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
 }
 
 /// A gateway that has been told to stop, and a connection on which a large reply has begun.

@@ -15,7 +15,7 @@ fn a_swap_waits_for_the_open_answer() {
     assert_eq!(gateway.starts(), "a");
     gateway.open_gate("finish");
     assert_eq!(stream.rest(), "data: [DONE]\n\n");
-    assert_eq!(waiter.join().unwrap().ok()["model"], "b");
+    assert_eq!(waiter.join().unwrap().assert_ok()["model"], "b");
     assert!(!is_alive(first));
 }
 
@@ -25,7 +25,7 @@ fn requests_share_one_load() {
     let waiters: Vec<_> = (0..10).map(|_| gateway.ask_in_background("b")).collect();
     gateway.await_waiting("b", 10);
     gateway.open_gate("loaded");
-    waiters.into_iter().for_each(|waiter| drop(waiter.join().unwrap().ok()));
+    waiters.into_iter().for_each(|waiter| drop(waiter.join().unwrap().assert_ok()));
     assert_eq!(gateway.starts(), "b");
 }
 
@@ -39,7 +39,7 @@ fn a_client_that_leaves_the_queue_causes_no_load() {
     gateway.await_state("b", "unloaded");
     gateway.open_gate("finish");
     stream.rest();
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.starts(), "a");
 }
 
@@ -47,7 +47,7 @@ fn a_client_that_leaves_the_queue_causes_no_load() {
 fn without_a_limit_or_a_gpu_models_run_side_by_side() {
     let gateway = Home::new(TWO_MODELS).serve("");
     for model in ["a", "b", "a", "b"] {
-        assert_eq!(gateway.ask(model).ok()["model"], model);
+        assert_eq!(gateway.ask(model).assert_ok()["model"], model);
     }
     assert_eq!(gateway.starts(), "a b");
 }
@@ -55,8 +55,8 @@ fn without_a_limit_or_a_gpu_models_run_side_by_side() {
 #[test]
 fn an_idle_model_goes_after_its_ttl_however_often_it_is_looked_at() {
     let gateway = Home::new(&format!("{TWO_MODELS}gateway.ttl = 1s")).serve("");
-    gateway.ask("a").ok();
-    gateway.ask("b").ok();
+    gateway.ask("a").assert_ok();
+    gateway.ask("b").assert_ok();
     eventually("b unloads", || gateway.get("/props?model=b").status == 400);
     eventually("b's process ends", || !is_alive(gateway.last_pid()));
     assert_eq!(gateway.state("a"), "loaded");
@@ -66,13 +66,13 @@ fn an_idle_model_goes_after_its_ttl_however_often_it_is_looked_at() {
 fn a_request_that_comes_while_its_ttl_stops_the_model_gets_a_new_process() {
     let preset = format!("{TWO_MODELS}gateway.ttl = 1ms\nignore-sigterm = on\nstop-timeout = 1h");
     let gateway = Home::new(&preset).serve("");
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     let stopping = gateway.last_pid();
     gateway.await_journal("sigterm", 1);
     let waiter = gateway.ask_in_background("b");
     gateway.await_waiting("b", 1);
     signal(stopping, Signal::KILL);
-    waiter.join().unwrap().ok();
+    waiter.join().unwrap().assert_ok();
     assert_eq!(gateway.starts(), "b b");
 }
 
@@ -81,7 +81,7 @@ fn a_ttl_does_not_run_during_an_answer() {
     let gateway = Home::new(&TWO_MODELS.replace("[a]", "gateway.ttl = 1ms\n[a]")).serve("");
     let stream = gateway.open_stream("a");
     // The same ttl, begun later, runs out.
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     gateway.await_state("b", "unloaded");
     assert_eq!(gateway.state("a"), "loaded");
     gateway.open_gate("finish");
@@ -95,7 +95,7 @@ fn a_pinned_model_stays() {
     let gateway = Home::new(&preset).serve("--models-max 2");
     gateway.await_state("b", "loaded");
     for model in ["a", "c", "a", "b"] {
-        gateway.ask(model).ok();
+        gateway.ask(model).assert_ok();
     }
     assert_eq!(gateway.starts(), "b a c a");
 
@@ -107,9 +107,9 @@ fn a_pinned_model_stays() {
 fn an_engine_that_ignores_sigterm_is_killed_after_its_stop_timeout() {
     let gateway = Home::new(&format!("{TWO_MODELS}ignore-sigterm = on\nstop-timeout = 0.2"))
         .serve("--models-max 1");
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     let stubborn = gateway.last_pid();
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert!(!is_alive(stubborn));
 }
 
@@ -134,6 +134,6 @@ fn mixed_arrivals_cost_one_load_a_model_and_none_goes_before_it_has_answered() {
     gateway.open_gate("loaded");
     waiters
         .into_iter()
-        .for_each(|(model, waiter)| assert_eq!(waiter.join().unwrap().ok()["model"], model));
+        .for_each(|(model, waiter)| assert_eq!(waiter.join().unwrap().assert_ok()["model"], model));
     assert_eq!(gateway.starts(), "a b c");
 }

@@ -58,7 +58,7 @@ fn auto_and_admission_trust_the_result_until_the_context_changes() {
     home.run("set a threads 3");
     assert_eq!([&home.plan("")["n_cpu_moe"], &home.plan("a -c 2048")["n_cpu_moe"]], [1, 4]);
     let gateway = home.serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert!(gateway.values_of("--n-cpu-moe").ends_with(" 1"));
 }
 
@@ -155,7 +155,7 @@ fn a_gateway_finishes_its_answers_and_lends_the_card_until_the_tuner_is_gone() {
     tuner.kill().unwrap();
     tuner.wait().unwrap();
     eventually("the pinned model is back", || gateway.starts() == "b a b");
-    Reply::to(post(json!({"model": "b"}))).ok();
+    Reply::to(post(json!({"model": "b"}))).assert_ok();
 }
 
 #[test]
@@ -262,7 +262,7 @@ fn every_layer_count_from_all_upwards_is_the_same_and_needs_no_change() {
     assert_says(&home.run("tune a --write").1, &["Everything fits", "[a] needs no change."]);
     assert_eq!(home.read(PRESET), before);
     // By the estimate alone it would be refused.
-    home.serve("").ask("a").ok();
+    home.serve("").ask("a").assert_ok();
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn a_swap_waits_until_the_driver_shows_the_memory_back() {
         let card = Card { release_ms: 700, other_mib: 500, hides_processes, ..CARD };
         let gateway = Home::new(PRESET).with_card(card).serve("");
         for model in ["a", "b", "a"] {
-            gateway.ask(model).ok();
+            gateway.ask(model).assert_ok();
         }
         assert_eq!(gateway.starts(), "a b a");
         assert_all_fitted(&gateway);
@@ -30,7 +30,7 @@ fn a_swap_waits_until_the_driver_shows_the_memory_back() {
 fn models_that_fit_stay_together_and_only_one_makes_room() {
     let gateway = Home::new(PRESET).with_wrapper_script().with_card(CARD).serve("");
     for model in ["light", "a", "light", "a", "b", "light"] {
-        gateway.ask(model).ok();
+        gateway.ask(model).assert_ok();
     }
     assert_eq!(gateway.starts(), "light a b");
     assert_all_fitted(&gateway);
@@ -41,30 +41,30 @@ fn too_large_a_model_is_told_what_would_fit_and_evicts_nothing() {
     let preset =
         format!("{PRESET}[huge]\nc = 200000\n[lighter]\nc = 200000\nctk = q4_0\nctv = q4_0");
     let gateway = Home::new(&preset).with_card(CARD).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     let phrases =
         ["need 17.4 GiB", "Pretend GPU has 15.6 GiB", "n-cpu-moe = 5", "ctx-size = 65536"];
     gateway.ask("huge").assert_error(400, &phrases);
     assert_eq!(gateway.state("a"), "loaded");
-    gateway.ask("lighter").ok();
+    gateway.ask("lighter").assert_ok();
 }
 
 #[test]
 fn another_program_is_named_and_evicts_nothing() {
     let gateway = Home::new(PRESET).with_card(CARD).serve("");
-    gateway.ask("light").ok();
+    gateway.ask("light").assert_ok();
     gateway.set_card(Card { other_mib: 8192, ..CARD });
     gateway.ask("a").assert_error(503, &[&format!("(pid {OTHER_PID}, 8.0 GiB)")]);
     assert_eq!(gateway.state("light"), "loaded");
     gateway.set_card(CARD);
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
 }
 
 #[test]
 fn a_model_is_not_refused_on_an_estimate() {
     let gateway = Home::new(PRESET).with_card(Card { total_mib: 10_700, ..CARD }).serve("");
-    gateway.ask("light").ok();
-    gateway.ask("a").ok();
+    gateway.ask("light").assert_ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.state("light"), "unloaded");
 }
 
@@ -73,8 +73,8 @@ fn a_declared_need_replaces_the_estimate() {
     let preset = "[*]\nmodel = large.gguf\nngl = 99\n[a]\ngateway.vram = 1GiB\n\
         [unchecked]\ngateway.vram = 0\n[greedy]\ngateway.vram = 9GiB";
     let gateway = Home::new(preset).with_card(Card { total_mib: 4000, ..CARD }).serve("");
-    gateway.ask("a").ok();
-    gateway.ask("unchecked").ok();
+    gateway.ask("a").assert_ok();
+    gateway.ask("unchecked").assert_ok();
     gateway.ask("greedy").assert_error(400, &["gateway.vram declares 9.0 GiB"]);
     assert_eq!(gateway.state("a"), "loaded");
 }
@@ -92,12 +92,12 @@ fn inherited_variables_and_later_shards_count() {
 #[test]
 fn while_nvml_fails_the_card_takes_one_model_at_a_time() {
     let gateway = Home::new(PRESET).with_card(CARD).serve("");
-    gateway.ask("light").ok();
+    gateway.ask("light").assert_ok();
     gateway.set_card(Card { is_lost: true, ..CARD });
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.state("light"), "unloaded");
     gateway.set_card(CARD);
-    gateway.ask("light").ok();
+    gateway.ask("light").assert_ok();
     assert_eq!(gateway.state("a"), "loaded");
 }
 
@@ -107,7 +107,7 @@ fn without_the_nvml_library_the_gateway_runs_all_the_same() {
     home.write("libnvidia-ml.so.1.new", "not a library");
     std::fs::rename(home.path("libnvidia-ml.so.1.new"), home.path("libnvidia-ml.so.1")).unwrap();
     let gateway = home.serve("");
-    gateway.ask("light").ok();
-    gateway.ask("a").ok();
+    gateway.ask("light").assert_ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.state("light"), "unloaded");
 }

@@ -51,20 +51,22 @@ impl Chat {
     /// Has the next turn answered, and returns the tokens reused.
     fn turn(&mut self, gateway: &Gateway) -> u64 {
         let reused =
-            gateway.post(CHAT, self.request()).ok()["timings"]["cache_n"].as_u64().unwrap();
+            gateway.post(CHAT, self.request()).assert_ok()["timings"]["cache_n"].as_u64().unwrap();
         self.go_on();
         reused
     }
 
     fn turn_after_a_swap(&mut self, gateway: &Gateway) -> u64 {
-        gateway.ask("b").ok();
+        gateway.ask("b").assert_ok();
         self.turn(gateway)
     }
 }
 
 /// Sends a short side request, as a client does to name a conversation.
 fn title(gateway: &Gateway) {
-    gateway.post(CHAT, json!({"model": "a", "messages": [{"content": "A title, please."}]})).ok();
+    gateway
+        .post(CHAT, json!({"model": "a", "messages": [{"content": "A title, please."}]}))
+        .assert_ok();
 }
 
 /// The files of saved conversations that have this extension.
@@ -135,8 +137,8 @@ fn a_side_request_that_comes_in_mid_answer_waits_for_the_save() {
     let side = gateway.post_in_background(CHAT, side);
     gateway.await_open_requests("a", 2);
     gateway.open_gate("finish");
-    turn.join().unwrap().ok();
-    side.join().unwrap().ok();
+    turn.join().unwrap().assert_ok();
+    side.join().unwrap().assert_ok();
     assert!(gateway.journal("deferred").is_empty(), "it has reached the engine in mid-answer");
     assert_eq!(chat.turn_after_a_swap(&gateway), 3000);
 }
@@ -148,7 +150,7 @@ fn several_conversations_are_told_apart_by_content_and_kept_within_the_budget() 
         serve_one_slot("gateway.warm-disk = 0.033MiB\noverride-kv = toy.embedding_length=int:0");
     let mut chats = ["cats", "dogs", "owls"].map(Chat::about);
     chats.iter_mut().for_each(|chat| assert!(chat.turn(&gateway) < 10));
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     assert_eq!(files(&gateway, "slot").len(), 2);
     let [cats, dogs, owls] = &mut chats;
     assert_eq!([dogs.turn(&gateway), owls.turn(&gateway)], [3000, 3000]);
@@ -163,7 +165,7 @@ fn only_the_latest_64_conversations_of_a_section_are_kept() {
         chat.turn(&gateway);
         title(&gateway);
     }
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     assert_eq!(files(&gateway, "slot").len(), 64);
     assert_eq!(chats[69].turn(&gateway), 3000);
     assert!(chats[0].turn_after_a_swap(&gateway) < 10);
@@ -205,13 +207,13 @@ fn a_damaged_file_or_other_weights_or_cache_flags_never_reach_the_engine() {
     let other_weights = |gateway: &Gateway| write_model(&gateway.path("small.gguf"), 0..10, 1);
     let other_flags = |gateway: &Gateway| {
         gateway.run("set a ctk q8_0");
-        gateway.get("/models?reload=1").ok();
+        gateway.get("/models?reload=1").assert_ok();
     };
     for change in [&truncate as &dyn Fn(&Gateway), &other_weights, &other_flags] {
         let gateway = serve_one_slot("");
         let mut chat = Chat::about("cats");
         chat.turn(&gateway);
-        gateway.ask("b").ok();
+        gateway.ask("b").assert_ok();
         change(&gateway);
         assert_eq!(chat.turn(&gateway), 0);
         assert_eq!((gateway.journal("restore").len(), gateway.starts()), (0, "a b a".to_owned()));
@@ -249,7 +251,7 @@ fn clients_may_use_slots_only_in_a_folder_of_the_sections_own() {
     save("b", "mine").assert_error(400, &["slot-save-path"]);
     save("a", "warmbunk-1.slot").assert_error(400, &["the gateway's own"]);
     chat.turn(&gateway);
-    save("a", "mine").ok();
+    save("a", "mine").assert_ok();
     assert_eq!(chat.turn_after_a_swap(&gateway), 3000);
     assert!(gateway.path("mine").is_file());
     let links = gateway.path("").read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -276,7 +278,7 @@ fn a_section_with_a_smaller_context_leaves_a_long_file_alone() {
     let gateway = serve_one_slot("");
     let mut chat = Chat::about("cats");
     chat.turn(&gateway);
-    gateway.post(CHAT, json!({"model": "b", "messages": chat.0})).ok();
+    gateway.post(CHAT, json!({"model": "b", "messages": chat.0})).assert_ok();
     assert!(gateway.journal("restore").is_empty());
     assert!(chat.turn(&gateway) >= 3000);
 }
@@ -290,6 +292,6 @@ fn a_slow_save_is_not_cut_short_by_the_stop_timeout() {
     let swap = gateway.ask_in_background("b");
     gateway.await_journal("slow save", 40);
     std::fs::remove_file(gateway.path("saves-are-slow")).unwrap();
-    swap.join().unwrap().ok();
+    swap.join().unwrap().assert_ok();
     assert_eq!(chat.turn(&gateway), 3000);
 }

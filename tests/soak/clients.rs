@@ -10,7 +10,7 @@ use fastrand::Rng;
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
-use crate::support::{CHAT, PATIENCE};
+use crate::support::{CHAT, TIMEOUT};
 use crate::{MODELS, World};
 
 /// Ends the round for all clients when it is dropped, as after one's failed check.
@@ -25,7 +25,7 @@ impl Drop for EndsRound<'_> {
 /// Sends random requests until the round has none left, and counts how each ends.
 pub fn run(world: &World, mut dice: Rng) {
     let _ends_round = EndsRound(world);
-    let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
+    let client = Client::builder().no_proxy().timeout(TIMEOUT).build().unwrap();
     let conversation = format!("{} ", dice.u64(..)).repeat(70);
     let mut model = MODELS[0];
     while world.requests_left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {

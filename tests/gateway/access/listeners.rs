@@ -56,9 +56,9 @@ fn record(home: &Home) -> Value {
 #[test]
 fn every_listed_host_is_served_and_found_by_the_commands() {
     let mut gateway = Home::new(TWO_MODELS).serve("--host 127.0.0.1,127.0.0.2,a.sock,127.0.0.1");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     gateway.address = gateway.address.replace("127.0.0.1", "127.0.0.2");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_says(&ask_over(UnixStream::connect(gateway.path("a.sock")).unwrap()), &["200 OK"]);
     for args in ["", "--host 127.0.0.2", "--host a.sock", "--host a.sock --state-dir other"] {
         assert_eq!(gateway.json(&format!("ps {args}"))["models"][0]["state"], "loaded", "{args}");
@@ -101,7 +101,7 @@ fn the_control_port_takes_only_the_key_in_the_state_folder() {
     let url = format!("http://{}/api/status", record["content"]["address"].as_str().unwrap());
     let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
     Reply::to(client.get(&url)).assert_error(401, &["Invalid API Key"]);
-    Reply::to(client.get(&url).bearer_auth(record["content"]["key"].as_str().unwrap())).ok();
+    Reply::to(client.get(&url).bearer_auth(record["content"]["key"].as_str().unwrap())).assert_ok();
 }
 
 #[test]
@@ -122,14 +122,14 @@ fn two_gateways_share_a_port_if_both_ask_to() {
     let home = Home::new(TWO_MODELS).with_variable("LLAMA_ARG_REUSE_PORT", "1");
     let second = home.serve(&format!("--port {port}"));
     drop(first);
-    second.ask("a").ok();
+    second.ask("a").assert_ok();
 }
 
 #[test]
 fn a_prefix_stands_before_every_route() {
     let mut gateway = Home::new(TWO_MODELS).serve("--api-prefix /llm/");
     gateway.address = gateway.address.strip_suffix("/llm").unwrap().to_owned();
-    gateway.post(&format!("/llm{CHAT}"), json!({"model": "a"})).ok();
+    gateway.post(&format!("/llm{CHAT}"), json!({"model": "a"})).assert_ok();
     for outside in ["/v1/models", "/llmx/v1/models", "/"] {
         gateway.get(outside).assert_error(404, &["point clients at /llm/v1"]);
     }
@@ -138,7 +138,7 @@ fn a_prefix_stands_before_every_route() {
         let response = gateway.request(Method::GET, path).send().unwrap();
         assert_eq!(response.url().path(), format!("{path}/"));
     }
-    gateway.get("/llm/api/status").ok();
+    gateway.get("/llm/api/status").assert_ok();
 
     let port = gateway.address.rsplit_once(':').unwrap().1;
     for args in [format!("--port {port}"), format!("--port {port} --state-dir x --api-prefix llm")]
@@ -161,7 +161,7 @@ fn static_files_take_the_dashboards_place_but_not_the_apis() {
     assert_eq!(gateway.get("/notes.txt").status, 401);
     assert_eq!(get("/notes.txt").text, "notes.txt");
     assert_eq!(get("/assets/app.js").text, "assets/app.js");
-    assert_eq!(get("/models").ok()["data"][0]["id"], "a");
+    assert_eq!(get("/models").assert_ok()["data"][0]["id"], "a");
     assert_eq!(get("/_app/..%2f..%2fmodels-preset.ini").status, 404);
     assert_says(&get("/dashboard").text, &["assets/style.css"]);
 }

@@ -63,7 +63,7 @@ fn a_client_that_never_starts_its_handshake_is_closed() {
     write_pair(&home, "own");
     let _gateway = Process::start(&home, &format!("{TLS} --sender-timeout 100ms"));
     let mut silent = TcpStream::connect(address(&home)).unwrap();
-    silent.set_read_timeout(Some(PATIENCE)).unwrap();
+    silent.set_read_timeout(Some(TIMEOUT)).unwrap();
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
 }
 

@@ -36,7 +36,7 @@ fn no_variable_for_tools_reaches_a_model() {
     let names = ["LLAMA_ARG_TOOLS", "LLAMA_ARG_AGENT", "LLAMA_ARG_MCP_SERVERS_CONFIG"];
     let home = names.iter().fold(Home::new(TWO_MODELS), |home, name| home.with_variable(name, "0"));
     let gateway = home.serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     for name in names {
         assert!(gateway.last_start()["variables"][name].is_null(), "{name}");
     }
@@ -53,7 +53,8 @@ fn one_process_runs_the_tools_comes_back_after_a_crash_and_dies_with_the_gateway
     for path in ["/tools", "/upstream/a/tools"] {
         assert_says(&read(path).text, &["a line of mine"]);
     }
-    let listed = Reply::to(gateway.request(Method::GET, "/tools").bearer_auth("sesame")).ok();
+    let listed =
+        Reply::to(gateway.request(Method::GET, "/tools").bearer_auth("sesame")).assert_ok();
     assert_eq!(listed.as_array().unwrap().len(), 1);
 
     signal(tool_server(&gateway), Signal::KILL);
@@ -139,7 +140,7 @@ fn an_mcp_server_keeps_its_definition_private_and_dies_with_the_gateway() {
     let servers = json!({"mcpServers": {"mine": server}}).to_string();
     let gateway = home.with_variable("LLAMA_ARG_MCP_SERVERS_JSON", servers).serve("");
     let reply = gateway.post("/tools", json!({"tool": "mine_greet", "params": {}}));
-    assert_eq!(reply.ok()["plain_text_response"], "sesame");
+    assert_eq!(reply.assert_ok()["plain_text_response"], "sesame");
     let command_line = std::fs::read_to_string(format!("/proc/{}/cmdline", tool_server(&gateway)));
     assert!(!command_line.unwrap().contains("sesame"));
     gateway.signal(Signal::KILL);
@@ -154,6 +155,6 @@ fn the_mcp_proxy_fetches_for_the_chat_page() {
     let extra = if engine_has(allow_private) { allow_private } else { "" };
     let gateway = home().serve(&format!("--ui-mcp-proxy {extra}"));
     let fetched = gateway.get(&format!("/cors-proxy?url=http://{}/health", gateway.address));
-    assert_eq!(fetched.ok()["status"], "ok");
+    assert_eq!(fetched.assert_ok()["status"], "ok");
     assert_eq!(gateway.get("/tools").json()["error"]["type"], "feature_disabled");
 }

@@ -21,7 +21,7 @@ fn outcome(gateway: &Gateway, model: &str, path: &str, more: &Value) -> Value {
     let reply = reply.json();
     let usage = &reply["usage"];
     let counts = [&reply["tokens_predicted"], &usage["completion_tokens"], &usage["output_tokens"]];
-    let used = &gateway.get(&format!("/slots?model={model}")).ok()[0]["params"];
+    let used = &gateway.get(&format!("/slots?model={model}")).assert_ok()[0]["params"];
     let keys = ["seed", "temperature", "top_p", "min_p", "dry_base", "repeat_last_n", "samplers"];
     json!([reply["model"], counts, keys.map(|key| &used[key])])
 }

@@ -66,10 +66,10 @@ fn a_section_configures_the_cached_model_under_either_spelling() {
     write_model(&cached(&home, "x-Q8_0"), 0..10, 1);
     home.open_gate("downloaded");
     let gateway = home.serve("");
-    assert_eq!(gateway.get("/models").ok()["data"].as_array().unwrap().len(), 3);
+    assert_eq!(gateway.get("/models").assert_ok()["data"].as_array().unwrap().len(), 3);
     for name in ["org/repo:Q4_K_XL", "org/repo:UD-q4_k_xl", "qwen3:8B", "qwen3:8b", "org/repo:Q8_0"]
     {
-        gateway.ask(name).ok();
+        gateway.ask(name).assert_ok();
     }
     assert_eq!(gateway.values_of("--ctx-size"), "768 256 -");
     assert_eq!(gateway.values_of("--hf-repo"), "org/repo:Q4_K_XL - -");
@@ -83,7 +83,7 @@ fn a_file_in_the_wrong_place_evicts_nothing() {
     let home = Home::new(preset);
     write_projector(&home.path("eye.gguf"), "vision");
     let gateway = home.serve("--models-max 1");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     gateway.ask("b").assert_error(400, &["large.gguf is a model, not a projector"]);
     gateway.ask("c").assert_error(400, &["large.gguf is a model, not a LoRA adapter"]);
     gateway.ask("d").assert_error(400, &["eye.gguf is a projector, not a model"]);
@@ -104,7 +104,7 @@ fn a_file_that_is_cut_while_its_request_waits_evicts_nothing() {
     gateway.open_gate("finish");
     stream.rest();
     waiter.join().unwrap().assert_error(400, &["large.gguf is truncated"]);
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     assert_eq!(gateway.starts(), "a");
 }
 

@@ -17,8 +17,11 @@ fn home(config: &str, lines: &str) -> Home {
 /// The context that is listed before the load, and the one that the engine then has.
 fn contexts(gateway: &Gateway) -> [serde_json::Value; 2] {
     let listed = gateway.entry("a")["context_length"].take();
-    gateway.post("/tokenize", json!({"model": "a", "content": "Hi"})).ok();
-    [listed, gateway.get("/props?model=a").ok()["default_generation_settings"]["n_ctx"].take()]
+    gateway.post("/tokenize", json!({"model": "a", "content": "Hi"})).assert_ok();
+    [
+        listed,
+        gateway.get("/props?model=a").assert_ok()["default_generation_settings"]["n_ctx"].take(),
+    ]
 }
 
 #[test]
@@ -40,7 +43,7 @@ fn an_edit_applies_while_serving() {
     gateway.entry("a");
     gateway.write(CONFIG, "[*]\nctx-size = 1024\n");
     gateway.await_log("reloaded");
-    gateway.get("/models?reload=1").ok();
+    gateway.get("/models?reload=1").assert_ok();
     let [listed, real] = contexts(&gateway);
     assert_eq!(listed, real);
 }
@@ -50,7 +53,7 @@ fn its_address_and_alias_do_not_hide_a_child() {
     let config = "[*]\napi-prefix = /llama\nport = 1\nhost = 127.0.0.9\nalias = A\nc = 512\n";
     let gateway = home(config, "").serve("");
     let question = json!({"model": "a", "prompt": "Hi", "max_tokens": 1});
-    assert_eq!(gateway.post("/v1/completions", question).ok()["model"], "a");
+    assert_eq!(gateway.post("/v1/completions", question).assert_ok()["model"], "a");
 }
 
 #[test]
@@ -62,7 +65,7 @@ fn its_keys_guard_the_gateway_as_they_guard_the_router() {
         let gateway = home.serve("");
         for key in ["secret", "wrong"] {
             let [ours, theirs] = [&gateway.address, &router.address].map(|address| {
-                let client = reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE);
+                let client = reqwest::blocking::Client::builder().no_proxy().timeout(TIMEOUT);
                 let request = client.build().unwrap().post(format!("http://{address}/tokenize"));
                 Reply::to(request.bearer_auth(key).json(&json!({"model": "a", "content": "Hi"})))
             });

@@ -16,7 +16,7 @@ fn load(lines: &str, weights_mib: u64, held_mib: u64) -> Gateway {
         "[a]\nmodel = large.gguf\nc = 4096\nweights-mib = {weights_mib}\nvram-mib = {held_mib}\n{lines}"
     );
     let gateway = Home::new(&preset).with_card(CARD).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     gateway
 }
 

@@ -22,7 +22,7 @@ fn capped_gateway() -> Gateway {
     let preset =
         "[*]\nmodel = small.gguf\n[a]\n[variant]\ntemp = 0\nchat-template-kwargs = {\"a\": 1}";
     let gateway = Home::new(preset).serve("");
-    gateway.post(ROUTE, json!({"model": "variant", "prompt": "x".repeat(1 << 20)})).ok();
+    gateway.post(ROUTE, json!({"model": "variant", "prompt": "x".repeat(1 << 20)})).assert_ok();
     let cap = Some((memory(&gateway, "VmData:") + 3 * BODY) as u64);
     let pid = Pid::from_raw(gateway.pid() as i32);
     prlimit(pid, Resource::Data, Rlimit { current: cap, maximum: cap }).unwrap();
@@ -58,7 +58,7 @@ fn no_shape_of_json_takes_three_times_its_size() {
     let gateway = capped_gateway();
     let ids = fill(r#"{"conversation_ids":[*""]}"#, r#""an id of no stream","#);
     assert_eq!(
-        Reply::to(gateway.request(Method::POST, "/v1/streams/lookup").body(ids)).ok(),
+        Reply::to(gateway.request(Method::POST, "/v1/streams/lookup").body(ids)).assert_ok(),
         json!([])
     );
 }
@@ -82,14 +82,15 @@ fn nor_does_a_form_or_a_body_of_unknown_length() {
     }
     let gateway = capped_gateway();
     let body = std::io::Cursor::new(fill(r#"{"model":"variant","prompt":"*"}"#, "text"));
-    Reply::to(gateway.request(Method::POST, ROUTE).body(reqwest::blocking::Body::new(body))).ok();
+    Reply::to(gateway.request(Method::POST, ROUTE).body(reqwest::blocking::Body::new(body)))
+        .assert_ok();
 }
 
 #[test]
 fn a_prompts_text_counts_beside_its_body() {
     let gateway = Home::new(&format!("{TWO_MODELS}load-gate = go"))
         .serve("--max-body 1MiB --max-buffered 1MiB");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     let _waiting = gateway.ask_and_hold(json!({"model": "b", "prompt": "x".repeat(450_000)}));
     eventually("it waits", || gateway.status()["waiting"][0]["requests"] == 1);
     let other = json!({"model": "a", "user": "x".repeat(200_000)});

@@ -143,8 +143,8 @@ fn assert_whole(mut flood: reqwest::blocking::Response) {
 fn a_client_that_stops_reading_holds_neither_the_slot_nor_the_model() {
     let gateway = Home::new(&TWO_MODELS.replace("[a]", "[a]\nnp = 1")).serve("--models-max 1");
     let paused = flood(&gateway);
-    gateway.ask("a").ok();
-    gateway.ask("b").ok();
+    gateway.ask("a").assert_ok();
+    gateway.ask("b").assert_ok();
     assert_eq!(gateway.state("a"), "unloaded");
     assert_whole(paused);
 }
@@ -153,7 +153,7 @@ fn a_client_that_stops_reading_holds_neither_the_slot_nor_the_model() {
 fn without_room_for_its_backlog_a_stream_waits_for_its_client_and_others_are_served() {
     let gateway = Home::new(TWO_MODELS).serve("--max-body 1MiB --max-buffered 2MiB");
     let paused = flood(&gateway);
-    gateway.post(CHAT, json!({"model": "b", "user": "x".repeat(300_000)})).ok();
+    gateway.post(CHAT, json!({"model": "b", "user": "x".repeat(300_000)})).assert_ok();
     assert_eq!(gateway.status()["models"][0]["open_requests"], 1);
     assert_whole(paused);
 }

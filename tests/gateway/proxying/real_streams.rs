@@ -40,11 +40,11 @@ fn start_story(gateway: &Gateway, model: &str, tokens: u32) -> Response {
 }
 
 fn look_up(gateway: &Gateway) -> Value {
-    gateway.post(LOOKUP, json!({"conversation_ids": ["chat::1", "other"]})).ok()
+    gateway.post(LOOKUP, json!({"conversation_ids": ["chat::1", "other"]})).assert_ok()
 }
 
 fn is_generating(gateway: &Gateway) -> bool {
-    let slots = gateway.get("/slots?model=a").ok();
+    let slots = gateway.get("/slots?model=a").assert_ok();
     slots.as_array().unwrap().iter().any(|slot| slot["is_processing"] == true)
 }
 
@@ -89,7 +89,7 @@ fn a_stream_outlives_its_client_and_a_swap_waits_for_it() {
         assert_eq!(serde_json::from_str::<Value>(event).unwrap()["model"], "variant");
     }
     assert_says(&whole, &["\"predicted_n\":150"]);
-    other.join().unwrap().ok();
+    other.join().unwrap().assert_ok();
     gateway
         .get("/v1/stream?conv_id=chat::1")
         .assert_error(404, &["stream is unknown or has expired"]);
@@ -144,7 +144,7 @@ fn the_streams_routes_answer_as_the_routers_do() {
 /// The socket, or the status that refuses it.
 fn connect(address: &str, path: &str) -> Result<WebSocket<TcpStream>, u16> {
     let stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     match tungstenite::client(format!("ws://{address}{path}"), stream) {
         Ok((socket, _)) => Ok(socket),
         Err(HandshakeError::Failure(tungstenite::Error::Http(reply))) => {
@@ -164,7 +164,7 @@ fn first_error(address: &str, path: &str) -> Result<Value, u16> {
 fn the_websocket_reaches_the_engine_as_through_the_router() {
     let gateway = serve();
     let router = Router::start(&gateway, "models-preset.ini");
-    gateway.post("/tokenize", json!({"model": "a", "content": ""})).ok();
+    gateway.post("/tokenize", json!({"model": "a", "content": ""})).assert_ok();
     let theirs = first_error(&router.address, "/v1/realtime?model=a");
     for path in ["/v1/realtime?model=a", "/upstream/a/v1/realtime"] {
         assert_eq!(first_error(&gateway.address, path), theirs);
@@ -190,7 +190,7 @@ fn a_websocket_that_cannot_work_loads_nothing() {
 #[test]
 fn an_open_websocket_holds_its_model() {
     let gateway = Home::new(TWO_MODELS).serve("--models-max 1");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     let mut socket = connect(&gateway.address, "/v1/realtime?model=first").unwrap();
     let other = gateway.ask_in_background("b");
     gateway.await_log("b waits for a");
@@ -199,5 +199,5 @@ fn an_open_websocket_holds_its_model() {
     assert!(socket.read().unwrap() == audio);
     assert_eq!(gateway.starts(), "a");
     drop(socket);
-    other.join().unwrap().ok();
+    other.join().unwrap().assert_ok();
 }

@@ -22,7 +22,7 @@ fn write_header(home: &Home, name: &str, architecture: &str, key: &str) {
 #[test]
 fn an_unknown_route_loads_a_model_only_when_asked_to() {
     let gateway = Home::new(TWO_MODELS).serve("--models-max 1");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     let mistakes =
         ["//v1/chat/completions", "/v1/v1/messages", "/v1/chat/completions/", "/v1/infill"];
     for path in mistakes {
@@ -31,9 +31,9 @@ fn an_unknown_route_loads_a_model_only_when_asked_to() {
         }
     }
     assert_eq!(gateway.starts(), "a");
-    gateway.post("/later", json!({"model": "a"})).ok();
-    gateway.post("/later?autoload=true", json!({"model": "b"})).ok();
-    gateway.post("/upstream/a/later", json!({})).ok();
+    gateway.post("/later", json!({"model": "a"})).assert_ok();
+    gateway.post("/later?autoload=true", json!({"model": "b"})).assert_ok();
+    gateway.post("/upstream/a/later", json!({})).assert_ok();
     assert_eq!(gateway.starts(), "a b a");
 }
 
@@ -45,7 +45,7 @@ fn what_the_engine_would_refuse_evicts_nothing() {
     write_header(&home, "bert.gguf", "nomic-bert", "general.name");
     write_header(&home, "vision.gguf", "clip", "general.name");
     let gateway = home.serve("--models-max 1");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     for (model, path, status, phrase) in [
         ("b", "/v1/embeddings", 501, "embeddings = true"),
         ("b", "/upstream/b/%65mbedding", 501, "embeddings = true"),
@@ -89,7 +89,7 @@ fn what_may_work_is_left_to_the_engine() {
         ("ranks", "/rerank"),
         ("inherits", CHAT),
     ] {
-        assert_eq!(gateway.post(path, json!({"model": model})).ok()["model"], model);
+        assert_eq!(gateway.post(path, json!({"model": model})).assert_ok()["model"], model);
     }
 }
 
@@ -98,11 +98,11 @@ fn hidden_slots_stay_hidden_however_the_route_is_spelt() {
     let by_variable = Home::new(TWO_MODELS).with_variable("LLAMA_ARG_ENDPOINT_SLOTS", "0");
     for home in [Home::new(&format!("{TWO_MODELS}no-slots = true")), by_variable] {
         let gateway = home.serve("");
-        gateway.ask("b").ok();
+        gateway.ask("b").assert_ok();
         for path in ["/slots?model=b", "/upstream/b/slots", "/upstream/b/%73lots"] {
             gateway.get(path).assert_error(400, &["does not show its slots"]);
         }
         // llama-server reads `%u0073` as `s`, but not once its `%` is escaped.
-        assert_eq!(gateway.get("/upstream/b/%u0073lots").ok()["uri"], "/%25u0073lots");
+        assert_eq!(gateway.get("/upstream/b/%u0073lots").assert_ok()["uri"], "/%25u0073lots");
     }
 }

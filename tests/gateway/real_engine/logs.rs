@@ -47,6 +47,6 @@ fn a_verbose_engines_prompt_is_no_part_of_its_crash() {
         // Without times, a quoted line that starts with a level cannot be told from a message.
         let logs = gateway.run("logs").1;
         assert!(format.contains("timestamps") || !logs.contains("PRIVATE"), "{format}: {logs}");
-        gateway.post(CHAT, question("b")).ok();
+        gateway.post(CHAT, question("b")).assert_ok();
     }
 }

@@ -73,8 +73,8 @@ fn reported_mib(log: &str, device: &str, kinds: &[&str]) -> f64 {
 
 /// Loads `a`, and unloads it again, so that its workers can answer `plan`.
 fn load_once(gateway: &Gateway) {
-    gateway.post("/tokenize", json!({"model": "a", "content": "Hi"})).ok();
-    gateway.post("/models/unload", json!({"model": "a"})).ok();
+    gateway.post("/tokenize", json!({"model": "a", "content": "Hi"})).assert_ok();
+    gateway.post("/models/unload", json!({"model": "a"})).assert_ok();
     gateway.await_state("a", "unloaded");
 }
 
@@ -153,9 +153,10 @@ fn a_requests_context_is_the_same_in_plan_and_before_and_after_the_load() {
             gateway.plan("")["context_length"].take(),
             gateway.entry("a")["context_length"].take(),
         ];
-        gateway.post("/tokenize", json!({"model": "a", "content": "Hi"})).ok();
+        gateway.post("/tokenize", json!({"model": "a", "content": "Hi"})).assert_ok();
         let real =
-            gateway.get("/props?model=a").ok()["default_generation_settings"]["n_ctx"].take();
+            gateway.get("/props?model=a").assert_ok()["default_generation_settings"]["n_ctx"]
+                .take();
         assert_eq!(before, [real.clone(), real.clone()], "{lines}");
         assert_eq!(gateway.entry("a")["context_length"], real, "{lines}");
         assert_eq!(gateway.entry("a")["status"].get("degraded"), None, "{lines}");

@@ -64,7 +64,7 @@ fn options(entry: &Value) -> BTreeMap<String, String> {
 fn every_model_of_the_router_is_listed_with_its_options_and_fields() {
     let (gateway, router) = both();
     let theirs = router.models().unwrap()["data"].take();
-    let ours = gateway.get("/models").ok()["data"].take();
+    let ours = gateway.get("/models").assert_ok()["data"].take();
     let mut matched = BTreeSet::new();
     for model in theirs.as_array().unwrap() {
         let id = &model["id"];
@@ -123,7 +123,7 @@ fn each_request_gets_the_routers_status_headers_and_fields() {
     let mut differences = Vec::new();
     for (path, body) in requests {
         let [ours, theirs] = [&gateway.address, &router.address].map(|address| {
-            let client = reqwest::blocking::Client::builder().no_proxy().timeout(PATIENCE);
+            let client = reqwest::blocking::Client::builder().no_proxy().timeout(TIMEOUT);
             let method = if body.is_some() { Method::POST } else { Method::GET };
             let request =
                 client.build().unwrap().request(method, format!("http://{address}{path}"));
@@ -154,12 +154,12 @@ fn a_load_and_a_sleep_are_announced_as_the_router_announces_them() {
     let (gateway, router) = both();
     let load = json!({"model": "sleepy"});
     let mut events = gateway.events("/models/sse", None);
-    gateway.post("/models/load", load.clone()).ok();
+    gateway.post("/models/load", load.clone()).assert_ok();
     while !events.next().contains(r#""status":"sleeping""#) {}
     assert_eq!(gateway.state("sleepy"), "sleeping");
     gateway
         .post("/v1/completions", json!({"model": "sleepy", "prompt": "Hi", "max_tokens": 1}))
-        .ok();
+        .assert_ok();
     assert_says(&events.next(), &[r#""status":"loaded""#]);
 
     let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();

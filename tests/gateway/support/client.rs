@@ -9,7 +9,7 @@ use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 
-use super::{Gateway, PATIENCE, assert_says, eventually};
+use super::{Gateway, TIMEOUT, assert_says, eventually};
 
 pub const CHAT: &str = "/v1/chat/completions";
 
@@ -38,7 +38,7 @@ impl Reply {
 
     /// Asserts that the status is 200, and returns the body as JSON.
     #[track_caller]
-    pub fn ok(&self) -> Value {
+    pub fn assert_ok(&self) -> Value {
         assert_eq!(self.status, 200, "{}", self.text);
         self.json()
     }
@@ -75,7 +75,7 @@ impl Events {
 
 impl Gateway {
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
+        let client = Client::builder().no_proxy().timeout(TIMEOUT).build().unwrap();
         client.request(method, format!("http://{}{path}", self.address))
     }
 
@@ -123,7 +123,7 @@ impl Gateway {
     /// Writes a chat request by hand, for what a well-behaved client library would not send.
     pub fn send_raw(&self, headers: &str, body: &str) -> TcpStream {
         let mut connection = TcpStream::connect(&self.address).unwrap();
-        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        connection.set_read_timeout(Some(TIMEOUT)).unwrap();
         write!(connection, "POST {CHAT} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n\r\n{body}")
             .unwrap();
         connection
@@ -137,13 +137,13 @@ impl Gateway {
 
     /// The model's entry in `/models`.
     pub fn entry(&self, model: &str) -> Value {
-        let list = self.get("/models").ok();
+        let list = self.get("/models").assert_ok();
         list["data"].as_array().unwrap().iter().find(|entry| entry["id"] == model).unwrap().clone()
     }
 
     /// The body of `/api/status`.
     pub fn status(&self) -> Value {
-        self.get("/api/status").ok()
+        self.get("/api/status").assert_ok()
     }
 
     /// The model's state in `/models`, such as `loaded`.

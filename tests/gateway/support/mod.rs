@@ -31,18 +31,18 @@ pub const CARD: Card = Card {
 };
 
 /// The longest that a test waits for anything. Only a hang reaches it; no test measures speed.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The value for a limit on silence that a test waits out. It is long enough that an engine which
 /// is merely short of CPU time does not reach it.
 pub const SILENCE_LIMIT: &str = "3s";
 
-/// Waits until `holds` does, and fails after [`PATIENCE`].
+/// Waits until `holds` does, and fails after [`TIMEOUT`].
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        assert!(start.elapsed() < TIMEOUT, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -11,7 +11,7 @@ fn a_driver_that_is_late_at_boot_is_taken_on() {
     gateway.set_card(Card { total_mib: 8000, ..CARD });
     eventually("the card is seen", || gateway.status()["devices"] != json!([]));
     gateway.ask("a").assert_error(400, &["Pretend GPU has 7.8 GiB"]);
-    gateway.ask("light").ok();
+    gateway.ask("light").assert_ok();
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn a_replaced_engine_is_asked_for_its_devices_again() {
     let gateway = home.with_engine(&engine).serve("");
     gateway.await_log("the engine does not list the Pretend GPU");
     gateway.write_script("engine", &run);
-    gateway.get("/models?reload=1").ok();
+    gateway.get("/models?reload=1").assert_ok();
     gateway.ask("huge").assert_error(400, &["Pretend GPU has 15.6 GiB"]);
 }
 
@@ -35,7 +35,7 @@ fn the_listed_fit_follows_other_programs_and_not_our_own_models() {
     gateway.set_card(Card { other_mib: 8000, ..CARD });
     eventually("it no longer fits", || fits() == false);
     gateway.set_card(CARD);
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     eventually("it fits in the place of another model", || fits() == true);
 }
 
@@ -56,7 +56,7 @@ fn a_failing_llama_fit_params_is_not_run_again() {
     let home = Home::new(preset).with_card(CARD).with_wrapper_script();
     home.write_script("llama-fit-params", "echo >> asked\nexit 1");
     let gateway = home.serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     eventually("it is forecast", || !gateway.status()["models"][0]["fit"].is_null());
     assert_eq!(gateway.read("asked"), "\n");
 }
@@ -71,7 +71,7 @@ fn unified_memory_is_on_or_off_alike_for_the_estimate_and_for_every_build() {
     let gateway = Home::new(&preset).with_card(CARD).serve("");
     gateway.ask("off").assert_error(400, &["Pretend GPU has 15.6 GiB"]);
     for (model, passed) in [("on", json!("1")), ("small", json!(null))] {
-        gateway.ask(model).ok();
+        gateway.ask(model).assert_ok();
         assert_eq!(gateway.last_start()["variables"][VARIABLE], passed);
     }
 }
@@ -81,7 +81,7 @@ fn auto_steps_up_until_the_load_fits() {
     let preset = "[a]\nmodel = large.gguf\nngl = 99\nc = 4096\nn-cpu-moe = auto\n\
         vram-mib = 19500\nexpert-mib = 1000";
     let gateway = Home::new(preset).with_card(CARD).serve("");
-    gateway.ask("a").ok();
+    gateway.ask("a").assert_ok();
     let tried = gateway.values_of("--n-cpu-moe");
     let tried: Vec<u64> = tried.split(' ').map(|value| value.parse().unwrap()).collect();
     assert!(tried.len() > 2 && tried.is_sorted_by(|a, b| a < b), "{tried:?}");

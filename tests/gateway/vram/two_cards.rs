@@ -27,7 +27,7 @@ fn occupants(gateway: &Gateway) -> Value {
 fn a_load_evicts_only_from_its_own_card_and_waits_for_that_cards_memory() {
     let gateway = serve(CARD, Card { release_ms: 700, ..SECOND });
     for model in ["left", "right", "other", "left"] {
-        gateway.ask(model).ok();
+        gateway.ask(model).assert_ok();
     }
     assert_eq!(gateway.starts(), "left right other");
     assert_all_fitted(&gateway);
@@ -38,14 +38,14 @@ fn a_load_evicts_only_from_its_own_card_and_waits_for_that_cards_memory() {
 fn a_model_too_large_for_either_card_is_split_across_both() {
     let gateway = serve(Card { total_mib: 8000, ..CARD }, Card { total_mib: 8000, ..SECOND });
     gateway.ask("right").assert_error(400, &["Pretend GPU has 7.8 GiB"]);
-    gateway.ask("split").ok();
+    gateway.ask("split").assert_ok();
     assert_eq!(occupants(&gateway), json!([[["split", 5300]], [["split", 5300]]]));
 }
 
 #[test]
 fn another_program_is_in_the_way_only_on_its_own_card() {
     let gateway = serve(CARD, Card { other_mib: 8192, ..SECOND });
-    gateway.ask("left").ok();
+    gateway.ask("left").assert_ok();
     gateway.ask("right").assert_error(503, &[&format!("(pid {OTHER_PID}, 8.0 GiB)")]);
     assert_eq!(gateway.state("left"), "loaded");
 }

@@ -39,7 +39,7 @@ impl OpenTurn {
     /// Lets the answer end, and returns the tokens that it has reused.
     fn finish(self, gateway: &Gateway) -> u64 {
         gateway.open_gate(&self.gate);
-        self.reply.join().unwrap().ok()["timings"]["cache_n"].as_u64().unwrap()
+        self.reply.join().unwrap().assert_ok()["timings"]["cache_n"].as_u64().unwrap()
     }
 }
 
@@ -76,7 +76,7 @@ fn conversations_that_run_at_once_each_come_back_warm() {
         let mut chats = TOPICS.map(Chat::about);
         assert_eq!(turns_at_once(&gateway, &mut chats), [0; 4]);
         for reused in [3000, 3020] {
-            gateway.ask("b").ok();
+            gateway.ask("b").assert_ok();
             assert_eq!(files(&gateway, "slot").len(), 4);
             assert_eq!(turns_at_once(&gateway, &mut chats), [reused; 4]);
         }
@@ -107,7 +107,7 @@ fn each_recurrent_conversation_is_rewound_although_a_rewind_clears_the_other_slo
     for gateway in each_kind_of_engine("model = hybrid.gguf\nrecurrent = 1") {
         let mut chats = TOPICS.map(Chat::about);
         turns_at_once(&gateway, &mut chats);
-        gateway.ask("b").ok();
+        gateway.ask("b").assert_ok();
         assert_eq!(turns_at_once(&gateway, &mut chats), [2997; 4]);
         assert_eq!(gateway.starts(), "a b a");
     }
@@ -118,7 +118,7 @@ fn two_slots_after_a_swap() -> (Gateway, [Chat; 3]) {
     let gateway = serve("np = 2\nc = 8192");
     let mut chats = ["cats", "dogs", "owls"].map(Chat::about);
     chats[0].turn(&gateway);
-    gateway.ask("b").ok();
+    gateway.ask("b").assert_ok();
     (gateway, chats)
 }
 
@@ -182,7 +182,7 @@ fn a_clients_own_save_of_a_busy_slot_is_answered_when_the_turn_ends() {
     let save = gateway.post_in_background("/slots/0?action=save", request);
     gateway.await_journal("deferred", 1);
     open.finish(&gateway);
-    assert_eq!(save.join().unwrap().ok()["n_saved"], 3007);
+    assert_eq!(save.join().unwrap().assert_ok()["n_saved"], 3007);
 }
 
 #[test]
