@@ -32,9 +32,9 @@ pub fn memory() {
             stream
         };
         let mut streams: Vec<_> = (0..STREAMS).map(open).collect();
-        streams
-            .iter_mut()
-            .for_each(|stream| assert!(stream.read_line(&mut String::new()).unwrap() > 0));
+        for stream in &mut streams {
+            assert!(stream.read_line(&mut String::new()).unwrap() > 0);
+        }
         report(&format!("with {STREAMS} open streams, from requests of {kilobytes} kB"));
     }
     let largest = request("/completions", &crate::latency::conversation(40_000));
@@ -47,7 +47,9 @@ pub fn memory() {
 pub fn idle() {
     let serve = || Home::new("[a]\nmodel = small.gguf\nngl = 99\n").with_card(CARD).serve("");
     let gateways = [("nothing loaded", serve()), ("a model loaded", serve())];
-    gateways.iter().for_each(|(_, gateway)| drop(gateway.ask("a").assert_ok()));
+    for (_, gateway) in &gateways {
+        gateway.ask("a").assert_ok();
+    }
     gateways[0].1.post("/models/unload", json!({"model": "a"})).assert_ok();
     // Until the threads that served those have retired.
     std::thread::sleep(Duration::from_secs(12));

@@ -51,7 +51,9 @@ fn interleaved<const N: usize>(
     let mut order: [usize; N] = std::array::from_fn(|side| side);
     for _ in 0..=rounds {
         dice.shuffle(&mut order);
-        order.iter().for_each(|side| times[*side].push(measure(*side)));
+        for side in &order {
+            times[*side].push(measure(*side));
+        }
     }
     times.map(|mut times| Sample::new(times.split_off(1)))
 }

@@ -22,7 +22,9 @@ fn a_crash_ends_each_stream_with_an_error_event_in_its_dialect() {
     let request = json!({"model": "a", "stream": true, "gate": "never", "first": "data: first\n\ndata: {\"ha"});
     let mut streams =
         dialects.clone().map(|(path, ..)| gateway.events(path, Some(request.clone())));
-    streams.iter_mut().for_each(|stream| assert_eq!(stream.next(), "data: first\n\n"));
+    for stream in &mut streams {
+        assert_eq!(stream.next(), "data: first\n\n");
+    }
     signal(gateway.last_pid(), Signal::KILL);
     for (mut stream, (_, prefix, kind)) in streams.into_iter().zip(dialects) {
         let event: Value =
@@ -143,7 +145,9 @@ fn a_pipe_in_place_of_the_preset_or_a_state_file_stops_nothing() {
     let state = WalkDir::new(gateway.path(".local/state")).into_iter().map(Result::unwrap);
     let files: Vec<_> = state.filter(|entry| entry.file_type().is_file()).collect();
     assert!(files.len() >= 3, "{files:?}");
-    files.iter().for_each(|file| pipe(file.path()));
+    for file in &files {
+        pipe(file.path());
+    }
     gateway.start_again();
     gateway.ask("a").assert_ok();
 
@@ -166,7 +170,9 @@ fn a_burst_beyond_the_engines_backlog_is_answered() {
     let waiters: Vec<_> = (0..60).map(|_| gateway.ask_in_background("b")).collect();
     gateway.await_waiting("b", 60);
     gateway.open_gate("go");
-    waiters.into_iter().for_each(|waiter| drop(waiter.join().unwrap().assert_ok()));
+    for waiter in waiters {
+        waiter.join().unwrap().assert_ok();
+    }
 }
 
 #[test]

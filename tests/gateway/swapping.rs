@@ -25,7 +25,9 @@ fn requests_share_one_load() {
     let waiters: Vec<_> = (0..10).map(|_| gateway.ask_in_background("b")).collect();
     gateway.await_waiting("b", 10);
     gateway.open_gate("loaded");
-    waiters.into_iter().for_each(|waiter| drop(waiter.join().unwrap().assert_ok()));
+    for waiter in waiters {
+        waiter.join().unwrap().assert_ok();
+    }
     assert_eq!(gateway.starts(), "b");
 }
 
@@ -132,8 +134,8 @@ fn mixed_arrivals_cost_one_load_a_model_and_none_goes_before_it_has_answered() {
     };
     let waiters: Vec<_> = "a b a a c a b c".split(' ').zip(1..).map(arrive).collect();
     gateway.open_gate("loaded");
-    waiters
-        .into_iter()
-        .for_each(|(model, waiter)| assert_eq!(waiter.join().unwrap().assert_ok()["model"], model));
+    for (model, waiter) in waiters {
+        assert_eq!(waiter.join().unwrap().assert_ok()["model"], model);
+    }
     assert_eq!(gateway.starts(), "a b c");
 }

@@ -149,7 +149,9 @@ fn several_conversations_are_told_apart_by_content_and_kept_within_the_budget() 
     let gateway =
         serve_one_slot("gateway.warm-disk = 0.033MiB\noverride-kv = toy.embedding_length=int:0");
     let mut chats = ["cats", "dogs", "owls"].map(Chat::about);
-    chats.iter_mut().for_each(|chat| assert!(chat.turn(&gateway) < 10));
+    for chat in &mut chats {
+        assert!(chat.turn(&gateway) < 10);
+    }
     gateway.ask("b").assert_ok();
     assert_eq!(files(&gateway, "slot").len(), 2);
     let [cats, dogs, owls] = &mut chats;

@@ -126,9 +126,9 @@ fn come_to_rest(world: &World) -> (usize, f64) {
         eventually(&format!("{model} serves again"), || gateway.ask(model).status == 200);
     }
     eventually("no child is left", || {
-        MODELS
-            .iter()
-            .for_each(|model| drop(gateway.post("/models/unload", json!({"model": model}))));
+        for model in &MODELS {
+            gateway.post("/models/unload", json!({"model": model}));
+        }
         process::children(gateway.pid()).is_empty()
     });
     let starts = gateway.journal("start");

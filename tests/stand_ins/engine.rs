@@ -218,19 +218,16 @@ async fn serve() -> std::io::Result<()> {
         IS_READY.store(true, Ordering::Relaxed);
     });
     let host = value("--host").unwrap_or_default();
-    match value("--port") {
-        Some(port) => {
-            let listener = tokio::net::TcpListener::bind(format!("{host}:{port}")).await?;
-            // As llama-server does.
-            rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
-            axum::serve(listener, routes).await
-        }
-        None => {
-            let socket = tokio::net::UnixSocket::new_stream()?;
-            socket.bind(host)?;
-            // llama-server's backlog.
-            axum::serve(socket.listen(5)?, routes).await
-        }
+    if let Some(port) = value("--port") {
+        let listener = tokio::net::TcpListener::bind(format!("{host}:{port}")).await?;
+        // As llama-server does.
+        rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
+        axum::serve(listener, routes).await
+    } else {
+        let socket = tokio::net::UnixSocket::new_stream()?;
+        socket.bind(host)?;
+        // llama-server's backlog.
+        axum::serve(socket.listen(5)?, routes).await
     }
 }
 

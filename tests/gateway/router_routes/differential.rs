@@ -54,7 +54,7 @@ fn fields(value: &Value) -> BTreeSet<String> {
 fn options(entry: &Value) -> BTreeMap<String, String> {
     let words = entry["status"]["args"].as_array().unwrap().iter().skip(1);
     let line = words.map(|word| format!(" {}", word.as_str().unwrap())).collect::<String>();
-    let flags = line.split(" --").skip(1).map(|it| it.split_once(' ').unwrap_or((it, "")));
+    let flags = line.split(" --").skip(1).map(|flag| flag.split_once(' ').unwrap_or((flag, "")));
     let own = ["host", "port", "alias", "log-colors"];
     let others = flags.filter(|(flag, _)| !own.contains(flag));
     others.map(|(flag, value)| (flag.to_owned(), value.replace("./", ""))).collect()
