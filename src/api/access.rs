@@ -16,19 +16,20 @@ use crate::backend::upstream::Upstream;
 use crate::base::diagnostic::shorten;
 use crate::base::error::{Error, ErrorKind};
 
-/// The listener's settings.
+/// The settings of the listeners that clients use.
 #[derive(Default)]
 pub struct Access {
+    /// `None` for plain HTTP.
     pub tls: Option<TlsAcceptor>,
-    /// Empty, or a path with a slash before it and none after it.
+    /// The value of `--api-prefix`: empty, or a path with a slash before it and none after it.
     pub api_prefix: String,
-    /// From `--path`.
+    /// The folder of static files, from `--path`.
     pub static_folder: Option<PathBuf>,
     /// The user's keys. With none, clients need none.
     pub keys: Vec<String>,
     /// The key that warmbunk's own commands find in the state folder.
     pub control_key: Option<String>,
-    /// From `--cors-origins`.
+    /// The web pages that may use the gateway, from `--cors-origins`.
     pub origins: Vec<String>,
     pub cors_methods: Option<HeaderValue>,
     pub cors_headers: Option<HeaderValue>,
@@ -42,6 +43,8 @@ pub struct Access {
 }
 
 impl Access {
+    /// Refuses a request without one of the keys. With `takes_password`, the key may also be the
+    /// password of basic authentication.
     pub fn check_key(&self, headers: &HeaderMap, takes_password: bool) -> Result<(), Error> {
         if self.keys.is_empty() {
             return Ok(());
@@ -50,22 +53,23 @@ impl Access {
         if takes_password {
             offered.extend(password(headers));
         }
-        demand_one_of(self.keys.iter().chain(&self.control_key), &offered)
+        require_one_of(self.keys.iter().chain(&self.control_key), &offered)
     }
 
+    /// Refuses a request without this run's own key.
     pub fn check_control_key(&self, headers: &HeaderMap) -> Result<(), Error> {
-        demand_one_of(self.control_key.iter(), &offered_keys(headers))
+        require_one_of(self.control_key.iter(), &offered_keys(headers))
     }
 
     /// Refuses a request that a web page from elsewhere has made the user's browser send.
-    pub fn check_source(&self, request: &Request, is_loopback: bool) -> Result<(), Error> {
+    pub fn check_origin(&self, request: &Request, is_loopback: bool) -> Result<(), Error> {
         let has_key = !self.keys.is_empty();
         let key_is_enough = has_key && self.origins.is_empty() && !self.is_strict();
         if key_is_enough || self.origins.iter().any(|origin| origin == "*") {
             return Ok(());
         }
         let headers = request.headers();
-        let host = text(headers, HOST);
+        let host = header_text(headers, HOST);
         if let Some(host) = host
             && !has_key
             && !self.allows_host(&host_of(host), is_loopback)
@@ -73,12 +77,15 @@ impl Access {
             let what = format!("a request for the host {}", shorten(host));
             return Err(forbidden(&what, &format!("http://{host}")));
         }
-        match text(headers, ORIGIN) {
+        match header_text(headers, ORIGIN) {
             Some(origin) if !self.allows_origin(origin, host) => {
                 Err(forbidden(&format!("the web page {}", shorten(origin)), origin))
             }
             // An image or a script tag sends no origin.
-            None if self.is_strict() && !is_from_own_page(headers) && !opens_home(request) => {
+            None if self.is_strict()
+                && !is_from_own_page(headers)
+                && !follows_link_to_home(request) =>
+            {
                 Err(forbidden("another web page", "ITS-ORIGIN"))
             }
             _ => Ok(()),
@@ -91,7 +98,8 @@ impl Access {
         self.tool_server.is_some() || self.origins == ["localhost"]
     }
 
-    /// A page can make its own name resolve to this machine, and then needs no CORS.
+    /// Whether `host` is a name that the gateway may be called by. This stops DNS rebinding: a page
+    /// can make its own name resolve to this machine, and then needs no CORS.
     fn allows_host(&self, host: &str, is_loopback: bool) -> bool {
         let mut listed = self.origins.iter().filter_map(|origin| origin.split_once("://"));
         if is_local(host)
@@ -106,6 +114,7 @@ impl Access {
         !is_loopback || is_container_name(host)
     }
 
+    /// Whether the page `origin` may use the gateway, which it calls `host`.
     fn allows_origin(&self, origin: &str, host: Option<&str>) -> bool {
         if self.origins.iter().any(|listed| listed.eq_ignore_ascii_case(origin)) {
             return true;
@@ -127,18 +136,20 @@ impl Access {
 /// Whether the request comes from one of the gateway's pages, or from no page at all: the address
 /// bar, or a program.
 pub fn is_from_own_page(headers: &HeaderMap) -> bool {
-    let page = text(headers, ORIGIN).map(|origin| origin.split_once("://").map(|(_, page)| page));
-    matches!(text(headers, "sec-fetch-site"), None | Some("same-origin" | "none"))
-        && page.is_none_or(|page| page == text(headers, HOST))
+    let page =
+        header_text(headers, ORIGIN).map(|origin| origin.split_once("://").map(|(_, page)| page));
+    matches!(header_text(headers, "sec-fetch-site"), None | Some("same-origin" | "none"))
+        && page.is_none_or(|page| page == header_text(headers, HOST))
 }
 
 /// Whether the user follows a link to the gateway's first page.
-fn opens_home(request: &Request) -> bool {
+fn follows_link_to_home(request: &Request) -> bool {
     request.method() == Method::GET
         && request.uri().path() == "/"
-        && text(request.headers(), "sec-fetch-mode") == Some("navigate")
+        && header_text(request.headers(), "sec-fetch-mode") == Some("navigate")
 }
 
+/// The error for `what`, which `--cors-origins` would let in as `origin`.
 fn forbidden(what: &str, origin: &str) -> Error {
     let next_step = if origin == "null" {
         "serve the page from localhost; --cors-origins null would let in any sandboxed page".into()
@@ -148,17 +159,21 @@ fn forbidden(what: &str, origin: &str) -> Error {
     Error::new(ErrorKind::Forbidden, format!("{what} may not use this gateway"), next_step)
 }
 
-fn demand_one_of<'a>(
+/// Fails unless one of the `offered` keys is among `keys`. They are compared in constant time.
+fn require_one_of<'a>(
     mut keys: impl Iterator<Item = &'a String>,
     offered: &[String],
 ) -> Result<(), Error> {
-    if keys.any(|key| offered.iter().any(|it| key.as_bytes().ct_eq(it.as_bytes()).into())) {
+    let is_offered =
+        |key: &String| offered.iter().any(|offer| key.as_bytes().ct_eq(offer.as_bytes()).into());
+    if keys.any(is_offered) {
         return Ok(());
     }
     let next_step = "send the gateway's key as `Authorization: Bearer KEY` or `x-api-key: KEY`";
     Err(Error::new(ErrorKind::Unauthorized, "Invalid API Key", next_step))
 }
 
+/// The keys in the headers `Authorization` and `x-api-key`.
 fn offered_keys(headers: &HeaderMap) -> Vec<String> {
     let mut keys = Vec::new();
     if let Some(value) = headers.get(AUTHORIZATION) {
@@ -172,18 +187,19 @@ fn offered_keys(headers: &HeaderMap) -> Vec<String> {
     keys
 }
 
-/// A browser that opens an engine's page can offer a key only as a password. It then adds the key
-/// to other sites' requests too, so those do not count.
+/// The password of basic authentication, which is the only way for a browser that opens an
+/// engine's page to offer a key. The browser adds it to other sites' requests too, so there it does
+/// not count.
 fn password(headers: &HeaderMap) -> Option<String> {
     if !is_from_own_page(headers) {
         return None;
     }
-    let encoded = text(headers, AUTHORIZATION)?.strip_prefix("Basic ")?;
+    let encoded = header_text(headers, AUTHORIZATION)?.strip_prefix("Basic ")?;
     let pair = decode(&BASE64_STANDARD.decode(encoded.trim()).ok()?);
     pair.split_once(':').map(|(_, password)| password.to_owned())
 }
 
-/// curl sends a key as UTF-8, while Python's `http.client` and `fetch` send it as Latin-1.
+/// A key as text. curl sends it as UTF-8, while Python's `http.client` and `fetch` use Latin-1.
 fn decode(bytes: &[u8]) -> String {
     match str::from_utf8(bytes) {
         Ok(text) => text.to_owned(),
@@ -191,17 +207,18 @@ fn decode(bytes: &[u8]) -> String {
     }
 }
 
-fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
+/// A header's value, which is empty if it is not ASCII.
+fn header_text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-/// Empty if `authority` is malformed.
+/// The host of `host:port`, in lower case. It is empty if `authority` is malformed.
 fn host_of(authority: &str) -> String {
     let host = authority.parse::<Authority>().map(|parsed| parsed.host().to_ascii_lowercase());
     host.unwrap_or_default().trim_matches(['[', ']']).to_owned()
 }
 
-/// No site on the internet can have such a name, and so none can make it resolve to this machine.
+/// Whether `host` is a name that no site on the internet can have, and so make resolve to this machine.
 fn is_private(host: &str) -> bool {
     let endings = [".local", ".lan", ".home", ".home.arpa"];
     is_container_name(host)
@@ -209,11 +226,12 @@ fn is_private(host: &str) -> bool {
         || endings.iter().any(|ending| host.ends_with(ending))
 }
 
-/// A name by which a container calls its host, such as `host.docker.internal`, or a service's name.
+/// Whether `host` is a name that containers use, such as `host.docker.internal` or a service's name.
 fn is_container_name(host: &str) -> bool {
     host.ends_with(".internal") || !(host.is_empty() || host.contains('.'))
 }
 
+/// Whether `host` always means this machine.
 fn is_local(host: &str) -> bool {
     host == "localhost"
         || host.ends_with(".localhost")

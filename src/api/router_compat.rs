@@ -1,19 +1,22 @@
-//! The router's own routes, in the router's shapes.
+//! The routes of llama-server's router that concern no single engine, in the router's own JSON.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::Request;
-use axum::http::header::CONTENT_TYPE;
+use axum::extract::State;
+use axum::http::Uri;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::App;
-use super::request::route::Route;
-use super::request::{BodyFields, Query, missing_model};
+use super::app::{App, AppState, BufferedRequest};
+use super::reply::json;
+use super::request::fields::model_in;
+use super::request::query::{Query, missing_model};
+use super::request::route::decode_path;
+use super::types::models::Accepted;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::ModelName;
 use crate::base::redact;
@@ -26,21 +29,18 @@ use crate::models::modalities::Modalities;
 use crate::planner::forecast::Forecast;
 use crate::state::store::unix_seconds;
 
-pub fn json(body: &Value) -> Response {
-    ([(CONTENT_TYPE, "application/json; charset=utf-8")], body.to_string()).into_response()
-}
-
-pub async fn list(app: &App, query: &Query) -> Result<Response, Error> {
+/// `GET /models`: every section. The list is built on another thread, since it may be long.
+pub async fn list(State(app): AppState, query: Query) -> Result<Response, Error> {
     if query.reload {
         app.gateway.reload().await?;
     }
     let forecasts = app.gateway.forecasts().await;
-    let gateway = app.gateway.clone();
     let render = move || {
+        let gateway = &app.gateway;
         let mut entries = gateway.catalog().entries().to_vec();
         entries.sort_by_key(|entry| entry.section.id.clone());
         let data: Vec<Value> =
-            entries.iter().map(|it| describe(&gateway, it, &forecasts)).collect();
+            entries.iter().map(|entry| describe(gateway, entry, &forecasts)).collect();
         let mut list = json!({"object": "list", "data": data});
         if let Some(error) = gateway.rejection() {
             list["stale"] = json!(error.to_string());
@@ -50,13 +50,20 @@ pub async fn list(app: &App, query: &Query) -> Result<Response, Error> {
     Ok(blocking::compute(render).await)
 }
 
-/// `GET /v1/models/NAME`: one entry of the list.
-pub async fn one(app: &App, name: &str) -> Result<Response, Error> {
-    let found = app.gateway.resolve(name).await;
-    let entry = found.map_err(|error| Error { kind: ErrorKind::NotFound, ..error })?;
+/// `GET /models/NAME`: one entry of the list.
+pub async fn one_model(State(app): AppState, uri: Uri) -> Result<Response, Error> {
+    // Not by axum's `Path`, which refuses a name that is empty or not UTF-8 in words of its own.
+    let (_, name) = uri.path().split_once("/models/").unwrap_or_default();
+    let entry = app.gateway.resolve(&decode_path(name)).await.map_err(as_not_found)?;
     Ok(json(&describe(&app.gateway, &entry, &app.gateway.forecasts().await)))
 }
 
+/// Gives an error the status 404, which the router has for an unknown name on some routes.
+fn as_not_found(error: Error) -> Error {
+    Error { kind: ErrorKind::NotFound, ..error }
+}
+
+/// One entry of the list. What a loaded engine says of its model is laid over it.
 fn describe(
     gateway: &Handle,
     entry: &Entry,
@@ -90,6 +97,7 @@ fn describe(
     described
 }
 
+/// The `status` object of an entry, with secrets hidden.
 fn describe_status(entry: &Entry, status: &Status) -> Value {
     let id = &entry.section.id;
     let mut options = entry.section.options.clone();
@@ -118,7 +126,7 @@ fn describe_status(entry: &Entry, status: &Status) -> Value {
     described
 }
 
-/// The router has a state of its own for a process that sleeps.
+/// The router's name for a status. It has one of its own for a process that sleeps.
 fn router_state(status: &Status) -> &'static str {
     match status {
         Status::Loaded(loaded) if loaded.is_sleeping() => "sleeping",
@@ -126,6 +134,7 @@ fn router_state(status: &Status) -> &'static str {
     }
 }
 
+/// `GET /props` without a model: the router's own properties.
 pub fn props(app: &App) -> Response {
     json(&json!({
         "role": "router",
@@ -141,63 +150,69 @@ pub fn props(app: &App) -> Response {
     }))
 }
 
-pub async fn load(app: &App, request: Request) -> Result<Response, Error> {
-    let found = model_named_in(app, request).await?;
-    app.gateway.load(&found.map_err(|error| Error { kind: ErrorKind::NotFound, ..error })?).await?;
-    Ok(json(&json!({"success": true})))
+/// `POST /models/load`. It answers once the load has passed its checks, not when it is done.
+pub async fn load(State(app): AppState, request: BufferedRequest) -> Result<Response, Error> {
+    let name = model_name(request).await?;
+    let entry = app.gateway.resolve(&name).await.map_err(as_not_found)?;
+    app.gateway.load(&entry.section.id).await?;
+    Ok(json(&Accepted { success: true }))
 }
 
-pub async fn unload(app: &App, request: Request) -> Result<Response, Error> {
-    let model = model_named_in(app, request).await??;
-    app.gateway.unload(&model);
-    match app.gateway.status(&model) {
-        Status::Unloaded(_) => {
-            Err(Error::permanent("model is not running", "GET /models shows which are"))
-        }
-        _ => Ok(json(&json!({"success": true}))),
+/// `POST /models/unload`. It answers at once, and the engine stops after its open requests.
+pub async fn unload(State(app): AppState, request: BufferedRequest) -> Result<Response, Error> {
+    let name = model_name(request).await?;
+    let entry = app.gateway.resolve(&name).await?;
+    app.gateway.unload(&entry.section.id);
+    if matches!(app.gateway.status(&entry.section.id), Status::Unloaded(_)) {
+        let next_step = "GET /models shows which are";
+        return Err(Error::new(ErrorKind::AlreadyDone, "model is not running", next_step));
     }
+    Ok(json(&Accepted { success: true }))
 }
 
-/// The outer fault is the body's, and the inner one an unknown name's.
-async fn model_named_in(app: &App, request: Request) -> Result<Result<ModelName, Error>, Error> {
-    let (parts, body) = request.into_parts();
-    let head =
-        BodyFields::of(&parts.headers, &app.limits.receive(body).await?, Route::Other).await?;
-    let name = head.model.or(Query::of(&parts.uri).model).ok_or_else(missing_model)?;
-    Ok(app.gateway.resolve(&name).await.map(|entry| entry.section.id.clone()))
+/// The model that a request names in its body, or else in its query.
+async fn model_name(request: BufferedRequest) -> Result<String, Error> {
+    let in_body = model_in(&request.parts.headers, &request.body).await?;
+    in_body.or(Query::of(&request.parts.uri).model).ok_or_else(missing_model)
 }
 
-/// A listener that has missed events is dropped, so that it reconnects and reads `/models` anew.
-pub fn events(app: &App) -> Sse<impl Stream<Item = Result<Event, Infallible>> + use<>> {
+/// `GET /models/sse`: an event for each change of a model's status. A client that has missed
+/// events is disconnected, so that it connects again and reads `/models` anew.
+pub async fn events(State(app): AppState) -> Response {
     let changes = stream::unfold(app.gateway.changes(), |changes| async {
         let mut changes = changes?;
         Some((changes.recv().await.ok()?, Some(changes)))
     });
-    let gateway = app.gateway.clone();
-    let frames = changes.flat_map(move |change| {
-        let sections_of = |process| gateway.catalog().sections_of(&process).into_iter();
-        stream::iter(match change {
-            Change::Status(process, status) => {
-                sections_of(process).map(|model| frame(&model, &status)).collect()
-            }
-            Change::Progress(process, progress) => {
-                let data = json!({"status": "loading", "progress": progress});
-                let frame = |model| json!({"model": model, "event": "status_change", "data": data});
-                sections_of(process).map(frame).collect()
-            }
-            Change::Reloaded => vec![json!({"model": "*", "event": "models_reload"})],
-        })
-    });
-    Sse::new(frames.map(|frame| Ok(Event::default().data(frame.to_string()))))
+    let events = changes
+        .flat_map(move |change| stream::iter(events_for(&app.gateway, change)))
+        .map(|data| Ok::<_, Infallible>(Event::default().data(data.to_string())));
+    Sse::new(events).into_response()
 }
 
-/// The router announces a load as `model_status`, and every later state as `status_change`.
-fn frame(model: &ModelName, status: &Status) -> Value {
+/// The events for one change. A process's change is announced for each section that it runs.
+fn events_for(gateway: &Handle, change: Change) -> Vec<Value> {
+    let sections_of = |process| gateway.catalog().sections_of(&process).into_iter();
+    match change {
+        Change::Status(process, status) => {
+            sections_of(process).map(|model| status_event(&model, &status)).collect()
+        }
+        Change::Progress(process, progress) => {
+            let data = json!({"status": "loading", "progress": progress});
+            let event = |model| json!({"model": model, "event": "status_change", "data": data});
+            sections_of(process).map(event).collect()
+        }
+        Change::Reloaded => vec![json!({"model": "*", "event": "models_reload"})],
+    }
+}
+
+/// The event for a new status. The router calls the start of a load `model_status`, and every
+/// later change `status_change`.
+fn status_event(model: &ModelName, status: &Status) -> Value {
     let mut data = json!({"status": router_state(status)});
     match status {
         Status::Loaded(loaded) => data["info"] = json!(loaded.info),
         Status::Unloaded(failure) => {
-            data["exit_code"] = json!(failure.as_ref().map_or(0, |f| f.exit_code))
+            data["exit_code"] = json!(failure.as_ref().map_or(0, |failure| failure.exit_code));
         }
         Status::Downloading | Status::Loading => {
             return json!({"model": model, "event": "model_status", "data": data});

@@ -8,24 +8,30 @@ use std::fmt::Write as _;
 
 use wide::u8x16;
 
+/// How many bytes are looked at together: one for each bit of a `u64`.
 const BLOCK: usize = 64;
 /// A string of this length or more is replaced by its number, padded to this length.
-const STAND_IN: usize = 32;
+const PLACEHOLDER_LENGTH: usize = 32;
 const EVEN_BITS: u64 = 0x5555_5555_5555_5555;
-/// A parser needs memory for each level, and the engine copies a request by recursion.
-const DEEPEST: usize = 1024;
+/// The deepest nesting that is accepted. A parser needs memory for each level, and the engine
+/// copies a request by recursion.
+const MOST_LEVELS: usize = 1024;
 
+/// Why a text has no outline.
 #[derive(Debug, thiserror::Error)]
 pub enum OutlineError {
     #[error("a string is not closed, or has a bad escape or a control character")]
     BadString,
-    #[error("it nests more than {DEEPEST} levels deep")]
+    #[error("it nests more than {MOST_LEVELS} levels deep")]
     TooDeep,
 }
 
+/// A JSON text in which each long string has been replaced by a short placeholder.
 pub struct Outline<'a> {
-    /// Valid JSON exactly if the whole is. It is the whole, if that has too few long strings.
+    /// The shortened text, which is valid JSON exactly if the original is. It is the original
+    /// itself if shortening would save too little.
     pub text: Cow<'a, str>,
+    /// The strings that have been replaced, by their numbers.
     strings: Vec<&'a str>,
 }
 
@@ -35,6 +41,7 @@ impl<'a> Outline<'a> {
         json.len() / 2
     }
 
+    /// Checks the strings and the nesting of `json`, and shortens it.
     pub fn of(json: &'a str) -> Result<Self, OutlineError> {
         // A buffer that grows may take twice its length.
         let largest = Self::most_memory(json) / 2;
@@ -47,20 +54,21 @@ impl<'a> Outline<'a> {
         each_string(json.as_bytes(), |start, end| {
             nesting.scan(&json[scanned..start]);
             scanned = end;
-            if end - start < STAND_IN || is_too_large {
+            if end - start < PLACEHOLDER_LENGTH || is_too_large {
                 return;
             }
-            let length = text.len() + (start - copied) + STAND_IN;
+            let length = text.len() + (start - copied) + PLACEHOLDER_LENGTH;
             is_too_large = length + (strings.len() + 1) * size_of::<&str>() > largest;
             if !is_too_large {
-                let _ = write!(text, "{}{:0STAND_IN$}", &json[copied..start], strings.len());
+                let _ =
+                    write!(text, "{}{:0PLACEHOLDER_LENGTH$}", &json[copied..start], strings.len());
                 strings.push(&json[start..end]);
                 copied = end;
             }
         })
         .ok_or(OutlineError::BadString)?;
         nesting.scan(&json[scanned..]);
-        if nesting.deepest > DEEPEST {
+        if nesting.deepest > MOST_LEVELS {
             return Err(OutlineError::TooDeep);
         }
         let rest = &json[copied..];
@@ -71,11 +79,15 @@ impl<'a> Outline<'a> {
         Ok(Self { text: text.into(), strings })
     }
 
-    /// What stands between the quotes in the whole, for what stands there in the outline.
+    /// The original content of a string in the outline. Both are without their quotes.
     pub fn original<'b>(&'b self, string: &'b str) -> &'b str {
-        let number =
-            Some(string).filter(|it| it.len() == STAND_IN).and_then(|it| it.parse::<usize>().ok());
-        number.and_then(|number| self.strings.get(number)).map_or(string, |it| it)
+        if string.len() == PLACEHOLDER_LENGTH
+            && let Ok(number) = string.parse::<usize>()
+            && let Some(original) = self.strings.get(number)
+        {
+            return original;
+        }
+        string
     }
 }
 
@@ -87,7 +99,7 @@ struct Nesting {
 }
 
 impl Nesting {
-    /// `text` is outside any string.
+    /// Follows the brackets in `text`, which is outside any string.
     fn scan(&mut self, text: &str) {
         for byte in text.bytes() {
             match byte {
@@ -102,20 +114,26 @@ impl Nesting {
     }
 }
 
-/// Calls `found` with the start and the end of what is between each pair of quotes.
+/// Calls `found` with the start and the end of what is between each pair of quotes. Returns `None`
+/// if a string is not closed, or has a bad escape or a control character.
 pub fn each_string(json: &[u8], mut found: impl FnMut(usize, usize)) -> Option<()> {
     let (whole, rest) = json.as_chunks::<BLOCK>();
     let mut last = [b' '; BLOCK];
     last[..rest.len()].copy_from_slice(rest);
-    let (mut starts_escaped, mut open) = (false, None);
+    let mut starts_escaped = false;
+    // The start of the string that has not been closed yet.
+    let mut open = None;
     for (number, block) in whole.iter().chain([&last]).enumerate() {
-        let (offset, block) = (number * BLOCK, Block::new(block));
+        let offset = number * BLOCK;
+        let block = Block::new(block);
         let escaped = escaped_by(block.equal_to(b"\\"), &mut starts_escaped);
         if escaped != 0 {
-            // Any other escape must be `\u` and four digits.
-            let is_unicode = |at| matches!(json.get(offset + at..offset + at + 5), Some([b'u', digits @ ..]) if digits.iter().all(u8::is_ascii_hexdigit));
-            bits(escaped & !block.equal_to(b"\"\\nt/rbf")).all(is_unicode).then_some(())?;
+            let unusual = escaped & !block.equal_to(b"\"\\nt/rbf");
+            if !bits(unusual).all(|at| is_unicode_escape(json, offset + at)) {
+                return None;
+            }
         }
+        // A bit for each byte that is inside a string. Each quote flips all bits from its own on.
         let mut inside = if open.is_some() { u64::MAX } else { 0 };
         for at in bits(block.equal_to(b"\"") & !escaped) {
             inside ^= u64::MAX << at;
@@ -124,22 +142,35 @@ pub fn each_string(json: &[u8], mut found: impl FnMut(usize, usize)) -> Option<(
                 None => open = Some(offset + at + 1),
             }
         }
-        (block.controls() & inside == 0).then_some(())?;
+        if block.controls() & inside != 0 {
+            return None;
+        }
     }
-    open.is_none().then_some(())
+    if open.is_some() { None } else { Some(()) }
 }
 
-/// The bytes that an escape's backslash stands before: every second one from the start of a run
-/// of backslashes, up to the byte after it. `carry` says so of this block's first, then of the next's.
+/// Whether `json` has a `u` and four hexadecimal digits at `start`.
+fn is_unicode_escape(json: &[u8], start: usize) -> bool {
+    match json.get(start..start + 5) {
+        Some([b'u', digits @ ..]) => digits.iter().all(u8::is_ascii_hexdigit),
+        _ => false,
+    }
+}
+
+/// A bit for each byte that is escaped: every second one from the start of a run of backslashes,
+/// up to the byte after the run. `carry` says whether this block's first byte is escaped, and is
+/// set to whether the next block's is.
 fn escaped_by(backslashes: u64, carry: &mut bool) -> u64 {
     let backslashes = backslashes & !u64::from(*carry);
     let after_one = (backslashes << 1) | u64::from(*carry);
     // Adding a run's first bit clears the run, so only those that start on an even bit are left.
-    let even_runs;
-    (even_runs, *carry) = backslashes.overflowing_add(backslashes & !after_one & !EVEN_BITS);
+    let odd_starts = backslashes & !after_one & !EVEN_BITS;
+    let (even_runs, has_overflowed) = backslashes.overflowing_add(odd_starts);
+    *carry = has_overflowed;
     after_one & (EVEN_BITS ^ (even_runs << 1))
 }
 
+/// The positions of the bits that are set, lowest first.
 fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize);
@@ -148,7 +179,7 @@ fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Each test gives a bit for each byte.
+/// 64 bytes in SIMD registers. Each test on them gives a bit for each byte.
 struct Block([u8x16; BLOCK / 16]);
 
 impl Block {
@@ -198,7 +229,7 @@ mod tests {
             let json = serde_json::to_string(&strings).unwrap();
             let outline = Outline::of(&json).unwrap();
             let parts: Vec<&serde_json::value::RawValue> = serde_json::from_str(&outline.text).unwrap();
-            let restored = parts.iter().map(|it| format!("\"{}\"", outline.original(&it.get()[1..it.get().len() - 1])));
+            let restored = parts.iter().map(|part| format!("\"{}\"", outline.original(&part.get()[1..part.get().len() - 1])));
             prop_assert_eq!(format!("[{}]", restored.collect::<Vec<_>>().join(",")), json);
         }
 
@@ -210,7 +241,7 @@ mod tests {
             padding in 0..3000_usize,
         ) {
             let json = format!("[\"{}\",\"{before}{odd}{after}\"]", "x".repeat(padding));
-            prop_assert_eq!(Outline::of(&json).is_ok_and(|it| is_json(&it.text)), is_json(&json));
+            prop_assert_eq!(Outline::of(&json).is_ok_and(|outline| is_json(&outline.text)), is_json(&json));
         }
     }
 }

@@ -6,6 +6,7 @@ pub mod cpu;
 pub mod dirs;
 pub mod fs;
 pub mod listen;
+pub mod net;
 pub mod nvidia;
 pub mod process;
 pub mod process_stats;

@@ -2,30 +2,30 @@
 
 use std::fs::File;
 
-use http_body_util::BodyExt;
-use serde_json::Value;
 use tracing::info;
 
-use crate::backend::exchange::UpstreamBody;
+use crate::api::client::HeldReservation;
 use crate::base::error::Error;
 use crate::state::running_gateways::{self, GatewayAddress};
 use crate::state::store::Store;
 
-/// The kernel closes these however the process ends, and that ends the reservations.
+/// A guard that keeps other measurements and all gateways off the cards. It holds only a file and
+/// connections, which the kernel closes however the process ends.
 pub struct Exclusive {
     _lock: Option<File>,
-    _reservations: Vec<UpstreamBody>,
+    _reservations: Vec<HeldReservation>,
 }
 
 impl Exclusive {
-    /// `elsewhere` is where a gateway with another state folder would listen.
+    /// Waits until every gateway has unloaded its models. `elsewhere` is where a gateway with
+    /// another state folder would listen.
     pub async fn take(store: &Store, elsewhere: Option<GatewayAddress>) -> Result<Self, Error> {
         let lock = running_gateways::measuring_file(store).ok();
-        if lock.as_ref().is_some_and(|lock| lock.try_lock().is_err()) {
-            return Err(Error::retryable(
-                "another `warmbunk tune` or `bench` is running",
-                "wait for it to finish",
-            ));
+        if let Some(file) = &lock {
+            file.try_lock().map_err(|_| {
+                let cause = "another `warmbunk tune` or `bench` is running";
+                Error::retryable(cause, "wait for it to finish")
+            })?;
         }
         let mut gateways = running_gateways::running(store);
         if let Some(other) = elsewhere
@@ -46,13 +46,9 @@ impl Exclusive {
     }
 }
 
-/// Its first line comes when every engine has gone. A gateway that has shut down is out of the way too.
-async fn reserve(gateway: &GatewayAddress) -> Result<UpstreamBody, Error> {
-    let opened = gateway.open("/api/reservation", Some(Value::Null)).await;
-    let mut answer = opened.map_err(|error| Error {
+async fn reserve(gateway: &GatewayAddress) -> Result<HeldReservation, Error> {
+    gateway.client().reserve().await.map_err(|error| Error {
         cause: format!("the card cannot be reserved: {}", error.summary()),
         ..error
-    })?;
-    answer.frame().await;
-    Ok(answer)
+    })
 }

@@ -6,91 +6,36 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::history::RequestRecord;
-use crate::api::App;
+use super::request_metrics::{ByModel, ByTwoLabels};
+use crate::api::app::App;
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::gateway::overview::Overview;
 use crate::gateway::status::Status;
 
-type ByModel<M> = Family<[(&'static str, String); 1], M>;
-type ByTwo<M> = Family<[(&'static str, String); 2], M>;
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub struct RequestMetrics {
-    requests: ByTwo<Counter>,
-    /// Of the prompt, reused, and generated.
-    tokens: [ByModel<Counter>; 3],
-    /// The wait, the first token, and the whole.
-    times: [ByModel<Histogram>; 3],
-}
-
-impl Default for RequestMetrics {
-    fn default() -> Self {
-        let seconds: fn() -> Histogram =
-            || Histogram::new([0.01, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 180.0, 600.0]);
-        Self {
-            requests: Family::default(),
-            tokens: Default::default(),
-            times: std::array::from_fn(|_| Family::new_with_constructor(seconds)),
-        }
-    }
-}
-
-impl RequestMetrics {
-    /// Only sections' names become labels, so no client can make up series.
-    pub fn count(&self, row: &RequestRecord) {
-        let model = row.model.clone();
-        self.requests
-            .get_or_create(&[("model", model.to_string()), ("status", row.status.to_string())])
-            .inc();
-        let labels = [("model", model.to_string())];
-        for (family, tokens) in
-            self.tokens.iter().zip([row.prompt_tokens, row.reused_tokens, row.generated_tokens])
-        {
-            tokens.map(|tokens| family.get_or_create(&labels).inc_by(tokens));
-        }
-        for (family, ms) in
-            self.times.iter().zip([row.wait_ms, row.first_token_ms, Some(row.total_ms)])
-        {
-            ms.inspect(|ms| family.get_or_create(&labels).observe(ms / 1000.0));
-        }
-    }
-
-    fn register(&self, registry: &mut Registry) {
-        let ([prompt, reused, generated], [wait, first_token, total]) =
-            (self.tokens.clone(), self.times.clone());
-        registry.register(
-            "requests",
-            "Requests by outcome; 499 if the client left",
-            self.requests.clone(),
-        );
-        registry.register("prompt_tokens", "Tokens of prompts, reused ones too", prompt);
-        registry.register("reused_tokens", "Tokens of prompts that were not read again", reused);
-        registry.register("generated_tokens", "Tokens of answers", generated);
-        registry.register("wait_seconds", "From arrival until the engine had the request", wait);
-        registry.register("first_token_seconds", "From arrival to the first token", first_token);
-        registry.register("request_seconds", "From arrival to the end of the answer", total);
-    }
-}
-
+/// Answers a scrape. All but the metrics of requests are read from the gateway at this moment.
 pub async fn metrics(app: &App) -> Result<Response, Error> {
     // A scrape every few seconds must not keep a laptop's card awake.
     let overview = app.gateway.overview(false).await?;
-    let (mut registry, mut text) = (Registry::with_prefix("warmbunk"), String::new());
-    app.history.metrics.register(&mut registry);
+    let mut registry = Registry::with_prefix("warmbunk");
+    app.history.requests.metrics.register(&mut registry);
     register_loads(&mut registry, &overview);
-    register_models(&mut registry, &overview, app);
+    register_states(&mut registry, app);
+    register_queues(&mut registry, &overview);
+    register_warm_return(&mut registry, &overview, app);
     register_memory(&mut registry, &overview, app);
+    let mut text = String::new();
+    // Writing to a string cannot fail.
     let _ = encode(&mut text, &registry);
-    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
-        .into_response())
+    Ok(([(CONTENT_TYPE, OPEN_METRICS)], text).into_response())
 }
 
+/// Registers an empty metric, and returns it to be filled.
 fn add<F: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> F {
     let family = F::default();
     registry.register(name, help, family.clone());
@@ -113,60 +58,65 @@ fn register_loads(registry: &mut Registry, overview: &Overview) {
     }
 }
 
-fn register_models(registry: &mut Registry, overview: &Overview, app: &App) {
+fn register_states(registry: &mut Registry, app: &App) {
     let loaded: ByModel<Gauge> = add(registry, "model_loaded", "Whether the model is loaded");
     let degraded: ByModel<Gauge> = add(registry, "model_degraded", "Whether it runs badly");
-    let open: ByModel<Gauge> = add(registry, "open_requests", "Requests that the engine has now");
-    let waiting: ByModel<Gauge> =
-        add(registry, "waiting_requests", "Requests that wait for a load");
-    let saves: ByModel<Counter> = add(registry, "warm_saves", "Conversations saved");
-    let restores: ByModel<Counter> = add(registry, "warm_restores", "Conversations restored");
-    let restored: ByModel<Counter> =
-        add(registry, "warm_reused_tokens", "Tokens reused after those restores");
     for entry in app.gateway.catalog().entries() {
-        let (section, labels) = (&entry.section.id, [("model", entry.section.id.to_string())]);
-        let condition = match app.gateway.status(section) {
+        let labels = [("model", entry.section.id.to_string())];
+        let health = match app.gateway.status(&entry.section.id) {
             Status::Loaded(loaded) => Some(loaded.condition()),
             _ => None,
         };
-        loaded.get_or_create(&labels).set(condition.is_some().into());
-        degraded
-            .get_or_create(&labels)
-            .set(condition.is_some_and(|it| it.degraded.is_some()).into());
+        loaded.get_or_create(&labels).set(health.is_some().into());
+        let is_degraded = health.is_some_and(|health| health.degraded.is_some());
+        degraded.get_or_create(&labels).set(is_degraded.into());
     }
-    for process in
-        overview.timeline.totals.keys().chain(overview.waiting.iter().map(|it| &it.model))
-    {
+}
+
+fn register_queues(registry: &mut Registry, overview: &Overview) {
+    let open: ByModel<Gauge> = add(registry, "open_requests", "Requests that the engine has now");
+    let waiting: ByModel<Gauge> =
+        add(registry, "waiting_requests", "Requests that wait for a load");
+    let awaited = overview.waiting.iter().map(|wait| &wait.model);
+    for process in overview.timeline.totals.keys().chain(awaited) {
         let labels = [("model", process.to_string())];
-        let waiters = overview.waiting.iter().find(|it| it.model == *process);
-        waiting.get_or_create(&labels).set(waiters.map_or(0, |it| it.requests as i64));
-        open.get_or_create(&labels)
-            .set(overview.open_requests.get(process).map_or(0, |count| *count as i64));
+        let wait = overview.waiting.iter().find(|wait| wait.model == *process);
+        waiting.get_or_create(&labels).set(wait.map_or(0, |wait| wait.requests as i64));
+        let open_requests = overview.open_requests.get(process).copied().unwrap_or(0);
+        open.get_or_create(&labels).set(open_requests as i64);
     }
+}
+
+fn register_warm_return(registry: &mut Registry, overview: &Overview, app: &App) {
+    let saves: ByModel<Counter> = add(registry, "warm_saves", "Conversations saved");
+    let restores: ByModel<Counter> = add(registry, "warm_restores", "Conversations restored");
+    let reused: ByModel<Counter> =
+        add(registry, "warm_reused_tokens", "Tokens reused after those restores");
     for process in overview.timeline.totals.keys() {
-        let (labels, tally) = (
-            [("model", process.to_string())],
-            app.gateway.warm_stats_of_process(process).unwrap_or_default(),
-        );
-        saves.get_or_create(&labels).inc_by(tally.saves);
-        restores.get_or_create(&labels).inc_by(tally.restores);
-        restored.get_or_create(&labels).inc_by(tally.tokens_reused);
+        let labels = [("model", process.to_string())];
+        let stats = app.gateway.warm_stats_of_process(process).unwrap_or_default();
+        saves.get_or_create(&labels).inc_by(stats.saves);
+        restores.get_or_create(&labels).inc_by(stats.restores);
+        reused.get_or_create(&labels).inc_by(stats.tokens_reused);
     }
 }
 
 fn register_memory(registry: &mut Registry, overview: &Overview, app: &App) {
-    let predicted: ByTwo<Gauge> =
+    let predicted: ByTwoLabels<Gauge> =
         add(registry, "predicted_memory_bytes", "What the plan gave the model of a GPU");
-    let actual: ByTwo<Gauge> = add(registry, "actual_memory_bytes", "What it has taken of it");
+    let actual: ByTwoLabels<Gauge> =
+        add(registry, "actual_memory_bytes", "What it has taken of it");
     let bytes = |size: Size| i64::try_from(size.0).unwrap_or(i64::MAX);
     for process in overview.open_requests.keys() {
         let Status::Loaded(loaded) = app.gateway.status_of_process(process) else {
             continue;
         };
-        for share in loaded.condition().devices {
-            let labels = [("model", process.to_string()), ("device", share.name)];
-            predicted.get_or_create(&labels).set(bytes(share.planned));
-            share.actual.map(|size| actual.get_or_create(&labels).set(bytes(size)));
+        for usage in loaded.condition().devices {
+            let labels = [("model", process.to_string()), ("device", usage.name)];
+            predicted.get_or_create(&labels).set(bytes(usage.planned));
+            if let Some(size) = usage.actual {
+                actual.get_or_create(&labels).set(bytes(size));
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! warmbunk's own routes: status, logs, metrics and reservations.
 
-pub mod history;
+pub mod logs;
 pub mod metrics;
+pub mod request_metrics;
 pub mod reservation;
 pub mod status;

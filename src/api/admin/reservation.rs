@@ -3,17 +3,19 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
+use axum::extract::State;
 use axum::response::Response;
 use futures_util::stream;
 
-use crate::api::App;
+use crate::api::app::AppState;
 use crate::base::error::Error;
 
-/// The body's one line comes when every engine has gone.
-pub async fn reserve(app: &App) -> Result<Response, Error> {
+/// Reserves the cards. The body owns the reservation, and sends one line when every engine has gone.
+pub async fn reserve(State(app): AppState) -> Result<Response, Error> {
     let reservation = app.gateway.reserve().await?;
     let lines = stream::unfold(reservation, |mut reservation| async {
-        reservation.until_clear().await.then_some((Ok::<_, Infallible>("reserved\n"), reservation))
+        let is_clear = reservation.until_clear().await;
+        is_clear.then_some((Ok::<_, Infallible>("reserved\n"), reservation))
     });
     Ok(Response::new(Body::from_stream(lines)))
 }

@@ -1,118 +1,190 @@
-//! `GET /api/status` and `/api/logs`: warmbunk's own view of its models.
+//! `GET /api/status`: the models, the cards and the latest requests, for the dashboard and `ps`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use axum::extract::State;
 use axum::response::Response;
-use serde_json::{Value, json};
 
-use crate::api::request::Query;
-use crate::api::{App, router_compat};
-use crate::base::diagnostic::Diagnostic;
+use crate::api::app::AppState;
+use crate::api::reply::json;
+use crate::api::types::status::{
+    DeviceStatus, FitStatus, MemoryHolder, ModelState, ModelStatus, PlannedUsage, Problem,
+    ProblemSeverity, RamStatus, StatusReply, TimelineEntry, WaitStatus, WarmStatus,
+};
+use crate::base::diagnostic::{Diagnostic, Severity};
 use crate::base::error::Error;
 use crate::base::ids::ModelName;
 use crate::blocking;
 use crate::catalog::entry::Entry;
 use crate::gateway::handle::Handle;
-use crate::gateway::overview::Overview;
-use crate::gateway::status::Status;
+use crate::gateway::overview::{Occupancy, Overview, Waiting};
+use crate::gateway::status::{Loaded, Status};
+use crate::gateway::timeline::ProcessRun;
 use crate::hardware;
-use crate::planner::forecast::Forecast;
+use crate::planner::forecast::{Fit, Forecast};
 use crate::state::store::unix_seconds;
 
-pub async fn status(app: &App) -> Result<Response, Error> {
-    // In this order, so that each fit is judged by the reading that is shown beside it.
+/// Answers with a [`StatusReply`]. It is built on another thread, since a preset may have
+/// thousands of sections.
+pub async fn status(State(app): AppState) -> Result<Response, Error> {
+    // The overview comes first, so that each fit is judged by the reading that is shown beside it.
     let overview = app.gateway.overview(true).await?;
     let (forecasts, ram) = tokio::join!(app.gateway.forecasts(), hardware::read_ram());
-    let gateway = app.gateway.clone();
-    let mut status = json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "now": unix_seconds(),
-        "reserved": overview.is_reserved,
-        "stale": gateway.rejection().map(|error| error.to_string()),
-        "devices": overview.devices,
-        "ram": ram.map(|ram| json!({"total": ram.total, "available": ram.available})),
-        "waiting": overview.waiting,
-        "timeline": overview.timeline.spells,
-        "requests": app.history.recent(),
-    });
+    let mut status = StatusReply {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        now: unix_seconds(),
+        reserved: overview.is_reserved,
+        stale: app.gateway.rejection().map(|error| error.to_string()),
+        devices: overview.devices.iter().map(describe_device).collect(),
+        ram: ram.map(|ram| RamStatus { total: ram.total, available: ram.available }),
+        models: Vec::new(),
+        waiting: overview.waiting.iter().map(describe_wait).collect(),
+        timeline: overview.timeline.spells.iter().map(describe_run).collect(),
+        requests: app.history.requests.recent(),
+    };
     let render = move || {
-        status["models"] = describe_all(&gateway, &forecasts, &overview);
-        router_compat::json(&status)
+        status.models = describe_models(&app.gateway, &forecasts, &overview);
+        json(&status)
     };
     Ok(blocking::compute(render).await)
 }
 
-fn describe_all(
+fn describe_device(device: &Occupancy) -> DeviceStatus {
+    let holders = device.models.iter();
+    DeviceStatus {
+        name: device.name.clone(),
+        total: device.total,
+        free: device.free,
+        other: device.other,
+        busy_percent: device.busy_percent,
+        models: holders
+            .map(|held| MemoryHolder { id: held.id.clone(), bytes: held.bytes })
+            .collect(),
+    }
+}
+
+fn describe_wait(wait: &Waiting) -> WaitStatus {
+    WaitStatus {
+        process: wait.model.clone(),
+        requests: wait.requests,
+        since: wait.since,
+        reason: wait.reason.clone(),
+    }
+}
+
+fn describe_run(run: &ProcessRun) -> TimelineEntry {
+    TimelineEntry {
+        process: run.model.clone(),
+        start: run.start,
+        ready: run.ready,
+        end: run.end,
+        reason: run.reason.clone(),
+    }
+}
+
+/// Converts by way of JSON, in which both types have the same fields.
+fn describe_fit(fit: &Fit) -> Option<FitStatus> {
+    serde_json::to_value(fit).and_then(serde_json::from_value).ok()
+}
+
+fn describe_models(
     gateway: &Handle,
     forecasts: &HashMap<ModelName, Arc<Forecast>>,
     overview: &Overview,
-) -> Value {
+) -> Vec<ModelStatus> {
     let catalog = gateway.catalog();
-    let mut problems: HashMap<Option<&str>, Vec<&Diagnostic>> = HashMap::new();
-    for problem in &catalog.diagnostics {
-        problems.entry(problem.section.as_deref()).or_default().push(problem);
+    let mut by_section: HashMap<Option<&str>, Vec<&Diagnostic>> = HashMap::new();
+    for diagnostic in &catalog.diagnostics {
+        by_section.entry(diagnostic.section.as_deref()).or_default().push(diagnostic);
     }
     let described = catalog.entries().iter().map(|entry| {
         let forecast = forecasts.get(&entry.section.id).cloned().unwrap_or_default();
-        let own = problems.remove(&Some(&*entry.section.id)).unwrap_or_default();
-        describe(gateway, entry, &forecast, own, overview)
+        let diagnostics = by_section.remove(&Some(&*entry.section.id)).unwrap_or_default();
+        describe_model(gateway, entry, &forecast, diagnostics, overview)
     });
     described.collect()
 }
 
-fn describe(
+/// `diagnostics` are the preset's for this section.
+fn describe_model(
     gateway: &Handle,
     entry: &Entry,
     forecast: &Forecast,
-    problems: Vec<&Diagnostic>,
+    diagnostics: Vec<&Diagnostic>,
     overview: &Overview,
-) -> Value {
+) -> ModelStatus {
     let id = &entry.section.id;
-    let (status, process) = (gateway.status(id), gateway.process_of(id));
+    let status = gateway.status(id);
+    let process = gateway.process_of(id);
     let stale = entry.stale.as_ref().map(|error| {
-        Diagnostic::warning(
-            format!("its last good version serves: {}", error.summary()),
-            &error.next_step,
-        )
+        let message = format!("its last good version serves: {}", error.summary());
+        Diagnostic::warning(message, &error.next_step)
     });
-    let problems: Vec<_> =
-        problems.into_iter().chain(&forecast.file_problems).chain(&stale).collect();
-    let mut model = json!({
-        "id": id,
-        "aliases": entry.section.aliases,
-        "state": status.name(),
-        "open_requests": overview.open_requests.get(&process).unwrap_or(&0),
-        "process": process,
-        "context_length": forecast.context_length,
-        "fit": forecast.fit,
-        "diagnostics": problems,
-        "tuning": forecast.sweep,
+    let diagnostics = diagnostics.into_iter().chain(&forecast.file_problems).chain(&stale);
+    let warm = gateway.warm_tally(id).map(|stats| WarmStatus {
+        saves: stats.saves,
+        restores: stats.restores,
+        tokens_reused: stats.tokens_reused,
+        off: stats.off,
     });
+    let mut model = ModelStatus {
+        id: id.clone(),
+        aliases: entry.section.aliases.clone(),
+        state: state_of(&status),
+        open_requests: overview.open_requests.get(&process).copied().unwrap_or(0),
+        process,
+        context_length: forecast.context_length,
+        fit: forecast.fit.as_ref().and_then(describe_fit),
+        diagnostics: diagnostics.map(describe_problem).collect(),
+        tuning: forecast.sweep.clone(),
+        warm,
+        ..ModelStatus::default()
+    };
     match status {
-        Status::Loaded(loaded) => {
-            model["sleeping"] = json!(loaded.is_sleeping());
-            let condition = json!(loaded.condition());
-            let real_length = loaded.info.get_key_value("context_length");
-            for (key, value) in condition.as_object().into_iter().flatten().chain(real_length) {
-                model[key] = value.clone();
-            }
-        }
-        Status::Unloaded(Some(failure)) => model["error"] = json!(failure.message),
+        Status::Loaded(loaded) => add_loaded_fields(&mut model, &loaded),
+        Status::Unloaded(Some(failure)) => model.error = Some(failure.message),
         _ => {}
-    }
-    if let Some(tally) = gateway.warm_tally(id) {
-        model["warm"] = json!(tally);
     }
     model
 }
 
-pub async fn logs(app: &App, query: &Query) -> Result<Response, Error> {
-    let (mut lines, next) = app.gateway.recent_output.after(query.after);
-    if let Some(name) = &query.model {
-        let section = &app.gateway.resolve(name).await?.section;
-        let processes = app.gateway.catalog().processes_of(&section.id);
-        lines.retain(|line| processes.contains(&line.model));
+fn add_loaded_fields(model: &mut ModelStatus, loaded: &Loaded) {
+    let health = loaded.condition();
+    let devices = health.devices.into_iter().map(|usage| PlannedUsage {
+        name: usage.name,
+        planned: usage.planned,
+        actual: usage.actual,
+    });
+    model.sleeping = Some(loaded.is_sleeping());
+    model.degraded = health.degraded;
+    model.warnings = Some(health.warnings);
+    model.devices = Some(devices.collect());
+    // What the engine reports replaces the forecast.
+    if let Some(length) = loaded.info.get("context_length") {
+        model.context_length = length.as_u64();
     }
-    Ok(router_compat::json(&json!({"next": next, "lines": lines})))
+}
+
+fn state_of(status: &Status) -> ModelState {
+    match status {
+        Status::Unloaded(_) => ModelState::Unloaded,
+        Status::Downloading => ModelState::Downloading,
+        Status::Loading => ModelState::Loading,
+        Status::Loaded(_) => ModelState::Loaded,
+    }
+}
+
+fn describe_problem(diagnostic: &Diagnostic) -> Problem {
+    Problem {
+        severity: match diagnostic.severity {
+            Severity::Error => ProblemSeverity::Error,
+            Severity::Warning => ProblemSeverity::Warning,
+            Severity::Note => ProblemSeverity::Note,
+        },
+        line: diagnostic.line(),
+        section: diagnostic.section.clone(),
+        message: diagnostic.message.clone(),
+        hint: diagnostic.hint.clone(),
+    }
 }

@@ -1,44 +1,33 @@
 //! TLS to a server whose certificate is known, and so needs no authority and no matching name.
 
-use std::io;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
 };
-use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use tokio_rustls::rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{
     self, CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme,
 };
 
-pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
-    stream: S,
-    certificate: &CertificateDer<'static>,
-) -> io::Result<TlsStream<S>> {
-    let provider = crate::api::client::tls_provider();
-    let verifier = PinnedCertificate {
-        certificate: certificate.clone(),
-        algorithms: provider.signature_verification_algorithms,
-    };
-    let config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?
+/// The settings of a TLS client that trusts only `certificate`, or with `None` no server at all.
+pub fn client_config(
+    provider: Arc<CryptoProvider>,
+    certificate: Option<CertificateDer<'static>>,
+) -> Result<ClientConfig, rustls::Error> {
+    let algorithms = provider.signature_verification_algorithms;
+    Ok(ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth();
-    let any_name = ServerName::from(Ipv4Addr::LOCALHOST);
-    TlsConnector::from(Arc::new(config)).connect(any_name, stream).await
+        .with_custom_certificate_verifier(Arc::new(PinnedCertificate { certificate, algorithms }))
+        .with_no_client_auth())
 }
 
 /// Accepts one certificate, from a server that proves that it has its private key.
 #[derive(Debug)]
 struct PinnedCertificate {
-    certificate: CertificateDer<'static>,
+    certificate: Option<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -51,7 +40,7 @@ impl ServerCertVerifier for PinnedCertificate {
         _ocsp: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if *shown != self.certificate {
+        if Some(shown) != self.certificate.as_ref() {
             return Err(CertificateError::UnknownIssuer.into());
         }
         Ok(ServerCertVerified::assertion())

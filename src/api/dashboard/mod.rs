@@ -5,14 +5,22 @@ use axum::http::header::{
 };
 use axum::response::{IntoResponse, Response};
 
-/// Nothing comes from elsewhere, no text becomes a script, and no other page frames it.
+/// The content security policy: nothing is loaded from elsewhere, no inline script runs, and no
+/// other page may frame the dashboard.
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'";
 
-macro_rules! embedded {
-    ($($name:literal),* $(,)?) => { &[$(($name, include_str!($name))),*] };
+/// One of the dashboard's files.
+pub struct Asset {
+    name: &'static str,
+    text: &'static str,
 }
 
-const FILES: &[(&str, &str)] = embedded![
+macro_rules! embedded {
+    ($($name:literal),* $(,)?) => { &[$(Asset { name: $name, text: include_str!($name) }),*] };
+}
+
+/// Every file of the dashboard. A new one must be listed here to be served.
+pub static FILES: &[Asset] = embedded![
     "api.js",
     "app.js",
     "colours.js",
@@ -32,19 +40,29 @@ const FILES: &[(&str, &str)] = embedded![
     "waiting.js",
 ];
 
-pub fn file(path: &str) -> Option<Response> {
-    let name = if path == "/" { "index.html" } else { path.strip_prefix("/assets/")? };
-    let (_, text) = FILES.iter().find(|(known, _)| *known == name)?;
-    let kind = match name.rsplit_once('.')?.1 {
-        "html" => "text/html; charset=utf-8",
-        "css" => "text/css; charset=utf-8",
-        _ => "text/javascript; charset=utf-8",
-    };
-    let headers = [
-        (CONTENT_TYPE, kind),
-        (CONTENT_SECURITY_POLICY, POLICY),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (CACHE_CONTROL, "no-cache"),
-    ];
-    Some((headers, *text).into_response())
+impl Asset {
+    /// The path at which it is served.
+    pub fn path(&self) -> String {
+        format!("/assets/{}", self.name)
+    }
+
+    pub fn response(&self) -> Response {
+        let content_type = match self.name.rsplit_once('.') {
+            Some((_, "html")) => "text/html; charset=utf-8",
+            Some((_, "css")) => "text/css; charset=utf-8",
+            _ => "text/javascript; charset=utf-8",
+        };
+        let headers = [
+            (CONTENT_TYPE, content_type),
+            (CONTENT_SECURITY_POLICY, POLICY),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (CACHE_CONTROL, "no-cache"),
+        ];
+        (headers, self.text).into_response()
+    }
+}
+
+/// `GET /`: the dashboard's page.
+pub async fn index() -> Response {
+    Asset { name: "index.html", text: include_str!("index.html") }.response()
 }

@@ -4,17 +4,18 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use crate::api::request::budget::{Account, Reservation, guarded};
+use crate::api::request::budget::{Account, Charge, guarded};
 
 /// Chunks are joined up to this size, so that a backlog takes few writes.
 const BLOCK: usize = 16 << 10;
 /// The most that is held for one client.
 pub const LARGEST_BACKLOG: usize = 64 << 20;
 
+/// A queue of the bytes that wait for one client.
 pub struct Backlog {
     account: Account,
-    /// Copies, because a chunk keeps all of the buffer that it was read into alive.
-    blocks: VecDeque<(Vec<u8>, Reservation)>,
+    /// Copies of the chunks. A chunk itself would keep alive all of the buffer that it was read into.
+    blocks: VecDeque<(Vec<u8>, Charge)>,
     length: usize,
 }
 
@@ -33,7 +34,7 @@ impl Backlog {
             || (self.length < LARGEST_BACKLOG && self.account.has_room_for_reply(BLOCK))
     }
 
-    /// A chunk is never split, so a block ends where an event does.
+    /// Adds a chunk. It is never split, so a block ends where an event does.
     pub fn push(&mut self, chunk: &[u8]) {
         if chunk.is_empty() {
             return;
@@ -49,13 +50,14 @@ impl Backlog {
         let is_behind = !self.is_empty() && chunk.len() < BLOCK / 4;
         let mut block = Vec::with_capacity(if is_behind { BLOCK } else { chunk.len() });
         block.extend_from_slice(chunk);
-        let reservation = self.account.count(block.capacity());
-        self.blocks.push_back((block, reservation));
+        let charge = self.account.count(block.capacity());
+        self.blocks.push_back((block, charge));
     }
 
+    /// Takes the oldest block, which counts against the budget until it is dropped.
     pub fn pop(&mut self) -> Option<Bytes> {
-        let (block, reservation) = self.blocks.pop_front()?;
+        let (block, charge) = self.blocks.pop_front()?;
         self.length -= block.len();
-        Some(guarded(block, reservation))
+        Some(guarded(block, charge))
     }
 }

@@ -3,11 +3,12 @@
 //! Only what is certain is refused. What the options and the files leave open is the engine's to say.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 
 use axum::http::StatusCode;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
 
 use crate::api::request::media::Media;
 use crate::api::request::route::Route;
@@ -28,46 +29,52 @@ pub struct Refusal {
 
 /// What a model's files say that it cannot do. What is unknown is false.
 #[derive(Clone, Copy, Default)]
-struct Lacks {
+struct Limitations {
     /// Its weights cannot be read, which a download may change.
-    weights: bool,
-    /// It keeps no cache, and so cannot generate.
-    generation: bool,
-    /// A decision model embeds without the option, so this bears on embeddings too.
-    decisions: bool,
-    /// It has a projector, but only for images.
-    audio_input: bool,
-    /// It has a projector, but only for sound.
-    image_input: bool,
+    is_unreadable: bool,
+    /// It is an encoder, which keeps no cache and so cannot generate.
+    is_encoder: bool,
+    /// It is not a decision model. One that is embeds text even without `embeddings = true`.
+    makes_no_decisions: bool,
+    /// It has a projector, but not for sound.
+    has_no_audio_encoder: bool,
+    /// It has a projector, but not for images.
+    has_no_vision_encoder: bool,
 }
 
-impl Lacks {
+impl Limitations {
     fn of(model: &Model) -> Self {
         let architecture = model.header.architecture();
-        let lacks_encoder = |key: &str| {
-            let projector = model.projector.as_ref();
-            projector.is_some_and(|it| it.metadata.get(key).is_none_or(|it| *it == Meta::Number(0)))
+        let projector_lacks = |key: &str| {
+            model.projector.as_ref().is_some_and(|projector| {
+                projector.metadata.get(key).is_none_or(|value| *value == Meta::Number(0))
+            })
         };
         Self {
-            weights: false,
-            generation: architecture.ends_with("bert")
+            is_unreadable: false,
+            is_encoder: architecture.ends_with("bert")
                 || architecture.contains("-bert-")
                 || architecture.starts_with("gemma-embedding"),
-            decisions: model.header.parameter("decision.type").is_none(),
-            audio_input: lacks_encoder("clip.has_audio_encoder"),
-            image_input: lacks_encoder("clip.has_vision_encoder"),
+            makes_no_decisions: model.header.parameter("decision.type").is_none(),
+            has_no_audio_encoder: projector_lacks("clip.has_audio_encoder"),
+            has_no_vision_encoder: projector_lacks("clip.has_vision_encoder"),
         }
     }
 }
 
-/// A reading of a section's files, which all of its requests share.
-type Reading = (Weak<Entry>, Shared<BoxFuture<'static, Lacks>>);
+/// One read of a section's files, which all of its requests share.
+struct SharedRead {
+    /// The version of the section that it is for.
+    entry: Weak<Entry>,
+    result: Shared<BoxFuture<'static, Limitations>>,
+}
 
+/// A cache of what each section's files say about the routes that it can serve.
 #[derive(Default)]
-pub struct Capabilities(Mutex<HashMap<ModelName, Reading>>);
+pub struct Capabilities(Mutex<HashMap<ModelName, SharedRead>>);
 
 impl Capabilities {
-    /// `path` is decoded.
+    /// Why the section's engine would refuse a request, if it certainly would. `path` is decoded.
     pub async fn refusal(
         &self,
         entry: &Arc<Entry>,
@@ -81,7 +88,7 @@ impl Capabilities {
         let id = &entry.section.id;
         if route.generates() {
             let error = self.why_no_generation(entry, media).await?;
-            self.readings().remove(id);
+            self.forget(id);
             return Some(Refusal { status: StatusCode::INTERNAL_SERVER_ERROR, error });
         }
         let options = entry.effective_options();
@@ -91,16 +98,16 @@ impl Capabilities {
             return Some(Refusal { status: StatusCode::BAD_REQUEST, error });
         }
         let (feature, next_step) = self.missing_feature(entry, &options, route).await?;
-        // The user may now replace a file, so the next request reads them again.
-        self.readings().remove(id);
+        self.forget(id);
         let error = Error::permanent(format!("model '{id}' does not support {feature}"), next_step);
         Some(Refusal { status: StatusCode::NOT_IMPLEMENTED, error })
     }
 
+    /// Why the section cannot generate text from a request with `media`, if it cannot.
     async fn why_no_generation(&self, entry: &Arc<Entry>, media: Media) -> Option<Error> {
         let id = &entry.section.id;
-        let lacks = self.lacks(entry).await;
-        if lacks.generation {
+        let limitations = self.limitations(entry).await;
+        if limitations.is_encoder {
             let cause = format!("model '{id}' is an encoder, and cannot generate text");
             return Some(Error::permanent(
                 cause,
@@ -108,9 +115,9 @@ impl Capabilities {
             ));
         }
         let has_no_projector = !may_have_projector(&entry.effective_options());
-        let kind = if media.has_image && (has_no_projector || lacks.image_input) {
+        let kind = if media.has_image && (has_no_projector || limitations.has_no_vision_encoder) {
             "image"
-        } else if media.has_audio && (has_no_projector || lacks.audio_input) {
+        } else if media.has_audio && (has_no_projector || limitations.has_no_audio_encoder) {
             "audio"
         } else {
             return None;
@@ -121,7 +128,7 @@ impl Capabilities {
         ))
     }
 
-    /// What the route needs and the section lacks, and the next step.
+    /// The feature that the route needs and the section lacks, and the next step.
     async fn missing_feature(
         &self,
         entry: &Arc<Entry>,
@@ -131,20 +138,26 @@ impl Capabilities {
         const SET_PROJECTOR: &str = "set `mmproj` in its section to a projector for audio";
         let has_no_projector = !may_have_projector(options);
         match route {
-            Route::Embeddings if !embeds(options) && self.lacks(entry).await.decisions => {
+            Route::Embeddings
+                if !embeds(options) && self.limitations(entry).await.makes_no_decisions =>
+            {
                 Some(("embeddings", "set `embeddings = true` in its section, if it embeds text"))
             }
             Route::Reranking if !ranks(options) => {
                 Some(("reranking", "set `reranking = true` in its section, if it is a reranker"))
             }
-            Route::Transcription if has_no_projector || self.lacks(entry).await.audio_input => {
+            Route::Transcription
+                if has_no_projector || self.limitations(entry).await.has_no_audio_encoder =>
+            {
                 Some(("audio input", SET_PROJECTOR))
             }
-            Route::Realtime if has_no_projector || self.lacks(entry).await.audio_input => {
+            Route::Realtime
+                if has_no_projector || self.limitations(entry).await.has_no_audio_encoder =>
+            {
                 Some(("realtime transcription", SET_PROJECTOR))
             }
             Route::Speech if has_no_projector => Some(("audio generation", SET_PROJECTOR)),
-            Route::Decision if self.lacks(entry).await.decisions => {
+            Route::Decision if self.limitations(entry).await.makes_no_decisions => {
                 Some(("decisions", "name a decision model"))
             }
             Route::Props if options.switch("props") != Some(true) => {
@@ -154,38 +167,42 @@ impl Capabilities {
         }
     }
 
-    /// The files are read once for each version of a section.
-    async fn lacks(&self, entry: &Arc<Entry>) -> Lacks {
-        let reading = {
-            let mut readings = self.readings();
-            match readings.get(&entry.section.id) {
-                Some((read, reading)) if read.as_ptr() == Arc::as_ptr(entry) => reading.clone(),
-                _ => {
-                    let reading = read_files(entry.clone()).boxed().shared();
-                    let known = (Arc::downgrade(entry), reading.clone());
-                    readings.insert(entry.section.id.clone(), known);
-                    reading
-                }
-            }
-        };
-        let lacks = reading.await;
-        if lacks.weights {
-            self.readings().remove(&entry.section.id);
+    /// What a section's files rule out. They are read once for each version of the section.
+    async fn limitations(&self, entry: &Arc<Entry>) -> Limitations {
+        let limitations = self.join_or_start_read(entry).await;
+        if limitations.is_unreadable {
+            self.forget(&entry.section.id);
         }
-        lacks
+        limitations
     }
 
-    fn readings(&self) -> MutexGuard<'_, HashMap<ModelName, Reading>> {
-        blocking::lock(&self.0)
+    fn join_or_start_read(&self, entry: &Arc<Entry>) -> Shared<BoxFuture<'static, Limitations>> {
+        let mut reads = self.0.lock();
+        if let Some(read) = reads.get(&entry.section.id)
+            && read.entry.as_ptr() == Arc::as_ptr(entry)
+        {
+            return read.result.clone();
+        }
+        let result = read_files(entry.clone()).boxed().shared();
+        let read = SharedRead { entry: Arc::downgrade(entry), result: result.clone() };
+        reads.insert(entry.section.id.clone(), read);
+        result
+    }
+
+    /// Makes the next request read the files again, since the user may replace one after an error.
+    fn forget(&self, section: &ModelName) {
+        self.0.lock().remove(section);
     }
 }
 
-/// Files that take long are left to the checks before a load, which name the cause.
-async fn read_files(entry: Arc<Entry>) -> Lacks {
+/// Reads a section's headers. Files that are slow count as unreadable, and are left to the checks
+/// before a load, which name the cause.
+async fn read_files(entry: Arc<Entry>) -> Limitations {
     let lane = entry.lane();
-    let read = move || Headers::default().open(&entry.invocation()).model.as_ref().map(Lacks::of);
-    let lacks = blocking::run(lane, BRIEF_TIMEOUT, read).await.flatten();
-    lacks.unwrap_or(Lacks { weights: true, ..Lacks::default() })
+    let read =
+        move || Headers::default().open(&entry.invocation()).model.as_ref().map(Limitations::of);
+    let limitations = blocking::run(lane, BRIEF_TIMEOUT, read).await.flatten();
+    limitations.unwrap_or(Limitations { is_unreadable: true, ..Limitations::default() })
 }
 
 fn embeds(options: &Options) -> bool {
@@ -197,7 +214,7 @@ fn ranks(options: &Options) -> bool {
         || (embeds(options) && options.text("pooling") == Some("rank"))
 }
 
-/// A download may bring a projector that no option names.
+/// Whether the options allow for a projector. A download may bring one that no option names.
 fn may_have_projector(options: &Options) -> bool {
     let is_named = |key| options.text(key).is_some_and(|value| !value.is_empty());
     is_named("mmproj") || is_named("mmproj-url") || options.names_download()

@@ -1,70 +1,85 @@
 //! `/upstream/MODEL/`: one engine under a prefix, so that its own chat page works.
 
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::uri::PathAndQuery;
 use axum::http::{Method, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
-use percent_encoding::percent_decode_str;
 
-use super::resumable::routes;
-use super::websocket;
+use super::resumable::routes as streams;
+use super::resumable::session::{LOOKUP_PATH, STREAM_PATH};
+use super::{forward, status_get, websocket};
 use crate::api::access::is_from_own_page;
-use crate::api::admin::history::RequestLog;
-use crate::api::request::Query;
-use crate::api::{App, no_route, proxy};
+use crate::api::app::{AppState, BufferedRequest};
+use crate::api::reply::no_route;
+use crate::api::request::query::Query;
+use crate::api::request::route::decode_path;
+use crate::api::request_log::RequestLog;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::ModelName;
 use crate::catalog::Catalog;
 
+/// What stands before the model's name.
 pub const PREFIX: &str = "/upstream/";
+/// How many of a path's slashes are tried as the end of the model's name.
+const MOST_SLASHES: usize = 8;
 
-pub async fn answer(
-    app: &App,
-    mut request: Request,
-    request_log: Option<&RequestLog>,
-) -> Result<Response, Error> {
-    let uri = request.uri().clone();
-    let (section, route) = split(uri.path(), &app.gateway.catalog())?;
-    // The page's own addresses are relative.
-    if route.is_empty() {
-        return Ok(Redirect::temporary(&format!("{}/", uri.path())).into_response());
-    }
-    let target = uri.query().map_or(route.to_owned(), |query| format!("{route}?{query}"));
-    *request.uri_mut() = PathAndQuery::try_from(target).map(Uri::from).unwrap_or_default();
-    let query = Query { model: Some(section.to_string()), is_model_fixed: true, ..Query::of(&uri) };
-    if routes::serves(&request) {
-        return routes::answer(app, request, request_log).await;
-    }
-    if websocket::serves(&request) {
-        return websocket::answer(app, &query, request).await;
-    }
-    if let Some(request_log) = request_log {
-        return proxy::forward(app, &query, request, request_log).await;
-    }
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
-        return Err(no_route(request.method(), &uri));
-    }
-    // Opening the page is the one GET that loads, and no other site can do it with an image.
-    let opens_page = route == "/" && request.method() == Method::GET;
-    let _lease = match opens_page && is_from_own_page(request.headers()) {
-        true => {
-            let may_load = query.autoload.unwrap_or(app.autoload);
-            Some(app.gateway.lease(&app.gateway.process_of(&section), may_load, None).await?)
-        }
-        false => None,
-    };
-    proxy::look(app, &query, request).await
+/// Whether `uri` is under [`PREFIX`].
+pub fn is_under_prefix(uri: &Uri) -> bool {
+    uri.path().starts_with(PREFIX)
 }
 
-/// A name may have slashes of its own, encoded or not. The longest that is known counts.
+/// Takes the prefix and the model's name off the path, and answers the rest for that model. The
+/// router cannot do this, because only the catalog knows where a name ends.
+pub async fn proxy(State(app): AppState, mut request: Request) -> Result<Response, Error> {
+    let uri = request.uri().clone();
+    let (section, path) = split(uri.path(), &app.gateway.catalog())?;
+    if path.is_empty() {
+        // The page's own addresses are relative, so it needs the final slash.
+        return Ok(Redirect::temporary(&format!("{}/", uri.path())).into_response());
+    }
+    let target = uri.query().map_or(path.to_owned(), |query| format!("{path}?{query}"));
+    *request.uri_mut() = PathAndQuery::try_from(target).map(Uri::from).unwrap_or_default();
+    let query = Query { model: Some(section.to_string()), is_model_fixed: true, ..Query::of(&uri) };
+
+    // Every POST has a log, and no other request has.
+    if let Some(request_log) = request.extensions().get::<RequestLog>().cloned() {
+        let request = BufferedRequest::receive(&app, request).await?;
+        if path != LOOKUP_PATH {
+            return forward::forward(&app, &query, request, &request_log).await;
+        }
+        let response = streams::look_up(State(app), request).await;
+        request_log.set_status(response.status());
+        return Ok(response);
+    }
+    match (request.method().clone(), path) {
+        (Method::GET, STREAM_PATH) => streams::resume(State(app), query).await,
+        (Method::DELETE, STREAM_PATH) => streams::stop(State(app), query).await,
+        (Method::GET, websocket::PATH) if websocket::is_handshake(&request) => {
+            websocket::open(State(app), query, request).await
+        }
+        // Opening the page is the one GET that loads, and no other site can do it with an image.
+        (Method::GET, "/") if is_from_own_page(request.headers()) => {
+            let may_load = query.autoload.unwrap_or(app.autoload);
+            let process = app.gateway.process_of(&section);
+            let _lease = app.gateway.lease(&process, may_load, None).await?;
+            status_get::proxy(State(app), query, request).await
+        }
+        (Method::GET | Method::HEAD, _) => status_get::proxy(State(app), query, request).await,
+        (method, _) => Err(no_route(&method, &uri)),
+    }
+}
+
+/// Splits a path into its section and the engine's path. A name may have slashes of its own,
+/// encoded or not, and the longest name that is known counts.
 fn split<'a>(path: &'a str, catalog: &Catalog) -> Result<(ModelName, &'a str), Error> {
     let rest = path.strip_prefix(PREFIX).unwrap_or(path);
-    let ends: Vec<usize> =
-        rest.match_indices('/').map(|(at, _)| at).take(8).chain([rest.len()]).collect();
-    let name = |end: usize| percent_decode_str(&rest[..end]).decode_utf8_lossy();
-    let known = |end: &usize| Some((catalog.named(&name(*end))?.section.id.clone(), &rest[*end..]));
-    ends.iter().rev().find_map(known).ok_or_else(|| Error {
-        kind: ErrorKind::NotFound,
-        ..catalog.not_found(&name(ends.first().copied().unwrap_or(0)))
-    })
+    let slashes = rest.match_indices('/').map(|(index, _)| index).take(MOST_SLASHES);
+    let name_ends: Vec<usize> = slashes.chain([rest.len()]).collect();
+    for &end in name_ends.iter().rev() {
+        if let Some(entry) = catalog.named(&decode_path(&rest[..end])) {
+            return Ok((entry.section.id.clone(), &rest[end..]));
+        }
+    }
+    let shortest_name = rest.split('/').next().unwrap_or_default();
+    Err(Error { kind: ErrorKind::NotFound, ..catalog.not_found(&decode_path(shortest_name)) })
 }

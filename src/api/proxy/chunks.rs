@@ -1,4 +1,4 @@
-//! Cutting a stream into the pieces that are passed on.
+//! Cutting a stream into pieces that end where events do.
 
 use bytes::{Bytes, BytesMut};
 
@@ -11,20 +11,25 @@ const LONGEST_HELD: usize = 1 << 20;
 /// llama-server writes whole events, so this normally holds and copies nothing.
 #[derive(Default)]
 pub struct WholeEvents {
+    /// The start of an event, which has been held back.
     partial: BytesMut,
+    /// Whether part of an overlong event has been released.
     is_inside_event: bool,
 }
 
 impl WholeEvents {
-    /// `event`, to follow what has been released.
-    pub fn apart(&self, event: Bytes) -> Bytes {
+    /// `event` as it must be sent after what has been released: after a blank line, if that has
+    /// stopped inside an event.
+    pub fn separated(&self, event: Bytes) -> Bytes {
         if self.is_inside_event { [b"\n\n", &event[..]].concat().into() } else { event }
     }
 
-    pub fn rest(&mut self) -> Bytes {
+    /// Releases what has been held back, at the end of the stream.
+    pub fn take_rest(&mut self) -> Bytes {
         self.partial.split().freeze()
     }
 
+    /// Adds a chunk, and returns what can be released now.
     pub fn push(&mut self, chunk: Bytes) -> Bytes {
         if self.partial.is_empty() && ends_event(&chunk) {
             self.is_inside_event = false;
@@ -49,7 +54,9 @@ mod tests {
     fn an_event_is_released_with_its_last_byte_however_it_is_cut() {
         let stream = b"data: 1\n\nevent: x\r\ndata: 2\r\n\r\ndata: 3";
         for size in 1..=stream.len() {
-            let (mut events, mut sent, mut out) = (WholeEvents::default(), 0, Vec::new());
+            let mut events = WholeEvents::default();
+            let mut sent = 0;
+            let mut out = Vec::new();
             for chunk in stream.chunks(size) {
                 sent += chunk.len();
                 out.extend(events.push(Bytes::from_static(chunk)));
@@ -62,11 +69,12 @@ mod tests {
 
     #[test]
     fn an_error_is_an_event_of_its_own_after_part_of_a_very_long_one() {
-        let (mut events, error) = (WholeEvents::default(), Bytes::from_static(b"error"));
+        let mut events = WholeEvents::default();
+        let error = Bytes::from_static(b"error");
         assert!(!events.push(vec![b'x'; LONGEST_HELD + 1].into()).is_empty());
         assert!(events.push(Bytes::from_static(b"x")).is_empty());
-        assert_eq!(events.apart(error.clone()), "\n\nerror");
+        assert_eq!(events.separated(error.clone()), "\n\nerror");
         assert_eq!(events.push(Bytes::from_static(b"\n\n")), "x\n\n");
-        assert_eq!(events.apart(error), "error");
+        assert_eq!(events.separated(error), "error");
     }
 }

@@ -1,31 +1,49 @@
-//! One request's way to an engine: the choice of process, the lease, warm return, and one retry.
+//! Getting one request to an engine: choosing the process, waiting for it, and retrying once.
+//!
+//! # The retry rule
+//!
+//! An engine can die between two requests, and the gateway learns of that a moment later. A request
+//! that is given a lease in that moment finds nobody there. It should cost its client only the time
+//! of a new load, so it is sent again. But that happens only if all of these hold:
+//!
+//! 1. **The engine has not read the request.** Otherwise the request may be what killed it, and
+//!    would kill the next one too. It may also have had an effect, which would then happen twice.
+//! 2. **The engine is gone:** it has exited, or nothing listens at its address. Only then does the
+//!    scheduler start another, so that a second attempt can go differently.
+//! 3. **It was the first attempt.** An engine that dies after every load must end in an error.
+//!
+//! Once the engine has begun to answer, nothing is retried.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::http::request::Parts;
 use axum::response::Response;
 use bytes::Bytes;
+use parking_lot::Mutex;
 
-use super::headers::{CONVERSATION_ID, for_the_client, for_the_engine};
-use super::relay::{self, RequestGuards, Source};
-use super::rename::Rename;
-use super::resumable::{Placement, Session};
+use super::headers::{CONVERSATION_ID, client_response, upstream_request};
+use super::relay::{self, RelaySettings, RequestGuards, SharedLease};
+use super::resumable::session::{Session, StreamHost};
 use super::variant::{Defaults, NeedsOwnProcess};
-use crate::api::admin::history::RequestLog;
 use crate::api::dialect::Dialect;
+use crate::api::json_bytes::Rename;
 use crate::api::request::body::scan;
 use crate::api::request::budget::Account;
 use crate::api::request::route::{Route, client_of};
+use crate::api::request_log::RequestLog;
 use crate::backend::llama::warm::signature::Prompt;
 use crate::backend::llama::warm::slot_manager::SlotGuard;
+use crate::backend::upstream::{SendError, Upstream};
 use crate::base::error::{Error, Subject};
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::catalog::Catalog;
 use crate::gateway::handle::{Handle, Lease};
 
+/// A request whose section is known, with all that is needed to send it.
 pub struct Delivery {
     pub gateway: Handle,
     pub section: ModelName,
+    /// Whether it may cause a load. If not, it fails unless the model is loaded.
     pub may_load: bool,
     /// Whether it would rather lose a variant's default than cause a swap, as `current` would.
     pub avoids_swap: bool,
@@ -42,10 +60,10 @@ pub struct Delivery {
 
 /// The processes that can answer a request.
 struct Candidates {
-    /// The shared one first.
+    /// The shared process comes first, and the section's own one last.
     processes: Vec<ProcessKey>,
-    /// The body for the shared one, in pieces.
-    with_defaults: Option<Vec<Bytes>>,
+    /// The body for the shared process, in pieces.
+    body_with_defaults: Option<Vec<Bytes>>,
 }
 
 /// A process that serves, and what to send it.
@@ -56,66 +74,97 @@ pub struct Target {
     rename: Option<Rename>,
 }
 
+/// Why one attempt to deliver a request has failed.
+struct FailedAttempt {
+    error: Error,
+    /// Whether points 1 and 2 of the retry rule hold.
+    is_retryable: bool,
+}
+
+impl From<Error> for FailedAttempt {
+    fn from(error: Error) -> Self {
+        Self { error, is_retryable: false }
+    }
+}
+
 impl Delivery {
-    /// A stream that has begun with a heartbeat has no other place to note its fault.
+    /// Waits for the model, sends the request, and returns the response as soon as it begins.
     pub async fn run(self) -> Result<Response, Error> {
-        self.deliver().await.inspect_err(|error| self.request_log.failed(error))
+        let mut outcome = self.attempt().await;
+        if outcome.as_ref().is_err_and(|failed| failed.is_retryable) {
+            outcome = self.attempt().await;
+        }
+        outcome.map_err(|failed| {
+            // Logged here, because after a heartbeat the error becomes an event and no layer sees it.
+            self.request_log.set_error(&failed.error);
+            failed.error
+        })
     }
 
-    async fn deliver(&self) -> Result<Response, Error> {
-        let mut is_retry = false;
-        loop {
-            let Target { lease, body, rename } = self.target().await?;
-            if self.route == Route::Chat {
-                self.gateway.note_chat(&self.section);
+    /// Sends the request once. A failed attempt has given up its lease and its slot when it returns.
+    async fn attempt(&self) -> Result<Response, FailedAttempt> {
+        let Target { lease, body, rename } = self.wait_for_target().await?;
+        if self.route == Route::Chat {
+            self.gateway.note_chat(&self.section);
+        }
+        let slot = self.prepare_slot(&lease).await;
+        let upstream = lease.upstream.clone();
+        let lease = Arc::new(Mutex::new(lease));
+        let mut request = upstream_request(&self.parts, body);
+        if let Some(session) = &self.session {
+            request.headers_mut().insert(CONVERSATION_ID, session.id.clone());
+            session.set_host(StreamHost {
+                upstream: upstream.clone(),
+                lease: Arc::downgrade(&lease),
+                rename: rename.clone(),
+            });
+        }
+        let guards =
+            RequestGuards { slot, lease: Some(lease), request_log: Some(self.request_log.clone()) };
+        self.request_log.mark_sent_to_engine();
+        let response = match upstream.ask_in_pieces(request).await {
+            Ok(response) => client_response(response),
+            Err(error) => {
+                return Err(self.diagnose(&error, &upstream, guards.lease.as_ref()).await);
             }
-            let visit = self.visit(&lease).await;
-            let upstream = lease.upstream.clone();
-            let lease = Arc::new(Mutex::new(lease));
-            let mut request = for_the_engine(&self.parts, body);
-            if let Some(session) = &self.session {
-                request.headers_mut().insert(CONVERSATION_ID, session.id.clone());
-                session.place(Placement {
-                    upstream: upstream.clone(),
-                    lease: Arc::downgrade(&lease),
-                    rename: rename.clone(),
-                });
-            }
-            let guard = RequestGuards {
-                visit,
-                lease: Some(lease),
-                request_log: Some(self.request_log.clone()),
-            };
-            self.request_log.sent_to_engine();
-            let error = match upstream.ask_in_pieces(request).await {
-                Ok(response) => {
-                    let account = self.account.clone();
-                    let source = Source { upstream, dialect: self.dialect, rename, account };
-                    let relayed = relay::relay(for_the_client(response), source, guard).await;
-                    return relayed.map_err(|problem| self.about_section(problem));
-                }
-                Err(error) => error,
-            };
-            let ending = upstream.ending().await;
-            let is_gone = ending.is_some() || error.is_refused();
-            if ending.is_none()
-                && error.is_refused()
-                && let Some(lease) = &guard.lease
-            {
-                relay::lock(lease).report_unreachable();
-            }
-            // An engine that died between two requests costs the second one only a load.
-            if is_retry || !is_gone || !error.is_unread() {
-                let cause = format!("model '{}' gave no answer: {error}", self.section);
-                let problem = ending.unwrap_or_else(|| Error::retryable(cause, "try again"));
-                return Err(self.about_section(problem));
-            }
-            is_retry = true;
+        };
+        let account = self.account.clone();
+        let settings = RelaySettings { upstream, dialect: self.dialect, rename, account };
+        let relayed = relay::relay(response, settings, guards).await;
+        relayed.map_err(|error| self.about_section(error).into())
+    }
+
+    /// Finds out why the engine gave no response, and applies the retry rule.
+    async fn diagnose(
+        &self,
+        error: &SendError,
+        upstream: &Upstream,
+        lease: Option<&SharedLease>,
+    ) -> FailedAttempt {
+        // This waits a moment, since a dying process closes its connections before its exit is seen.
+        let exit = upstream.ending().await;
+        let has_exited = exit.is_some();
+        let has_stopped_listening = !has_exited && error.is_refused();
+        if has_stopped_listening && let Some(lease) = lease {
+            // No exit will tell the scheduler, which would otherwise offer the same process again.
+            lease.lock().report_unreachable();
+        }
+        let is_gone = has_exited || has_stopped_listening;
+        let reported = exit.unwrap_or_else(|| self.no_answer(error));
+        FailedAttempt {
+            error: self.about_section(reported),
+            is_retryable: error.is_unread() && is_gone,
         }
     }
 
-    /// Has the engine's keeper save what the request would displace, and restore what it continues.
-    pub async fn visit(&self, lease: &Lease) -> Option<SlotGuard> {
+    /// The error for an engine that still runs, but has not answered.
+    pub fn no_answer(&self, error: &SendError) -> Error {
+        Error::retryable(format!("model '{}' gave no answer: {error}", self.section), "try again")
+    }
+
+    /// Has warm return save the conversation that the request would displace, and restore the one
+    /// that it continues. `None` if warm return has no part in this request.
+    pub async fn prepare_slot(&self, lease: &Lease) -> Option<SlotGuard> {
         let slot_manager = lease.slot_manager.as_ref()?;
         if self.route == Route::Adapters {
             slot_manager.switch_off(
@@ -128,14 +177,15 @@ impl Delivery {
         slot_manager.admit(self.prompt.clone()).await
     }
 
-    /// Waits for a process. An edit meanwhile may have moved the section to another.
-    pub async fn target(&self) -> Result<Target, Error> {
+    /// Waits until a process serves the section. This is where a request waits for a load or a swap.
+    pub async fn wait_for_target(&self) -> Result<Target, Error> {
         let mut catalog = self.gateway.catalog();
         let mut candidates = self.candidates(&catalog).await?;
         loop {
             let process = self.gateway.prefer_running(candidates.processes.clone());
             let client = client_of(&self.parts.headers);
             let outcome = self.gateway.lease(&process, self.may_load, client).await;
+            // An edit of the preset during the wait may have moved the section to another process.
             if !Arc::ptr_eq(&catalog, &self.gateway.catalog()) {
                 catalog = self.gateway.catalog();
                 candidates = self.candidates(&catalog).await?;
@@ -144,7 +194,7 @@ impl Delivery {
                 continue;
             }
             let lease = outcome.map_err(|error| self.about_section(error))?;
-            let body = match candidates.with_defaults {
+            let body = match candidates.body_with_defaults {
                 Some(pieces) if process != self.section.own_process() => pieces,
                 _ => vec![self.body.clone()],
             };
@@ -156,11 +206,13 @@ impl Delivery {
         }
     }
 
-    /// Only the section's own process, if it shares none or this request cannot carry its values.
+    /// Finds the processes that can answer. That is only the section's own if it shares none, or
+    /// if its defaults cannot be put into this request.
     async fn candidates(&self, catalog: &Catalog) -> Result<Candidates, Error> {
-        let own = Candidates { processes: vec![self.section.own_process()], with_defaults: None };
+        let own_only =
+            Candidates { processes: vec![self.section.own_process()], body_with_defaults: None };
         let Some(variant) = catalog.variant(&self.section) else {
-            return Ok(own);
+            return Ok(own_only);
         };
         let defaults = Defaults {
             fields: variant.defaults.clone(),
@@ -168,12 +220,12 @@ impl Delivery {
             route: self.route,
             dialect: self.dialect,
         };
-        let with_defaults = match scan(&self.body, |body| defaults.apply(body)).await? {
+        let body_with_defaults = match scan(&self.body, |body| defaults.apply(body)).await {
             Ok(pieces) => Some(pieces),
             Err(NeedsOwnProcess) if self.avoids_swap => None,
-            Err(NeedsOwnProcess) => return Ok(own),
+            Err(NeedsOwnProcess) => return Ok(own_only),
         };
-        Ok(Candidates { processes: catalog.processes_of(&self.section), with_defaults })
+        Ok(Candidates { processes: catalog.processes_of(&self.section), body_with_defaults })
     }
 
     /// Makes an error of the process one of the section, which is what the client asked for.

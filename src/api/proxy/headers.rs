@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::api::request::route::decode_path;
 use crate::backend::exchange::UpstreamBody;
 
+/// The headers that concern one connection, and that no proxy passes on.
 const HOP_BY_HOP: [&str; 7] = [
     "connection",
     "keep-alive",
@@ -20,34 +21,36 @@ const HOP_BY_HOP: [&str; 7] = [
     "upgrade",
 ];
 
-/// Makes a stream resumable.
+/// The header that makes a stream resumable.
 pub const CONVERSATION_ID: &str = "x-conversation-id";
 
-/// `expect` has been answered already, and the keys are the gateway's. A conversation's id is
-/// added again only where the gateway follows the generation after its client has left.
-const NOT_FOR_THE_ENGINE: [&str; 5] =
+/// The other headers that an engine does not get. `expect` has been answered already, and the keys
+/// are the gateway's. A conversation's id is added again only where the gateway follows the
+/// generation after its client has left.
+const NOT_FORWARDED: [&str; 5] =
     ["expect", "authorization", "x-api-key", "origin", CONVERSATION_ID];
 
 /// The characters that are escaped in a path.
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-pub fn for_the_engine<B>(parts: &Parts, body: B) -> Request<B> {
+/// The request that an engine gets for a client's.
+pub fn upstream_request<B>(parts: &Parts, body: B) -> Request<B> {
     let mut headers = parts.headers.clone();
     remove_hop_by_hop(&mut headers);
-    for name in NOT_FOR_THE_ENGINE {
+    for name in NOT_FORWARDED {
         headers.remove(name);
     }
     let mut request = Request::new(body);
     *request.method_mut() = parts.method.clone();
-    *request.uri_mut() = target(&parts.uri);
+    *request.uri_mut() = upstream_uri(&parts.uri);
     *request.headers_mut() = headers;
     request
 }
 
-/// The engine knows more escapes than the gateway, such as `%u0073`. So a path that has any is
-/// written anew, and the engine reads the very route that the gateway has judged.
-fn target(uri: &Uri) -> Uri {
+/// The path and query that an engine gets. The engine knows more escapes than the gateway, such as
+/// `%u0073`. So a path that has any is encoded anew, and both then read the same route.
+fn upstream_uri(uri: &Uri) -> Uri {
     if !uri.path().contains('%') {
         return uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     }
@@ -58,7 +61,8 @@ fn target(uri: &Uri) -> Uri {
     target.parse().unwrap_or_default()
 }
 
-pub fn for_the_client(mut response: Response<UpstreamBody>) -> Response<UpstreamBody> {
+/// The response that a client gets for an engine's. The gateway sets its own CORS headers.
+pub fn client_response(mut response: Response<UpstreamBody>) -> Response<UpstreamBody> {
     *response.version_mut() = axum::http::Version::default();
     let headers = response.headers_mut();
     remove_hop_by_hop(headers);

@@ -1,27 +1,36 @@
 //! What a reply says of itself, read from the little of it that is kept while it passes.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
-use memchr::memmem;
-use serde::de::DeserializeOwned;
 
-use crate::api::dialect::sse;
+use crate::api::dialect::shared::ReplyExcerpt;
+use crate::api::dialect::{self, openai};
+use crate::api::json_bytes::last_value;
 use crate::base::usage::TokenUsage;
-use crate::llama::timings::Timings;
 
-/// A stream ends in its finish reason, its usage and a last word.
+/// How many chunks are kept of a reply's end. A stream's finish reason, its usage and its last
+/// event may each have their own.
 const LAST_CHUNKS: usize = 4;
 
+/// The first chunk of a reply and its last few.
 #[derive(Default)]
 pub struct ReplySummary {
+    /// The first chunk, and when it came.
     first: Option<(Bytes, Instant)>,
     last: VecDeque<Bytes>,
 }
 
+/// What a complete answer says of its work and its end.
+#[derive(Default)]
+pub struct AnswerReport {
+    pub usage: Option<TokenUsage>,
+    pub has_tool_call: bool,
+}
+
 impl ReplySummary {
-    /// Takes a chunk of the answer. A chunk of nothing but pings and progress events is none.
+    /// Adds a chunk of the answer. The caller leaves out those that have only pings and progress.
     pub fn push(&mut self, chunk: &Bytes) {
         if chunk.is_empty() {
             return;
@@ -35,112 +44,73 @@ impl ReplySummary {
         self.last.push_back(chunk.clone());
     }
 
-    pub fn began(&self) -> Option<Instant> {
+    pub fn first_chunk_at(&self) -> Option<Instant> {
         self.first.as_ref().map(|(_, moment)| *moment)
     }
 
+    /// Whether the event that ends a stream has come.
     pub fn has_last_event(&self) -> bool {
-        let marks = ["data: [DONE]", "\"message_stop\"", "\"response.completed\"", "\"stop\":true"];
-        let has =
-            |chunk: &Bytes| marks.iter().any(|mark| memmem::find(chunk, mark.as_bytes()).is_some());
-        self.last.iter().any(has)
+        self.last.iter().any(|chunk| dialect::has_last_event(chunk))
     }
 
-    /// For a reply without timings, such as embeddings.
-    pub fn usage(&self) -> Option<TokenUsage> {
-        let count = |key| {
-            self.last
-                .iter()
-                .rev()
-                .chain(self.first.iter().map(|it| &it.0))
-                .find_map(|chunk| last_value(chunk, key))
-        };
-        Some(TokenUsage {
-            read_tokens: count("prompt_tokens")?,
-            generated_tokens: count("completion_tokens").unwrap_or(0),
-            ..TokenUsage::default()
+    /// The token counts of a reply that has no timings, such as one with embeddings.
+    pub fn untimed_usage(&self) -> Option<TokenUsage> {
+        openai::untimed_usage(|key| {
+            let first = self.first.iter().map(|(chunk, _)| chunk);
+            self.last.iter().rev().chain(first).find_map(|chunk| last_value(chunk, key))
         })
     }
 
-    /// Its timings, and whether it ends in a tool call.
-    pub fn read(&self) -> (Option<TokenUsage>, bool) {
-        let Some((first, began)) = &self.first else {
-            return (None, false);
+    /// Reads an answer that is complete.
+    pub fn report(&self) -> AnswerReport {
+        let Some((first_chunk, began)) = &self.first else {
+            return AnswerReport::default();
         };
         let tail = self.last.iter().map(|chunk| &chunk[..]).collect::<Vec<_>>().concat();
-        let says = |key, word: &str| {
-            let value = last_value::<String>(&tail, key).or_else(|| last_value(first, key));
-            value.is_some_and(|value| value == word)
-        };
-        let has_called_tool = says("finish_reason", "tool_calls")
-            || says("stop_reason", "tool_use")
-            || memmem::find(&tail, b"\"call_id\":").is_some();
-        (
-            last_value::<Timings>(&tail, "timings")
-                .map(TokenUsage::from)
-                .or_else(|| from_usage(first, &tail, began.elapsed())),
-            has_called_tool,
-        )
+        let excerpt = ReplyExcerpt { first_chunk, tail: &tail, duration: began.elapsed() };
+        AnswerReport {
+            usage: dialect::usage(&excerpt),
+            has_tool_call: dialect::has_tool_call(&excerpt),
+        }
     }
-}
-
-/// Anthropic's dialect has no timings, nor Responses on older builds. But their streams start with
-/// the first token.
-fn from_usage(first: &[u8], tail: &[u8], streamed_for: Duration) -> Option<TokenUsage> {
-    let count = |key| last_value::<u64>(tail, key).or_else(|| last_value(first, key));
-    let (input, cached) = (count("input_tokens")?, count("cached_tokens"));
-    let is_stream = sse::split(first).any(|event| !sse::name(event).is_empty());
-    Some(TokenUsage {
-        reused_tokens: cached.or_else(|| count("cache_read_input_tokens"))?,
-        // Only in Responses does the input include what was cached.
-        read_tokens: input.saturating_sub(cached.unwrap_or(0)),
-        generated_tokens: count("output_tokens")?,
-        generation_ms: if is_stream { streamed_for.as_secs_f64() * 1000.0 } else { 0.0 },
-        ..TokenUsage::default()
-    })
-}
-
-/// Inside a JSON string every quote is escaped, so a model's own text cannot match.
-pub fn last_value<T: DeserializeOwned>(json: &[u8], key: &str) -> Option<T> {
-    let marker = format!("\"{key}\":");
-    let value = &json[memmem::rfind(json, marker.as_bytes())? + marker.len()..];
-    T::deserialize(&mut serde_json::Deserializer::from_slice(value)).ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn digest(chunks: &[&'static str]) -> ReplySummary {
-        let mut digest = ReplySummary::default();
-        chunks.iter().for_each(|chunk| digest.push(&Bytes::from_static(chunk.as_bytes())));
-        digest
+    fn report(chunks: &[&'static str]) -> AnswerReport {
+        let mut summary = ReplySummary::default();
+        for chunk in chunks {
+            summary.push(&Bytes::from_static(chunk.as_bytes()));
+        }
+        summary.report()
     }
 
     #[test]
     fn timings_are_found_across_chunks_and_not_in_the_answer() {
-        let found = digest(&["{\"timi", "ngs\": {\"cache_n\": 7, \"x\": 1}}\n\n", "data: [DONE]"]);
-        assert_eq!(found.read().0.unwrap().reused_tokens, 7);
-        assert_eq!(digest(&[r#"{"content": "\"timings\": {\"cache_n\": 7}"}"#]).read().0, None);
+        let found = report(&["{\"timi", "ngs\": {\"cache_n\": 7, \"x\": 1}}\n\n", "data: [DONE]"]);
+        assert_eq!(found.usage.unwrap().reused_tokens, 7);
+        assert_eq!(report(&[r#"{"content": "\"timings\": {\"cache_n\": 7}"}"#]).usage, None);
     }
 
     #[test]
     fn anthropics_usage_stands_in() {
         let start =
             r#"event: a\ndata: {"cache_read_input_tokens":9,"input_tokens":3,"output_tokens":0}"#;
-        let found = digest(&[start, "1", "2", "3", r#"{"output_tokens":5}"#]).read().0.unwrap();
+        let found = report(&[start, "1", "2", "3", r#"{"output_tokens":5}"#]).usage.unwrap();
         assert_eq!((found.reused_tokens, found.read_tokens, found.generated_tokens), (9, 3, 5));
     }
 
     #[test]
     fn a_tool_call_is_known_in_every_dialect() {
-        for (reply, has_called_tool) in [
+        for (reply, has_tool_call) in [
             (r#"{"finish_reason":null} {"finish_reason":"tool_calls"} {"usage":{}}"#, true),
             (r#"{"finish_reason":"stop","content":"\"finish_reason\":\"tool_calls\""}"#, false),
             (r#"{"stop_reason": "tool_use"}"#, true),
             (r#"{"output":[{"type":"function_call","call_id":"x"}]}"#, true),
         ] {
-            assert_eq!(digest(&[reply]).read().1, has_called_tool, "{reply}");
+            assert_eq!(report(&[reply]).has_tool_call, has_tool_call, "{reply}");
         }
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::header::{CONNECTION, UPGRADE};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::Response;
 use bytes::Bytes;
-use hyper::upgrade::OnUpgrade;
+use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
@@ -18,47 +18,58 @@ use tungstenite::handshake::server::create_response_with_body;
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use super::headers::{for_the_client, for_the_engine};
-use crate::api::admin::history::RequestLog;
-use crate::api::dialect::Dialect;
+use super::forward::{ProxiedRequest, admit};
+use super::headers::{client_response, upstream_request};
+use crate::api::app::{App, AppState};
+use crate::api::dialect::openai;
+use crate::api::reply::no_route;
+use crate::api::request::media::Media;
+use crate::api::request::query::Query;
 use crate::api::request::route::Route;
-use crate::api::request::{Query, missing_model_in_query};
-use crate::api::{App, proxy};
+use crate::api::request_log::RequestLog;
 use crate::base::error::Error;
 
-/// For a client to read an error and close its side.
+pub const PATH: &str = "/v1/realtime";
+
+/// How long a client has to read an error and close its side.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Whether a request asks to open it.
-pub fn serves(request: &Request) -> bool {
+/// Whether a request asks to open a WebSocket.
+pub fn is_handshake(request: &Request) -> bool {
     let protocol = request.headers().get(UPGRADE).map(HeaderValue::as_bytes);
     request.method() == Method::GET
-        && request.uri().path() == "/v1/realtime"
         && protocol.is_some_and(|name| name.eq_ignore_ascii_case(b"websocket"))
 }
 
-/// A browser does not show why a handshake is refused. So, as on the router, the socket opens in
-/// any case, and a failure is its one message.
-pub async fn answer(app: &App, query: &Query, mut request: Request) -> Result<Response, Error> {
+/// Opens the WebSocket. A browser does not show why a handshake is refused. So, as on
+/// llama-server's router, the socket opens in any case, and an error is its one message.
+pub async fn open(
+    State(app): AppState,
+    query: Query,
+    mut request: Request,
+) -> Result<Response, Error> {
+    if !is_handshake(&request) {
+        return Err(no_route(request.method(), request.uri()));
+    }
     let accepted = create_response_with_body(&request, Body::empty).map_err(|error| {
         Error::permanent(format!("the handshake is malformed: {error}"), "use a WebSocket client")
     })?;
     let client = hyper::upgrade::on(&mut request);
-    let request_log = app.history.open(&request);
-    let problem = match open(app, query, request, client.clone(), &request_log).await {
-        Ok(response) => return Ok(response),
-        Err(problem) => problem,
-    };
-    request_log.failed(&problem);
-    tokio::spawn(timeout(CLOSE_TIMEOUT, send_error(client, problem)));
-    Ok(accepted)
+    let request_log = app.history.requests.start(&request);
+    match connect_to_engine(&app, &query, request, client.clone(), &request_log).await {
+        Ok(response) => Ok(response),
+        Err(error) => {
+            request_log.set_error(&error);
+            tokio::spawn(timeout(CLOSE_TIMEOUT, send_error(client, error)));
+            Ok(accepted)
+        }
+    }
 }
 
+/// Sends `error` as a message, and closes the WebSocket.
 async fn send_error(client: OnUpgrade, error: Error) -> io::Result<()> {
-    let mut event = Dialect::OpenAi.body(&error);
-    event["type"] = "error".into();
     let mut frames = Vec::new();
-    let message = Frame::message(event.to_string(), OpCode::Data(Data::Text), true);
+    let message = Frame::message(openai::realtime_error(&error), OpCode::Data(Data::Text), true);
     for frame in [message, Frame::close(None)] {
         frame.format(&mut frames).map_err(io::Error::other)?;
     }
@@ -66,66 +77,68 @@ async fn send_error(client: OnUpgrade, error: Error) -> io::Result<()> {
     client.write_all(&frames).await?;
     client.shutdown().await?;
     // Closing a socket that has unread data would reset it, and could lose the message.
-    tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)
+    tokio::io::copy(&mut client, &mut tokio::io::sink()).await?;
+    Ok(())
 }
 
-async fn open(
+/// Waits for the model, passes the handshake on, and starts the tunnel if the engine accepts it.
+async fn connect_to_engine(
     app: &App,
     query: &Query,
     request: Request,
     client: OnUpgrade,
     request_log: &RequestLog,
 ) -> Result<Response, Error> {
-    let name = query.model.as_ref().ok_or_else(missing_model_in_query)?;
+    let name = query.required_model()?;
     let entry = app.gateway.resolve(name).await?;
-    request_log.is_for(&entry.section.id);
-    let call = proxy::ProxiedRequest {
-        media: Default::default(),
+    request_log.set_model(&entry.section.id);
+    let request = ProxiedRequest {
+        media: Media::default(),
         route: Route::Realtime,
         parts: request.into_parts().0,
         body: Bytes::new(),
         prompt: Arc::default(),
         account: app.limits.account(),
     };
-    let admitted = proxy::admit(app, query, name, &entry, call, request_log).await;
+    let admitted = admit(app, query, name, &entry, request, request_log).await;
     let delivery = admitted.map_err(|refusal| refusal.error)?;
-    let lease = delivery.target().await?.lease;
-    let visit = delivery.visit(&lease).await;
-    let mut handshake = for_the_engine(&delivery.parts, Vec::new());
-    ask_for_upgrade(handshake.headers_mut());
-    request_log.sent_to_engine();
-    let mut response = lease.upstream.send(handshake).await.map_err(|error| {
-        Error::retryable(
-            format!("model '{}' gave no answer: {error}", delivery.section),
-            "try again",
-        )
-    })?;
-    request_log.answered(response.status());
+    let lease = delivery.wait_for_target().await?.lease;
+    let slot = delivery.prepare_slot(&lease).await;
+    let mut handshake = upstream_request(&delivery.parts, Vec::new());
+    add_upgrade_headers(handshake.headers_mut());
+    request_log.mark_sent_to_engine();
+    let sent = lease.upstream.send(handshake).await;
+    let mut response = sent.map_err(|error| delivery.no_answer(&error))?;
+    request_log.set_status(response.status());
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return Ok(for_the_client(response).map(Body::new));
+        return Ok(client_response(response).map(Body::new));
     }
     let engine = hyper::upgrade::on(&mut response);
-    let (mut parts, answer) = for_the_client(response).into_parts();
-    ask_for_upgrade(&mut parts.headers);
-    let request_log = request_log.clone();
+    let (mut parts, answer) = client_response(response).into_parts();
+    add_upgrade_headers(&mut parts.headers);
+    let guards = (slot, lease, request_log.clone());
     tokio::spawn(async move {
         answer.finish_connection().await;
         if let (Ok(client), Ok(engine)) = tokio::join!(client, engine) {
-            let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
-            let (mut from_engine, mut to_engine) = tokio::io::split(TokioIo::new(engine));
-            // A WebSocket is never half open, so either side's end closes both.
-            tokio::select! {
-                _ = tokio::io::copy(&mut from_client, &mut to_engine) => {}
-                _ = tokio::io::copy(&mut from_engine, &mut to_client) => {}
-            }
+            tunnel(client, engine).await;
         }
-        drop((visit, lease, request_log));
+        drop(guards);
     });
     Ok(Response::from_parts(parts, Body::empty()))
 }
 
-/// These concern one hop, so they have been removed with the others of their kind.
-fn ask_for_upgrade(headers: &mut HeaderMap) {
+/// Copies bytes both ways. A WebSocket is never half open, so the end of either side closes both.
+async fn tunnel(client: Upgraded, engine: Upgraded) {
+    let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
+    let (mut from_engine, mut to_engine) = tokio::io::split(TokioIo::new(engine));
+    tokio::select! {
+        _ = tokio::io::copy(&mut from_client, &mut to_engine) => {}
+        _ = tokio::io::copy(&mut from_engine, &mut to_client) => {}
+    }
+}
+
+/// Puts back the two headers of a handshake, which were removed with the other hop-by-hop headers.
+fn add_upgrade_headers(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }

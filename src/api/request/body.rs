@@ -10,19 +10,24 @@ use tokio::time::{Instant, timeout_at};
 use super::budget::{Account, Budget, guarded};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::units::Size;
+use crate::blocking;
 
-/// Each such amount buys a sender another second in all.
-const BYTES_A_SECOND: f64 = 16_384.0;
-/// Work on a larger body would hold up the streams that share the runtime's thread.
+/// The slowest rate at which a body may come, on average, once `--sender-timeout` is used up.
+const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
+/// The largest body that is read on the runtime's thread. A larger one would hold up the streams.
 const LARGEST_INLINE: usize = 1 << 20;
 
+/// The limits on what clients send.
 pub struct Limits {
+    /// The value of `--max-body`.
     largest_body: Size,
+    /// How long a client may pause while it sends a request.
     pub sender_timeout: Duration,
     budget: Budget,
 }
 
 impl Limits {
+    /// `most_buffered` is the value of `--max-buffered`. It is raised to hold one largest body.
     pub fn new(largest_body: Size, most_buffered: Size, sender_timeout: Duration) -> Self {
         let budget = Budget::new(most_buffered.max(largest_body));
         Self { largest_body, sender_timeout, budget }
@@ -33,19 +38,17 @@ impl Limits {
         self.budget.account()
     }
 
-    pub async fn receive(&self, body: Body) -> Result<Bytes, Error> {
-        self.receive_for(&self.account(), body).await
-    }
-
-    /// The buffer grows with what has come, so a length that is only announced takes nobody's room.
-    pub async fn receive_for(&self, account: &Account, mut body: Body) -> Result<Bytes, Error> {
+    /// Receives a whole body, and charges it to `account`. The buffer grows with what has come, so
+    /// a length that is only announced takes no memory from other requests.
+    pub async fn receive(&self, account: &Account, mut body: Body) -> Result<Bytes, Error> {
         self.check_size(body.size_hint().lower())?;
         let announced = body.size_hint().exact().map(|length| length as usize);
         let mut buffer = Vec::new();
-        let mut reservation = account.count(0);
+        let mut charge = account.count(0);
         let start = Instant::now();
         loop {
-            let earned = Duration::from_secs_f64(buffer.len() as f64 / BYTES_A_SECOND);
+            // The next frame is due one timeout from now, or sooner if the sender is behind the rate.
+            let earned = Duration::from_secs_f64(buffer.len() as f64 / SLOWEST_BYTES_PER_SECOND);
             let deadline = Instant::now().min(start + earned) + self.sender_timeout;
             let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| too_slow())?
             else {
@@ -59,14 +62,14 @@ impl Limits {
             self.check_size(length as u64)?;
             if length > buffer.capacity() {
                 let capacity = capacity_for(length, announced).min(self.largest_body.0 as usize);
-                reservation.merge(account.reserve(capacity - buffer.capacity())?);
+                charge.merge(account.reserve(capacity - buffer.capacity())?);
                 buffer.try_reserve_exact(capacity - buffer.len()).map_err(|_| out_of_memory())?;
             }
             buffer.extend_from_slice(&chunk);
         }
         buffer.shrink_to_fit();
-        let reservation = account.count(buffer.capacity());
-        Ok(guarded(buffer, reservation))
+        let charge = account.count(buffer.capacity());
+        Ok(guarded(buffer, charge))
     }
 
     fn check_size(&self, length: u64) -> Result<(), Error> {
@@ -97,14 +100,15 @@ fn capacity_for(length: usize, announced: Option<usize>) -> usize {
 pub async fn scan<T: Send + 'static>(
     body: &Bytes,
     work: impl FnOnce(&Bytes) -> T + Send + 'static,
-) -> Result<T, Error> {
+) -> T {
     if body.len() <= LARGEST_INLINE {
-        return Ok(work(body));
+        return work(body);
     }
     let body = body.clone();
-    Ok(crate::blocking::compute(move || work(&body)).await)
+    blocking::compute(move || work(&body)).await
 }
 
+/// The error for an allocation that the system has refused.
 pub fn out_of_memory() -> Error {
     Error::retryable("the gateway is out of memory", "try again later, or lower --max-buffered")
 }

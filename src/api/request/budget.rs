@@ -23,7 +23,7 @@ pub struct Account {
 }
 
 /// A number of bytes that count against the budget until this is dropped.
-pub struct Reservation {
+pub struct Charge {
     account: Account,
     bytes: u64,
 }
@@ -33,15 +33,17 @@ impl Budget {
         Self { limit, used: Arc::default() }
     }
 
+    /// Opens a new request's account.
     pub fn account(&self) -> Account {
         Account { budget: self.clone(), used: Arc::default() }
     }
 }
 
 impl Account {
-    /// A request that is alone is never refused, since trying again would not help it.
-    pub fn reserve(&self, bytes: usize) -> Result<Reservation, Error> {
-        let reservation = self.count(bytes);
+    /// Counts memory that is about to be taken, or refuses it if that would exceed the limit. A
+    /// request that is alone is never refused, since trying again would not help it.
+    pub fn reserve(&self, bytes: usize) -> Result<Charge, Error> {
+        let charge = self.count(bytes);
         let total = self.budget.used.load(Relaxed);
         if Size(total) > self.budget.limit && total > self.used.load(Relaxed) {
             return Err(Error::retryable(
@@ -49,15 +51,15 @@ impl Account {
                 "try again later, or raise --max-buffered",
             ));
         }
-        Ok(reservation)
+        Ok(charge)
     }
 
     /// Counts memory that is taken already, whatever the limit.
-    pub fn count(&self, bytes: usize) -> Reservation {
+    pub fn count(&self, bytes: usize) -> Charge {
         let bytes = bytes as u64;
         self.used.fetch_add(bytes, Relaxed);
         self.budget.used.fetch_add(bytes, Relaxed);
-        Reservation { account: self.clone(), bytes }
+        Charge { account: self.clone(), bytes }
     }
 
     /// Whether more of a reply may be held for a slow client. Half of the budget is left for new
@@ -67,14 +69,14 @@ impl Account {
     }
 }
 
-impl Reservation {
+impl Charge {
     /// Takes over `other`'s bytes.
     pub fn merge(&mut self, mut other: Self) {
         self.bytes += std::mem::take(&mut other.bytes);
     }
 }
 
-impl Drop for Reservation {
+impl Drop for Charge {
     fn drop(&mut self) {
         self.account.used.fetch_sub(self.bytes, Relaxed);
         self.account.budget.used.fetch_sub(self.bytes, Relaxed);

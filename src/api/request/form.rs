@@ -2,6 +2,7 @@
 
 use memchr::memmem;
 
+/// How far into a part the end of its headers is looked for.
 const LONGEST_HEADERS: usize = 16 << 10;
 
 /// The content of the first field called `name`. The error says what is wrong with the form.
@@ -29,6 +30,7 @@ pub fn field<'a>(
     Ok(None)
 }
 
+/// The field's name in the headers of a part.
 fn name_of(headers: &str) -> Option<&str> {
     let mut fields = headers.lines().filter_map(|line| line.split_once(':'));
     let (_, disposition) =

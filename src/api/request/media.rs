@@ -2,13 +2,15 @@
 
 use std::fmt;
 
-use memchr::memmem;
 use serde::Deserializer as _;
 use serde::de::{SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::object::Object;
+use crate::api::dialect::{AUDIO_PART, IMAGE_PARTS};
+use crate::api::json_bytes::contains;
 
+/// The kinds of input besides text that a request has.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Media {
     pub has_image: bool,
@@ -16,18 +18,19 @@ pub struct Media {
 }
 
 impl Media {
-    /// `messages` is the JSON text of a request's `messages` or `input`.
+    /// Looks through `messages`, which is the JSON text of a request's list of messages.
     pub fn in_messages(messages: &str) -> Self {
         let mut media = Self::default();
-        let mentions = |word: &str| memmem::find(messages.as_bytes(), word.as_bytes()).is_some();
-        if !mentions("image") && !mentions("input_audio") {
+        // Most requests have only text, and a search is much faster than a parse.
+        let mentions = |word| contains(messages.as_bytes(), word);
+        if !mentions("image") && !mentions(AUDIO_PART) {
             return media;
         }
         for_each_member(messages, "content", |content| {
-            for_each_member(content, "type", |kind| match kind {
-                r#""image_url""# | r#""image""# | r#""input_image""# => media.has_image = true,
-                r#""input_audio""# => media.has_audio = true,
-                _ => {}
+            for_each_member(content, "type", |quoted| {
+                let part_type = quoted.trim_matches('"');
+                media.has_image |= IMAGE_PARTS.contains(&part_type);
+                media.has_audio |= part_type == AUDIO_PART;
             });
         });
         media
@@ -50,6 +53,7 @@ fn for_each_member(array: &str, key: &str, mut found: impl FnMut(&str)) {
     let _ = serde_json::Deserializer::from_str(array).deserialize_seq(items);
 }
 
+/// A serde visitor that calls a function with the text of each item of an array.
 struct EachItem<F>(F);
 
 impl<'a, F: FnMut(&str)> Visitor<'a> for EachItem<F> {

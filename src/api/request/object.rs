@@ -7,13 +7,21 @@ use serde::Deserializer as _;
 use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// No key that is looked for is as long, even with each letter escaped.
+/// The longest key or scalar that is decoded. None that is looked for is as long, even with each
+/// letter escaped.
 const LONGEST_KEY: usize = 256;
+
+/// A body as text, without a byte order mark. `None` if it is not UTF-8.
+pub fn json_text(body: &[u8]) -> Option<&str> {
+    Some(str::from_utf8(body).ok()?.trim_start_matches('\u{feff}'))
+}
 
 /// The members of a JSON object that were asked for, each as a slice of its text.
 /// Of two with one key the last counts, as it does for the engine.
 pub struct Object<'a> {
+    /// The whole object, from brace to brace.
     pub text: &'a str,
+    /// Whether it has no members at all, wanted or not.
     pub is_empty: bool,
     members: Vec<(Cow<'a, str>, &'a str)>,
 }
@@ -38,6 +46,12 @@ impl<'a> Object<'a> {
         self.raw(key).filter(|value| *value != "null")
     }
 
+    /// A member that is itself an object, with those of its members that are `wanted`.
+    pub fn object(&self, key: &str, wanted: &[&str]) -> Option<Self> {
+        let text = self.get(key).filter(|value| value.starts_with('{'))?;
+        Self::read(text, wanted).ok()
+    }
+
     /// A member that is a number, a boolean or a short string.
     pub fn scalar<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         // The parser would copy a long string into its error.
@@ -46,6 +60,7 @@ impl<'a> Object<'a> {
     }
 }
 
+/// A serde visitor that keeps the wanted members of an object.
 struct Collector<'a, 'w> {
     object: Object<'a>,
     wanted: &'w [&'w str],

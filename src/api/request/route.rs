@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use crate::base::ids::ClientId;
 use crate::state::store::fingerprint;
 
-/// OpenCode's, Claude Code's and Codex's. A subagent has a value of its own.
+/// The headers in which OpenCode, Claude Code and Codex name their session. A subagent has its own.
 const SESSION_HEADERS: [&str; 6] = [
     "x-session-id",
     "x-session-affinity",
@@ -18,20 +18,26 @@ const SESSION_HEADERS: [&str; 6] = [
     "session_id",
 ];
 
+/// The kind of work that a proxied request asks for. Each dialect's file maps its paths to these.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
     /// A turn of a conversation, in any dialect.
     Chat,
+    /// Continues a plain text.
     Completion,
+    /// Fills a gap in code.
     Infill,
     /// Renders a prompt, and runs no model.
     Template,
-    /// Runs no model, and needs no setting.
+    /// Turns text into tokens or back. It runs no model, and needs no setting.
     Tokens,
     /// Acts on a generation that is running.
     Control,
+    /// Changes the engine's properties.
     Props,
+    /// Saves, restores or erases a slot.
     Slots,
+    /// Changes the LoRA adapters.
     Adapters,
     Embeddings,
     Reranking,
@@ -39,47 +45,19 @@ pub enum Route {
     Speech,
     /// The WebSocket.
     Realtime,
+    /// Asks a decision model.
     Decision,
     /// A mistake, or a route of a fork or a later build.
     Other,
 }
 
 impl Route {
-    /// The route of a POST, spelt exactly as the engine registers it.
-    pub fn of(path: &str) -> Self {
-        match &*decode_path(path) {
-            "/chat/completions"
-            | "/v1/chat/completions"
-            | "/responses"
-            | "/v1/responses"
-            | "/v1/messages" => Self::Chat,
-            "/completion" | "/completions" | "/v1/completions" => Self::Completion,
-            "/infill" => Self::Infill,
-            "/apply-template"
-            | "/v1/messages/count_tokens"
-            | "/chat/completions/input_tokens"
-            | "/v1/chat/completions/input_tokens"
-            | "/responses/input_tokens"
-            | "/v1/responses/input_tokens" => Self::Template,
-            "/tokenize" | "/detokenize" => Self::Tokens,
-            "/v1/chat/completions/control" => Self::Control,
-            "/props" => Self::Props,
-            "/lora-adapters" => Self::Adapters,
-            "/embedding" | "/embeddings" | "/v1/embeddings" => Self::Embeddings,
-            "/rerank" | "/reranking" | "/v1/rerank" | "/v1/reranking" => Self::Reranking,
-            "/audio/transcriptions" | "/v1/audio/transcriptions" => Self::Transcription,
-            "/tts" | "/audio/speech" | "/v1/audio/speech" => Self::Speech,
-            "/v1/systemone" => Self::Decision,
-            route if route.starts_with("/slots/") => Self::Slots,
-            _ => Self::Other,
-        }
-    }
-
     /// Whether it generates text from a prompt in its body.
     pub fn generates(self) -> bool {
         matches!(self, Self::Chat | Self::Completion | Self::Infill)
     }
 
+    /// Whether it may change the state of one of the engine's slots.
     pub fn uses_slot(self) -> bool {
         !matches!(
             self,
@@ -93,13 +71,14 @@ impl Route {
     }
 }
 
-/// A path as the engine reads it.
+/// A path as the engine reads it, with its percent escapes decoded.
 pub fn decode_path(path: &str) -> Cow<'_, str> {
     percent_decode_str(path).decode_utf8_lossy()
 }
 
+/// The client's session, by which the scheduler tells the turns of one agent from another's.
 pub fn client_of(headers: &HeaderMap) -> Option<ClientId> {
-    let session =
-        SESSION_HEADERS.iter().find_map(|name| headers.get(*name).filter(|it| !it.is_empty()))?;
+    let mut values = SESSION_HEADERS.iter().filter_map(|name| headers.get(*name));
+    let session = values.find(|value| !value.is_empty())?;
     Some(ClientId(fingerprint(&session.as_bytes())))
 }

@@ -9,10 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Sleep, sleep};
 
-/// A TCP or Unix stream.
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+use crate::platform::net::Stream;
 
 /// A stream that owns its permit, so that it still counts after an upgrade to a WebSocket.
 pub struct Connection {
@@ -20,7 +17,7 @@ pub struct Connection {
     _permit: OwnedSemaphorePermit,
     /// How long a write may wait for the client to read.
     write_timeout: Option<Duration>,
-    /// Runs while a write waits.
+    /// The timer for that, which runs only while a write waits.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
@@ -33,6 +30,7 @@ impl Connection {
         Self { stream, _permit: permit, write_timeout, timer: None }
     }
 
+    /// Passes on the result of a write, or fails if writes have been pending for too long.
     fn with_timeout(
         &mut self,
         context: &mut Context<'_>,
@@ -99,7 +97,7 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn a_client_that_never_reads_times_out_and_frees_its_place() {
         let permits = Arc::new(Semaphore::new(1));
         let permit = permits.clone().acquire_owned().await.unwrap();

@@ -1,42 +1,46 @@
-//! Taking connections, and the limits on each.
+//! The HTTP server: taking connections, and the limits on each.
 
 pub mod connection;
 pub mod layers;
 pub mod static_files;
 pub mod tools;
 
-use std::io::{self};
+use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use rustix::net::sockopt;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 use tracing::{debug, warn};
 
-use super::App;
-use connection::{Connection, Stream};
+use super::app::App;
+use crate::platform::listen::Listener;
+use crate::platform::net::{self, Stream};
+use connection::Connection;
+use layers::HttpService;
 
 const MOST_CONNECTIONS: u64 = 8192;
-/// For pipes, models and state.
+/// The descriptors that are kept for pipes, models and state.
 const SPARE_DESCRIPTORS: u64 = 128;
 /// What a connection holds of its headers, and of an answer that its client is slow to read.
 const CONNECTION_BUFFER: usize = 24 << 10;
-/// A client that stops reading, or whose laptop sleeps, would hold its model for ever.
-const LONGEST_STALL: Duration = Duration::from_secs(60);
+/// How long a client may read nothing. Without it, one whose laptop sleeps would hold its model
+/// for ever.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-type Listener = Either<TcpListener, UnixListener>;
 type MaybeTls = Either<Connection, Box<TlsStream<Connection>>>;
 
 /// Serves clients at `listeners`, and warmbunk's own commands at `control`, which has no TLS and no
@@ -51,40 +55,44 @@ pub async fn serve(
     let limit = most_connections();
     let permits = Arc::new(Semaphore::new(limit as usize));
     let shutdown = CancellationToken::new();
-    let start = |listener, router, tls| {
-        let timeout = app.limits.sender_timeout;
-        let server = Arc::new(Server { router, tls, timeout, shutdown: shutdown.clone() });
+    let start = |listener, service, tls| {
+        let header_timeout = app.limits.sender_timeout;
+        let server = Arc::new(Server { service, tls, header_timeout, shutdown: shutdown.clone() });
         let accepting = server.accept_all(listener, permits.clone());
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(accepting));
     };
     for listener in listeners {
-        let router = layers::for_clients(&app, is_loopback(&listener));
-        start(listener, router, app.access.tls.clone());
+        let service = layers::for_clients(&app, is_loopback(&listener));
+        start(listener, service, app.access.tls.clone());
     }
     if let Some(listener) = control {
-        start(Either::Left(listener), layers::for_commands(&app), None);
+        start(Listener::Left(listener), layers::for_commands(&app), None);
     }
     closing.await;
     shutdown.cancel();
+    // Each open connection holds a permit.
     let _ = permits.acquire_many(limit).await;
 }
 
 /// What the connections of one listener share.
 struct Server {
-    router: Router,
+    service: HttpService,
     tls: Option<TlsAcceptor>,
-    /// For the TLS handshake, and then for each request's headers.
-    timeout: Duration,
+    /// How long a client has for the TLS handshake, and then for each request's headers.
+    header_timeout: Duration,
     shutdown: CancellationToken,
 }
 
 impl Server {
     async fn accept_all(self: Arc<Self>, listener: Listener, permits: Arc<Semaphore>) {
-        if let Either::Left(listener) = &listener {
-            let _ = tune(listener);
-        }
-        // TCP has a timeout of its own, which also sees what a slow client has acknowledged.
-        let write_timeout = matches!(listener, Either::Right(_)).then_some(LONGEST_STALL);
+        let write_timeout = match net::as_tcp(&listener) {
+            Some(tcp) => {
+                // TCP has a timeout of its own, which also sees what a slow client has acknowledged.
+                let _ = net::set_streaming_options(tcp, STALL_TIMEOUT);
+                None
+            }
+            None => Some(STALL_TIMEOUT),
+        };
         loop {
             let stream = accept(&listener).await;
             let Ok(permit) = permits.clone().acquire_owned().await else {
@@ -101,14 +109,19 @@ impl Server {
             Some(Err(error)) => return debug!("a TLS handshake failed: {error}"),
             None => return,
         };
+        let service = service_fn(|request: Request<Incoming>| {
+            self.service.clone().oneshot(request.map(Body::new))
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(self.timeout)
+            .header_read_timeout(self.header_timeout)
             .max_buf_size(CONNECTION_BUFFER)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router.clone()))
+            .serve_connection(TokioIo::new(stream), service)
             .with_upgrades();
         let mut connection = pin!(connection);
-        if self.shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
+        let ended = self.shutdown.run_until_cancelled(connection.as_mut()).await;
+        if ended.is_none() {
+            // The gateway is shutting down. The request that is under way may finish.
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }
@@ -119,38 +132,28 @@ impl Server {
             return Ok(Either::Left(connection));
         };
         // Boxed, so that a plain connection's task does not carry room for the TLS state.
-        let stream = timeout(self.timeout, Box::pin(tls.accept(connection))).await??;
+        let stream = timeout(self.header_timeout, Box::pin(tls.accept(connection))).await??;
         Ok(Either::Right(Box::new(stream)))
     }
 }
 
 fn is_loopback(listener: &Listener) -> bool {
-    let Either::Left(listener) = listener else {
-        return false;
-    };
-    listener.local_addr().is_ok_and(|address| address.ip().is_loopback())
+    let address = net::as_tcp(listener).and_then(|tcp| tcp.local_addr().ok());
+    address.is_some_and(|address| address.ip().is_loopback())
 }
 
-/// Each may need a second descriptor, to its engine. The usual limit of 1,024 is raised for that.
+/// How many connections may be open at once. Each may need a second descriptor, to its engine, so
+/// this raises the usual limit of 1,024.
 fn most_connections() -> u32 {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = (2 * MOST_CONNECTIONS + SPARE_DESCRIPTORS).min(maximum.unwrap_or(u64::MAX));
-    let mut limit = current.unwrap_or(u64::MAX);
-    if limit < wanted
-        && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok()
-    {
-        limit = wanted;
-    }
-    (limit.saturating_sub(SPARE_DESCRIPTORS) / 2).clamp(8, MOST_CONNECTIONS) as u32
+    let wanted = 2 * MOST_CONNECTIONS + SPARE_DESCRIPTORS;
+    let descriptors = net::raise_descriptor_limit(wanted).unwrap_or(wanted);
+    (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).clamp(8, MOST_CONNECTIONS) as u32
 }
 
+/// Waits for the next connection. After an error, such as a lack of descriptors, it tries again.
 async fn accept(listener: &Listener) -> Box<dyn Stream> {
     loop {
-        let accepted: io::Result<Box<dyn Stream>> = match listener {
-            Either::Left(tcp) => tcp.accept().await.map(|(stream, _)| Box::new(stream) as _),
-            Either::Right(unix) => unix.accept().await.map(|(stream, _)| Box::new(stream) as _),
-        };
-        match accepted {
+        match net::accept(listener).await {
             Ok(stream) => return stream,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
@@ -159,13 +162,4 @@ async fn accept(listener: &Listener) -> Box<dyn Stream> {
             }
         }
     }
-}
-
-/// On Linux, each connection inherits these from the listener.
-fn tune(listener: &TcpListener) -> io::Result<()> {
-    // A token must not wait for the one before it to be acknowledged.
-    sockopt::set_tcp_nodelay(listener, true)?;
-    sockopt::set_tcp_user_timeout(listener, LONGEST_STALL.as_millis() as u32)?;
-    sockopt::set_tcp_keepidle(listener, LONGEST_STALL)?;
-    Ok(sockopt::set_socket_keepalive(listener, true)?)
 }

@@ -1,59 +1,65 @@
-//! The files of `--path`, in place of the dashboard, which moves to `/dashboard`.
+//! The files of `--path`. They take the dashboard's place, which moves to `/dashboard`.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, Uri};
+use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::Next;
 use axum::response::Response;
 use tokio::time::timeout;
 use tower_http::services::ServeDir;
 
-use crate::api::App;
+use crate::api::app::AppState;
 use crate::api::dialect::Dialect;
 use crate::base::error::Error;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Answers a GET. The API comes first, so that a folder on a dead mount cannot hold it up.
-pub async fn answer(app: &Arc<App>, folder: &Path, request: Request) -> Response {
-    let routes = |request| crate::api::answer(State(app.clone()), request);
-    let (mut parts, body) = request.into_parts();
-    if parts.uri.path() == "/dashboard" {
-        parts.uri = Uri::from_static("/");
-        return routes(Request::from_parts(parts, body)).await;
+/// A layer that answers a GET with a file. Except for the paths that a page needs, the API is
+/// asked first, so that a folder on a dead mount cannot hold it up.
+pub async fn serve(State(app): AppState, mut request: Request, next: Next) -> Response {
+    let Some(folder) = &app.access.static_folder else {
+        return next.run(request).await;
+    };
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        return next.run(request).await;
     }
-    let for_file = Request::from_parts(parts.clone(), Body::empty());
+    if request.uri().path() == "/dashboard" {
+        *request.uri_mut() = Uri::from_static("/");
+        return next.run(request).await;
+    }
+    let (parts, body) = request.into_parts();
+    let file_request = Request::from_parts(parts.clone(), Body::empty());
     let request = Request::from_parts(parts, body);
     let path = request.uri().path();
     let shadows_dashboard =
         path.starts_with("/assets/") && app.access.check_key(request.headers(), false).is_ok();
     if is_public(path) || shadows_dashboard {
-        return match file(folder, for_file).await {
+        return match open_file(folder, file_request).await {
             Some(response) => response,
-            None => routes(request).await,
+            None => next.run(request).await,
         };
     }
-    // The routes have checked the key before they say 404.
-    let response = routes(request).await;
+    // The router checks the key before it says 404, so these files need one.
+    let response = next.run(request).await;
     if response.status() != StatusCode::NOT_FOUND {
         return response;
     }
-    file(folder, for_file).await.unwrap_or(response)
+    open_file(folder, file_request).await.unwrap_or(response)
 }
 
-/// As in llama-server, only the files that its own chat page would have need no key.
+/// Whether a file needs no key. As in llama-server, those are the files that its chat page has.
 fn is_public(path: &str) -> bool {
     matches!(path, "/" | "/index.html" | "/bundle.js" | "/bundle.css") || path.starts_with("/_app/")
 }
 
-/// `None` if the folder has no such file.
-async fn file(folder: &Path, request: Request) -> Option<Response> {
+/// The response with the file that `request` names, or `None` if the folder has no such file.
+async fn open_file(folder: &Path, request: Request) -> Option<Response> {
     let Ok(opened) = timeout(OPEN_TIMEOUT, ServeDir::new(folder).try_call(request)).await else {
         let error = Error::retryable("the folder of --path does not answer", "check its mount");
-        return Some(Dialect::of("/").response(&error));
+        return Some(Dialect::OpenAi.error_response(&error));
     };
     let response = opened.ok()?;
     (response.status() != StatusCode::NOT_FOUND).then(|| response.map(Body::new))

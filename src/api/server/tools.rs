@@ -2,57 +2,68 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use crate::api::App;
+use crate::api::app::{App, AppState, BufferedRequest};
 use crate::api::dialect::Dialect;
-use crate::api::proxy::{chat_page, headers};
+use crate::api::proxy::chat_page;
+use crate::api::proxy::headers::{client_response, upstream_request};
+use crate::api::request::route::decode_path;
 use crate::base::error::Error;
 
-const ROUTES: [&str; 2] = ["/tools", "/cors-proxy"];
+const TOOLS_PATH: &str = "/tools";
+const CORS_PROXY_PATH: &str = "/cors-proxy";
 
-/// The tool server's route that `request` is for. A model's chat page asks under its own path.
-pub fn route_of(request: &Request) -> Option<&'static str> {
+/// A layer that sends the tool server's requests there. They are not in the router's table,
+/// because that matches paths as they are written, and no spelling of these may reach a model.
+pub async fn divert(State(app): AppState, request: Request, next: Next) -> Response {
+    let Some(path) = tool_path(&request) else {
+        return next.run(request).await;
+    };
+    let outcome = forward(&app, path, request).await;
+    outcome.unwrap_or_else(|error| Dialect::OpenAi.error_response(&error))
+}
+
+/// The tool server's path that `request` is for. A model's chat page asks under its own prefix.
+fn tool_path(request: &Request) -> Option<&'static str> {
     if !matches!(*request.method(), Method::GET | Method::POST) {
         return None;
     }
-    let path = percent_decode_str(request.uri().path()).decode_utf8_lossy();
+    let path = decode_path(request.uri().path());
     let under_chat_page = path.strip_prefix(chat_page::PREFIX).unwrap_or_default();
-    ROUTES.into_iter().find(|route| path == *route || under_chat_page.ends_with(route))
+    let is_asked_for = |known: &&str| path == *known || under_chat_page.ends_with(known);
+    [TOOLS_PATH, CORS_PROXY_PATH].into_iter().find(is_asked_for)
 }
 
-pub async fn answer(app: &App, route: &str, request: Request) -> Response {
-    forward(app, route, request).await.unwrap_or_else(|error| Dialect::of(route).response(&error))
-}
-
-async fn forward(app: &App, route: &str, request: Request) -> Result<Response, Error> {
-    let is_for_chat_page = request.uri().path().starts_with(chat_page::PREFIX);
-    app.access.check_key(request.headers(), is_for_chat_page)?;
+async fn forward(app: &App, path: &str, request: Request) -> Result<Response, Error> {
+    let access = &app.access;
+    access.check_key(request.headers(), chat_page::is_under_prefix(request.uri()))?;
     let is_enabled =
-        if route == "/tools" { app.access.tools_enabled } else { app.access.cors_proxy_enabled };
-    let (true, Some(tool_server)) = (is_enabled, &app.access.tool_server) else {
-        return Ok(disabled());
+        if path == TOOLS_PATH { access.tools_enabled } else { access.cors_proxy_enabled };
+    let tool_server = match &access.tool_server {
+        Some(tool_server) if is_enabled => tool_server,
+        _ => return Ok(disabled()),
     };
-    let (mut parts, body) = request.into_parts();
-    let body = app.limits.receive(body).await?;
+    let BufferedRequest { mut parts, body, .. } = BufferedRequest::receive(app, request).await?;
     let query = parts.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    parts.uri = format!("{route}{query}").parse().unwrap_or_default();
-    // The request's source has been checked, and the tool server would refuse a listed page.
+    parts.uri = format!("{path}{query}").parse().unwrap_or_default();
+    // The request's origin has been checked, and the tool server would refuse a listed page.
     parts.headers.remove("sec-fetch-site");
 
     let upstream = tool_server.borrow().clone()?;
-    let response = upstream.ask(headers::for_the_engine(&parts, body)).await.map_err(|error| {
+    let response = upstream.ask(upstream_request(&parts, body)).await.map_err(|error| {
         let cause = format!("the tool server gives no answer: {error}");
         Error::retryable(cause, "see the log, and check what the tool did before you call it again")
     })?;
-    Ok(headers::for_the_client(response).map(Body::new))
+    Ok(client_response(response).map(Body::new))
 }
 
-/// llama-server's chat page looks for this type, and for the message's first words.
+/// llama-server's reply for a feature that is off. Its chat page looks for this type, and for the
+/// message's first words.
 fn disabled() -> Response {
     let message = "this feature is disabled; start warmbunk with --tools, --mcp-servers-config, \
         --ui-mcp-proxy or --agent";

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use clap::Args;
-use serde_json::{Value, json};
+use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use super::{GatewayArgs, POLL_INTERVAL, items, size, text, vram_of};
+use super::{GatewayArgs, POLL_INTERVAL};
+use crate::api::types::status::{ModelState, ModelStatus, StatusReply, TimelineEntry};
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::cli::output::{print, remark};
 
-/// A load that shows no news still shows that it is alive.
+/// How often a load that has no news repeats its last line, to show that it is alive.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
@@ -30,100 +31,123 @@ pub struct UnloadArgs {
     gateway: GatewayArgs,
 }
 
+/// What `warmbunk unload --json` prints.
+#[derive(Serialize)]
+struct UnloadReport<'a> {
+    unloaded: &'a [&'a str],
+}
+
+/// Runs `warmbunk load`, which tells its progress and returns when the model serves.
 pub async fn load(LoadArgs { model: name, gateway }: LoadArgs) -> Result<(), Error> {
-    let (contact, start) = (gateway.find().await?, Instant::now());
-    refuse_current(&contact.call("/api/status", None).await?, &name)?;
-    match contact.call("/models/load", Some(json!({"model": name}))).await {
-        Err(problem) if problem.summary() != "model is already running" => return Err(problem),
-        _ => {}
-    }
-    let (mut said, mut said_at) = (String::new(), start);
+    let client = gateway.find().await?;
+    let start = Instant::now();
+    refuse_current(&client.status().await?, &name)?;
+    client.load(&name).await?;
+    let mut last_reason = String::new();
+    let mut last_remark_at = start;
     loop {
-        let status = contact.call("/api/status", None).await?;
-        let model = model_in(&status, &name);
-        let wait = items(&status["waiting"]).find(|wait| wait["model"] == model["process"]);
-        match text(&model["state"]) {
-            "loaded" if wait.is_none() => {
-                let flaw = model["degraded"].as_str().map(|why| format!(", but degraded: {why}"));
-                let line = format!(
-                    "{name} is loaded after {:.1?}{}",
-                    start.elapsed(),
-                    flaw.unwrap_or_default()
-                );
-                print(&format!("{}\n", if gateway.json { model.to_string() } else { line }));
-                return Ok(());
-            }
-            "unloaded" | "" => {
-                let why = model["error"].as_str().and_then(|error| error.rsplit_once("; "));
-                let (cause, next_step) =
-                    why.unwrap_or(("it was unloaded meanwhile", "load it again"));
-                return Err(Error::permanent(cause, next_step));
-            }
-            _ => {}
+        let status = client.status().await?;
+        let model = status.model(&name).ok_or_else(unloaded_meanwhile)?;
+        let wait = status.wait_for(model);
+        if model.state == ModelState::Unloaded {
+            return Err(load_error(model));
         }
-        let reason = wait.map_or("it is loading", |wait| text(&wait["reason"]));
-        if reason != said || said_at.elapsed() >= REMINDER_INTERVAL {
-            let (taken, need) = (vram_of(&status, model), size(&model["fit"]["need"]));
-            let memory = (taken > Size::ZERO).then(|| format!(" ({taken} of about {need})"));
-            remark(&format!(
-                "{:>4} s  {reason}{}",
-                start.elapsed().as_secs(),
-                memory.unwrap_or_default()
-            ));
-            (said, said_at) = (reason.to_owned(), Instant::now());
+        if model.state == ModelState::Loaded && wait.is_none() {
+            if gateway.json {
+                print_json(model);
+            } else {
+                print_loaded(&name, model, start.elapsed());
+            }
+            return Ok(());
+        }
+        let reason = wait.map_or("it is loading", |wait| &wait.reason);
+        if reason != last_reason || last_remark_at.elapsed() >= REMINDER_INTERVAL {
+            let seconds = start.elapsed().as_secs();
+            remark(&format!("{seconds:>4} s  {reason}{}", memory_note(&status, model)));
+            last_reason = reason.to_owned();
+            last_remark_at = Instant::now();
         }
         sleep(POLL_INTERVAL).await;
     }
 }
 
-/// Returns when the processes that it found have ended, even if a request has started others.
+fn print_loaded(name: &str, model: &ModelStatus, elapsed: Duration) {
+    let flaw = model.degraded.as_ref().map(|reason| format!(", but degraded: {reason}"));
+    print(&format!("{name} is loaded after {elapsed:.1?}{}\n", flaw.unwrap_or_default()));
+}
+
+/// How much VRAM a load has taken so far, or nothing while that is none.
+fn memory_note(status: &StatusReply, model: &ModelStatus) -> String {
+    let taken = status.vram_of(model);
+    if taken == Size::ZERO {
+        return String::new();
+    }
+    let need = model.fit.as_ref().map_or(Size::ZERO, |fit| fit.need);
+    format!(" ({taken} of about {need})")
+}
+
+/// Why a model is unloaded although its load was accepted.
+fn load_error(model: &ModelStatus) -> Error {
+    let Some(cause) = model.cause.as_ref().or(model.error.as_ref()) else {
+        return unloaded_meanwhile();
+    };
+    Error::permanent(cause, model.next_step.as_deref().unwrap_or("see its log"))
+}
+
+fn unloaded_meanwhile() -> Error {
+    Error::permanent("it was unloaded meanwhile", "load it again")
+}
+
+/// Runs `warmbunk unload`. It returns when the processes that it found have ended, even if a
+/// request has started others meanwhile.
 pub async fn unload(UnloadArgs { model: name, gateway }: UnloadArgs) -> Result<(), Error> {
-    let contact = gateway.find().await?;
-    let before = contact.call("/api/status", None).await?;
-    let active = items(&before["models"]).filter(|model| model["state"] != "unloaded");
-    let mut names: Vec<&str> = name
-        .as_deref()
-        .map_or_else(|| active.map(|it| text(&it["id"])).collect(), |name| vec![name]);
+    let client = gateway.find().await?;
+    let before = client.status().await?;
+    let is_active = |model: &ModelStatus| model.state != ModelState::Unloaded;
+    let mut names: Vec<&str> = match &name {
+        Some(name) => vec![name],
+        None => {
+            before.models.iter().filter(|model| is_active(model)).map(|model| &*model.id).collect()
+        }
+    };
     for name in &names {
         refuse_current(&before, name)?;
-        match contact.call("/models/unload", Some(json!({"model": name}))).await {
-            Err(error) if error.summary() != "model is not running" => return Err(error),
-            _ => {}
-        }
+        client.unload(name).await?;
     }
-    names.retain(|name| model_in(&before, name)["state"] != "unloaded");
-    let is_leaving = |spell: &Value| {
-        spell["end"].is_null()
-            && spell["start"].as_f64() <= before["now"].as_f64()
-            && names.iter().any(|name| model_in(&before, name)["process"] == spell["model"])
-    };
-    if names.iter().any(|name| model_in(&before, name)["open_requests"].as_u64() > Some(0)) {
+    names.retain(|name| before.model(name).is_none_or(is_active));
+    let stopping: Vec<&ModelStatus> = names.iter().filter_map(|name| before.model(name)).collect();
+    if stopping.iter().any(|model| model.open_requests > 0) {
         remark("waiting for the open answers to finish");
     }
-    while items(&contact.call("/api/status", None).await?["timeline"]).any(is_leaving) {
+    let is_still_running = |run: &TimelineEntry| {
+        run.end.is_none()
+            && run.start <= before.now
+            && stopping.iter().any(|model| model.process == run.process)
+    };
+    while client.status().await?.timeline.iter().any(is_still_running) {
         sleep(POLL_INTERVAL).await;
     }
-    print(&match (gateway.json, names.is_empty()) {
-        (true, _) => format!("{}\n", json!({"unloaded": names})),
-        (false, true) => "nothing to unload\n".to_owned(),
-        (false, false) => format!("unloaded {}\n", names.join(", ")),
-    });
+    if gateway.json {
+        print_json(&UnloadReport { unloaded: &names });
+    } else if names.is_empty() {
+        print("nothing to unload\n");
+    } else {
+        print(&format!("unloaded {}\n", names.join(", ")));
+    }
     Ok(())
 }
 
-fn model_in<'a>(status: &'a Value, name: &str) -> &'a Value {
-    let is_named =
-        |model: &&Value| model["id"] == name || items(&model["aliases"]).any(|alias| alias == name);
-    items(&status["models"]).find(is_named).unwrap_or(&Value::Null)
+/// Prints one line of JSON with its keys in order, as `ps --json` does.
+fn print_json(value: &impl Serialize) {
+    print(&format!("{}\n", serde_json::to_value(value).unwrap_or_default()));
 }
 
-/// It could stand for another model by the next look.
-fn refuse_current(status: &Value, name: &str) -> Result<(), Error> {
-    match name == "current" && model_in(status, name).is_null() {
-        true => Err(Error::permanent(
-            "`current` is for requests",
-            "name the model; `warmbunk ps` lists them",
-        )),
-        false => Ok(()),
+/// Refuses the name `current`, unless a section has it. It could stand for another model by the
+/// time of the next request.
+fn refuse_current(status: &StatusReply, name: &str) -> Result<(), Error> {
+    if name == "current" && status.model(name).is_none() {
+        let next_step = "name the model; `warmbunk ps` lists them";
+        return Err(Error::permanent("`current` is for requests", next_step));
     }
+    Ok(())
 }

@@ -1,12 +1,14 @@
-//! `warmbunk logs`.
+//! `warmbunk logs`: what the engines of a running gateway have printed.
 
 use clap::Args;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::{GatewayArgs, POLL_INTERVAL, items, text};
+use super::{GatewayArgs, POLL_INTERVAL};
+use crate::api::types::LOGS_PATH;
+use crate::api::types::logs::{LogLine, LogsReply};
 use crate::base::error::{Error, ErrorKind};
-use crate::cli::output::{remark, try_print};
+use crate::cli::output::{print, remark, try_print};
 
 #[derive(Args)]
 pub struct LogsArgs {
@@ -19,40 +21,49 @@ pub struct LogsArgs {
     gateway: GatewayArgs,
 }
 
+/// Runs the command. With `--follow` it outlasts a restart of the gateway.
 pub async fn logs(LogsArgs { model, follow, gateway }: LogsArgs) -> Result<(), Error> {
-    let (mut contact, mut seen) = (gateway.find().await?, 0);
+    let mut client = gateway.find().await?;
+    let model = model.as_deref();
+    if gateway.json {
+        // Untyped, so that the fields of a newer gateway are printed too.
+        let reply: Value = client.get(&logs_path(model, 0)).await?;
+        print(&format!("{reply}\n"));
+        return Ok(());
+    }
+    let mut seen = 0;
     let mut has_answered = false;
-    let name: String =
-        form_urlencoded::byte_serialize(model.as_deref().unwrap_or_default().as_bytes()).collect();
     loop {
-        let reply = match contact.call(&format!("/api/logs?after={seen}&model={name}"), None).await
-        {
+        let reply = match client.get::<LogsReply>(&logs_path(model, seen)).await {
+            Ok(reply) => reply,
             Err(error) if has_answered && error.kind != ErrorKind::Permanent => {
                 remark("waiting for the gateway to come back");
-                (contact, seen) = (gateway.find_again().await, 0);
+                client = gateway.find_again().await;
+                seen = 0;
                 continue;
             }
-            reply => reply?,
+            Err(error) => return Err(error),
         };
         has_answered = true;
-        seen = reply["next"].as_u64().unwrap_or(seen);
-        let line = |line: &Value| {
-            // An engine's line must not steer the terminal.
-            let plain = text(&line["text"]).replace(char::is_control, " ");
-            if model.is_some() {
-                format!("{plain}\n")
-            } else {
-                format!("[{}] {plain}\n", text(&line["model"]))
-            }
-        };
-        let shown = if gateway.json {
-            format!("{reply}\n")
-        } else {
-            items(&reply["lines"]).map(line).collect()
-        };
-        if !try_print(&shown) || !follow {
+        seen = reply.next;
+        let text: String = reply.lines.iter().map(|line| render(line, model.is_none())).collect();
+        let has_reader = try_print(&text);
+        if !has_reader || !follow {
             return Ok(());
         }
         sleep(POLL_INTERVAL).await;
     }
+}
+
+/// The path and query that ask for the lines after the first `seen`.
+fn logs_path(model: Option<&str>, seen: u64) -> String {
+    let name: String =
+        form_urlencoded::byte_serialize(model.unwrap_or_default().as_bytes()).collect();
+    format!("{LOGS_PATH}?after={seen}&model={name}")
+}
+
+fn render(line: &LogLine, names_process: bool) -> String {
+    // An engine's line must not steer the terminal.
+    let text = line.text.replace(char::is_control, " ");
+    if names_process { format!("[{}] {text}\n", line.process) } else { format!("{text}\n") }
 }

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use serde_json::Value;
 use tokio::time::sleep;
 
 use super::listener;
@@ -16,12 +15,13 @@ use super::listener::args::{self, UrlArgs};
 use super::listener::{keys, tls};
 use crate::api::client::GatewayClient;
 use crate::base::error::Error;
-use crate::base::units::Size;
 use crate::state::running_gateways::{self, Address};
 use crate::state::store::Store;
 
+/// How often a command that waits asks the gateway again.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+// The flags that say which gateway a command is for. A doc comment would become the command's help.
 #[derive(Args)]
 pub struct GatewayArgs {
     /// The gateway's address or socket [default: that of the one that runs on the state folder]
@@ -57,34 +57,37 @@ pub struct GatewayArgs {
 }
 
 impl GatewayArgs {
+    /// Waits until a gateway answers again.
     async fn find_again(&self) -> GatewayClient {
         loop {
             sleep(Duration::from_secs(1)).await;
-            if let Ok(contact) = self.find().await
-                && contact.is_warmbunk().await
+            if let Ok(client) = self.find().await
+                && client.is_warmbunk().await
             {
-                return contact;
+                return client;
             }
         }
     }
 
+    /// Finds the gateway: among those that run on the state folder, or else by the flags.
     async fn find(&self) -> Result<GatewayClient, Error> {
         let port = self.port.filter(|port| *port != 0);
         let hosts = self.host.as_deref().unwrap_or("127.0.0.1");
         let addresses = listener::addresses(hosts, port.unwrap_or(8080)).await?;
-        let mut own = running_gateways::records(&Store::at(self.state_dir.clone()));
+        let mut records = running_gateways::records(&Store::at(self.state_dir.clone()));
         if self.host.is_some() {
-            own.retain(|record| addresses.iter().any(|host| record.listens_on(Some(host), port)));
+            records
+                .retain(|record| addresses.iter().any(|host| record.listens_on(Some(host), port)));
         } else {
-            own.retain(|record| record.listens_on(None, port));
+            records.retain(|record| record.listens_on(None, port));
         }
-        if let [first, second, ..] = &own[..] {
+        if let [first, second, ..] = &records[..] {
             let cause =
                 format!("gateways run at {} and at {}", first.addresses[0], second.addresses[0]);
             return Err(Error::permanent(cause, "choose one with --port or --host"));
         }
-        if let Some(record) = own.pop() {
-            return Ok(record.contact.remote());
+        if let Some(record) = records.pop() {
+            return Ok(record.contact.client());
         }
         self.find_elsewhere(&addresses).await
     }
@@ -94,14 +97,14 @@ impl GatewayArgs {
         let keys = keys::api_keys(&self.api_key, self.api_key_file.as_deref())?;
         let chain = self.url.certificate_file().map(tls::certificates).transpose()?;
         for address in addresses {
-            let remote = GatewayClient {
+            let client = GatewayClient {
                 address: address.clone(),
                 api_prefix: self.url.api_prefix.clone(),
                 certificate: chain.iter().flatten().next().cloned(),
                 key: keys.first().cloned(),
             };
-            if remote.is_warmbunk().await {
-                return Ok(remote);
+            if client.is_warmbunk().await {
+                return Ok(client);
             }
         }
         let tried: Vec<String> = addresses.iter().map(Address::to_string).collect();
@@ -110,21 +113,4 @@ impl GatewayArgs {
             "start one with `warmbunk serve`, or pass its --port, and its --api-prefix and --ssl-cert-file if it has them",
         ))
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn size(value: &Value) -> Size {
-    Size(value.as_u64().unwrap_or(0))
-}
-
-fn vram_of(status: &Value, model: &Value) -> Size {
-    let occupants = items(&status["devices"]).flat_map(|device| items(&device["models"]));
-    occupants.filter(|it| it["id"] == model["process"]).map(|it| size(&it["bytes"])).sum()
 }

@@ -1,63 +1,72 @@
-//! `warmbunk ps`.
+//! `warmbunk ps`: the cards and the models of a running gateway.
 
 use serde_json::Value;
 
-use super::{GatewayArgs, items, size, text, vram_of};
+use super::GatewayArgs;
+use crate::api::types::STATUS_PATH;
+use crate::api::types::status::{DeviceStatus, ModelStatus, ProblemSeverity, StatusReply};
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::cli::output::print;
 use crate::cli::table;
 
+const COLUMNS: [&str; 8] =
+    ["model", "state", "runs as", "VRAM", "context", "answering", "waiting", "note"];
+
+/// Runs the command.
 pub async fn ps(args: GatewayArgs) -> Result<(), Error> {
-    let status = args.find().await?.call("/api/status", None).await?;
-    print(&if args.json { format!("{status}\n") } else { render(&status) });
+    let client = args.find().await?;
+    if args.json {
+        // Untyped, so that the fields of a newer gateway are printed too.
+        let status: Value = client.get(STATUS_PATH).await?;
+        print(&format!("{status}\n"));
+    } else {
+        print(&render(&client.status().await?));
+    }
     Ok(())
 }
 
-fn render(status: &Value) -> String {
-    let count = |value: &Value| {
-        value.as_u64().filter(|count| *count > 0).map(|it| it.to_string()).unwrap_or_default()
-    };
-    let row = |model: &Value| {
-        let wait = items(&status["waiting"]).find(|wait| wait["model"] == model["process"]);
-        let problem = items(&model["diagnostics"]).find(|it| it["severity"] == "error");
-        let notes = [
-            wait.map(|it| &it["reason"]),
-            model.get("degraded"),
-            model.get("error"),
-            problem.map(|it| &it["message"]),
-        ];
-        let vram = Some(vram_of(status, model)).filter(|taken| *taken > Size::ZERO);
-        vec![
-            text(&model["id"]).to_owned(),
-            text(&model["state"]).to_owned(),
-            if model["process"] == model["id"] { "" } else { text(&model["process"]) }.to_owned(),
-            vram.map(|taken| taken.to_string()).unwrap_or_default(),
-            count(&model["context_length"]),
-            count(&model["open_requests"]),
-            wait.map(|it| count(&it["requests"])).unwrap_or_default(),
-            notes.into_iter().flatten().next().map(text).unwrap_or_default().to_owned(),
-        ]
-    };
-    let heading = table::heading(&[
-        "model",
-        "state",
-        "runs as",
-        "VRAM",
-        "context",
-        "answering",
-        "waiting",
-        "note",
-    ]);
-    let rows: Vec<_> = [heading].into_iter().chain(items(&status["models"]).map(row)).collect();
-    let device = |it: &Value| {
-        let [free, total, other] = ["free", "total", "other"].map(|key| size(&it[key]));
-        format!("{}: {free} of {total} free, {other} held by other programs\n", text(&it["name"]))
-    };
-    let notices = [
-        status["stale"].as_str(),
-        (status["reserved"] == true).then_some("reserved for `tune` or `bench`"),
-    ];
-    let notices = notices.into_iter().flatten().map(|notice| format!("{notice}\n"));
-    items(&status["devices"]).map(device).chain(notices).chain([table::aligned(&rows)]).collect()
+fn render(status: &StatusReply) -> String {
+    let mut text: String = status.devices.iter().map(device_line).collect();
+    if let Some(reason) = &status.stale {
+        text += &format!("{reason}\n");
+    }
+    if status.reserved {
+        text += "reserved for `tune` or `bench`\n";
+    }
+    let mut rows = vec![table::heading(&COLUMNS)];
+    rows.extend(status.models.iter().map(|model| model_row(status, model)));
+    text + &table::aligned(&rows)
+}
+
+fn device_line(device: &DeviceStatus) -> String {
+    let DeviceStatus { name, free, total, other, .. } = device;
+    format!("{name}: {free} of {total} free, {other} held by other programs\n")
+}
+
+/// A model's cells, in the order of [`COLUMNS`].
+fn model_row(status: &StatusReply, model: &ModelStatus) -> Vec<String> {
+    let wait = status.wait_for(model);
+    let vram = status.vram_of(model);
+    let has_own_process = model.process == model.id.own_process();
+    let preset_error =
+        model.diagnostics.iter().find(|problem| problem.severity == ProblemSeverity::Error);
+    let note = (wait.map(|wait| &wait.reason))
+        .or(model.degraded.as_ref())
+        .or(model.error.as_ref())
+        .or(preset_error.map(|problem| &problem.message));
+    vec![
+        model.id.to_string(),
+        model.state.to_string(),
+        if has_own_process { String::new() } else { model.process.to_string() },
+        if vram == Size::ZERO { String::new() } else { vram.to_string() },
+        blank_if_zero(model.context_length.unwrap_or(0)),
+        blank_if_zero(model.open_requests as u64),
+        blank_if_zero(wait.map_or(0, |wait| wait.requests as u64)),
+        note.cloned().unwrap_or_default(),
+    ]
+}
+
+fn blank_if_zero(count: u64) -> String {
+    if count == 0 { String::new() } else { count.to_string() }
 }

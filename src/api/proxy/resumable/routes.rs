@@ -4,63 +4,96 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::Request;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{CALL_TIMEOUT, Reader, Session, Sessions, holding};
-use crate::api::admin::history::RequestLog;
-use crate::api::proxy::headers::for_the_client;
+use super::registry::Sessions;
+use super::session::{ReaderGuard, Session};
+use crate::api::app::{AppState, BufferedRequest};
+use crate::api::dialect::sse;
+use crate::api::proxy::headers::client_response;
 use crate::api::proxy::heartbeat::Heartbeat;
-use crate::api::proxy::relay::{RequestGuards, Source, is_stream, relay};
+use crate::api::proxy::relay::{RelaySettings, RequestGuards, relay};
+use crate::api::reply::json;
 use crate::api::request::body::scan;
-use crate::api::request::object::Object;
-use crate::api::request::{Query, json_text};
-use crate::api::{App, router_compat};
+use crate::api::request::fields::for_each_string_in;
+use crate::api::request::query::Query;
 use crate::base::error::{Error, ErrorKind};
-use crate::base::json_outline::{Outline, each_string};
 
-const STREAM: &str = "/v1/stream";
-pub const LOOKUP: &str = "/v1/streams/lookup";
-/// An id came in a header, so a longer text is none, even with escapes.
+/// The longest text that can be an id, escapes included. Each id has come in a header.
 const LONGEST_ID: usize = 64 << 10;
+/// How many engines a lookup asks at a time.
+const PARALLEL_LOOKUPS: usize = 4;
 
-/// Whether a request is for one of these routes.
-pub fn serves(request: &Request) -> bool {
-    matches!(
-        (request.method(), request.uri().path()),
-        (&Method::GET | &Method::DELETE, STREAM) | (&Method::POST, LOOKUP)
-    )
+/// `GET /v1/stream`: replays a stream from the offset in `?from=`, and follows it to its end.
+pub async fn resume(State(app): AppState, query: Query) -> Result<Response, Error> {
+    let session = app.history.sessions.get(stream_id(&query)?).ok_or_else(not_found)?;
+    if session.is_waiting() {
+        return Err(Error::retryable("Stream owner model is loading", "retry later"));
+    }
+    let host = session.running_host().ok_or_else(not_found)?;
+    let from: usize = query.from.as_deref().map_or(Ok(0), str::parse).map_err(|_| {
+        Error::permanent("Invalid 'from' offset", "pass the number of bytes that have come")
+    })?;
+    // The client counts bytes with the section's name in them, and the engine with its own. If
+    // those differ, the engine replays everything, and the gateway skips after it has renamed.
+    let skipped = if host.rename.is_some() { from } else { 0 };
+    let address = format!("{}&from={}", session.address(), from - skipped);
+    let request = Request::get(address).body(Vec::new()).map_err(|_| not_found())?;
+    let guards = RequestGuards { slot: None, lease: host.lease.upgrade(), request_log: None };
+    let response = host.upstream.send(request).await.map_err(|_| not_found())?;
+    let settings = RelaySettings {
+        upstream: host.upstream,
+        dialect: session.dialect,
+        rename: host.rename,
+        account: app.limits.account(),
+    };
+    let response = relay(client_response(response), settings, guards).await?;
+    if !sse::is_stream(response.headers()) {
+        return Ok(response);
+    }
+    let heartbeat = Heartbeat { dialect: session.dialect, first_due: None, is_for_opencode: false };
+    let response = heartbeat.wrap_response(response);
+    Ok(response.map(|body| ReaderGuard::new(session).attach_to(skip(body, skipped))))
 }
 
-/// Only the POST has a `request_log`.
-pub async fn answer(
-    app: &App,
-    request: Request,
-    request_log: Option<&RequestLog>,
-) -> Result<Response, Error> {
-    if let Some(request_log) = request_log {
-        return look_up(app, request)
-            .await
-            .inspect(|response| request_log.answered(response.status()));
-    }
-    let query = Query::of(request.uri());
-    let id = query.conversation.ok_or_else(|| {
-        Error::permanent("Missing conversation id in path", "add ?conv_id=ID to the address")
-    })?;
-    if request.method() == Method::GET {
-        let session = app.history.sessions.get(&id).ok_or_else(not_found)?;
-        return resume(app, session, query.from.as_deref()).await;
-    }
-    let session = app.history.sessions.all().remove(id.as_bytes());
-    if let Some(session) = session {
+/// `DELETE /v1/stream`: stops a stream and forgets it. One that is unknown counts as stopped.
+pub async fn stop(State(app): AppState, query: Query) -> Result<Response, Error> {
+    if let Some(session) = app.history.sessions.remove(stream_id(&query)?) {
         // In a task, so that a client that does not wait for the reply stops the stream too.
         let _ = tokio::spawn(async move { session.stop().await }).await;
     }
     Ok((StatusCode::NO_CONTENT, [(CONTENT_TYPE, "application/json")]).into_response())
+}
+
+/// `POST /v1/streams/lookup`: asks each stream's engine about it. As on llama-server's router,
+/// what is unknown or malformed is left out.
+pub async fn look_up(State(app): AppState, request: BufferedRequest) -> Response {
+    let sessions = app.history.sessions.clone();
+    let named = scan(&request.body, move |body| sessions_named_in(body, &sessions)).await;
+    let lookups = named.into_iter().map(|(id, session)| async move { session.describe(&id).await });
+    let replies: Vec<_> = stream::iter(lookups).buffered(PARALLEL_LOOKUPS).collect().await;
+    json(&replies.into_iter().flatten().flatten().collect::<Vec<Value>>())
+}
+
+fn sessions_named_in(body: &[u8], sessions: &Sessions) -> BTreeMap<String, Arc<Session>> {
+    let mut named = BTreeMap::new();
+    for_each_string_in(body, "conversation_ids", LONGEST_ID, |id| {
+        if let Some(session) = sessions.get(&id) {
+            named.insert(id, session);
+        }
+    });
+    named
+}
+
+fn stream_id(query: &Query) -> Result<&str, Error> {
+    query.conversation.as_deref().ok_or_else(|| {
+        Error::permanent("Missing conversation id in path", "add ?conv_id=ID to the address")
+    })
 }
 
 fn not_found() -> Error {
@@ -68,72 +101,11 @@ fn not_found() -> Error {
     Error::new(ErrorKind::NotFound, cause, "send the request again")
 }
 
-/// Replays a stream from a byte's offset, and follows it to its end.
-async fn resume(app: &App, session: Arc<Session>, from: Option<&str>) -> Result<Response, Error> {
-    if session.placement.borrow().is_none() && !session.ended.is_cancelled() {
-        return Err(Error::retryable("Stream owner model is loading", "retry later"));
-    }
-    let engine = session.engine().ok_or_else(not_found)?;
-    let from: usize = from.map_or(Ok(0), str::parse).map_err(|_| {
-        Error::permanent("Invalid 'from' offset", "pass the number of bytes that have come")
-    })?;
-    // The client counts bytes with the section's name in them, and the engine with its own.
-    let skipped = if engine.rename.is_some() { from } else { 0 };
-    let address = format!("{}&from={}", session.address(), from - skipped);
-    let request = Request::get(address).body(Vec::new()).map_err(|_| not_found())?;
-    let guard = RequestGuards { visit: None, lease: engine.lease.upgrade(), request_log: None };
-    let response = engine.upstream.send(request).await.map_err(|_| not_found())?;
-    let source = Source {
-        upstream: engine.upstream,
-        dialect: session.dialect,
-        rename: engine.rename,
-        account: app.limits.account(),
-    };
-    let response = relay(for_the_client(response), source, guard).await?;
-    if !is_stream(response.headers()) {
-        return Ok(response);
-    }
-    let heartbeat = Heartbeat { dialect: session.dialect, start: None, is_for_opencode: false };
-    let response = heartbeat.among(response);
-    Ok(response.map(|body| holding(skip(body, skipped), Reader::new(session))))
-}
-
-/// `body` without its first bytes.
+/// `body` without its first `count` bytes.
 fn skip(body: Body, mut count: usize) -> Body {
     Body::from_stream(body.into_data_stream().map_ok(move |chunk| {
         let skipped = count.min(chunk.len());
         count -= skipped;
         chunk.slice(skipped..)
     }))
-}
-
-/// Asks each stream's engine about it. As on the router, what is unknown or malformed is left out.
-async fn look_up(app: &App, request: Request) -> Result<Response, Error> {
-    let body = app.limits.receive(request.into_body()).await?;
-    let sessions = app.history.sessions.clone();
-    let named = scan(&body, move |body| sessions_named_in(body, &sessions)).await?;
-    let asked = named.unwrap_or_default().into_iter().map(|(id, session)| async move {
-        let question = json!({"conversation_ids": [id]});
-        let reply = session.engine()?.upstream.call(LOOKUP, Some(question), CALL_TIMEOUT).await;
-        reply.ok()?.as_array().cloned()
-    });
-    let found: Vec<_> = stream::iter(asked).buffered(4).collect().await;
-    Ok(router_compat::json(&found.into_iter().flatten().flatten().collect::<Value>()))
-}
-
-fn sessions_named_in(body: &[u8], sessions: &Sessions) -> Option<BTreeMap<String, Arc<Session>>> {
-    let text = json_text(body)?;
-    // It refuses what nests too deeply to be read in bounded memory.
-    Outline::of(text).ok()?;
-    let ids = Object::read(text, &["conversation_ids"]).ok()?.get("conversation_ids")?;
-    let mut named = BTreeMap::new();
-    each_string(ids.as_bytes(), |start, end| {
-        if end - start <= LONGEST_ID
-            && let Ok(id) = serde_json::from_str::<String>(&ids[start - 1..=end])
-            && let Some(session) = sessions.get(&id)
-        {
-            named.insert(id, session);
-        }
-    });
-    Some(named)
 }

@@ -1,11 +1,12 @@
 use super::*;
+use crate::api::dialect::route_of;
 
 /// The body that the engine gets, or `own` for the section's own process.
 fn sent(path: &str, fields: &str, has_strict_fields: bool, body: &str) -> String {
     let defaults = Defaults {
         fields: serde_json::from_str(fields).unwrap(),
         has_strict_fields,
-        route: Route::of(path),
+        route: route_of(path),
         dialect: Dialect::of(path),
     };
     match defaults.apply(&Bytes::from(body.to_owned())) {

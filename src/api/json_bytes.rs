@@ -1,8 +1,24 @@
-//! Changing a name or an id in a reply, without parsing the reply.
+//! Reading and changing single values in a reply's JSON, without parsing the reply.
+//!
+//! Both search for a key in its quotes. Inside a JSON string every quote is escaped, so a model's
+//! own text cannot match.
 
 use bytes::Bytes;
 use memchr::memmem;
+use serde::de::DeserializeOwned;
 use serde_json::json;
+
+/// The value after the last occurrence of `key` in `json`, at any depth.
+pub fn last_value<T: DeserializeOwned>(json: &[u8], key: &str) -> Option<T> {
+    let marker = format!("\"{key}\":");
+    let value = &json[memmem::rfind(json, marker.as_bytes())? + marker.len()..];
+    T::deserialize(&mut serde_json::Deserializer::from_slice(value)).ok()
+}
+
+/// Whether `text` occurs in `json`.
+pub fn contains(json: &[u8], text: &str) -> bool {
+    memmem::find(json, text.as_bytes()).is_some()
+}
 
 /// Replaces one JSON string by another, wherever it is the value of `key`.
 #[derive(Clone)]
@@ -21,6 +37,7 @@ impl Rename {
         }
     }
 
+    /// `json` with each replacement made. It is copied only if there is one.
     pub fn apply(&self, json: Bytes) -> Bytes {
         let mut pieces = Vec::new();
         let mut done = 0;

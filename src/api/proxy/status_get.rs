@@ -1,0 +1,40 @@
+//! A GET that asks an engine about itself, such as `/props?model=NAME`.
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::Response;
+
+use super::headers::{client_response, upstream_request};
+use crate::api::app::AppState;
+use crate::api::request::query::Query;
+use crate::api::request::route::decode_path;
+use crate::base::error::Error;
+use crate::gateway::errors;
+use crate::gateway::status::Status;
+
+/// Passes the request to the model's engine if that is loaded. It takes no lease, so it loads
+/// nothing, delays no swap and resets no TTL.
+pub async fn proxy(
+    State(app): AppState,
+    query: Query,
+    request: Request,
+) -> Result<Response, Error> {
+    let entry = app.gateway.resolve(query.required_model()?).await?;
+    // The engine would answer, because warm return has switched the route on for its own use.
+    if decode_path(request.uri().path()) == "/slots"
+        && entry.effective_options().switch("slots") == Some(false)
+    {
+        return Err(Error::permanent(
+            "this model does not show its slots",
+            "set `slots = true` in its section, in place of any `no-slots`",
+        ));
+    }
+    let loaded = match app.gateway.status(&entry.section.id) {
+        Status::Loaded(loaded) => loaded,
+        Status::Downloading | Status::Loading => return Err(errors::loading()),
+        Status::Unloaded(_) => return Err(errors::not_loaded()),
+    };
+    let request = upstream_request(&request.into_parts().0, Vec::new());
+    let response = loaded.upstream.look(request).await.map_err(|_| errors::not_loaded())?;
+    Ok(client_response(response).map(Body::new))
+}
