@@ -4,6 +4,7 @@
 //! halves; what they leave open goes into `full` only, so that no preset is refused on a guess.
 
 pub mod advice;
+pub mod claims;
 pub mod compute;
 pub mod context;
 pub mod engine_fit;

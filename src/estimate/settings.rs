@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 use regex_lite::Regex;
 
 use super::Model;
-use super::option_reader::Reader;
 use super::rules::EngineRules;
 use crate::base::units::Size;
 use crate::gguf::Header;
-use crate::llama::flags::FlagTable;
-use crate::llama::options::Options;
 
 /// The drafters that sample a whole block of tokens in one pass.
 const BLOCK_DRAFTERS: [&str; 4] = ["dflash", "dflash2", "dspark", "lilicorr"];
@@ -146,53 +143,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// `may_overflow`: whether `GGML_CUDA_ENABLE_UNIFIED_MEMORY` is on for the engine.
-    pub fn new(options: &Options, flags: &FlagTable, may_overflow: bool) -> Self {
-        let rules = EngineRules::new(flags);
-        let read = Reader { options, flags, rules };
-        let parallel = read.count_or_default("parallel").filter(|slots| *slots > 0);
-        let slots = parallel.unwrap_or(4);
-        let unified_cache = parallel.is_none() || read.is_on("kv-unified", false);
-        let batch = read.positive("batch-size").unwrap_or(2048);
-        let ubatch = read.positive("ubatch-size").unwrap_or(512).min(batch);
-        let arena = ["shared-device-memory-mib", "kv-stream-arena-mib"];
-        let drafters = read.list("spec-type").filter_map(|kind| kind.strip_prefix("draft-"));
-        Self {
-            rules,
-            main: read.offload(""),
-            draft: read.offload("-draft"),
-            split: read.split(),
-            shares: read.list("tensor-split").map(|share| share.parse().unwrap_or(0.0)).collect(),
-            projector_device: read.projector_device(),
-            context: read.context(slots, if unified_cache { 1 } else { slots }),
-            slot_limit: read.positive("kv-unified-per-slot"),
-            stretch: read.stretch(),
-            slots,
-            unified_cache,
-            cache_on_gpu: read.is_on("kv-offload", true),
-            swa_full: read.is_on("swa-full", false),
-            flash_attention: read.is_on("flash-attn", true),
-            ubatch,
-            draft_ubatch: read.positive("spec-draft-n-ubatch").unwrap_or(ubatch).min(batch),
-            embeds: read.embeds(),
-            drafters: drafters.map(str::to_owned).collect(),
-            reads_draft_type: rules.reads_draft_type && options.get("spec-type").is_none(),
-            longest_draft: read.count_or_default("spec-draft-n-max").unwrap_or(3),
-            longest_lookup: read.longest_lookup(),
-            expert_cache: Size::mib(read.count("moe-cache-mib").unwrap_or(0)),
-            arena: arena.iter().find_map(|key| read.positive(key)).map(Size::mib),
-            borrows_weights: read.is_on("op-offload", true),
-            is_mapped: read.is_mapped(),
-            largest_resident_table: read.largest_resident_table(),
-            prompt_cache: u64::try_from(read.or_default("cache-ram").unwrap_or(0))
-                .map_or(Size::MAX, Size::mib),
-            checkpoints: read.count_or_default("ctx-checkpoints").unwrap_or(0),
-            fit_margins: read.fit_margins(),
-            may_overflow,
-            installed_ram: None,
-        }
-    }
-
     /// With the kind of drafter that the engine reads from the draft model's header.
     pub(super) fn for_model(&self, model: &Model) -> Self {
         let mut settings = self.clone();

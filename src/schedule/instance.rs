@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::holds::Hold;
 use super::messages::{Profile, Reason};
-use super::turns::Hold;
 use crate::base::devices::GROWTH;
 use crate::base::ids::{InstanceId, PoolId, ProcessKey};
 use crate::base::units::Size;

@@ -3,32 +3,15 @@
 use std::time::Duration;
 
 use super::Scheduler;
+use super::holds::Hold;
 use super::instance::Instance;
 use super::messages::Ending;
-use super::queue::Waiter;
 use crate::base::ids::{ClientId, ProcessKey};
 
 const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 pub const MOST_PATIENCE: Duration = Duration::from_secs(180);
 /// The client has a tool to run before its next turn.
 const TOOL_CALL_FACTOR: u32 = 5;
-/// A script may send its next request on a stream's last event, just before the stream ends.
-const OVERLAP: Duration = Duration::from_millis(50);
-
-/// A model is kept for one client's next turn.
-#[derive(Debug)]
-pub struct Hold {
-    client: Option<ClientId>,
-    since: Duration,
-    until: Duration,
-}
-
-impl Hold {
-    fn applies_to(&self, waiter: &Waiter) -> bool {
-        let is_own = self.client.is_some() && self.client == waiter.client;
-        waiter.since + OVERLAP <= self.since && !is_own
-    }
-}
 
 impl Instance {
     pub fn hold_for(&mut self, client: Option<ClientId>, now: Duration, ending: Ending) {
@@ -82,11 +65,4 @@ impl Scheduler {
         let measured = (own + cost(waiter).unwrap_or(own)) * 4;
         instance.profile.turns.patience.unwrap_or(measured.clamp(LEAST_PATIENCE, MOST_PATIENCE))
     }
-}
-
-/// How long a model's latest load and latest stop took.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct SwapCost {
-    pub load: Duration,
-    pub stop: Duration,
 }

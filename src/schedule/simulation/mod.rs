@@ -3,6 +3,7 @@
 //! every action against them.
 
 mod agents;
+mod checks;
 mod scenario;
 mod world;
 

@@ -4,21 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::scenario::{CAPACITY, RAM, Scenario};
-use crate::base::devices::{Claim, Ram};
+use crate::base::devices::Ram;
 use crate::base::error::Error;
 use crate::base::ids::{ClientId, InstanceId, PoolId, ProcessKey, RequestId};
 use crate::base::units::Size;
 use crate::schedule::Scheduler;
-use crate::schedule::messages::{
-    Action, Demand, Ending, Event, Profile, Reading, Reason, Refusal, Sample,
-};
+use crate::schedule::messages::{Action, Demand, Ending, Event, Profile, Reading, Sample};
 
 const REQUESTS: u64 = 80;
 const MOST_STEPS: usize = 200_000;
 /// Far more than a turn for each model; only starvation or a deadlock reaches it.
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
 
-enum Happening {
+pub enum Happening {
     Send(Event),
     Die(InstanceId, Option<Error>),
     Release(InstanceId),
@@ -26,28 +24,28 @@ enum Happening {
     OtherProgram(PoolId, Size),
 }
 
-struct Process {
-    model: ProcessKey,
-    is_ready: bool,
-    is_stopping: bool,
-    is_dead: bool,
+pub struct Process {
+    pub model: ProcessKey,
+    pub is_ready: bool,
+    pub is_stopping: bool,
+    pub is_dead: bool,
 }
 
 pub struct World {
-    scenario: Scenario,
-    scheduler: Scheduler,
-    now: Duration,
-    agenda: BTreeMap<(Duration, u64), Happening>,
-    scheduled: u64,
+    pub scenario: Scenario,
+    pub scheduler: Scheduler,
+    pub now: Duration,
+    pub agenda: BTreeMap<(Duration, u64), Happening>,
+    pub scheduled: u64,
     /// Until their memory is back.
-    processes: BTreeMap<InstanceId, Process>,
-    foreign: BTreeMap<PoolId, Size>,
-    last_sample: Sample,
-    waiting: BTreeMap<RequestId, (ProcessKey, Duration)>,
-    accepted: BTreeMap<RequestId, ProcessKey>,
-    leases: BTreeMap<RequestId, InstanceId>,
-    cut_at: Option<Duration>,
-    happened: BTreeSet<&'static str>,
+    pub processes: BTreeMap<InstanceId, Process>,
+    pub foreign: BTreeMap<PoolId, Size>,
+    pub last_sample: Sample,
+    pub waiting: BTreeMap<RequestId, (ProcessKey, Duration)>,
+    pub accepted: BTreeMap<RequestId, ProcessKey>,
+    pub leases: BTreeMap<RequestId, InstanceId>,
+    pub cut_at: Option<Duration>,
+    pub happened: BTreeSet<&'static str>,
 }
 
 impl World {
@@ -133,21 +131,21 @@ impl World {
         self.agenda.insert((at, 0), Happening::Send(Event::Shutdown { grace }));
     }
 
-    fn within(&mut self, millis: u64, happening: Happening) {
+    pub(super) fn within(&mut self, millis: u64, happening: Happening) {
         self.scheduled += 1;
         let at = self.now + Duration::from_millis(self.scenario.rng.u64(0..=millis));
         self.agenda.insert((at, self.scheduled), happening);
     }
 
-    fn chance(&mut self, percent: u8) -> bool {
+    pub(super) fn chance(&mut self, percent: u8) -> bool {
         self.scenario.rng.u8(0..100) < percent
     }
 
-    fn takes(&self, process: &Process, pool: &PoolId) -> Option<Size> {
+    pub(super) fn takes(&self, process: &Process, pool: &PoolId) -> Option<Size> {
         self.scenario.models[&process.model].takes.get(pool).copied()
     }
 
-    fn free(&self, pool: &PoolId) -> Size {
+    pub(super) fn free(&self, pool: &PoolId) -> Size {
         CAPACITY
             - self.foreign[pool]
             - self.processes.values().filter_map(|p| self.takes(p, pool)).sum()
@@ -200,7 +198,7 @@ impl World {
         }
     }
 
-    fn resident(&self) -> BTreeMap<InstanceId, Size> {
+    pub(super) fn resident(&self) -> BTreeMap<InstanceId, Size> {
         let alive = self.processes.iter().filter(|(_, process)| !process.is_dead);
         alive.map(|(id, process)| (*id, self.scenario.models[&process.model].resident)).collect()
     }
@@ -300,107 +298,5 @@ impl World {
                 self.check_refusal(&refusal);
             }
         }
-    }
-
-    fn check_refusal(&mut self, refusal: &Refusal) {
-        match refusal {
-            Refusal::RamHeld { .. } => _ = self.happened.insert("RAM held"),
-            Refusal::BackingOff { .. } => _ = self.happened.insert("back-off"),
-            Refusal::MemoryHeld { pool, need, .. } if !self.scenario.other_programs_change => {
-                let pinned = self.processes.values().filter(|p| self.is_pinned(p));
-                let available = CAPACITY
-                    - self.foreign[pool]
-                    - pinned.filter_map(|p| self.takes(p, pool)).sum();
-                assert!(*need > available, "refused {need}, though {available} could be had");
-                self.happened.insert("memory held");
-            }
-            _ => {}
-        }
-    }
-
-    fn is_pinned(&self, process: &Process) -> bool {
-        self.scenario.models[&process.model].profile.as_ref().is_some_and(|profile| profile.pin)
-    }
-
-    fn spawn(&mut self, instance: InstanceId, model: ProcessKey) {
-        let claim =
-            &self.scenario.models[&model].profile.clone().expect("it failed its inspection").claim;
-        let mut wanted =
-            self.waiting.values().map(|(model, _)| model).chain(self.accepted.values());
-        assert!(wanted.any(|wanted| *wanted == model), "nobody waits for {model}");
-        let alive: Vec<&Process> = self.processes.values().filter(|p| !p.is_dead).collect();
-        assert!(alive.iter().all(|p| p.model != model), "{model} runs twice");
-        assert!(self.scenario.models_max.is_none_or(|most| alive.len() < most));
-
-        let in_ram =
-            self.resident().into_values().sum::<Size>() + self.scenario.models[&model].resident;
-        assert!(in_ram <= RAM, "{model} is spawned into too little RAM");
-
-        let mut fits = true;
-        for pool in claim.keys() {
-            fits &= self.check_room(pool, claim) >= self.scenario.models[&model].takes[pool];
-        }
-        let fails = !fits || self.chance(self.scenario.models[&model].failing_loads);
-        let process = Process { model, is_ready: false, is_stopping: false, is_dead: false };
-        assert!(self.processes.insert(instance, process).is_none(), "an id is used again");
-        if fails {
-            let cause = if !fits || self.chance(30) { "memory" } else { "load" };
-            self.happened.extend((cause == "memory").then_some("ran out of memory"));
-            return self.within(5_000, Happening::Die(instance, Some(Error::retryable(cause, ""))));
-        }
-        self.within(20_000, Happening::Send(Event::Ready(instance)));
-        if self.chance(15) {
-            self.within(60_000, Happening::Die(instance, Some(Error::retryable("crash", ""))));
-        }
-    }
-
-    /// Returns what is really free.
-    fn check_room(&mut self, pool: &PoolId, claim: &Claim) -> Size {
-        let there: Vec<&Process> =
-            self.processes.values().filter(|p| self.takes(p, pool).is_some()).collect();
-        let is_loading = |p: &&Process| !p.is_ready && !p.is_stopping && !p.is_dead;
-        assert!(!there.iter().any(is_loading), "two loads at once on {pool}");
-        let Some(reading) = self.last_sample.get(pool) else {
-            assert!(
-                there.iter().all(|p| p.is_dead),
-                "{pool} is shared, though its memory is unknown"
-            );
-            return CAPACITY;
-        };
-        // Only what other programs took after the last sample cannot be known.
-        let is_steady = !self.scenario.other_programs_change;
-        let known = if is_steady { self.free(pool) } else { reading.free };
-        let need = claim[pool];
-        let what = if need.estimate <= known {
-            if there.is_empty() { "had a card" } else { "shared a card" }
-        } else {
-            assert!(need.certain <= known, "spawned {need:?} into {known}");
-            let is_out_of_the_way =
-                |p: &&Process| if p.is_dead { !is_steady } else { self.is_pinned(p) };
-            assert!(
-                there.iter().all(is_out_of_the_way),
-                "spawned {need:?} into {known}, and not alone"
-            );
-            "tried alone"
-        };
-        self.happened.insert(what);
-        self.free(pool)
-    }
-
-    fn stop(&mut self, instance: InstanceId, reason: &Reason) {
-        let is_leased = self.leases.values().any(|id| *id == instance);
-        if *reason == Reason::OutOfTime {
-            assert!(self.cut_at.is_some_and(|at| at <= self.now));
-            self.happened.insert("cut at the deadline");
-        } else {
-            assert!(!is_leased, "stopped in mid-answer: {reason:?}");
-        }
-        if matches!(reason, Reason::RoomFor(_) | Reason::Idle) {
-            assert!(!self.is_pinned(&self.processes[&instance]), "a pinned model was stopped");
-            self.happened.insert(if *reason == Reason::Idle { "ttl" } else { "eviction" });
-        }
-        let process = self.processes.get_mut(&instance).unwrap();
-        assert!(!process.is_dead && !std::mem::replace(&mut process.is_stopping, true));
-        self.within(3_000, Happening::Die(instance, None));
     }
 }

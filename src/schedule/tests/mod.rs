@@ -4,9 +4,11 @@ mod bench;
 mod memory;
 mod turns;
 
-use super::messages::{Reading, Urgency};
+use super::messages::{Demand, Ending, Profile, Reading, Sample, Turns, Urgency};
+use super::release::RELEASE_TIMEOUT;
 use super::*;
 use crate::base::devices::{Need, Ram, RamClaim};
+use crate::base::error::Error;
 use crate::base::units::Size;
 use bench::{Bench, Driver, IMPATIENT, gib};
 
@@ -63,7 +65,7 @@ fn memory_that_never_comes_back_ends_in_a_refusal() {
     bench.idle("a");
     bench.ask("b");
     bench.exit_keeping_memory("a", None);
-    assert_eq!(bench.wait(RELEASE_DEADLINE.as_secs()), "refuse 2 MemoryHeld");
+    assert_eq!(bench.wait(RELEASE_TIMEOUT.as_secs()), "refuse 2 MemoryHeld");
 }
 
 #[test]

@@ -1,102 +1,14 @@
 mod current;
+mod fixtures;
 
-use super::estimator::Estimator;
-use super::footprint::{Footprint, Usage};
-use super::load_history::{Load, LoadHistory, MeasuredUsage, OomRecord};
+use super::footprint::Usage;
+use super::load_history::OomRecord;
 use super::settings::Settings;
 use super::*;
-use crate::base::devices::{Device, MemorySource, Need};
+use crate::base::devices::MemorySource;
 use crate::base::units::Size;
-use crate::config::ini::tests::options;
-use crate::gguf::{Meta, Tensor};
-use crate::llama::flags::tests::table;
-
-fn tensor(name: &str, mib: u64) -> Tensor {
-    Tensor::new(name.to_owned(), Size::mib(mib), 1)
-}
-
-/// Four blocks of 10 MiB attention and 100 MiB experts. A block caches 1 MiB for 256 tokens.
-fn toy(parameters: &[(&str, Meta)]) -> Model {
-    let mut header = Header::default();
-    let common = [
-        ("block_count", 4),
-        ("context_length", 8192),
-        ("embedding_length", 2048),
-        ("attention.head_count", 16),
-        ("attention.head_count_kv", 8),
-    ];
-    let common = common.map(|(key, number)| (key, Meta::Number(number)));
-    for (key, value) in common.iter().chain(parameters) {
-        header.metadata.insert(format!("toy.{key}"), value.clone());
-    }
-    header.metadata.insert("general.architecture".into(), Meta::Text("toy".into()));
-    header.tensors = vec![tensor("token_embd.weight", 7), tensor("output.weight", 5)];
-    for block in 0..4 {
-        header.tensors.push(tensor(&format!("blk.{block}.attn_output.weight"), 10));
-        header.tensors.push(tensor(&format!("blk.{block}.ffn_up_exps.weight"), 100));
-    }
-    Model { header: header.into(), ..Model::default() }
-}
-
-/// Its first block keeps 1 MiB of state for each slot, in place of a cache.
-fn hybrid(more: &[(&str, Meta)]) -> Model {
-    let ssm = [("ssm.inner_size", Meta::Number(2048)), ("ssm.state_size", Meta::Number(128))];
-    let mut model = toy(&[&ssm, more].concat());
-    Arc::make_mut(&mut model.header).tensors[2] = tensor("blk.0.ssm_out.weight", 10);
-    model
-}
-
-struct Case {
-    model: Model,
-    settings: Settings,
-    devices: Vec<Device>,
-    experience: LoadHistory,
-}
-
-fn case(model: &Model, lines: &str, cards: &[u64]) -> Case {
-    let device = |(index, mib): (usize, &u64)| Device {
-        name: format!("CUDA{index}"),
-        pool: format!("GPU-{index}").into(),
-        ..Device::imagined(Size::mib(*mib))
-    };
-    Case {
-        model: model.clone(),
-        settings: Settings::new(&options(&lines.replace(", ", "\n")), &table(), false),
-        devices: cards.iter().enumerate().map(device).collect(),
-        experience: LoadHistory::default(),
-    }
-}
-
-impl Case {
-    fn estimator(&self) -> Estimator<'_> {
-        let Self { model, settings, devices, experience } = self;
-        Estimator { model, settings, devices, experience, ram: None }
-    }
-
-    /// On each card, and then in RAM.
-    fn mib(&self, part: impl Fn(&Usage) -> Need) -> Vec<u64> {
-        let Footprint { devices, host } = self.estimator().footprint();
-        let all = devices.into_iter().map(Option::unwrap_or_default).chain([host]);
-        all.map(|usage| part(&usage).estimate.0 >> 20).collect()
-    }
-
-    fn certain_mib(&self) -> Vec<u64> {
-        let claim = self.estimator().claim(&self.estimator().footprint());
-        claim.values().map(|need| need.certain.0 >> 20).collect()
-    }
-
-    fn has_seen(&mut self, cpu_moe: u64, process_mib: u64) {
-        let seen = MeasuredUsage { buffers: None, process: Some(Size::mib(process_mib)) };
-        let load = Load { devices: [("GPU-0".into(), seen)].into(), ..Load::default() };
-        self.experience.loaded(cpu_moe, load, &[("GPU-0".into(), self.devices[0].room)].into());
-    }
-}
-
-/// The certain and the whole context on one card.
-fn context_of(model: &Model, lines: &str) -> (u64, u64) {
-    let need = case(model, lines, &[9000]).estimator().footprint().on_gpus(|usage| usage.context);
-    (need.certain.0 >> 20, need.estimate.0 >> 20)
-}
+use crate::gguf::Meta;
+use fixtures::{Case, case, context_of, hybrid, tensor, toy};
 
 #[test]
 fn weights_follow_the_placement_options() {
