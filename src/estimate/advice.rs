@@ -1,4 +1,7 @@
-//! The settings with which a section fits.
+//! Finds the settings with which a section fits, for `plan`, for error messages, and for `n-cpu-moe
+//! = auto`.
+//!
+//! Each search varies one option and bisects on the estimate.
 
 use std::collections::BTreeSet;
 
@@ -13,10 +16,17 @@ use crate::base::units::Size;
 use crate::gguf::Role;
 use crate::gguf::types::bytes_per_element;
 
-/// Enough for a coding agent.
+/// A context that is enough for a coding agent, in tokens.
 pub const AGENT_CONTEXT: u64 = 32768;
 
-/// What another type for both halves of the cache would change.
+/// A smaller context than this is not worth advising.
+const MIN_ADVISED_CONTEXT: u64 = 4096;
+/// Nor is a larger one named in an error.
+const MAX_ADVISED_CONTEXT: u64 = 1 << 18;
+/// Limits the search for a context, whatever a header says.
+const MAX_CONTEXT_STEPS: u64 = 1 << 24;
+
+/// What a quantised type for the cache's keys and values would change. `plan --json` prints it.
 #[derive(Serialize)]
 pub struct SmallerCache {
     pub cache_type: &'static str,
@@ -25,18 +35,20 @@ pub struct SmallerCache {
     pub largest_ctx_size: Option<u64>,
 }
 
-/// The lowest of `low..=high` that `holds`, if every higher one does too.
-fn lowest(mut low: u64, mut high: u64, holds: impl Fn(u64) -> bool) -> Option<u64> {
-    // The first is tried by itself, because moving anything at all costs a compute buffer.
-    if holds(low) {
+/// The lowest of `low..=high` that `fits`, by bisection. Above `low`, every value higher than one
+/// that fits must fit too.
+fn lowest_fitting(mut low: u64, mut high: u64, fits: impl Fn(u64) -> bool) -> Option<u64> {
+    // `low` may fit although the next does not, because moving anything at all to RAM enlarges the
+    // compute buffer.
+    if fits(low) {
         return Some(low);
     }
-    if !holds(high) {
+    if !fits(high) {
         return None;
     }
     while high - low > 1 {
         let middle = low.midpoint(high);
-        if holds(middle) {
+        if fits(middle) {
             high = middle;
         } else {
             low = middle;
@@ -46,80 +58,96 @@ fn lowest(mut low: u64, mut high: u64, holds: impl Fn(u64) -> bool) -> Option<u6
 }
 
 impl Estimator<'_> {
+    /// Whether the section would fit with a `change` to `base`.
     fn fits_with(&self, base: &Settings, change: impl Fn(&mut Settings)) -> bool {
         let mut changed = base.clone();
         change(&mut changed);
-        self.holds(&self.footprint_with(&changed))
+        self.has_room_for(&self.footprint_with(&changed))
     }
 
+    /// Whether the section fits with its settings as they are.
     pub fn fits(&self) -> bool {
-        self.holds(&self.footprint())
+        self.has_room_for(&self.footprint())
     }
 
-    fn lowest_cpu_moe_by(&self, holds: impl Fn(u64) -> bool) -> Option<u64> {
+    fn lowest_cpu_moe_by(&self, fits: impl Fn(u64) -> bool) -> Option<u64> {
         let header = &self.model.header;
-        if header.has_experts() { lowest(0, header.blocks(), holds) } else { None }
+        if header.has_experts() { lowest_fitting(0, header.blocks(), fits) } else { None }
     }
 
+    /// The lowest `n-cpu-moe` that fits. `None` if none does, or the model has no experts.
     pub fn lowest_cpu_moe(&self) -> Option<u64> {
-        self.lowest_cpu_moe_by(|count| self.holds(&self.footprint_at(count)))
+        self.lowest_cpu_moe_by(|count| self.has_room_for(&self.footprint_at(count)))
     }
 
+    /// The largest `ctx-size` that fits.
     pub fn largest_context(&self) -> Option<u64> {
         let found = self.largest_context_of(self.settings);
-        // A measurement at its own size is surer than any reckoning for others.
+        // The section's own size may have been measured, which is surer than the estimate for
+        // others.
         match self.settings.context {
             Context::Tokens(own) if self.fits() => found.max(Some(own)),
             _ => found,
         }
     }
 
-    /// Up to what the slots can use together.
+    /// The largest `ctx-size` that fits with the settings `base`, up to what the slots can use
+    /// together.
     fn largest_context_of(&self, base: &Settings) -> Option<u64> {
         let header = &self.model.header;
         let useful = base.longest_request(header).unwrap_or(0).saturating_mul(base.streams());
         let step = CELL_STEP.saturating_mul(base.streams());
-        let steps = useful.max(base.context.largest(header)).div_ceil(step).clamp(1, 1 << 24);
+        let steps =
+            useful.max(base.context.largest(header)).div_ceil(step).clamp(1, MAX_CONTEXT_STEPS);
         let tokens = |fewer: u64| (steps - fewer).saturating_mul(step);
-        let fits = |fewer| self.fits_with(base, |it| it.context = Context::Tokens(tokens(fewer)));
-        lowest(0, steps - 1, fits).map(tokens)
+        let fits = |fewer| {
+            self.fits_with(base, |settings| settings.context = Context::Tokens(tokens(fewer)))
+        };
+        lowest_fitting(0, steps - 1, fits).map(tokens)
     }
 
+    /// The highest `n-gpu-layers` that fits, short of all.
     pub fn most_gpu_layers(&self) -> Option<u64> {
         let most = self.model.header.blocks();
-        let fits =
-            |fewer| self.fits_with(self.settings, |it| it.main.gpu_layers = Some(most - fewer));
-        lowest(0, most, fits).map(|fewer| most - fewer)
+        let fits = |fewer| {
+            self.fits_with(self.settings, |settings| settings.main.gpu_layers = Some(most - fewer))
+        };
+        lowest_fitting(0, most, fits).map(|fewer| most - fewer)
     }
 
-    /// `--fit` keeps its margins, which settings with the context written out would not.
+    /// Calls `ask` with the margins of `--fit` taken off the devices' room. Settings with the
+    /// context written out would otherwise not count them.
     fn within_fit_margins<T>(&self, ask: impl Fn(&Estimator, &Settings) -> T) -> T {
         let mut devices = self.devices.to_vec();
         for (nth, device) in devices.iter_mut().enumerate() {
-            device.room = device.room - self.settings.spare_for_fit(nth);
+            device.room = device.room - self.settings.fit_margin(nth);
         }
         let base = Settings { fit_margins: Vec::new(), ..self.settings.clone() };
         ask(&Estimator { devices: &devices, ..*self }, &base)
     }
 
-    /// What `n-cpu-moe = auto` comes to, if anything is enough. Where `--fit` chooses the context,
-    /// it leaves room for an agent's, and not for all that the model was trained with.
+    /// What `n-cpu-moe = auto` comes to: the tuned value or else the lowest that fits, and above
+    /// any that has run out of memory. `None` if no value is enough.
     pub fn auto_cpu_moe(&self) -> Option<u64> {
-        let lowest = self.tuned_or_lowest()?;
+        let first_choice = self.tuned_or_lowest()?;
         match &self.experience.shortage {
-            Some(shortage) if self.has_run_out_at(shortage.cpu_moe) => {
-                Some(lowest.max(self.next_after_shortage(shortage.cpu_moe)?))
+            Some(oom) if self.would_run_out_again(oom.cpu_moe) => {
+                Some(first_choice.max(self.next_after_oom(oom.cpu_moe)?))
             }
-            _ => Some(lowest),
+            _ => Some(first_choice),
         }
     }
 
-    /// Each shortage moves twice as many blocks' experts as the one before, so that few loads are
-    /// needed however wrong the estimate is. `None` if all experts were in RAM already.
-    fn next_after_shortage(&self, failed: u64) -> Option<u64> {
+    /// The `n-cpu-moe` to try after the value `failed` has run out of memory. `None` if all experts
+    /// were in RAM already.
+    ///
+    /// Each retry moves twice as many blocks' experts as the one before, so that few loads are
+    /// needed however wrong the estimate is. It goes no higher than a value that has loaded before.
+    fn next_after_oom(&self, failed: u64) -> Option<u64> {
         let experience = LoadHistory { shortage: None, ..self.experience.clone() };
         let first_try = Estimator { experience: &experience, ..*self }.tuned_or_lowest()?;
-        let experts = self.model.header.tensors.iter().filter(|it| it.role == Role::Experts);
+        let experts =
+            self.model.header.tensors.iter().filter(|tensor| tensor.role == Role::Experts);
         let blocks: BTreeSet<u64> = experts.filter_map(|tensor| tensor.block).collect();
         let moved_so_far = blocks.range(first_try.min(failed)..failed).count();
         let next = blocks.range(failed..).take(moved_so_far + 1).last()?.saturating_add(1);
@@ -127,15 +155,17 @@ impl Estimator<'_> {
         Some(has_loaded.map_or(next, |value| value.min(next)))
     }
 
+    /// The tuned `n-cpu-moe` if there is as much room as when it was tuned, and otherwise the
+    /// lowest that fits.
     fn tuned_or_lowest(&self) -> Option<u64> {
         let Some(Tuned { cpu_moe, free }) = &self.experience.tuned else {
             return self.lowest_for_auto();
         };
-        let has = |(pool, had): (&PoolId, &Size)| {
-            self.devices.iter().any(|it| it.pool == *pool && it.room + NOISE >= *had)
+        let has_as_much_of = |(pool, had): (&PoolId, &Size)| {
+            self.devices.iter().any(|device| device.pool == *pool && device.room + NOISE >= *had)
         };
-        let has_run_out = self.experience.shortage_at(*cpu_moe).is_some();
-        let has_as_much = !free.is_empty() && free.iter().all(has);
+        let has_run_out = self.experience.oom_at(*cpu_moe).is_some();
+        let has_as_much = !free.is_empty() && free.iter().all(has_as_much_of);
         if has_as_much && !has_run_out {
             return Some(*cpu_moe);
         }
@@ -143,43 +173,51 @@ impl Estimator<'_> {
         self.lowest_for_auto().map(|lowest| lowest.max(*cpu_moe))
     }
 
+    /// The lowest `n-cpu-moe` that fits. Where `--fit` chooses the context, it leaves room for an
+    /// agent's, and not for all that the model was trained with.
     fn lowest_for_auto(&self) -> Option<u64> {
         if !self.settings.fit_chooses_context() {
             return self.lowest_cpu_moe();
         }
         let context = Context::Tokens(self.model.header.trained_context().min(AGENT_CONTEXT));
-        let ran_out = |count| self.experience.shortage_at(count).is_some();
+        let has_run_out = |count| self.experience.oom_at(count).is_some();
         self.within_fit_margins(|estimator, base| {
             let fits = |count| {
-                estimator.fits_with(base, |it| (it.context, it.main.cpu_moe) = (context, count))
+                estimator.fits_with(base, |settings| {
+                    settings.context = context;
+                    settings.main.cpu_moe = count;
+                })
             };
-            estimator.lowest_cpu_moe_by(|count| !ran_out(count) && fits(count))
+            estimator.lowest_cpu_moe_by(|count| !has_run_out(count) && fits(count))
         })
     }
 
-    /// What one request will be allowed, once `--fit` has had its say.
+    /// The tokens that one request will be allowed, after `--fit`.
     pub fn context_length(&self) -> u64 {
         let Self { model, settings, .. } = self;
         let largest = settings.context.largest(&model.header);
         let tokens = self.fitted_context().unwrap_or(largest);
         let load = self.experience.loads.get(&settings.main.cpu_moe);
-        // What `--fit` left of it at a busier time says nothing where all of it fits.
+        // An earlier load knows best, unless all of the context fits now: `--fit` may have shrunk
+        // it then, at a busier time.
         if (tokens < largest || !settings.fit_chooses_context())
-            && let Some(seen) = load.and_then(|load| load.context_length)
+            && let Some(measured) = load.and_then(|load| load.context_length)
         {
-            return seen;
+            return measured;
         }
         settings.context_per_request(tokens, &model.header)
     }
 
-    /// The usual quantised types, where they would save anything.
+    /// What each of the usual quantised cache types would save, if anything. They need flash
+    /// attention.
     pub fn smaller_caches(&self) -> Vec<SmallerCache> {
         let context = |settings: &Settings| self.footprint_with(settings).context();
         let now = context(self.settings);
         let smaller = |cache_type: &'static str| {
             let mut changed = self.settings.clone();
             for own in &mut changed.main.cache_types {
-                if bytes_per_element(own).is_some_and(|it| Some(it) > bytes_per_element(cache_type))
+                if bytes_per_element(own)
+                    .is_some_and(|bytes| Some(bytes) > bytes_per_element(cache_type))
                 {
                     *own = cache_type.to_owned();
                 }
@@ -189,7 +227,7 @@ impl Estimator<'_> {
                 cache_type,
                 saves,
                 lowest_n_cpu_moe: self.lowest_cpu_moe_by(|count| {
-                    self.fits_with(&changed, |it| it.main.cpu_moe = count)
+                    self.fits_with(&changed, |settings| settings.main.cpu_moe = count)
                 }),
                 largest_ctx_size: self.largest_context_of(&changed),
             })
@@ -201,10 +239,11 @@ impl Estimator<'_> {
     pub fn single_changes(&self) -> Vec<String> {
         let cpu_moe = self.lowest_cpu_moe();
         // Moving whole layers costs far more speed than moving their experts.
-        let layers = self.most_gpu_layers().filter(|_| cpu_moe.is_none());
-        // A power of two, because OpenCode retries an error with digits such as 503 in it.
-        let context = self.largest_context().filter(|tokens| *tokens >= 4096);
-        let context = context.map(|tokens| 1 << tokens.ilog2().min(18));
+        let layers = if cpu_moe.is_none() { self.most_gpu_layers() } else { None };
+        // It is rounded down to a power of two, because OpenCode retries an error with digits such
+        // as 503 in it.
+        let context = self.largest_context().filter(|tokens| *tokens >= MIN_ADVISED_CONTEXT);
+        let context = context.map(|tokens| 1 << tokens.min(MAX_ADVISED_CONTEXT).ilog2());
         let changes = [("n-cpu-moe", cpu_moe), ("ctx-size", context), ("n-gpu-layers", layers)];
         changes.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}", value?))).collect()
     }

@@ -1,27 +1,28 @@
-//! What a footprint asks of the scheduler.
+//! Turns a footprint into the claims on GPUs and RAM that the scheduler works with.
 
 use super::estimator::Estimator;
 use super::footprint::{Footprint, Usage};
 use super::placement::Placement;
 use super::settings::Split;
 use super::{Model, context};
-use crate::base::devices::{Claim, Device, MemorySource, Need, RamClaim};
+use crate::base::devices::{Claim, MemorySource, Need, RamClaim};
 use crate::base::units::Size;
 
 impl Estimator<'_> {
     /// A name in `device`, or the `main-gpu`, that the engine does not list.
     pub fn unknown_device(&self) -> Option<String> {
-        let names = self.settings.main.devices.iter().flat_map(|names| names.split(','));
-        let is_listed =
-            |name: &&str| self.devices.iter().any(|it| it.name.eq_ignore_ascii_case(name));
-        let unknown = names.filter(|name| *name != "none").find(|name| !is_listed(name));
-        match self.settings.split {
-            // A negative `main-gpu` has wrapped around, and means no GPU.
-            Split::Single(main) if (self.devices.len()..1 << 31).contains(&main) && main > 0 => {
-                Some(format!("number {main}"))
-            }
-            _ => unknown.map(str::to_owned),
+        // A negative `main-gpu` means no GPU, and has wrapped around to above this.
+        const MAX_MAIN_GPU: usize = i32::MAX as usize;
+        if let Split::Single(main) = self.settings.split
+            && main > 0
+            && (self.devices.len()..=MAX_MAIN_GPU).contains(&main)
+        {
+            return Some(format!("number {main}"));
         }
+        let is_listed =
+            |name: &str| self.devices.iter().any(|device| device.name.eq_ignore_ascii_case(name));
+        let mut names = self.settings.main.devices.as_ref()?.split(',');
+        names.find(|name| *name != "none" && !is_listed(name)).map(str::to_owned)
     }
 
     /// Whether the options settle which GPU gets what.
@@ -35,54 +36,66 @@ impl Estimator<'_> {
                 && (model.draft.is_none() || is_fixed(&settings.draft)))
     }
 
-    /// Certain for a card is what `--fit` cannot move, and no other card or RAM can take instead.
+    /// What the section claims of each GPU. An integrated one is in [`Self::ram_claim`] instead.
+    ///
+    /// The certain part is only what has nowhere else to go:
+    ///
+    /// - Without a fixed split, the engine divides the model by the GPUs' free memory. So only what
+    ///   exceeds all other GPUs together is certain for one.
+    /// - What unified memory can take is not certain.
+    /// - Nothing is, if `--fit` may move the weights or the GPU's capacity is no hard limit.
     pub fn claim(&self, footprint: &Footprint) -> Claim {
         let used = || footprint.used().map(|(index, usage)| (&self.devices[index], usage.total()));
-        let limit = |device: &Device| match device.has_hard_limit() {
-            true => device.capacity,
-            false => Size::MAX,
-        };
         let is_fixed = self.is_split_fixed(footprint);
-        let on = |(device, need): (&Device, Need)| {
-            let others = used().filter(|(other, _)| other.pool != device.pool && !is_fixed);
-            let (theirs, their_room) = others
-                .fold((Size::ZERO, Size::ZERO), |(certain, room), (other, need)| {
-                    (certain + need.certain, room + limit(other))
-                });
-            let certain = need.certain + theirs - their_room - self.overflow(device);
+        let mut claim = Claim::new();
+        for (device, need) in
+            used().filter(|(device, _)| device.memory_source != MemorySource::Host)
+        {
+            let mut to_place = need.certain;
+            let mut room_elsewhere = Size::ZERO;
+            if !is_fixed {
+                for (other, other_need) in used().filter(|(other, _)| other.pool != device.pool) {
+                    to_place += other_need.certain;
+                    room_elsewhere +=
+                        if other.has_hard_limit() { other.capacity } else { Size::MAX };
+                }
+            }
+            let certain = to_place - room_elsewhere - self.overflow(device);
             let is_certain = device.has_hard_limit() && !self.settings.fit_places_weights();
-            (
-                device.pool.clone(),
-                Need { certain, estimate: need.estimate.max(certain) }.certain_if(is_certain),
-            )
-        };
-        used().filter(|(device, _)| device.memory_source != MemorySource::Host).map(on).collect()
+            let need = Need { certain, estimate: need.estimate.max(certain) };
+            claim.insert(device.pool.clone(), need.certain_if(is_certain));
+        }
+        claim
     }
 
-    /// `file` identifies the weights.
+    /// What the section claims of RAM. `file` identifies its weights, so that sections can share
+    /// them.
     pub fn ram_claim(&self, footprint: &Footprint, file: u64) -> RamClaim {
         let Usage { weights, context, compute, reserve, .. } = footprint.host;
         let integrated = footprint
             .used()
-            .filter(|(at, _)| self.devices[*at].memory_source == MemorySource::Host);
-        // The firmware may have set memory aside for it, which is then not the host's.
+            .filter(|(index, _)| self.devices[*index].memory_source == MemorySource::Host);
+        // An integrated GPU's buffers are only an estimate, since the firmware may have set memory
+        // aside for it that is not the host's.
         let integrated =
             Need::estimated(integrated.map(|(_, usage)| usage.buffers().estimate).sum());
         let private = context + compute + reserve + integrated;
-        match self.settings.is_mapped {
-            true => RamClaim { private, mapped: weights.estimate, file },
-            false => RamClaim { private: private + weights, mapped: Size::ZERO, file },
+        if self.settings.is_mapped {
+            RamClaim { private, mapped: weights.estimate, file }
+        } else {
+            RamClaim { private: private + weights, mapped: Size::ZERO, file }
         }
     }
 
     /// What the engine may take of RAM as conversations grow: its prompt cache and checkpoints.
-    pub fn ram_ceiling(&self) -> Size {
+    pub fn max_ram_growth(&self) -> Size {
         let Self { model: Model { header, .. }, settings, .. } = self;
         let types = &settings.main.cache_types;
-        let caches = context::by_block(header, settings, types, 0..header.main_blocks());
-        let checkpoint = caches.iter().map(|cache| match cache.slides && !settings.swa_full {
-            true => cache.state.estimate + cache.history.estimate,
-            false => cache.state.estimate,
+        let caches = context::caches_by_block(header, settings, types, 0..header.main_blocks());
+        // A checkpoint holds what the engine cannot rewind: recurrent states and sliding windows.
+        let checkpoint = caches.iter().map(|cache| {
+            let has_window = cache.slides && !settings.swa_full;
+            if has_window { cache.state.estimate + cache.kv.estimate } else { cache.state.estimate }
         });
         settings.prompt_cache + checkpoint.sum::<Size>().times(settings.checkpoints as f64)
     }

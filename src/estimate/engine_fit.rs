@@ -5,9 +5,9 @@
 
 use super::Model;
 use super::estimator::Estimator;
-use super::footprint::{Footprint, Place};
+use super::footprint::{Footprint, Location};
 use super::placement::Placement;
-use super::settings::{CELL_STEP, Context, Settings, Spill, Split};
+use super::settings::{CELL_STEP, Context, KeptInRam, Settings, Split};
 use crate::base::devices::{MemorySource, Need};
 use crate::base::units::Size;
 
@@ -16,7 +16,7 @@ const DRIVER_CONTEXT: Size = Size::mib(512);
 
 /// A section as `--fit` leaves it.
 pub struct Fitted {
-    /// With all that `--fit` decides written out.
+    /// The settings with all that `--fit` decides written out.
     pub settings: Settings,
     pub shrinks_context: bool,
     pub moves_weights: bool,
@@ -24,26 +24,29 @@ pub struct Fitted {
     pub meets_target: bool,
 }
 
-/// What one GPU gets. The output counts as a layer.
+/// The layers that one GPU gets. The output counts as a layer.
 #[derive(Clone, Copy, Default)]
-struct Layers {
+struct GpuLayers {
+    /// Layers that are wholly on the GPU.
     whole: u64,
-    /// These follow the whole ones, and have their experts in RAM.
+    /// Layers that follow the whole ones, and have their experts in RAM.
     partial: u64,
 }
 
+/// Goes through the steps of `--fit`, with the estimate in place of the engine's own dry runs.
 struct Fitter<'a> {
     estimator: Estimator<'a>,
     /// The memory that `--fit` watches, each with the most that it lets the buffers take of it.
-    limits: Vec<(Place, Size)>,
-    /// The blocks that have weights, and the output.
+    limits: Vec<(Location, Size)>,
+    /// How many layers there are to place: the blocks that have weights, and the output.
     layers: u64,
-    /// Unused MTP blocks hold no weights, and yet count towards `n-gpu-layers`.
+    /// How many unused MTP blocks there are. They hold no weights, and yet count towards
+    /// `n-gpu-layers`.
     skipped: u64,
 }
 
 impl Estimator<'_> {
-    /// `None` if `--fit` has nothing to decide.
+    /// The section as `--fit` will leave it. `None` if `--fit` has nothing to decide.
     pub fn fitted(&self) -> Option<Fitted> {
         let context = self.fitted_context()?;
         let model = self.seen_by_fit();
@@ -53,30 +56,33 @@ impl Estimator<'_> {
         settings.fit_margins.clear();
         let shrinks_context = context < self.settings.context.largest(&model.header);
         // On one device, `--fit` trusts its own figure for the context.
-        let is_done = fitter.holds(&settings)
-            || (shrinks_context && fitter.limits.len() == 1 && context > fitter.floor());
+        let is_done = fitter.fits(&settings)
+            || (shrinks_context && fitter.limits.len() == 1 && context > fitter.smallest_context());
         let may_move = !is_done && fitter.may_move_weights();
         if may_move {
             settings = fitter.place_weights(&settings);
         }
-        let meets_target = is_done || fitter.holds(&settings);
-        let in_ram = |it: &Settings| fitter.estimator.computed(it).host.weights.estimate;
+        let meets_target = is_done || fitter.fits(&settings);
+        let in_ram =
+            |settings: &Settings| fitter.estimator.computed(settings).host.weights.estimate;
         let moves_weights = may_move && in_ram(&settings) > in_ram(self.settings);
         Some(Fitted { settings, shrinks_context, moves_weights, meets_target })
     }
 
     /// The `ctx-size` that it will load with. `None` if `--fit` has nothing to decide.
     pub(super) fn fitted_context(&self) -> Option<u64> {
-        let has_a_say = self.settings.fit_chooses_context() || self.settings.fit_places_weights();
+        let may_change_something =
+            self.settings.fit_chooses_context() || self.settings.fit_places_weights();
         // With unified memory, CUDA reports RAM as the card's free memory.
-        if !has_a_say || self.settings.may_overflow {
+        if !may_change_something || self.settings.may_overflow {
             return None;
         }
         let model = self.seen_by_fit();
         Some(Fitter::new(Estimator { model: &model, ..*self }).context())
     }
 
-    /// Adapters load after `--fit`, and older builds overlook the draft and the projector too.
+    /// The files that `--fit` counts. Adapters load after it, and older builds overlook the draft
+    /// and the projector too.
     fn seen_by_fit(&self) -> Model {
         if self.settings.rules.fits_whole_section {
             return Model { adapters: Vec::new(), ..self.model.clone() };
@@ -84,16 +90,18 @@ impl Estimator<'_> {
         Model { header: self.model.header.clone(), ..Model::default() }
     }
 
-    /// The footprint once `--fit` has had its say. It differs from `footprint` only if that is too
-    /// large, since a section that is not shares its cards only while `--fit` would leave it alone.
+    /// The footprint that the section will really have, after `--fit`.
+    ///
+    /// It differs from [`Self::footprint`] only if that is too large for the cards. A smaller
+    /// section shares its cards only while `--fit` would leave it alone.
     pub fn footprint_after_fit(&self) -> Footprint {
         let unchanged = self.footprint();
         let Some(fitted) = self.fitted() else {
             return unchanged;
         };
         let is_left_alone = !fitted.shrinks_context && !fitted.moves_weights;
-        let has_run_out = self.has_run_out_at(self.settings.main.cpu_moe);
-        if has_run_out || (is_left_alone && self.holds(&unchanged)) {
+        let would_run_out = self.would_run_out_again(self.settings.main.cpu_moe);
+        if would_run_out || (is_left_alone && self.has_room_for(&unchanged)) {
             return unchanged;
         }
         let mut footprint = self.footprint_with(&fitted.settings);
@@ -114,17 +122,17 @@ impl<'a> Fitter<'a> {
         let placement = Placement::new(&model.header, &settings.main, settings, devices);
         let mut limits = Vec::new();
         for (nth, index) in placement.chosen.iter().copied().enumerate() {
-            // Any other figure is the engine's own, from after it had started the device.
+            // A room that the engine has listed already allows for the device's own context.
             let taken = match devices[index].memory_source {
                 MemorySource::Driver | MemorySource::Unknown => DRIVER_CONTEXT,
                 MemorySource::Listing | MemorySource::Host | MemorySource::Worker => Size::ZERO,
             };
-            let limit = devices[index].room - taken - settings.spare_for_fit(nth);
-            limits.push((Place::Device(index), limit));
+            let limit = devices[index].room - taken - settings.fit_margin(nth);
+            limits.push((Location::Device(index), limit));
         }
         if limits.is_empty() {
             let ram = settings.installed_ram.unwrap_or(Size::MAX);
-            limits.push((Place::Host, ram - settings.spare_for_fit(0)));
+            limits.push((Location::Host, ram - settings.fit_margin(0)));
         }
         let header = &model.header;
         let skips =
@@ -134,28 +142,34 @@ impl<'a> Fitter<'a> {
     }
 
     /// What the buffers take of each of `limits`.
-    fn used(&self, settings: &Settings) -> Vec<Size> {
+    fn usage_of_limits(&self, settings: &Settings) -> Vec<Size> {
         let mut footprint = self.estimator.buffers(settings, settings.rules.fits_whole_section);
-        let used = |(place, _): &(Place, Size)| {
-            let usage = footprint.at(*place);
+        let used = |(location, _): &(Location, Size)| {
+            let usage = footprint.at(*location);
             usage.buffers().estimate + usage.backend_scratch
         };
         self.limits.iter().map(used).collect()
     }
 
-    fn holds(&self, settings: &Settings) -> bool {
-        self.used(settings).iter().zip(&self.limits).all(|(used, (_, limit))| used <= limit)
+    /// Whether the buffers stay within all limits.
+    fn fits(&self, settings: &Settings) -> bool {
+        self.usage_of_limits(settings)
+            .iter()
+            .zip(&self.limits)
+            .all(|(used, (_, limit))| used <= limit)
     }
 
-    fn holds_on(&self, nth: usize, settings: &Settings) -> bool {
-        self.used(settings)[nth] <= self.limits[nth].1
+    /// Whether they stay within the limit of the `nth` GPU.
+    fn fits_on(&self, nth: usize, settings: &Settings) -> bool {
+        self.usage_of_limits(settings)[nth] <= self.limits[nth].1
     }
 
-    fn floor(&self) -> u64 {
+    fn smallest_context(&self) -> u64 {
         self.estimator.settings.context.smallest(&self.estimator.model.header)
     }
 
-    /// `--fit` measures the largest and the smallest context, and draws a line between them.
+    /// The context that `--fit` chooses. It measures the largest and the smallest, takes memory to
+    /// grow in a straight line between them, and rounds down to whole steps of cells.
     fn context(&self) -> u64 {
         let Estimator { model, settings, .. } = self.estimator;
         let largest = settings.context.largest(&model.header);
@@ -164,24 +178,27 @@ impl<'a> Fitter<'a> {
         };
         let used_at = |tokens| {
             let settings = Settings { context: Context::Tokens(tokens), ..settings.clone() };
-            self.used(&settings).into_iter().sum::<Size>()
+            self.usage_of_limits(&settings).into_iter().sum::<Size>()
         };
         let limit: Size = self.limits.iter().map(|(_, limit)| *limit).sum();
-        let most = used_at(largest);
-        if most <= limit {
+        let used_at_largest = used_at(largest);
+        if used_at_largest <= limit {
             return largest;
         }
-        let floor = self.floor();
-        let least = used_at(floor);
-        let spare = limit - self.waste() - least;
-        let gained = u128::from(largest - floor) * u128::from(spare.0);
-        let gained = gained.checked_div(u128::from((most - least).0)).unwrap_or(0);
-        let tokens = floor.saturating_add(gained as u64);
-        (tokens - tokens % CELL_STEP.saturating_mul(copies)).clamp(floor, largest)
+        let smallest = self.smallest_context();
+        let used_at_smallest = used_at(smallest);
+        let spare = limit - self.split_allowance() - used_at_smallest;
+        let extra_tokens = (u128::from(largest - smallest) * u128::from(spare.0))
+            .checked_div(u128::from((used_at_largest - used_at_smallest).0))
+            .unwrap_or(0);
+        let tokens = smallest.saturating_add(extra_tokens as u64);
+        (tokens - tokens % CELL_STEP.saturating_mul(copies)).clamp(smallest, largest)
     }
 
-    /// What it allows for layers that do not divide evenly among several GPUs.
-    fn waste(&self) -> Size {
+    /// The memory that `--fit` expects to lose because layers do not divide evenly among several
+    /// GPUs. For n GPUs that is n + 1 halves of a layer, or as many sixths for a model with
+    /// experts.
+    fn split_allowance(&self) -> Size {
         let Estimator { model, settings, .. } = self.estimator;
         if self.limits.len() < 2 {
             return Size::ZERO;
@@ -192,15 +209,19 @@ impl<'a> Fitter<'a> {
         weights.times((self.limits.len() + 1) as f64 / layers as f64 / parts_of_layer)
     }
 
+    /// Whether `--fit` goes on to move weights. It needs a GPU, and leaves a split by
+    /// `tensor-split` or by row alone.
     fn may_move_weights(&self) -> bool {
         let settings = self.estimator.settings;
         let has_own_split =
             settings.split == Split::Row || settings.shares.iter().any(|share| *share > 0.0);
         settings.fit_places_weights()
-            && self.limits[0].0 != Place::Host
+            && self.limits[0].0 != Location::Host
             && (self.limits.len() == 1 || !has_own_split)
     }
 
+    /// The settings with the weights placed: first as many layers as possible without their
+    /// experts, and if all have found room, as many experts as possible.
     fn place_weights(&self, base: &Settings) -> Settings {
         let gpus = self.fill_without_experts(base);
         let placed: u64 = gpus.iter().map(|gpu| gpu.whole + gpu.partial).sum();
@@ -210,21 +231,23 @@ impl<'a> Fitter<'a> {
         self.add_experts(base, gpus)
     }
 
-    /// Gives each GPU, from the last to the first, as many layers as it holds without their experts.
-    fn fill_without_experts(&self, base: &Settings) -> Vec<Layers> {
+    /// Gives each GPU, from the last to the first, as many layers as it holds without their
+    /// experts.
+    fn fill_without_experts(&self, base: &Settings) -> Vec<GpuLayers> {
         let has_experts = self.estimator.model.header.has_experts();
-        let mut gpus = vec![Layers::default(); self.limits.len()];
+        let mut gpus = vec![GpuLayers::default(); self.limits.len()];
         let mut left = self.layers;
         for nth in (0..gpus.len()).rev() {
             let has_output = nth + 1 == gpus.len();
             let with_count = |count: u64| {
                 let whole = if has_experts { count.min(u64::from(has_output)) } else { count };
                 let mut changed = gpus.clone();
-                changed[nth] = Layers { whole, partial: count - whole };
+                changed[nth] = GpuLayers { whole, partial: count - whole };
                 changed
             };
-            let count =
-                highest(left, |it| self.holds_on(nth, &self.with_layers(base, &with_count(it))));
+            let count = highest_fitting(left, |count| {
+                self.fits_on(nth, &self.with_layers(base, &with_count(count)))
+            });
             gpus = with_count(count);
             left -= count;
         }
@@ -232,13 +255,14 @@ impl<'a> Fitter<'a> {
     }
 
     /// Gives each GPU, from the first to the last, as many whole layers as it holds.
-    fn add_experts(&self, base: &Settings, mut gpus: Vec<Layers>) -> Settings {
+    fn add_experts(&self, base: &Settings, mut gpus: Vec<GpuLayers>) -> Settings {
         for nth in 0..gpus.len() {
             let partial = gpus.iter().map(|gpu| gpu.partial).sum();
-            let holds =
-                |it| self.holds_on(nth, &self.with_layers(base, &completed(&gpus, nth, it)));
-            let count = highest(partial, holds);
-            gpus = completed(&gpus, nth, count);
+            let fits = |count| {
+                self.fits_on(nth, &self.with_layers(base, &with_whole_layers(&gpus, nth, count)))
+            };
+            let count = highest_fitting(partial, fits);
+            gpus = with_whole_layers(&gpus, nth, count);
             if gpus[nth].partial > 0 {
                 return self.add_part_of_layer(nth, self.with_layers(base, &gpus));
             }
@@ -246,14 +270,15 @@ impl<'a> Fitter<'a> {
         self.with_layers(base, &gpus)
     }
 
-    /// Of the first layer whose experts are in RAM, one or two of their three tensors may still fit.
+    /// Fills what is left of the `nth` GPU. Of the first layer whose experts are in RAM, one or two
+    /// of their three tensors may still fit.
     fn add_part_of_layer(&self, nth: usize, mut settings: Settings) -> Settings {
-        for spill in [Spill::GateAndDown, Spill::Down] {
+        for kept in [KeptInRam::GateAndDown, KeptInRam::Down] {
             let mut changed = settings.clone();
-            if let Some(mut first) = changed.main.spills.first_entry() {
-                first.insert(spill);
+            if let Some(mut first) = changed.main.kept_in_ram.first_entry() {
+                first.insert(kept);
             }
-            if !self.holds_on(nth, &changed) {
+            if !self.fits_on(nth, &changed) {
                 break;
             }
             settings = changed;
@@ -261,14 +286,15 @@ impl<'a> Fitter<'a> {
         settings
     }
 
-    fn with_layers(&self, base: &Settings, gpus: &[Layers]) -> Settings {
+    /// The settings that give each GPU these layers.
+    fn with_layers(&self, base: &Settings, gpus: &[GpuLayers]) -> Settings {
         let mut counts: Vec<u64> = gpus.iter().map(|gpu| gpu.whole + gpu.partial).collect();
         let mut settings = base.clone();
         let mut block = self.layers - counts.iter().sum::<u64>();
         for gpu in gpus {
             block += gpu.whole;
             let partial = block..block + gpu.partial;
-            settings.main.spills.extend(partial.map(|block| (block, Spill::Experts)));
+            settings.main.kept_in_ram.extend(partial.map(|block| (block, KeptInRam::Experts)));
             block += gpu.partial;
         }
         if let Some(last) = counts.iter_mut().rfind(|count| **count > 0) {
@@ -280,8 +306,8 @@ impl<'a> Fitter<'a> {
     }
 }
 
-/// With the first `count` partial layers made whole, and moved to the `nth` GPU.
-fn completed(gpus: &[Layers], nth: usize, mut count: u64) -> Vec<Layers> {
+/// The same GPUs, with the first `count` partial layers made whole and moved to the `nth`.
+fn with_whole_layers(gpus: &[GpuLayers], nth: usize, mut count: u64) -> Vec<GpuLayers> {
     let mut gpus = gpus.to_vec();
     gpus[nth].whole += count;
     for gpu in &mut gpus {
@@ -292,11 +318,12 @@ fn completed(gpus: &[Layers], nth: usize, mut count: u64) -> Vec<Layers> {
     gpus
 }
 
-/// The highest count up to `most` that `holds`, or 0 if none does.
-fn highest(most: u64, holds: impl Fn(u64) -> bool) -> u64 {
-    if holds(most) {
+/// The highest count up to `most` that `fits`, or 0 if none does. It bisects, since a lower count
+/// always takes less.
+fn highest_fitting(most: u64, fits: impl Fn(u64) -> bool) -> u64 {
+    if fits(most) {
         return most;
     }
     let counts: Vec<u64> = (1..most).collect();
-    counts.partition_point(|count| holds(*count)) as u64
+    counts.partition_point(|count| fits(*count)) as u64
 }

@@ -1,55 +1,64 @@
-//! A section on a machine: its footprint, corrected by experience, and what it claims.
+//! The estimate for one section on one machine.
+//!
+//! It starts from the buffers that the headers give, and adds a reserve. Then measurements of
+//! earlier loads replace or shift those figures. [`super::claims`], [`super::advice`] and
+//! [`super::engine_fit`] add further methods to [`Estimator`].
 
 use super::footprint::Footprint;
 use super::load_history::{Load, LoadHistory};
 use super::settings::Settings;
 use super::{Model, section};
-use crate::base::devices::{Device, MemorySource, NOISE, Need, RamClaim, is_more};
+use crate::base::devices::{Device, MemorySource, NOISE, Need, RamClaim, has_more_free};
 use crate::base::units::Size;
 use crate::llama::buffer_sizes::Buffers;
 
-/// The driver's context and the engine's scratch pools, for each process on each card.
+/// What each process takes of each card besides its buffers: the driver's context and the engine's
+/// scratch pools.
 const GPU_RESERVE: Size = Size::mib(768);
-/// The engine's code, vocabulary and threads.
+/// What it takes of RAM besides its buffers: the engine's code, vocabulary and threads.
 const HOST_RESERVE: Size = Size::mib(256);
-/// On top of a measurement.
-const SLACK: Size = NOISE;
-/// On top of a measurement at other settings.
-const WIDER_SLACK: Size = Size::mib(256);
-/// How far CUDA's unified memory may overflow a card before the model crawls.
-const OVERFLOW: f64 = 0.125;
+/// What is added to a measured total.
+const MEASUREMENT_SLACK: Size = NOISE;
+/// What is added in its place if the measurement was at other settings.
+const EXTRAPOLATION_SLACK: Size = Size::mib(256);
+/// The share of a card by which CUDA's unified memory may overflow it before the model is too slow.
+const MAX_OVERFLOW: f64 = 0.125;
 
+/// The inputs of an estimate. It is cheap to copy, so that one input can be varied.
 #[derive(Clone, Copy)]
 pub struct Estimator<'a> {
     pub model: &'a Model,
-    /// Those that `experience` was made with, but for `n-cpu-moe`.
+    /// The section's settings. `experience` was made with the same, but for `n-cpu-moe`.
     pub settings: &'a Settings,
     pub devices: &'a [Device],
     pub experience: &'a LoadHistory,
-    /// What can be had of RAM, if that is to limit the advice too.
+    /// What can be had of RAM. If it is set, a footprint has to fit into that too.
     pub ram: Option<Size>,
 }
 
 impl Estimator<'_> {
+    /// What the section takes with its settings as they are.
     pub fn footprint(&self) -> Footprint {
         self.footprint_at(self.settings.main.cpu_moe)
     }
 
+    /// What it would take with another `n-cpu-moe`.
     pub fn footprint_at(&self, cpu_moe: u64) -> Footprint {
         self.corrected(&self.with_cpu_moe(cpu_moe), true)
     }
 
-    /// With a change to something other than `n-cpu-moe`.
+    /// What it would take with any other settings.
     pub fn footprint_with(&self, settings: &Settings) -> Footprint {
         self.corrected(settings, false)
     }
 
-    /// Of the GPUs that `footprint` uses, together.
+    /// The room on all GPUs that `footprint` uses, together.
     pub fn room_for(&self, footprint: &Footprint) -> Size {
         footprint.used().map(|(index, _)| self.devices[index].room).sum()
     }
 
-    pub fn holds(&self, footprint: &Footprint) -> bool {
+    /// Whether the whole estimate fits on each GPU, and into RAM if that is limited.
+    pub fn has_room_for(&self, footprint: &Footprint) -> bool {
         let RamClaim { private, mapped, .. } = self.ram_claim(footprint, 0);
         self.ram.is_none_or(|ram| private.estimate + mapped <= ram)
             && footprint
@@ -57,14 +66,15 @@ impl Estimator<'_> {
                 .all(|(index, usage)| usage.total().estimate <= self.devices[index].room)
     }
 
-    /// Whether it fits if CUDA's unified memory takes the overshoot.
-    pub fn holds_with_overflow(&self, footprint: &Footprint) -> bool {
+    /// Whether it fits on each GPU if CUDA's unified memory takes the overshoot.
+    pub fn has_room_with_overflow(&self, footprint: &Footprint) -> bool {
         let mut used = footprint.used().map(|(index, usage)| (&self.devices[index], usage));
         used.all(|(device, usage)| usage.total().estimate <= device.room + self.overflow(device))
     }
 
+    /// How far the section may overshoot a device: not at all without unified memory.
     pub(super) fn overflow(&self, device: &Device) -> Size {
-        device.capacity.times(if self.settings.may_overflow { OVERFLOW } else { 0.0 })
+        device.capacity.times(if self.settings.may_overflow { MAX_OVERFLOW } else { 0.0 })
     }
 
     fn with_cpu_moe(&self, cpu_moe: u64) -> Settings {
@@ -77,7 +87,7 @@ impl Estimator<'_> {
     pub(super) fn buffers(&self, settings: &Settings, with_drafter: bool) -> Footprint {
         let settings = &settings.for_model(self.model);
         let mut footprint = section::main_model(&self.model.header, settings, self.devices);
-        self.follow_second_opinion(&mut footprint);
+        self.apply_fit_params(&mut footprint);
         footprint.add(&section::companions(self.model, settings, self.devices), true);
         if with_drafter {
             footprint.add(&section::drafter(self.model, settings, self.devices), true);
@@ -92,73 +102,84 @@ impl Estimator<'_> {
     pub(super) fn computed(&self, settings: &Settings) -> Footprint {
         let mut footprint = self.buffers(settings, true);
         footprint.host.reserve = Need::estimated(HOST_RESERVE);
-        for (device, usage) in self.devices.iter().zip(&mut footprint.devices) {
-            if let Some(usage) =
-                usage.as_mut().filter(|_| device.memory_source != MemorySource::Host)
-            {
+        for (index, usage) in footprint.used_mut() {
+            if self.devices[index].memory_source != MemorySource::Host {
                 usage.reserve += Need::estimated(GPU_RESERVE + usage.backend_scratch);
             }
         }
         footprint
     }
 
-    fn follow_second_opinion(&self, footprint: &mut Footprint) {
+    /// Corrects the main model's footprint by the figures of `llama-fit-params`, if it has been
+    /// run.
+    ///
+    /// Its figures are for other settings, so they are compared with our own for those. The context
+    /// is then scaled by their ratio, and weights and compute are shifted by their difference.
+    fn apply_fit_params(&self, footprint: &mut Footprint) {
         let Some((cpu_moe, theirs)) = &self.experience.fit_params else {
             return;
         };
-        let mut asked = self.with_cpu_moe(*cpu_moe);
+        let mut their_settings = self.with_cpu_moe(*cpu_moe);
         // It cannot be told of drafters, or of slots that share a cache, and reserves all logits.
-        asked.drafters.clear();
-        asked.slots = asked.streams();
-        asked.embeds = true;
-        let ours = section::main_model(&self.model.header, &asked, self.devices);
+        their_settings.drafters.clear();
+        their_settings.slots = their_settings.streams();
+        their_settings.embeds = true;
+        let ours = section::main_model(&self.model.header, &their_settings, self.devices);
         let our_context = ours.context();
-        let their_context: Size = theirs.values().map(|buffers| buffers.context).sum();
-        let is_blind = our_context == Size::ZERO;
-        for usage in footprint.all_mut().filter(|_| !is_blind) {
+        let can_scale = our_context > Size::ZERO;
+        if can_scale {
+            let their_context: Size = theirs.values().map(|buffers| buffers.context).sum();
             let scale = their_context.0 as f64 / our_context.0 as f64;
-            usage.context = Need::estimated(usage.context.estimate.times(scale));
+            for usage in footprint.all_mut() {
+                usage.context = Need::estimated(usage.context.estimate.times(scale));
+            }
         }
+        let shifted = |need: Need, ours: Need, theirs| {
+            Need::estimated(need.estimate + theirs - ours.estimate)
+        };
         for (index, ours) in ours.used() {
             if let Some(theirs) = theirs.get(&self.devices[index].name)
                 && let Some(usage) = &mut footprint.devices[index]
             {
-                let shifted = |now: Need, ours: Need, theirs| {
-                    Need::estimated(now.estimate + theirs - ours.estimate)
-                };
                 usage.weights = shifted(usage.weights, ours.weights, theirs.weights);
                 usage.compute = shifted(usage.compute, ours.compute, theirs.compute);
-                usage.context +=
-                    Need::estimated(if is_blind { theirs.context } else { Size::ZERO });
+                if !can_scale {
+                    usage.context += Need::estimated(theirs.context);
+                }
             }
         }
     }
 
-    /// `is_as_seen`: whether only `n-cpu-moe` may differ from the experience's settings.
-    fn corrected(&self, settings: &Settings, is_as_seen: bool) -> Footprint {
+    /// The computed footprint, corrected by earlier loads, and with the margins of `--fit`.
+    ///
+    /// `matches_history` says that `settings` differ from those of the earlier loads in `n-cpu-moe`
+    /// at most.
+    fn corrected(&self, settings: &Settings, matches_history: bool) -> Footprint {
         let mut footprint = self.computed(settings);
         match self.experience.nearest_load(settings.main.cpu_moe) {
-            Some((cpu_moe, load)) if is_as_seen && cpu_moe == settings.main.cpu_moe => {
-                self.adopt(load, &mut footprint);
+            Some((cpu_moe, load)) if matches_history && cpu_moe == settings.main.cpu_moe => {
+                self.apply_measurement(load, &mut footprint);
             }
             Some((cpu_moe, load)) => self.extrapolate(cpu_moe, load, &mut footprint),
             None => {}
         }
         for (nth, usage) in footprint.devices.iter_mut().flatten().enumerate() {
-            usage.reserve += Need::estimated(settings.spare_for_fit(nth));
+            usage.reserve += Need::estimated(settings.fit_margin(nth));
         }
-        if is_as_seen {
-            self.respect_shortage(settings.main.cpu_moe, &mut footprint);
+        if matches_history {
+            self.apply_last_oom(settings.main.cpu_moe, &mut footprint);
         }
         footprint
     }
 
-    fn adopt(&self, load: &Load, footprint: &mut Footprint) {
-        // The engine reports no line for these, so the computed figure knows more.
+    /// Replaces computed figures by those of a load with the same settings.
+    fn apply_measurement(&self, load: &Load, footprint: &mut Footprint) {
+        // The engine's report leaves out a projector and an arena, so the computed figures are
+        // better then.
         let is_reported = self.model.projector.is_none() && self.settings.arena.is_none();
         for (index, usage) in footprint.used_mut() {
-            let seen = load.devices.get(&self.devices[index].pool).copied().unwrap_or_default();
-            if let Some(Buffers { weights, context, compute }) = seen.buffers {
+            let measured = load.devices.get(&self.devices[index].pool).copied().unwrap_or_default();
+            if let Some(Buffers { weights, context, compute }) = measured.buffers {
                 if is_reported {
                     usage.weights = usage.weights.corrected_to(weights);
                     usage.context = usage.context.corrected_to(context);
@@ -167,25 +188,29 @@ impl Estimator<'_> {
                 usage.reserve = Need::estimated(usage.reserve.estimate - usage.backend_scratch);
                 usage.has_measured_buffers = is_reported;
             }
-            if let Some(process) = seen.process {
-                usage.settle_at(process + SLACK);
+            if let Some(process) = measured.process {
+                usage.settle_at(process + MEASUREMENT_SLACK);
                 usage.has_measured_total = true;
             }
         }
     }
 
-    /// Takes the estimate to be off by as much as it was for that load.
+    /// Corrects a footprint by a load at other settings: the estimate is taken to be off by as much
+    /// as it was for that load.
     fn extrapolate(&self, cpu_moe: u64, load: &Load, footprint: &mut Footprint) {
         let computed = self.computed(&self.with_cpu_moe(cpu_moe));
         let mut measured = computed.clone();
-        self.adopt(load, &mut measured);
+        self.apply_measurement(load, &mut measured);
         for (index, usage) in footprint.used_mut() {
             if let (Some(computed), Some(measured)) =
                 (computed.devices[index], measured.devices[index])
                 && measured != computed
             {
-                let slack =
-                    if measured.has_measured_total { WIDER_SLACK - SLACK } else { Size::ZERO };
+                let slack = if measured.has_measured_total {
+                    EXTRAPOLATION_SLACK - MEASUREMENT_SLACK
+                } else {
+                    Size::ZERO
+                };
                 let total = usage.total().estimate + measured.total().estimate + slack;
                 usage.settle_at(total - computed.total().estimate);
             }
@@ -193,24 +218,25 @@ impl Estimator<'_> {
     }
 
     /// Whether this `n-cpu-moe` has run out of memory with as much as there is now.
-    pub(super) fn has_run_out_at(&self, cpu_moe: u64) -> bool {
+    pub(super) fn would_run_out_again(&self, cpu_moe: u64) -> bool {
         let room = self.devices.iter().map(|device| (device.pool.clone(), device.room)).collect();
-        self.experience.shortage_at(cpu_moe).is_some_and(|it| !is_more(&room, &it.free))
+        self.experience.oom_at(cpu_moe).is_some_and(|oom| !has_more_free(&room, &oom.free))
     }
 
-    /// What has run out of memory needs more than it had.
-    fn respect_shortage(&self, cpu_moe: u64, footprint: &mut Footprint) {
-        let Some(shortage) = self.experience.shortage_at(cpu_moe) else {
+    /// Raises the estimate above what was free when these settings ran out of memory.
+    fn apply_last_oom(&self, cpu_moe: u64, footprint: &mut Footprint) {
+        let Some(oom) = self.experience.oom_at(cpu_moe) else {
             return;
         };
-        // Of several cards, the engine does not say which: take the tightest.
-        let spare = footprint.used_mut().filter_map(|(index, usage)| {
-            Some((*shortage.free.get(&self.devices[index].pool)?, usage))
-        });
+        // The engine does not say which of several cards ran out, so it is taken to be the
+        // tightest.
+        let with_free = footprint
+            .used_mut()
+            .filter_map(|(index, usage)| Some((*oom.free.get(&self.devices[index].pool)?, usage)));
         if let Some((free, usage)) =
-            spare.min_by_key(|(free, usage)| *free - usage.total().estimate)
+            with_free.min_by_key(|(free, usage)| *free - usage.total().estimate)
         {
-            let missing = free + SLACK - usage.total().estimate;
+            let missing = free + MEASUREMENT_SLACK - usage.total().estimate;
             usage.reserve += Need::estimated(missing);
             usage.has_measured_total &= missing == Size::ZERO;
         }

@@ -1,11 +1,14 @@
-//! What the engine and the driver have shown of a section. This is a stored format.
+//! What earlier loads have shown of a section.
+//!
+//! This is a stored format: the names of fields and variants, as serde writes them, must not
+//! change.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::slowdown::Speeds;
-use crate::base::devices::{Available, Device, GROWTH, MemorySource, is_more};
+use crate::base::devices::{Available, Device, MAX_GROWTH, MemorySource, has_more_free};
 use crate::base::ids::PoolId;
 use crate::base::units::Size;
 use crate::llama::buffer_sizes::{Buffers, DeviceBuffers};
@@ -15,13 +18,15 @@ use crate::llama::buffer_sizes::{Buffers, DeviceBuffers};
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Ok,
+    /// It ran out of memory.
     Oom,
+    /// It ran, but the driver moved some of its memory to RAM, which makes it slow.
     Spill,
     /// A failure that does not name a lack of memory, though that may be its cause.
     Error,
 }
 
-/// `None` if the engine has printed no sizes.
+/// The sizes that the engine has printed for one device. `None` if it has printed none at all.
 pub fn buffers_on(device: &Device, printed: &DeviceBuffers) -> Option<Buffers> {
     // A worker's buffer type has its number on that worker, which also ends its pool's name.
     let name = match (device.memory_source, device.pool.rsplit_once('#')) {
@@ -31,18 +36,21 @@ pub fn buffers_on(device: &Device, printed: &DeviceBuffers) -> Option<Buffers> {
     (!printed.is_empty()).then(|| printed.get(&name).copied().unwrap_or_default())
 }
 
-/// One load on one GPU.
+/// What one load took of one GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MeasuredUsage {
+    /// The sizes that the engine printed.
     pub buffers: Option<Buffers>,
-    /// The most that the process has held.
+    /// The most that the process has held, by the driver's figure.
     pub process: Option<Size>,
 }
 
+/// What was measured of a successful load.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Load {
     pub devices: BTreeMap<PoolId, MeasuredUsage>,
+    /// What one request was allowed.
     pub context_length: Option<u64>,
     pub speeds: Speeds,
 }
@@ -51,16 +59,33 @@ pub struct Load {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OomRecord {
     pub cpu_moe: u64,
-    /// What was not enough.
+    /// What was free, and was not enough.
     pub free: Available,
     pub unix_time: u64,
 }
 
-/// What `warmbunk tune` has found best.
+impl OomRecord {
+    /// Whether a later `load` shows that the model was not too large, so that another program must
+    /// have taken the memory.
+    ///
+    /// It does if it put as much on the GPU and had no more `free`. It also does if it put nearly
+    /// as much there, and would have left ample room.
+    fn is_disproved_by(&self, cpu_moe: u64, load: &Load, free: &Available) -> bool {
+        const AMPLE_ROOM: Size = Size::mib(3072);
+        let would_leave_ample_room = self.free.iter().all(|(pool, free_then)| {
+            let took = load.devices.get(pool).and_then(|usage| usage.process);
+            took.is_some_and(|took| took + AMPLE_ROOM < *free_then)
+        });
+        (cpu_moe <= self.cpu_moe && !has_more_free(free, &self.free))
+            || (cpu_moe <= self.cpu_moe.saturating_add(1) && would_leave_ample_room)
+    }
+}
+
+/// The `n-cpu-moe` that `warmbunk tune` has found best.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tuned {
     pub cpu_moe: u64,
-    /// What was enough for it.
+    /// What was free, and was enough for it.
     pub free: Available,
 }
 
@@ -72,6 +97,7 @@ pub struct Sweep {
     pub trials: Vec<SweepTrial>,
 }
 
+/// One trial of a [`Sweep`]. Speeds are in tokens a second.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SweepTrial {
     pub value: u64,
@@ -80,45 +106,40 @@ pub struct SweepTrial {
     pub generation_tps: Option<f64>,
 }
 
-/// For one engine, set of devices, files and options, apart from `n-cpu-moe`.
+/// All that is known from loads with one engine, set of devices, files and options. Only
+/// `n-cpu-moe` may differ among them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoadHistory {
-    /// The latest for each `n-cpu-moe`.
+    /// The latest load for each `n-cpu-moe`.
     pub loads: BTreeMap<u64, Load>,
+    /// The latest load that ran out of memory.
+    #[serde(rename = "shortage")]
     pub shortage: Option<OomRecord>,
     pub tuned: Option<Tuned>,
     pub sweep: Option<Sweep>,
     /// The revision of the section whose options last passed a dry run.
     pub accepted: Option<u64>,
-    /// What `llama-fit-params` makes of the main model, and at which `n-cpu-moe`.
+    /// The `n-cpu-moe` at which `llama-fit-params` was run, and its sizes for the main model.
     #[serde(rename = "second_opinion")]
     pub fit_params: Option<(u64, DeviceBuffers)>,
 }
 
 impl LoadHistory {
-    /// `free` is what the load had. If that had not been enough before, it was another's doing.
+    /// Records a successful load. `free` is what it had.
     pub fn loaded(&mut self, cpu_moe: u64, mut load: Load, free: &Available) {
-        /// With this much to spare, it was not the model that was too large.
-        const AMPLE: Size = Size::mib(3072);
-        let took = |pool: &PoolId| load.devices.get(pool).and_then(|seen| seen.process);
-        self.shortage.take_if(|shortage| {
-            let was_ample = shortage
-                .free
-                .iter()
-                .all(|(pool, had)| took(pool).is_some_and(|it| it + AMPLE < *had));
-            (cpu_moe <= shortage.cpu_moe && !is_more(free, &shortage.free))
-                || (cpu_moe <= shortage.cpu_moe.saturating_add(1) && was_ample)
-        });
+        if self.shortage.as_ref().is_some_and(|oom| oom.is_disproved_by(cpu_moe, &load, free)) {
+            self.shortage = None;
+        }
         let earlier = self.loads.remove(&cpu_moe).unwrap_or_default();
         for (pool, before) in earlier.devices {
-            let seen = load.devices.entry(pool).or_insert(before);
-            let grown =
-                before.process.filter(|it| seen.process.is_none_or(|now| *it <= now + GROWTH));
-            *seen = MeasuredUsage {
-                buffers: seen.buffers.or(before.buffers),
-                process: seen.process.max(grown),
-            };
+            let usage = load.devices.entry(pool).or_insert(before);
+            // An earlier peak stays, unless it is too far above this load to be its later growth.
+            let earlier_peak = before
+                .process
+                .filter(|peak| usage.process.is_none_or(|now| *peak <= now + MAX_GROWTH));
+            usage.buffers = usage.buffers.or(before.buffers);
+            usage.process = usage.process.max(earlier_peak);
         }
         if load.speeds.is_empty() {
             load.speeds = earlier.speeds;
@@ -126,12 +147,13 @@ impl LoadHistory {
         self.loads.insert(cpu_moe, load);
     }
 
-    /// What has run out of memory at one `n-cpu-moe` would at any lower one too.
-    pub fn shortage_at(&self, cpu_moe: u64) -> Option<&OomRecord> {
-        self.shortage.as_ref().filter(|shortage| cpu_moe <= shortage.cpu_moe)
+    /// The record of running out of memory that applies to this `n-cpu-moe`. What has run out at
+    /// one value would at any lower one too.
+    pub fn oom_at(&self, cpu_moe: u64) -> Option<&OomRecord> {
+        self.shortage.as_ref().filter(|oom| cpu_moe <= oom.cpu_moe)
     }
 
-    /// The load that says most about this value.
+    /// The measured load whose `n-cpu-moe` is closest to this one, with that value.
     pub fn nearest_load(&self, cpu_moe: u64) -> Option<(u64, &Load)> {
         let measured = self.loads.iter().filter(|(_, load)| !load.devices.is_empty());
         measured

@@ -1,4 +1,4 @@
-//! Reading a section's options as the engine does, with its defaults.
+//! Reads a section's options into [`Settings`] as the engine does, with its defaults.
 
 use regex_lite::Regex;
 
@@ -11,16 +11,27 @@ use crate::llama::options::Options;
 /// Under `lazy-mode = auto`, only a table larger than this stays on disk.
 const LARGE_TABLE: Size = Size::mib(4096);
 
+// llama-server's defaults, where an option is not set.
+const DEFAULT_SLOTS: u64 = 4;
+const DEFAULT_BATCH: u64 = 2048;
+const DEFAULT_UBATCH: u64 = 512;
+const DEFAULT_LONGEST_DRAFT: u64 = 3;
+const DEFAULT_FIT_TARGET: Size = Size::mib(1024);
+const DEFAULT_FIT_CONTEXT: u64 = 4096;
+/// The length of an `ngram-cache` draft, which no option sets.
+const NGRAM_CACHE_DRAFT: u64 = 8;
+
 impl Settings {
-    /// `may_overflow`: whether `GGML_CUDA_ENABLE_UNIFIED_MEMORY` is on for the engine.
+    /// Reads `options` for an engine with these `flags`. `may_overflow` says whether
+    /// `GGML_CUDA_ENABLE_UNIFIED_MEMORY` is on for it.
     pub fn new(options: &Options, flags: &FlagTable, may_overflow: bool) -> Self {
         let rules = EngineRules::new(flags);
-        let read = Reader { options, flags, rules };
+        let read = OptionReader { options, flags, rules };
         let parallel = read.count_or_default("parallel").filter(|slots| *slots > 0);
-        let slots = parallel.unwrap_or(4);
+        let slots = parallel.unwrap_or(DEFAULT_SLOTS);
         let unified_cache = parallel.is_none() || read.is_on("kv-unified", false);
-        let batch = read.positive("batch-size").unwrap_or(2048);
-        let ubatch = read.positive("ubatch-size").unwrap_or(512).min(batch);
+        let batch = read.positive("batch-size").unwrap_or(DEFAULT_BATCH);
+        let ubatch = read.positive("ubatch-size").unwrap_or(DEFAULT_UBATCH).min(batch);
         let arena = ["shared-device-memory-mib", "kv-stream-arena-mib"];
         let drafters = read.list("spec-type").filter_map(|kind| kind.strip_prefix("draft-"));
         Self {
@@ -43,14 +54,16 @@ impl Settings {
             embeds: read.embeds(),
             drafters: drafters.map(str::to_owned).collect(),
             reads_draft_type: rules.reads_draft_type && options.get("spec-type").is_none(),
-            longest_draft: read.count_or_default("spec-draft-n-max").unwrap_or(3),
+            longest_draft: read
+                .count_or_default("spec-draft-n-max")
+                .unwrap_or(DEFAULT_LONGEST_DRAFT),
             longest_lookup: read.longest_lookup(),
             expert_cache: Size::mib(read.count("moe-cache-mib").unwrap_or(0)),
             arena: arena.iter().find_map(|key| read.positive(key)).map(Size::mib),
             borrows_weights: read.is_on("op-offload", true),
             is_mapped: read.is_mapped(),
             largest_resident_table: read.largest_resident_table(),
-            prompt_cache: u64::try_from(read.or_default("cache-ram").unwrap_or(0))
+            prompt_cache: u64::try_from(read.integer_or_default("cache-ram").unwrap_or(0))
                 .map_or(Size::MAX, Size::mib),
             checkpoints: read.count_or_default("ctx-checkpoints").unwrap_or(0),
             fit_margins: read.fit_margins(),
@@ -60,41 +73,46 @@ impl Settings {
     }
 }
 
-pub struct Reader<'a> {
-    pub options: &'a Options,
-    pub flags: &'a FlagTable,
-    pub rules: EngineRules,
+/// A section's options, with what is known of the engine that will get them.
+struct OptionReader<'a> {
+    options: &'a Options,
+    flags: &'a FlagTable,
+    rules: EngineRules,
 }
 
-impl Reader<'_> {
-    pub fn count(&self, key: &str) -> Option<u64> {
+impl OptionReader<'_> {
+    /// An option's number, unless it is negative.
+    fn count(&self, key: &str) -> Option<u64> {
         self.options.integer(key).and_then(|number| u64::try_from(number).ok())
     }
 
-    pub fn positive(&self, key: &str) -> Option<u64> {
+    /// An option's number, if it is above zero.
+    fn positive(&self, key: &str) -> Option<u64> {
         self.count(key).filter(|number| *number > 0)
     }
 
-    /// For an option whose default differs between builds.
-    pub fn or_default(&self, key: &str) -> Option<i64> {
+    /// An option's number, or else the default in the engine's `--help`. This is for defaults that
+    /// differ between builds.
+    fn integer_or_default(&self, key: &str) -> Option<i64> {
         self.options.integer(key).or_else(|| self.flags.find(key)?.flag.default()?.parse().ok())
     }
 
-    /// As `or_default`, with 0 in place of a negative number.
-    pub fn count_or_default(&self, key: &str) -> Option<u64> {
-        self.or_default(key).map(|number| number.max(0).unsigned_abs())
+    /// As `integer_or_default`, with 0 in place of a negative number.
+    fn count_or_default(&self, key: &str) -> Option<u64> {
+        self.integer_or_default(key).map(|number| number.max(0).unsigned_abs())
     }
 
-    pub fn is_on(&self, key: &str, default: bool) -> bool {
+    fn is_on(&self, key: &str, default: bool) -> bool {
         self.options.switch(key).unwrap_or(default)
     }
 
-    pub fn list(&self, key: &str) -> impl Iterator<Item = &str> {
+    /// The items of an option that is a list.
+    fn list(&self, key: &str) -> impl Iterator<Item = &str> {
         self.options.text(key).into_iter().flat_map(|list| list.split([',', '/']).map(str::trim))
     }
 
-    /// `suffix` is `-draft` for the draft model's options.
-    pub fn offload(&self, suffix: &str) -> Offload {
+    /// Where one model's tensors go. `suffix` is `-draft` for the draft model, and otherwise empty.
+    fn offload(&self, suffix: &str) -> Offload {
         let key = |name: &str| format!("{name}{suffix}");
         let text = |name: &str| self.options.text(&key(name));
         let overrides = text("override-tensor").unwrap_or_default().split(',');
@@ -118,12 +136,12 @@ impl Reader<'_> {
                     buffer: buffer.to_owned(),
                 })
                 .collect(),
-            spills: Default::default(),
+            kept_in_ram: Default::default(),
             cache_types: [cache_type("cache-type-k"), cache_type("cache-type-v")],
         }
     }
 
-    pub fn split(&self) -> Split {
+    fn split(&self) -> Split {
         match self.options.text("split-mode") {
             Some("none") => Split::Single(self.options.integer("main-gpu").unwrap_or(0) as usize),
             Some("row") => Split::Row,
@@ -132,35 +150,37 @@ impl Reader<'_> {
         }
     }
 
-    /// `--fit` is on by default, and does nothing to a model that is split by tensor.
+    /// Whether `--fit` runs. It is on by default, but does nothing to a model that is split by
+    /// tensor.
     fn has_fit(&self) -> bool {
         self.is_on("fit", true) && self.split() != Split::Tensor
     }
 
-    pub fn fit_margins(&self) -> Vec<Size> {
+    fn fit_margins(&self) -> Vec<Size> {
         if !self.has_fit() {
             return Vec::new();
         }
         let written = self.list("fit-target").filter_map(|mib| mib.parse().ok());
         let margins: Vec<Size> = written.map(Size::mib).collect();
-        if margins.is_empty() { vec![Size::mib(1024)] } else { margins }
+        if margins.is_empty() { vec![DEFAULT_FIT_TARGET] } else { margins }
     }
 
-    /// `streams` is the number of separate caches.
-    pub fn context(&self, slots: u64, streams: u64) -> Context {
+    /// The size of the context. `streams` is the number of separate caches.
+    fn context(&self, slots: u64, streams: u64) -> Context {
         let copies = if self.has_fit() && self.rules.fits_whole_section { streams } else { 1 };
         match (self.count("ctx-size"), self.positive("kv-unified-per-slot")) {
             (None, Some(limit)) => Context::Tokens(limit.saturating_mul(slots)),
-            (None, _) if self.has_fit() => {
-                Context::Fitted { copies, floor: self.count("fit-ctx").unwrap_or(4096) }
-            }
+            (None, _) if self.has_fit() => Context::Fitted {
+                copies,
+                floor: self.count("fit-ctx").unwrap_or(DEFAULT_FIT_CONTEXT),
+            },
             (None | Some(0), _) => Context::Trained { copies },
             (Some(tokens), _) => Context::Tokens(tokens),
         }
     }
 
     /// YaRN's factor and original context.
-    pub fn stretch(&self) -> Option<(f64, Option<u64>)> {
+    fn stretch(&self) -> Option<(f64, Option<u64>)> {
         if !self.rules.stretches_context || self.options.text("rope-scaling") != Some("yarn") {
             return None;
         }
@@ -169,7 +189,8 @@ impl Reader<'_> {
         Some((factor, self.positive("yarn-orig-ctx")))
     }
 
-    pub fn projector_device(&self) -> Option<String> {
+    /// The name of the projector's device, or `none` for RAM. `None` for the engine's own choice.
+    fn projector_device(&self) -> Option<String> {
         if !self.is_on("mmproj-offload", true) {
             return Some("none".to_owned());
         }
@@ -181,23 +202,25 @@ impl Reader<'_> {
     }
 
     /// Whether every token of a batch is an output, as it is for embeddings and ranking.
-    pub fn embeds(&self) -> bool {
+    fn embeds(&self) -> bool {
         self.is_on("embedding", false)
             || self.is_on("rerank", false)
             || self.options.text("pooling").is_some_and(|pooling| pooling != "none")
     }
 
     /// The longest draft of the kinds of `spec-type` that look up earlier text.
-    pub fn longest_lookup(&self) -> u64 {
+    fn longest_lookup(&self) -> u64 {
         let length = |kind: &str| match kind {
-            "ngram-cache" => Some(8),
+            "ngram-cache" => Some(NGRAM_CACHE_DRAFT),
             "ngram-mod" => self.count_or_default("spec-ngram-mod-n-max"),
             _ => self.count_or_default(&format!("spec-{kind}-size-m")),
         };
         self.list("spec-type").filter_map(length).max().unwrap_or(0)
     }
 
-    pub fn is_mapped(&self) -> bool {
+    /// Whether weights in RAM are mapped from their file. Newer builds have one option for it,
+    /// older ones three.
+    fn is_mapped(&self) -> bool {
         match self.options.text("load-mode") {
             Some(mode) => matches!(mode, "auto" | "mmap"),
             None => {
@@ -207,9 +230,11 @@ impl Reader<'_> {
     }
 
     /// The largest table of per-layer embeddings that is kept in memory.
-    pub fn largest_resident_table(&self) -> Size {
+    fn largest_resident_table(&self) -> Size {
+        if !self.rules.reads_lazily {
+            return Size::MAX;
+        }
         match self.options.text("lazy-mode") {
-            _ if !self.rules.reads_lazily => Size::MAX,
             Some("off") => Size::MAX,
             Some("on") => Size::ZERO,
             _ => LARGE_TABLE,

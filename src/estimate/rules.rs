@@ -2,8 +2,10 @@
 
 use crate::llama::flags::FlagTable;
 
+/// How one build of the engine behaves.
+///
 /// No option announces any of these. Each is read from an option that llama.cpp gained at about the
-/// same time or later, so that a build in between gets the older rule, which asks for more memory.
+/// same time or later. A build in between gets the older rule, which asks for more memory.
 #[derive(Clone, Copy, Debug)]
 pub struct EngineRules {
     /// It reserves logits for the tokens that it samples, and not for a whole micro-batch.
@@ -27,6 +29,7 @@ pub struct EngineRules {
 }
 
 impl EngineRules {
+    /// Infers the rules from the options in the engine's `--help`.
     pub fn new(flags: &FlagTable) -> Self {
         let has = |key| flags.find(key).is_some();
         let has_slot_limit = has("kv-unified-per-slot");

@@ -1,11 +1,15 @@
-//! What each section would be like if it were loaded, for lists that clients poll.
+//! Forecasts: what each section would be like if it were loaded, for the lists that clients poll.
+//!
+//! Sizing reads files and may run the engine, so results are cached, and a list waits only briefly
+//! for a new one.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
@@ -15,7 +19,7 @@ use crate::base::devices::{Available, NOISE};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::ids::ModelName;
 use crate::base::units::Size;
-use crate::blocking::{self, DISK_TIMEOUT, Pacer, lock};
+use crate::blocking::{self, DISK_TIMEOUT, Pacer};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::{Files, Headers};
@@ -23,26 +27,28 @@ use crate::estimate::estimator::Estimator;
 use crate::estimate::load_history::Sweep;
 use crate::models::modalities::Modalities;
 
-/// How long a forecast is believed. A file or a load may change it without an edit.
-const LIFE: Duration = Duration::from_secs(10);
+/// How long a forecast is reused. A file or a load may change it without an edit of the preset.
+const MAX_AGE: Duration = Duration::from_secs(10);
 /// How long after a forecast was begun a list still waits for it.
-const WAIT: Duration = Duration::from_secs(3);
+const FORECAST_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// What is known of a section without loading it.
 #[derive(Debug, Default)]
 pub struct Forecast {
-    /// What one request may use.
+    /// The tokens that one request may use.
     pub context_length: Option<u64>,
-    /// `None` if its weights cannot be read.
+    /// Whether it fits now; `None` if its weights cannot be read.
     pub fit: Option<Fit>,
-    /// `None` if its weights cannot be read.
+    /// What it takes as input; `None` if its weights cannot be read.
     pub modalities: Option<Modalities>,
-    /// For an `hf-repo`: the kinds of companion in the cache.
+    /// For an `hf-repo`: the kinds of companion file that are in the cache.
     pub sidecars: Option<Vec<&'static str>>,
     pub file_problems: Vec<Diagnostic>,
+    /// The trials of its latest `warmbunk tune`.
     pub sweep: Option<Sweep>,
 }
 
-/// Whether it fits the GPUs that it uses as they are now, or else RAM.
+/// Whether a section fits the GPUs that it uses as they are now, or RAM if it uses none.
 #[derive(Debug, Serialize)]
 pub struct Fit {
     fits: bool,
@@ -52,42 +58,46 @@ pub struct Fit {
 
 /// One section's forecast, done or under way.
 #[derive(Clone)]
-struct Job {
+struct ForecastJob {
+    /// The version of the section that it is for.
     entry: Weak<Entry>,
+    /// What was available of each card when it began.
     available: Arc<Available>,
     started: Instant,
     result: Shared<BoxFuture<'static, Arc<Forecast>>>,
-    /// Shown until the result is there.
+    /// The previous forecast, which is shown until the result is there.
     earlier: Arc<Forecast>,
 }
 
-impl Job {
+impl ForecastJob {
+    /// Whether it has finished, and is too old or was made for other free memory.
     fn is_outdated(&self, available: &Available) -> bool {
-        let has_moved = |(pool, now): (_, &Size)| {
-            self.available.get(pool).is_none_or(|then| then.0.abs_diff(now.0) > NOISE.0)
+        let has_changed = |(pool, now): (_, &Size)| {
+            self.available.get(pool).is_none_or(|before| before.0.abs_diff(now.0) > NOISE.0)
         };
         self.result.peek().is_some()
-            && (self.started.elapsed() > LIFE || available.iter().any(has_moved))
+            && (self.started.elapsed() > MAX_AGE || available.iter().any(has_changed))
     }
 }
 
-/// Each section is forecast by itself, so that one whose files hang delays no other.
+/// The cache of forecasts. Each section has a task of its own, so that one whose files hang delays
+/// no other.
 #[derive(Default)]
 pub struct Forecasts {
-    jobs: Mutex<HashMap<ModelName, Job>>,
+    jobs: Mutex<HashMap<ModelName, ForecastJob>>,
     headers: Headers,
     pacer: Arc<Pacer>,
 }
 
 impl Forecasts {
-    /// `available` is what a model can have of each card now.
+    /// The forecast for every section. `available` is what a model can have of each card now.
     pub async fn of(
         &self,
         catalog: &Catalog,
         planner: &Arc<MemoryPlanner>,
         available: Arc<Available>,
     ) -> HashMap<ModelName, Arc<Forecast>> {
-        lock(&self.jobs).retain(|id, _| catalog.get(id).is_some());
+        self.jobs.lock().retain(|id, _| catalog.get(id).is_some());
         let mut jobs = Vec::new();
         for entry in catalog.entries() {
             jobs.push((entry.section.id.clone(), self.job_for(entry, planner, &available)));
@@ -95,19 +105,20 @@ impl Forecasts {
         }
         let mut forecasts = HashMap::new();
         for (id, job) in jobs {
-            let forecast = timeout_at(job.started + WAIT, job.result).await;
+            let forecast = timeout_at(job.started + FORECAST_TIMEOUT, job.result).await;
             forecasts.insert(id, forecast.unwrap_or(job.earlier));
         }
         forecasts
     }
 
+    /// The section's current job, or a new one if it has none that is up to date.
     fn job_for(
         &self,
         entry: &Arc<Entry>,
         planner: &Arc<MemoryPlanner>,
         available: &Arc<Available>,
-    ) -> Job {
-        let mut jobs = lock(&self.jobs);
+    ) -> ForecastJob {
+        let mut jobs = self.jobs.lock();
         let known = jobs.get(&entry.section.id);
         let known = known.filter(|job| job.entry.as_ptr() == Arc::as_ptr(entry));
         if let Some(job) = known.filter(|job| !job.is_outdated(available)) {
@@ -116,7 +127,7 @@ impl Forecasts {
         let work =
             forecast(entry.clone(), self.headers.clone(), planner.clone(), available.clone());
         let pacer = self.pacer.clone();
-        let job = Job {
+        let job = ForecastJob {
             entry: Arc::downgrade(entry),
             available: available.clone(),
             started: Instant::now(),
@@ -130,6 +141,7 @@ impl Forecasts {
     }
 }
 
+/// Reads a section's files and sizes it.
 async fn forecast(
     entry: Arc<Entry>,
     mut headers: Headers,
@@ -147,18 +159,19 @@ async fn forecast(
         return Forecast { file_problems: vec![problem], ..Forecast::default() };
     };
     let fit = fit_now(&invocation, &files, &planner, &available).await;
-    let sizing = planner.size_for_a_list(invocation, &files).await;
+    let sized = planner.size_for_a_list(invocation, &files).await;
     blocking::compute(move || Forecast {
-        context_length: sizing.as_ref().and_then(|sizing| sizing.context_length()),
+        context_length: sized.as_ref().and_then(|sized| sized.context_length()),
         fit,
         modalities: files.model.as_ref().map(Modalities::of),
         sidecars: files.sidecars,
         file_problems: files.problems,
-        sweep: sizing.and_then(|sizing| sizing.experience.sweep),
+        sweep: sized.and_then(|sized| sized.experience.sweep),
     })
     .await
 }
 
+/// Whether the section fits into what is `available` now; `None` if that cannot be told.
 async fn fit_now(
     invocation: &Invocation,
     files: &Files,
@@ -169,19 +182,20 @@ async fn fit_now(
     if !invocation.workers().is_empty() {
         return None;
     }
-    let sizing = planner.size(&mut invocation.clone(), files, available).await.ok()?;
+    let sized = planner.size(&mut invocation.clone(), files, available).await.ok()?;
     let ram = planner.machine.ram.map(|ram| ram.total);
-    blocking::compute(move || fit(&sizing.estimator()?, ram)).await
+    blocking::compute(move || fit(&sized.estimator()?, ram)).await
 }
 
 fn fit(estimator: &Estimator, ram: Option<Size>) -> Option<Fit> {
     let footprint = estimator.footprint();
     if footprint.used().next().is_none() {
-        let (need, available) = (footprint.host.total().estimate, ram?);
+        let need = footprint.host.total().estimate;
+        let available = ram?;
         return Some(Fit { fits: need <= available, need, available });
     }
     Some(Fit {
-        fits: estimator.holds_with_overflow(&footprint),
+        fits: estimator.has_room_with_overflow(&footprint),
         need: footprint.on_gpus(|usage| usage.total()).estimate,
         available: estimator.room_for(&footprint),
     })

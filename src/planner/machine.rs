@@ -1,10 +1,14 @@
-//! This machine's GPUs as each engine sees them, or those of a machine that is only imagined.
+//! The machine that models are sized for: its GPUs as each engine sees them, and its RAM.
+//!
+//! Drivers know cards, but only an engine knows which of them it can use, and by what name. So each
+//! engine is asked once with `--list-devices`, and the answer is kept.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 use tokio::time::timeout;
 use tracing::warn;
@@ -15,18 +19,19 @@ use crate::base::devices::{Available, Card, CardReading, Device, MemorySource, R
 use crate::base::error::Error;
 use crate::base::ids::PoolId;
 use crate::base::units::Size;
-use crate::blocking::lock;
 use crate::config::policy::Variables;
 use crate::hardware;
 use crate::llama::list_devices::{self, Listing};
 use crate::platform::process_stats;
 
-/// More use than this is taken for a model or a game, which will not always be there.
-const LARGEST_DESKTOP: Size = Size::mib(2048);
-/// For a card whose free memory nobody can tell.
-const ASSUMED_DESKTOP: Size = Size::mib(1024);
+/// The most of a card that a desktop is taken to use. More is put down to a model or a game, which
+/// will not always be there.
+const MAX_DESKTOP_USE: Size = Size::mib(2048);
+/// What is taken to be in use of a card whose free memory cannot be read.
+const ASSUMED_DESKTOP_USE: Size = Size::mib(1024);
 
-/// For a listing that every waiting load depends on.
+/// How long a repeated `--list-devices` may take. It is short, since every waiting load depends on
+/// it.
 const RELISTING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An engine's path and build, and the variables that decide which GPUs it sees.
@@ -34,41 +39,49 @@ type ListingKey = (PathBuf, u64, Variables);
 
 /// One engine's devices.
 #[derive(Debug)]
-struct Listed {
-    /// Lists them again.
+struct EngineDevices {
+    /// The invocation with which to list them again.
     invocation: Invocation,
     devices: Vec<Device>,
-    /// When it was made, if it shows no GPU or is only a guess. A driver may have been late.
-    doubtful_since: Option<Instant>,
+    /// When the list was made, if it shows no GPU or is only a guess. The driver may have come up
+    /// since.
+    unreliable_since: Option<Instant>,
 }
 
+/// The GPUs and RAM of this machine, or of one that is only imagined.
 #[derive(Debug)]
 pub struct Machine {
+    /// The GPUs whose drivers can be read.
     pub cards: Vec<Card>,
-    /// As it was at the start; `None` if it cannot be read.
+    /// The RAM as it was at the start; `None` if it cannot be read.
     pub ram: Option<Ram>,
     /// What the cards have to spare on an ordinary day.
     pub usually_available: Available,
-    /// Takes the place of every real GPU.
+    /// The size of an imagined card, which takes the place of every real GPU.
     pub imagined_card: Option<Size>,
     /// The addresses of the `rpc` workers that serve one of our engines.
     pub busy_workers: watch::Sender<Vec<String>>,
-    listings: Mutex<HashMap<ListingKey, Arc<OnceCell<Listed>>>>,
+    /// The devices of each engine. Callers that come while it is being asked share the answer.
+    listings: Mutex<HashMap<ListingKey, Arc<OnceCell<EngineDevices>>>>,
     /// The devices of each `rpc` worker, by its address.
     workers: Mutex<HashMap<String, Arc<OnceCell<Vec<Device>>>>>,
 }
 
+/// What a card has to spare when only a desktop uses it.
 fn usual_room(reading: &CardReading) -> Size {
-    reading.free.max(reading.card.capacity - LARGEST_DESKTOP)
+    reading.free.max(reading.card.capacity - MAX_DESKTOP_USE)
 }
 
-/// What a gateway could have now, were all engines stopped.
+/// What a gateway could have of each card now, if all engines were stopped.
+///
+/// Where engines run but the driver shows none of their memory, it is the card's usual room.
 pub fn available_without_engines(readings: &[CardReading]) -> Available {
     let engines = process_stats::engine_groups();
     let room = |reading: &CardReading| {
         let processes = reading.processes.iter();
-        let theirs = processes.filter(|it| it.group.is_some_and(|group| engines.contains(&group)));
-        match theirs.map(|process| process.held).sum() {
+        let of_engines =
+            processes.filter(|process| process.group.is_some_and(|group| engines.contains(&group)));
+        match of_engines.map(|process| process.held).sum() {
             Size::ZERO if !engines.is_empty() => usual_room(reading),
             held => reading.free + held,
         }
@@ -83,7 +96,7 @@ impl Machine {
             ram,
             usually_available: readings
                 .iter()
-                .map(|it| (it.card.id.clone(), usual_room(it)))
+                .map(|reading| (reading.card.id.clone(), usual_room(reading)))
                 .collect(),
             imagined_card: None,
             busy_workers: watch::Sender::default(),
@@ -97,11 +110,12 @@ impl Machine {
         if readings.iter().all(|reading| self.cards.contains(&reading.card)) {
             return None;
         }
-        let workers = Mutex::new(lock(&self.workers).clone());
+        let workers = Mutex::new(self.workers.lock().clone());
         Some(Self { workers, ..Self::new(readings, self.ram) })
     }
 
-    /// In the engine's order, each with the room that `available` gives it.
+    /// The devices that `invocation` would see, in the engine's order, each with the room that
+    /// `available` gives it. Fails if an `rpc` worker is down.
     pub async fn devices(
         &self,
         invocation: &Invocation,
@@ -116,21 +130,22 @@ impl Machine {
             let known = available.get(&device.pool).or(self.usually_available.get(&device.pool));
             device.room = match (known, device.memory_source) {
                 (Some(room), _) => *room,
-                (None, MemorySource::Unknown) => device.capacity - ASSUMED_DESKTOP,
+                (None, MemorySource::Unknown) => device.capacity - ASSUMED_DESKTOP_USE,
                 (None, MemorySource::Host) => {
                     self.ram.map_or(device.capacity, |ram| ram.total.min(device.capacity))
                 }
-                (None, _) => device.room.max(device.capacity - LARGEST_DESKTOP),
+                (None, _) => device.room.max(device.capacity - MAX_DESKTOP_USE),
             };
         }
         Ok(devices)
     }
 
-    /// Asks each build of each engine once.
+    /// This machine's own devices, as the engine lists them. Each build of each engine is asked
+    /// once.
     pub async fn local_devices(&self, invocation: &Invocation) -> Vec<Device> {
         let engine = &invocation.engine;
         let cell = {
-            let mut listings = lock(&self.listings);
+            let mut listings = self.listings.lock();
             listings.retain(|(path, build, _), _| *path != engine.path || *build == engine.build);
             let key = (engine.path.clone(), engine.build, invocation.device_variables());
             listings.entry(key).or_default().clone()
@@ -138,46 +153,52 @@ impl Machine {
         cell.get_or_init(|| self.list_or_guess(invocation)).await.devices.clone()
     }
 
-    async fn list_or_guess(&self, invocation: &Invocation) -> Listed {
+    /// Asks the engine for its devices. If it cannot say, it is taken to use every NVIDIA card.
+    async fn list_or_guess(&self, invocation: &Invocation) -> EngineDevices {
         let listed = self.list(invocation).await;
-        let doubtful_since = listed.as_ref().is_none_or(Vec::is_empty).then(Instant::now);
+        let unreliable_since = listed.as_ref().is_none_or(Vec::is_empty).then(Instant::now);
         let devices = listed.unwrap_or_else(|| {
             let engine = invocation.engine.path.display();
             warn!("{engine} cannot list its devices; assuming that it uses every NVIDIA card");
             list_devices::assume_cuda(&self.cards)
         });
-        Listed { invocation: invocation.clone(), devices, doubtful_since }
+        EngineDevices { invocation: invocation.clone(), devices, unreliable_since }
     }
 
-    /// Has engines that listed no GPU, or failed to, at least `age` ago asked again.
+    /// Forgets the listings that failed or showed no GPU and are at least `age` old, so that those
+    /// engines are asked again.
     pub fn forget_doubtful_listings(&self, age: Duration) {
-        lock(&self.listings).retain(|_, cell| {
-            cell.get().and_then(|it| it.doubtful_since).is_none_or(|since| since.elapsed() < age)
+        self.listings.lock().retain(|_, cell| {
+            cell.get()
+                .and_then(|listed| listed.unreliable_since)
+                .is_none_or(|since| since.elapsed() < age)
         });
     }
 
+    /// Runs `--list-devices`, and matches its devices to the cards. `None` if that fails.
     async fn list(&self, invocation: &Invocation) -> Option<Vec<Device>> {
-        let (text, visible) =
-            (invocation.list_devices().await?, invocation.variable("CUDA_VISIBLE_DEVICES"));
+        let text = invocation.list_devices().await?;
+        let visible = invocation.variable("CUDA_VISIBLE_DEVICES");
         let ram = hardware::installed_ram().await.unwrap_or(Size::MAX);
-        Some(
-            Listing { text: &text, cards: &self.cards, visible: visible.as_deref(), ram }.devices(),
-        )
+        let listing = Listing { text: &text, cards: &self.cards, visible: visible.as_deref(), ram };
+        Some(listing.devices())
     }
 
-    /// A fresh look at the GPUs that only an engine can read. It takes a run of that engine.
+    /// Reads the free memory of the GPUs that only an engine can read. It takes a run of that
+    /// engine.
     pub async fn read_listed(&self) -> BTreeMap<PoolId, Device> {
         let is_listed = |device: &Device| device.memory_source == MemorySource::Listing;
-        let known = lock(&self.listings).clone();
+        let known = self.listings.lock().clone();
         let mut read = BTreeMap::new();
         for (key, cell) in known {
             let is_unread = |device: &Device| is_listed(device) && !read.contains_key(&device.pool);
-            let Some(listed) = cell.get().filter(|it| it.devices.iter().any(is_unread)) else {
+            let Some(listed) = cell.get().filter(|listed| listed.devices.iter().any(is_unread))
+            else {
                 continue;
             };
             let Ok(now) = timeout(RELISTING_TIMEOUT, self.list(&listed.invocation)).await else {
-                // From now on this engine's hang is met only by the sections that use it.
-                lock(&self.listings).remove(&key);
+                // It is forgotten, so that its hang delays only the sections that use it.
+                self.listings.lock().remove(&key);
                 continue;
             };
             let now = now.into_iter().flatten().filter(is_listed);
@@ -186,16 +207,18 @@ impl Machine {
         read
     }
 
-    /// Fails if a worker is down. Each is listed only once, since it cannot be while it serves.
+    /// The devices of the section's `rpc` workers. Fails if one is down.
+    ///
+    /// Each worker is listed only once, since it cannot be while it serves an engine.
     async fn remote_devices(&self, invocation: &Invocation) -> Result<Vec<Device>, Error> {
         let mut devices = Vec::new();
         for address in invocation.workers() {
             let is_busy = self.busy_workers.borrow().contains(&address);
             if let Err(error) = reach_worker(&address, is_busy).await {
-                lock(&self.workers).remove(&address);
+                self.workers.lock().remove(&address);
                 return Err(error);
             }
-            let cell = lock(&self.workers).entry(address.clone()).or_default().clone();
+            let cell = self.workers.lock().entry(address.clone()).or_default().clone();
             let listed = cell.get_or_try_init(|| list_worker(invocation, &address)).await?;
             devices.extend(listed.iter().cloned());
         }
@@ -206,6 +229,7 @@ impl Machine {
     }
 }
 
+/// Asks one `rpc` worker for its devices.
 async fn list_worker(invocation: &Invocation, address: &str) -> Result<Vec<Device>, Error> {
     let listed =
         list_devices::worker_devices(&invocation.list_worker(address).await.unwrap_or_default());

@@ -1,4 +1,25 @@
 //! Where a model is checked and sized for this machine, before anything is evicted for it.
+//!
+//! The arithmetic is in `estimate`, which does no I/O. This module gathers its inputs from files,
+//! the engine and the state folder, and turns its result into a plan for a load.
+//!
+//! # Before each load
+//!
+//! 1. [`preflight`] answers the scheduler's request for an inspection. It reads the section's
+//!    files, runs the steps below, and has the engine check the options in a dry run.
+//! 2. [`machine`] lists the GPUs as that section's engine sees them, with the room on each.
+//! 3. [`sizing`] joins files, options, GPUs and earlier loads into a
+//!    [`SizedModel`](sizing::SizedModel). It settles `n-cpu-moe = auto`, and gives the claims on
+//!    memory for the scheduler.
+//! 4. [`too_large`] words the error if the model can never fit, and the warnings if it may be slow.
+//! 5. [`warm_setup`] decides whether its conversations can be saved across a swap.
+//! 6. [`expectation`] notes what the load should look like, so that a bad one is noticed.
+//!
+//! # Without a load
+//!
+//! [`forecast`] sizes every section for the lists of models that clients poll, and
+//! [`starter_preset`] sizes a folder of models for `warmbunk init`. `warmbunk plan` calls
+//! [`sizing`] directly.
 
 pub mod expectation;
 pub mod forecast;

@@ -1,9 +1,9 @@
-//! A section against a machine, with all that has been learnt of it there.
+//! Sizes a section for this machine, with all that earlier loads have shown of it.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tracing::debug;
 
 use super::machine::Machine;
@@ -11,8 +11,9 @@ use super::too_large;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::devices::{Available, Claim, Device, Need, RamClaim};
 use crate::base::error::Error;
+use crate::base::ids::PoolId;
 use crate::base::units::Size;
-use crate::blocking::{self, lock};
+use crate::blocking;
 use crate::catalog::files::Files;
 use crate::estimate::estimator::Estimator;
 use crate::estimate::load_history::LoadHistory;
@@ -24,38 +25,46 @@ use crate::llama::request_defaults;
 use crate::state::load_records::LoadRecords;
 use crate::state::store::{fingerprint, unix_seconds};
 
-/// For so long after it has run out of memory, a model evicts nothing to try again with no more.
-const SHORTAGE_IS_FRESH: u64 = 3600;
+/// For this long after it has run out of memory, a model evicts nothing unless that would give it
+/// more than it had.
+const RECENT_OOM_SECONDS: u64 = 3600;
 
 /// For so long after `llama-fit-params` has failed on some settings, it is not run for them again.
-const OPINION_PAUSE: Duration = Duration::from_secs(3600);
+const FIT_PARAMS_RETRY_PAUSE: Duration = Duration::from_secs(3600);
 
+/// Sizes sections for one machine.
 #[derive(Debug)]
 pub struct MemoryPlanner {
     pub machine: Machine,
+    /// The stored histories of earlier loads.
     pub records: LoadRecords,
     /// When `llama-fit-params` last gave no answer, by the key of the record.
-    failed_opinions: Mutex<HashMap<u64, Instant>>,
+    fit_params_failures: Mutex<HashMap<u64, Instant>>,
 }
 
+/// A section with all inputs of its estimate.
 pub struct SizedModel {
-    /// `None` if its weights are not on this machine.
+    /// Its files' headers; `None` if its weights are not on this machine.
     pub model: Option<Model>,
+    /// Its settings, with `n-cpu-moe = auto` settled.
     pub settings: Settings,
     pub devices: Vec<Device>,
     pub experience: LoadHistory,
-    /// Names the experience in the records.
+    /// The key of `experience` in the records.
     pub key: u64,
+    /// Identifies the weights, which sections that map the same file share in RAM.
     pub weights_id: u64,
+    /// Whether the section says `n-cpu-moe = auto`.
     pub is_auto: bool,
 }
 
 impl MemoryPlanner {
     pub fn new(machine: Machine, records: LoadRecords) -> Self {
-        Self { machine, records, failed_opinions: Mutex::default() }
+        Self { machine, records, fit_params_failures: Mutex::default() }
     }
 
-    /// Against what is usually free, and without a call to any `rpc` worker.
+    /// Sizes a section for a list of models: against what is usually free, and without a call to
+    /// any `rpc` worker.
     pub async fn size_for_a_list(
         &self,
         mut invocation: Invocation,
@@ -65,7 +74,10 @@ impl MemoryPlanner {
         self.size(&mut invocation, files, &self.machine.usually_available).await.ok()
     }
 
-    /// Also replaces `n-cpu-moe = auto` in `invocation`, by the lowest value that fits `available`.
+    /// Sizes a section against what is `available` of each card.
+    ///
+    /// It also replaces `n-cpu-moe = auto` in `invocation` by the value that it comes to, or
+    /// removes the option where it would do nothing.
     pub async fn size(
         &self,
         invocation: &mut Invocation,
@@ -73,36 +85,37 @@ impl MemoryPlanner {
         available: &Available,
     ) -> Result<SizedModel, Error> {
         let is_auto = invocation.options.text("n-cpu-moe") == Some("auto");
-        let mut bare = invocation.clone();
+        let mut without_auto = invocation.clone();
         if is_auto {
-            bare.options.remove("n-cpu-moe");
+            without_auto.options.remove("n-cpu-moe");
         }
-        let devices = self.machine.devices(&bare, available).await?;
-        let key = key(&bare, files, &devices);
-        let mut sizing = SizedModel {
+        let devices = self.machine.devices(&without_auto, available).await?;
+        let key = history_key(&without_auto, files, &devices);
+        let mut sized = SizedModel {
             model: files.model.clone(),
-            settings: self.settings(&bare),
+            settings: self.settings(&without_auto),
             experience: self.records.read(key).await,
             weights_id: files.weights_id,
             devices,
             key,
             is_auto,
         };
-        self.ask_second_opinion(&bare, files, &mut sizing).await;
+        self.run_fit_params_if_needed(&without_auto, files, &mut sized).await;
         if !is_auto {
-            return Ok(sizing);
+            return Ok(sized);
         }
-        let (count, mut sizing) = blocking::compute(|| (sizing.auto_cpu_moe(), sizing)).await;
+        let (count, mut sized) = blocking::compute(|| (sized.auto_cpu_moe(), sized)).await;
         match count {
             Some(count) => {
-                sizing.settings.main.cpu_moe = sizing.settings.main.cpu_moe.max(count);
+                sized.settings.main.cpu_moe = sized.settings.main.cpu_moe.max(count);
                 invocation.options.replace("n-cpu-moe", count.to_string());
             }
-            None => *invocation = bare,
+            None => *invocation = without_auto,
         }
-        Ok(sizing)
+        Ok(sized)
     }
 
+    /// The settings that the engine would run with.
     fn settings(&self, invocation: &Invocation) -> Settings {
         let may_overflow = invocation.uses_unified_memory();
         let options = invocation.effective_options();
@@ -113,34 +126,40 @@ impl MemoryPlanner {
         settings
     }
 
-    async fn ask_second_opinion(
+    /// Runs `llama-fit-params` for a model whose header does not describe its cache, and stores the
+    /// result in its history. It is not run again once it has answered.
+    async fn run_fit_params_if_needed(
         &self,
         invocation: &Invocation,
         files: &Files,
-        sizing: &mut SizedModel,
+        sized: &mut SizedModel,
     ) {
-        let is_needed = sizing.experience.fit_params.is_none()
-            && files.model.as_ref().is_some_and(|model| !context::is_understood(&model.header));
-        let failed_at = lock(&self.failed_opinions).get(&sizing.key).copied();
-        if !is_needed || failed_at.is_some_and(|at| at.elapsed() < OPINION_PAUSE) {
+        let is_needed = sized.experience.fit_params.is_none()
+            && files
+                .model
+                .as_ref()
+                .is_some_and(|model| !context::is_cache_described(&model.header));
+        let failed_at = self.fit_params_failures.lock().get(&sized.key).copied();
+        if !is_needed || failed_at.is_some_and(|at| at.elapsed() < FIT_PARAMS_RETRY_PAUSE) {
             return;
         }
         let Some(path) = &files.weights_path else {
             return;
         };
-        let Some(table) = invocation.run_fit_params(path, sizing.settings.streams()).await else {
-            lock(&self.failed_opinions).insert(sizing.key, Instant::now());
+        let Some(table) = invocation.run_fit_params(path, sized.settings.streams()).await else {
+            self.fit_params_failures.lock().insert(sized.key, Instant::now());
             return;
         };
-        let opinion = Some((sizing.settings.main.cpu_moe, table));
-        sizing.experience.fit_params = opinion.clone();
-        self.records.update(sizing.key, |experience| experience.fit_params = opinion);
+        let fit_params = Some((sized.settings.main.cpu_moe, table));
+        sized.experience.fit_params = fit_params.clone();
+        self.records.update(sized.key, |experience| experience.fit_params = fit_params);
     }
 }
 
-/// Whether an option changes neither what a load takes of a GPU nor a slot's state.
+/// Whether an option changes neither what a load takes of a GPU nor a slot's state, such as one for
+/// threads, logging or sampling.
 pub fn is_incidental(flag: &Flag) -> bool {
-    const FAMILIES: [&str; 8] =
+    const PREFIXES: [&str; 8] =
         ["threads", "cpu-mask", "cpu-range", "cpu-strict", "prio", "poll", "log-", "reasoning-"];
     const OTHERS: [&str; 8] = [
         "cache-ram",
@@ -152,18 +171,20 @@ pub fn is_incidental(flag: &Flag) -> bool {
         "timeout",
         "warmup",
     ];
-    FAMILIES.iter().any(|it| flag.key().starts_with(it))
+    PREFIXES.iter().any(|prefix| flag.key().starts_with(prefix))
         || flag.is_any(&OTHERS)
         || request_defaults::field_of(flag).is_some()
 }
 
-fn key(invocation: &Invocation, files: &Files, devices: &[Device]) -> u64 {
+/// The key of a section's history: a hash of all that bears on its memory, apart from `n-cpu-moe`.
+/// It is stored, so what goes into it must not change.
+fn history_key(invocation: &Invocation, files: &Files, devices: &[Device]) -> u64 {
     let mut options = invocation.effective_options();
     options.retain(|flag| !flag.is("n-cpu-moe") && !is_incidental(flag));
     // From the layer count up, every value loads the same.
     let layers = options.integer("n-gpu-layers").zip(files.model.as_ref());
     if layers.is_some_and(|(layers, model)| {
-        layers == -2 || u64::try_from(layers).is_ok_and(|it| it > model.header.blocks())
+        layers == -2 || u64::try_from(layers).is_ok_and(|layers| layers > model.header.blocks())
     }) {
         options.replace("n-gpu-layers", "all".to_owned());
     }
@@ -172,47 +193,56 @@ fn key(invocation: &Invocation, files: &Files, devices: &[Device]) -> u64 {
 }
 
 impl SizedModel {
+    /// The estimator for this section; `None` without its weights.
     pub fn estimator(&self) -> Option<Estimator<'_>> {
         let Self { model, settings, devices, experience, .. } = self;
         Some(Estimator { model: model.as_ref()?, settings, devices, experience, ram: None })
     }
 
-    /// What one request may use. Without the weights, only `ctx-size` can tell.
+    /// The tokens that one request may use. Without the weights, only `ctx-size` can tell.
     pub fn context_length(&self) -> Option<u64> {
-        let unknown = Header::default();
-        let written =
-            || self.settings.context_per_request(self.settings.context.asked(&unknown), &unknown);
-        Some(self.estimator().map_or_else(written, |it| it.context_length()))
-            .filter(|tokens| *tokens > 0)
+        let tokens = if let Some(estimator) = self.estimator() {
+            estimator.context_length()
+        } else {
+            let unknown = Header::default();
+            self.settings.context_per_request(self.settings.context.asked(&unknown), &unknown)
+        };
+        (tokens > 0).then_some(tokens)
     }
 
-    /// `None` where the option would do nothing.
+    /// What `n-cpu-moe = auto` comes to. If no value is enough, all experts go to RAM. `None` where
+    /// the option would do nothing: without experts, or without a GPU.
     fn auto_cpu_moe(&self) -> Option<u64> {
-        let estimator = self.estimator().filter(|it| it.model.header.has_experts())?;
-        estimator.footprint().used().next()?;
-        Some(estimator.auto_cpu_moe().unwrap_or(estimator.model.header.blocks()))
+        let estimator = self.estimator()?;
+        let header = &estimator.model.header;
+        if !header.has_experts() || estimator.footprint().used().next().is_none() {
+            return None;
+        }
+        Some(estimator.auto_cpu_moe().unwrap_or(header.blocks()))
     }
 
     /// The most that these settings have been seen to hold of each card.
     pub fn known_peaks(&self) -> Available {
-        let seen = self
-            .experience
-            .loads
-            .get(&self.settings.main.cpu_moe)
-            .into_iter()
-            .flat_map(|it| &it.devices);
-        seen.filter_map(|(pool, seen)| Some((pool.clone(), seen.process?))).collect()
+        let Some(load) = self.experience.loads.get(&self.settings.main.cpu_moe) else {
+            return Available::new();
+        };
+        load.devices
+            .iter()
+            .filter_map(|(pool, usage)| Some((pool.clone(), usage.process?)))
+            .collect()
     }
 
     /// What was free when these settings last ran out of memory, if that was lately.
     pub fn fresh_shortage(&self) -> Option<Available> {
-        let shortage = self.experience.shortage_at(self.settings.main.cpu_moe)?;
-        let is_fresh =
-            (unix_seconds() as u64).saturating_sub(shortage.unix_time) < SHORTAGE_IS_FRESH;
-        is_fresh.then(|| shortage.free.clone())
+        let oom = self.experience.oom_at(self.settings.main.cpu_moe)?;
+        let is_recent = (unix_seconds() as u64).saturating_sub(oom.unix_time) < RECENT_OOM_SECONDS;
+        is_recent.then(|| oom.free.clone())
     }
 
-    /// Fails if what is certain exceeds a card or all RAM. `declared` is `gateway.vram`.
+    /// What the section claims of each GPU and of RAM. `declared` is `gateway.vram`, which replaces
+    /// the estimate for the GPUs.
+    ///
+    /// Fails if it can never load here: if the certain part exceeds a card, or RAM and swap.
     pub fn claims(
         &self,
         machine: &Machine,
@@ -220,47 +250,56 @@ impl SizedModel {
     ) -> Result<(Claim, RamClaim), Error> {
         let unknown = Model::default();
         let Self { settings, devices, experience, .. } = self;
-        let estimator = self.estimator().unwrap_or(Estimator {
-            model: &unknown,
-            settings,
-            devices,
-            experience,
-            ram: None,
-        });
+        let model = self.model.as_ref().unwrap_or(&unknown);
+        let estimator = Estimator { model, settings, devices, experience, ram: None };
         let footprint = estimator.footprint();
-        let (mut claim, mut ram) =
-            (estimator.claim(&footprint), estimator.ram_claim(&footprint, self.weights_id));
-        let device_of = |pool: &str| devices.iter().find(|device| *device.pool == *pool);
-        match (declared, &self.model) {
-            (Some(size), _) => {
-                let whole = claim.values().map(|need| need.estimate.0 as f64).sum::<f64>().max(1.0);
-                let is_alone = claim.len() == 1;
-                for (pool, need) in &mut claim {
-                    let is_certain =
-                        is_alone && device_of(pool).is_some_and(Device::has_hard_limit);
-                    *need = Need::exact(size.times(need.estimate.0 as f64 / whole))
-                        .certain_if(is_certain);
-                }
-                if size == Size::ZERO {
-                    ram = RamClaim::default();
-                }
+        let mut claim = estimator.claim(&footprint);
+        let mut ram = estimator.ram_claim(&footprint, self.weights_id);
+        if let Some(size) = declared {
+            self.apply_declared(size, &mut claim);
+            // `gateway.vram = 0` skips every check.
+            if size == Size::ZERO {
+                ram = RamClaim::default();
             }
+        } else if self.model.is_none() {
             // Nothing is known of it, so it gets its cards to itself.
-            (None, None) => claim.values_mut().for_each(|need| *need = Need::estimated(Size::MAX)),
-            (None, Some(_)) => {}
+            for need in claim.values_mut() {
+                *need = Need::estimated(Size::MAX);
+            }
         }
         debug!("bytes of each GPU: {claim:?}; of RAM: {ram:?}");
         for (pool, need) in &claim {
-            if let Some(device) = device_of(pool).filter(|it| need.certain > it.capacity) {
+            if let Some(device) = self.device_of(pool)
+                && need.certain > device.capacity
+            {
                 return Err(match declared {
                     Some(size) => too_large::declared_too_large(size, device),
-                    None => too_large::too_large(&estimator, &footprint, device),
+                    None => too_large::too_large_for_gpu(&estimator, &footprint, device),
                 });
             }
         }
-        match machine.ram.filter(|host| ram.private.certain > host.total + host.free_swap) {
-            Some(host) => Err(too_large::too_large_for_ram(&estimator, ram.private.certain, host)),
-            None => Ok((claim, ram)),
+        if let Some(host) = machine.ram
+            && ram.private.certain > host.total + host.free_swap
+        {
+            return Err(too_large::too_large_for_ram(&estimator, ram.private.certain, host));
         }
+        Ok((claim, ram))
+    }
+
+    /// Divides a declared size among the GPUs in proportion to the estimate. It is certain only on
+    /// a single GPU, where no division can be wrong.
+    fn apply_declared(&self, declared: Size, claim: &mut Claim) {
+        let whole = claim.values().map(|need| need.estimate.0 as f64).sum::<f64>().max(1.0);
+        let has_one_gpu = claim.len() == 1;
+        for (pool, need) in claim {
+            let is_certain =
+                has_one_gpu && self.device_of(pool).is_some_and(Device::has_hard_limit);
+            *need =
+                Need::exact(declared.times(need.estimate.0 as f64 / whole)).certain_if(is_certain);
+        }
+    }
+
+    fn device_of(&self, pool: &PoolId) -> Option<&Device> {
+        self.devices.iter().find(|device| device.pool == *pool)
     }
 }

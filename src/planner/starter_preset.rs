@@ -1,4 +1,5 @@
-//! A first preset for the models in a folder, sized for this machine.
+//! Writes the first preset for `warmbunk init`: a section for each model in a folder, sized for
+//! this machine.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,8 +20,15 @@ use crate::llama::options::Value;
 use crate::models::folder;
 use crate::models::shards::without_shard;
 
-/// Without a GPU, filling an agent's context takes too long to be of use.
+/// The context without a GPU, where filling an agent's takes too long to be of use. It is also the
+/// least that a context is cut to.
 const CONTEXT_ON_CPU: u64 = 8192;
+
+/// The customary `n-gpu-layers` for "all of them".
+const ALL_LAYERS: u64 = 99;
+
+/// The `pooling_type` in the header of a model that ranks documents.
+const RANK_POOLING: u64 = 4;
 
 const PREAMBLE: &str = "\
 ; A key is any llama-server flag without its dashes. `warmbunk check` finds mistakes, and a running
@@ -31,14 +39,16 @@ const PREAMBLE: &str = "\
 gateway.ttl = 30m
 ";
 
-/// The text, and how many models it has.
+/// The text of a preset for the models in `folder`, and how many sections it has. Fails if none is
+/// usable.
 pub async fn first_preset(
     folder: &Path,
     engine: &Arc<Engine>,
     planner: &MemoryPlanner,
 ) -> Result<(String, usize), Error> {
     let found = folder::models(&std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned()))?;
-    let (mut text, mut names) = (PREAMBLE.to_owned(), Vec::new());
+    let mut text = PREAMBLE.to_owned();
+    let mut names = Vec::new();
     for model in &found {
         let mut name = without_shard(&model.name).0.trim().replace([']', '*', '\n', '\r'], "_");
         while name.is_empty() || names.contains(&name) {
@@ -64,15 +74,18 @@ pub async fn first_preset(
     Ok((text, names.len()))
 }
 
-/// A section as it is written, and as the engine would get it.
-struct Writer {
+/// Builds a section's text, and beside it the invocation that the text would give.
+struct SectionWriter {
     lines: String,
     invocation: Invocation,
 }
 
-impl Writer {
+impl SectionWriter {
+    /// Adds an option, below a `remark` if that is not empty. `None` if the engine lacks the
+    /// option, or a preset cannot hold the value.
     fn set(&mut self, key: &str, value: impl ToString, remark: &str) -> Option<()> {
-        let (flag, text) = (&self.invocation.engine.flags.find(key)?.flag, value.to_string());
+        let flag = &self.invocation.engine.flags.find(key)?.flag;
+        let text = value.to_string();
         let remark = if remark.is_empty() { String::new() } else { format!("; {remark}\n") };
         self.lines += &format!("{remark}{key} = {}\n", edit::written(&text)?);
         self.invocation.options.set(flag, Value::Text(text), None);
@@ -80,12 +93,14 @@ impl Writer {
     }
 }
 
+/// The lines of one model's section, or the reason why it is left out.
 async fn section(
     found: &Discovered,
     engine: &Arc<Engine>,
     planner: &MemoryPlanner,
 ) -> Result<String, String> {
-    let mut writer = Writer { lines: String::new(), invocation: Invocation::bare(engine.clone()) };
+    let mut writer =
+        SectionWriter { lines: String::new(), invocation: Invocation::bare(engine.clone()) };
     for (key, path) in &found.options {
         writer.set(key, path, "").ok_or("its path cannot be written in a preset")?;
     }
@@ -93,10 +108,11 @@ async fn section(
     let model = match (files.error().cloned(), &files.model) {
         (None, Some(model)) if model.header.blocks() > 0 => model,
         (problem, _) => {
-            return Err(problem.map_or("it is not a language model".to_owned(), |p| p.message));
+            return Err(
+                problem.map_or("it is not a language model".to_owned(), |problem| problem.message)
+            );
         }
     };
-    const RANK_POOLING: u64 = 4;
     match model.header.number("pooling_type") {
         Some(RANK_POOLING) => {
             writer.set("reranking", true, "It scores documents, and does not chat.")
@@ -110,7 +126,8 @@ async fn section(
         .filter(|tokens| *tokens > 0)
         .unwrap_or(CONTEXT_ON_CPU);
     if planner.machine.local_devices(&writer.invocation).await.is_empty() {
-        let (weights, ram) = (model.header.weights(), planner.machine.ram.map(|ram| ram.total));
+        let weights = model.header.weights();
+        let ram = planner.machine.ram.map(|ram| ram.total);
         let warning = ram
             .filter(|ram| weights > *ram)
             .map(|ram| format!(" Its {weights} exceed the {ram} of RAM, so it will crawl."));
@@ -125,54 +142,55 @@ async fn section(
     Ok(writer.lines)
 }
 
-/// Experts leave the card first, then context, and whole layers last.
+/// Writes the options with which a model fits the GPUs. Experts leave the card first, then the
+/// context is halved, and whole layers go last.
 async fn place_on_gpu(
-    writer: &mut Writer,
+    writer: &mut SectionWriter,
     files: &Files,
     trained: u64,
     planner: &MemoryPlanner,
-) -> Option<()> {
-    let sizing = planner
-        .size(&mut writer.invocation, files, &planner.machine.usually_available)
-        .await
-        .ok()?;
-    let (unchanged, mut settings) = (sizing.estimator()?, sizing.settings.clone());
+) {
+    let available = &planner.machine.usually_available;
+    let Ok(sized) = planner.size(&mut writer.invocation, files, available).await else {
+        return;
+    };
+    let Some(unchanged) = sized.estimator() else {
+        return;
+    };
     let used: Vec<_> =
-        unchanged.footprint().used().map(|(index, _)| &sizing.devices[index]).collect();
+        unchanged.footprint().used().map(|(index, _)| &sized.devices[index]).collect();
     let names: Vec<&str> = used.iter().map(|device| device.description.as_str()).collect();
     let room: Size = used.iter().map(|device| device.room).sum();
-    let on = format!("the {room} to spare on {}", names.join(" and "));
-    let all_layers = (unchanged.model.header.blocks() + 1).max(99);
-    settings.main.gpu_layers = Some(all_layers);
-    let (mut tokens, experience) = (trained.min(AGENT_CONTEXT), &LoadHistory::default());
-    let (layers, cpu_moe, remark) = loop {
+    let space = format!("the {room} to spare on {}", names.join(" and "));
+
+    let no_loads = LoadHistory::default();
+    let mut layers = (unchanged.model.header.blocks() + 1).max(ALL_LAYERS);
+    let mut tokens = trained.min(AGENT_CONTEXT);
+    let mut cpu_moe = None;
+    let mut settings = sized.settings.clone();
+    settings.main.gpu_layers = Some(layers);
+    let remark = loop {
         settings.context = Context::Tokens(tokens);
-        let estimator = Estimator { settings: &settings, experience, ..unchanged };
+        let estimator = Estimator { settings: &settings, experience: &no_loads, ..unchanged };
         if estimator.fits() {
-            break (all_layers, None, format!("All of it fits into {on}."));
-        } else if let Some(count) = estimator.lowest_cpu_moe() {
-            break (
-                all_layers,
-                Some(count),
-                format!("With some experts in RAM it fits into {on}."),
-            );
-        } else if tokens <= CONTEXT_ON_CPU {
-            let layers = estimator.most_gpu_layers().unwrap_or(0);
-            break (
-                layers,
-                None,
-                format!(
-                    "Only these layers fit into {on}; a smaller quantisation would be much faster."
-                ),
+            break format!("All of it fits into {space}.");
+        }
+        cpu_moe = estimator.lowest_cpu_moe();
+        if cpu_moe.is_some() {
+            break format!("With some experts in RAM it fits into {space}.");
+        }
+        if tokens <= CONTEXT_ON_CPU {
+            layers = estimator.most_gpu_layers().unwrap_or(0);
+            break format!(
+                "Only these layers fit into {space}; a smaller quantisation would be much faster."
             );
         }
         tokens /= 2;
     };
-    writer.set(
-        "ctx-size",
-        tokens,
-        &format!("Trained for {trained} tokens. More context takes more VRAM."),
-    );
+    let context_remark = format!("Trained for {trained} tokens. More context takes more VRAM.");
+    writer.set("ctx-size", tokens, &context_remark);
     writer.set("n-gpu-layers", layers, &remark);
-    writer.set("n-cpu-moe", cpu_moe?, "Lower is faster, until the card is full.")
+    if let Some(count) = cpu_moe {
+        writer.set("n-cpu-moe", count, "Lower is faster, until the card is full.");
+    }
 }

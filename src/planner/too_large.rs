@@ -1,4 +1,4 @@
-//! Why a section is too large, or may become so, in words.
+//! The errors for a section that can never fit, and the warnings for one that may be slow.
 
 use crate::base::devices::{Device, Ram};
 use crate::base::error::Error;
@@ -6,8 +6,9 @@ use crate::base::units::Size;
 use crate::estimate::estimator::Estimator;
 use crate::estimate::footprint::Footprint;
 
-const WAY_OUT: &str = "(`gateway.vram = 0` skips this check)";
+const SKIP_HINT: &str = "(`gateway.vram = 0` skips this check)";
 
+/// The error for a `gateway.vram` that exceeds the card.
 pub fn declared_too_large(declared: Size, device: &Device) -> Error {
     let cause = format!(
         "gateway.vram declares {declared}, and {} has {}",
@@ -16,33 +17,40 @@ pub fn declared_too_large(declared: Size, device: &Device) -> Error {
     Error::permanent(cause, "lower gateway.vram, or remove it")
 }
 
-pub fn too_large(estimator: &Estimator, footprint: &Footprint, device: &Device) -> Error {
+/// The error for a section whose certain part exceeds `device`, with the changes that would make it
+/// fit. Without a fixed split, it names all GPUs together.
+pub fn too_large_for_gpu(estimator: &Estimator, footprint: &Footprint, device: &Device) -> Error {
     let used: Vec<(&Device, Size)> = footprint
         .used()
         .map(|(index, usage)| (&estimator.devices[index], usage.total().certain))
         .collect();
     let is_fixed = estimator.is_split_fixed(footprint);
-    let meant: Vec<_> = used.iter().filter(|(it, _)| !is_fixed || it.pool == device.pool).collect();
-    let names: Vec<&str> = meant.iter().map(|(it, _)| it.description.as_str()).collect();
-    let need: Size = meant.iter().map(|(_, least)| *least).sum();
-    let capacity: Size = meant.iter().map(|(it, _)| it.capacity).sum();
+    let named: Vec<_> =
+        used.iter().filter(|(other, _)| !is_fixed || other.pool == device.pool).collect();
+    let names: Vec<&str> = named.iter().map(|(device, _)| device.description.as_str()).collect();
+    let need: Size = named.iter().map(|(_, certain)| *certain).sum();
+    let capacity: Size = named.iter().map(|(device, _)| device.capacity).sum();
     let has = if names.len() == 1 { "has" } else { "have" };
     let mut changes: Vec<String> =
-        estimator.single_changes().iter().map(|it| format!("`{it}`")).collect();
-    changes.extend((meant.len() < used.len()).then(|| "another `tensor-split`".to_owned()));
-    let next_step = match changes.is_empty() {
-        true => "lower both ctx-size and n-gpu-layers, or use a smaller quantisation".to_owned(),
-        false => format!("it should fit with {}", changes.join(" or ")),
+        estimator.single_changes().iter().map(|change| format!("`{change}`")).collect();
+    if named.len() < used.len() {
+        changes.push("another `tensor-split`".to_owned());
+    }
+    let next_step = if changes.is_empty() {
+        "lower both ctx-size and n-gpu-layers, or use a smaller quantisation".to_owned()
+    } else {
+        format!("it should fit with {}", changes.join(" or "))
     };
     Error::permanent(
         format!(
             "its weights and context need {need} of VRAM, and {} {has} {capacity}",
             names.join(" and ")
         ),
-        format!("{next_step} {WAY_OUT}"),
+        format!("{next_step} {SKIP_HINT}"),
     )
 }
 
+/// The error for a section whose certain `need` exceeds RAM and swap.
 pub fn too_large_for_ram(estimator: &Estimator, need: Size, ram: Ram) -> Error {
     let mapping = if estimator.settings.is_mapped {
         ""
@@ -54,22 +62,22 @@ pub fn too_large_for_ram(estimator: &Estimator, need: Size, ram: Ram) -> Error {
             "it needs {need} of RAM, and this machine or cgroup has {} and {} of free swap",
             ram.total, ram.free_swap
         ),
-        format!("{mapping}lower ctx-size, or use a smaller quantisation {WAY_OUT}"),
+        format!("{mapping}lower ctx-size, or use a smaller quantisation {SKIP_HINT}"),
     )
 }
 
-/// What does not stop a load, but may slow or end it. `ram` is what can be had of RAM.
+/// Warnings of what does not stop a load, but may slow or end it. `ram` is what can be had of RAM.
 pub fn memory_warnings(
     estimator: &Estimator,
     footprint: &Footprint,
     ram: Option<Size>,
 ) -> Vec<String> {
     let mut warnings = Vec::new();
-    if estimator.settings.may_overflow && !estimator.holds(footprint) {
-        let over = footprint
+    if estimator.settings.may_overflow && !estimator.has_room_for(footprint) {
+        let overshoot = footprint
             .used()
             .map(|(index, usage)| usage.total().estimate - estimator.devices[index].room);
-        let fate = if estimator.holds_with_overflow(footprint) {
+        let fate = if estimator.has_room_with_overflow(footprint) {
             "which"
         } else {
             "more than the eighth that"
@@ -84,11 +92,12 @@ pub fn memory_warnings(
         warnings.push(format!(
             "it overshoots the card by {}, {fate} GGML_CUDA_ENABLE_UNIFIED_MEMORY can page through RAM; \
              to keep it fast, lower ctx-size{or_experts}",
-            over.sum::<Size>()
+            overshoot.sum::<Size>()
         ));
     }
     let claim = estimator.ram_claim(footprint, 0);
-    let (need, growth) = (claim.private.estimate + claim.mapped, estimator.ram_ceiling());
+    let need = claim.private.estimate + claim.mapped;
+    let growth = estimator.max_ram_growth();
     let fate = if claim.mapped > Size::ZERO { "wait for the disk" } else { "swap or be killed" };
     match ram {
         Some(ram) if need > ram => warnings.push(format!(
@@ -96,9 +105,10 @@ pub fn memory_warnings(
              use a smaller quantisation, or put more of it on the GPU"
         )),
         Some(ram) if need + growth > ram => {
-            let growth = match growth < Size::MAX {
-                true => format!("by {growth}"),
-                false => "without limit".to_owned(),
+            let growth = if growth < Size::MAX {
+                format!("by {growth}")
+            } else {
+                "without limit".to_owned()
             };
             warnings.push(format!(
                 "its prompt cache and checkpoints may grow {growth}, and only {} of RAM is left beside it; \

@@ -12,7 +12,7 @@ use crate::llama::options::Value;
 use crate::state::store::fingerprint;
 
 /// Options that leave a slot's state as it is. Any other, a fork's too, makes saved ones invalid.
-const HARMLESS: &[&str] = &[
+const STATE_NEUTRAL_OPTIONS: &[&str] = &[
     "batch-size",
     "cpu-moe",
     "ctx-size",
@@ -33,26 +33,36 @@ const HARMLESS: &[&str] = &[
     "ubatch-size",
 ];
 
-/// Gives `invocation` the options that saving needs. `Ok(None)` where there is nothing to keep,
-/// and the reason where it cannot be kept.
+/// Sets up the saving of a section's conversations, and gives `invocation` the options that it
+/// needs.
+///
+/// `Ok(None)` where there is nothing to keep, and `Err` with the reason where it cannot be kept.
 pub fn prepare(
     invocation: &mut Invocation,
     policy: &Policy,
     files: &Files,
-    sizing: &SizedModel,
+    sized: &SizedModel,
     folder: std::io::Result<PathBuf>,
 ) -> Result<Option<WarmSetup>, String> {
-    let (options, engine) = (invocation.effective_options(), invocation.engine.clone());
+    let options = invocation.effective_options();
+    let engine = invocation.engine.clone();
     let is_wanted = policy.warm && policy.warm_disk > Size::ZERO && options.is_for_chat();
-    let estimator = sizing.estimator().filter(|_| is_wanted);
-    let Some((estimator, save_path)) = estimator.zip(engine.flags.find("slot-save-path")) else {
+    if !is_wanted {
+        return Ok(None);
+    }
+    let Some((estimator, save_path)) = sized.estimator().zip(engine.flags.find("slot-save-path"))
+    else {
         return Ok(None);
     };
-    let (header, settings) = (&estimator.model.header, estimator.settings);
-    let memory = match header.number("attention.sliding_window") {
-        _ if header.has_recurrent_layers() => CacheKind::Recurrent,
-        Some(1..) if !settings.swa_full => CacheKind::Sliding,
-        _ => CacheKind::Full,
+    let header = &estimator.model.header;
+    let settings = estimator.settings;
+    let has_window = header.number("attention.sliding_window").is_some_and(|window| window > 0);
+    let memory = if header.has_recurrent_layers() {
+        CacheKind::Recurrent
+    } else if has_window && !settings.swa_full {
+        CacheKind::Sliding
+    } else {
+        CacheKind::Full
     };
     if options.integer("sleep-idle-seconds").is_some_and(|seconds| seconds > 0) {
         return Err("sleep-idle-seconds drops them unseen; use gateway.ttl instead".to_owned());
@@ -62,20 +72,21 @@ pub fn prepare(
     }
     let folder = folder
         .map_err(|error| format!("the state folder cannot be used ({error}); pass --state-dir"))?;
-    let own_folder = options.text("slot-save-path").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let own_folder =
+        options.text("slot-save-path").filter(|path| !path.is_empty()).map(PathBuf::from);
     if own_folder.is_none() {
         invocation.options.set(&save_path.flag, Value::Text(folder.display().to_string()), None);
     }
-    if let Some(slots) =
-        engine.flags.find("slots").filter(|_| options.switch("slots") == Some(false))
+    if options.switch("slots") == Some(false)
+        && let Some(slots) = engine.flags.find("slots")
     {
         invocation.options.set(&slots.flag, Value::Switch(true), None);
     }
-    let mut bearing = options;
-    bearing.retain(|flag| !flag.is_any(HARMLESS) && !is_incidental(flag));
+    let mut state_options = options;
+    state_options.retain(|flag| !flag.is_any(STATE_NEUTRAL_OPTIONS) && !is_incidental(flag));
     let cells = settings.context.largest(header).max(1);
     Ok(Some(WarmSetup {
-        key: fingerprint(&(engine.build, files.id, bearing.args())),
+        key: fingerprint(&(engine.build, files.id, state_options.args())),
         memory,
         can_rewind: settings.checkpoints > 0,
         slots: settings.slots as usize,

@@ -1,4 +1,7 @@
-//! Making room.
+//! Eviction: taking the chosen victims out of service for a waiting model.
+//!
+//! There are three stages. The waiter is deferred while a victim has its turn, then all victims
+//! drain, and then all stop. Until the last stage nothing is lost if the waiter leaves or fails.
 
 use std::time::Duration;
 
@@ -8,35 +11,39 @@ use super::messages::{Action, Reason};
 use crate::base::ids::{InstanceId, ProcessKey};
 
 impl Scheduler {
-    /// Says whether any of `victims` is still having its turn. Until then none of them drains.
-    pub(super) fn defer(
-        &mut self,
-        now: Duration,
-        waiter: &ProcessKey,
-        victims: &[InstanceId],
-    ) -> bool {
-        let kept = victims
-            .iter()
-            .filter_map(|id| Some((self.kept_until(now, self.instances.get(id)?, waiter)?, *id)));
-        let (Some((until, instance)), Some(group)) = (kept.min(), self.queue.group(waiter)) else {
-            return false;
-        };
-        group.deferred_until = Some(until);
-        if group.deferred_for.replace(instance).is_none() {
-            self.actions.push(Action::Defer { instance, waiter: waiter.clone() });
+    /// Evicts `victims` for the model `waiter`, or takes the next step towards that.
+    pub(super) fn make_room(&mut self, now: Duration, waiter: &ProcessKey, victims: &[InstanceId]) {
+        let turns = victims.iter().filter_map(|id| {
+            let ends = self.turn_ends(now, self.instances.get(id)?, waiter)?;
+            Some((ends, *id))
+        });
+        match turns.min() {
+            Some((ends, instance)) => self.defer(waiter, instance, ends),
+            None => self.evict(now, waiter, victims),
         }
-        true
     }
 
-    /// Stops none of `victims` until all are idle and the waiter's files are known to be good. If
-    /// the waiter leaves or fails before then, nothing has been lost.
-    pub(super) fn evict(&mut self, now: Duration, waiter: &ProcessKey, victims: &[InstanceId]) {
-        self.make_room(waiter, victims);
+    /// Has `waiter` wait until the turn of `instance` `ends`. Meanwhile none of its victims drains.
+    fn defer(&mut self, waiter: &ProcessKey, instance: InstanceId, ends: Duration) {
+        if let Some(group) = self.queue.group(waiter) {
+            if group.deferred_for.is_none() {
+                self.actions.push(Action::Defer { instance, waiter: waiter.clone() });
+            }
+            group.deferred_for = Some(instance);
+            group.deferred_until = Some(ends);
+        }
+        self.cancel_drains(waiter);
+    }
+
+    /// Drains `victims`, and stops them once all are idle and the waiter's files are known to be
+    /// good.
+    fn evict(&mut self, now: Duration, waiter: &ProcessKey, victims: &[InstanceId]) {
+        self.drain_only(waiter, victims);
         let is_busy = |id| self.instances.get(id).is_some_and(|victim| victim.leases > 0);
         if victims.is_empty() || victims.iter().any(is_busy) {
             return;
         }
-        if self.is_inspection_old(now, waiter) {
+        if self.is_inspection_stale(now, waiter) {
             return self.inspect(waiter);
         }
         for id in victims {
@@ -44,8 +51,13 @@ impl Scheduler {
         }
     }
 
+    /// Lets every instance that drains for `waiter` serve again.
+    pub(super) fn cancel_drains(&mut self, waiter: &ProcessKey) {
+        self.drain_only(waiter, &[]);
+    }
+
     /// Drains exactly `victims` for `waiter`, and lets any others that drained for it serve again.
-    pub(super) fn make_room(&mut self, waiter: &ProcessKey, victims: &[InstanceId]) {
+    fn drain_only(&mut self, waiter: &ProcessKey, victims: &[InstanceId]) {
         let reason = Reason::RoomFor(waiter.clone());
         for (id, instance) in &mut self.instances {
             if !victims.contains(id) {

@@ -5,53 +5,62 @@ use std::time::Duration;
 
 use super::holds::Hold;
 use super::messages::{Profile, Reason};
-use crate::base::devices::GROWTH;
+use crate::base::devices::MAX_GROWTH;
 use crate::base::ids::{InstanceId, PoolId, ProcessKey};
 use crate::base::units::Size;
 
+/// All instances, oldest first.
 pub type Instances = BTreeMap<InstanceId, Instance>;
 
+/// Where an instance is in its life. It goes through these in order, but may skip some.
 #[derive(Clone, Debug, PartialEq)]
 pub enum State {
+    /// It has been spawned, and is loading.
     Starting,
+    /// It is loaded, and takes requests.
     Serving,
-    /// Gets no new leases. One that drains to make room serves again if the waiter leaves.
+    /// It gets no new leases. One that drains to make room serves again if the waiter leaves.
     Draining(Reason),
-    Stopping {
-        was_ready: bool,
-        since: Duration,
-    },
+    /// It has been told to stop.
+    Stopping { was_ready: bool, since: Duration },
     /// The process is gone, but the driver may not show its memory back yet.
-    Releasing {
-        until: Duration,
-    },
+    Releasing { until: Duration },
 }
 
 /// An instance's memory in one pool.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Held {
+pub struct HeldMemory {
+    /// What it held in the latest sample.
     pub now: Size,
-    /// An engine that sleeps gives memory back, and takes it again without asking.
+    /// The most that it has held, or is known to grow to. This stays reserved, because an engine
+    /// that sleeps gives memory back and takes it again without asking.
     pub peak: Size,
 }
 
+/// One run of a model's process.
 #[derive(Debug)]
 pub struct Instance {
     pub model: ProcessKey,
     pub profile: Profile,
     pub state: State,
+    /// How many requests it is answering.
     pub leases: usize,
+    /// When its last request ended. Before any, when it was spawned, and then when it was ready.
     pub last_used: Duration,
-    pub held: BTreeMap<PoolId, Held>,
+    /// Its memory in each pool in which it has been measured.
+    pub held: BTreeMap<PoolId, HeldMemory>,
+    /// What it holds of RAM, apart from mapped files.
     pub resident: Size,
     pub load_time: Duration,
     pub ready_at: Duration,
+    /// The clients for whose next turn it is kept.
     pub holds: Vec<Hold>,
-    /// Whether a sample has been believed since its load.
+    /// Whether a sample has been recorded since its load.
     pub is_sampled: bool,
 }
 
 impl Instance {
+    /// An instance that has just been spawned.
     pub fn starting(model: ProcessKey, profile: Profile, now: Duration) -> Self {
         Self {
             model,
@@ -68,11 +77,17 @@ impl Instance {
         }
     }
 
+    pub fn is_starting(&self) -> bool {
+        self.state == State::Starting
+    }
+
+    /// Whether its process has not exited.
     pub fn is_alive(&self) -> bool {
         !matches!(self.state, State::Releasing { .. })
     }
 
-    /// Loaded, and not yet told to stop: its memory is neither coming nor going.
+    /// Whether it is loaded and not yet told to stop, so that its memory is neither coming nor
+    /// going.
     pub fn is_ready(&self) -> bool {
         matches!(self.state, State::Serving | State::Draining(_))
     }
@@ -82,10 +97,11 @@ impl Instance {
     }
 
     /// Whether it would still be there if nobody needed its room.
-    pub fn stays(&self) -> bool {
+    pub fn is_staying(&self) -> bool {
         matches!(self.state, State::Starting | State::Serving | State::Draining(Reason::RoomFor(_)))
     }
 
+    /// The waiting model that it drains to make room for.
     pub fn drains_for(&self) -> Option<&ProcessKey> {
         match &self.state {
             State::Draining(Reason::RoomFor(waiter)) => Some(waiter),
@@ -93,6 +109,7 @@ impl Instance {
         }
     }
 
+    /// Whether it has a claim on the pool.
     pub fn uses(&self, pool: &PoolId) -> bool {
         self.profile.claim.contains_key(pool)
     }
@@ -101,19 +118,30 @@ impl Instance {
         self.held.contains_key(pool)
     }
 
+    /// Records a measurement. The first one also reserves what earlier loads have grown to, as far
+    /// as that is believable.
     pub fn record_held(&mut self, pool: &PoolId, size: Size) {
         let known = self.profile.known_peaks.get(pool).copied().unwrap_or_default();
-        let first = Held { now: size, peak: known.min(size + GROWTH) };
+        let first = HeldMemory { now: size, peak: known.min(size + MAX_GROWTH) };
         let held = self.held.entry(pool.clone()).or_insert(first);
-        *held = Held { now: size, peak: held.peak.max(size) };
+        *held = HeldMemory { now: size, peak: held.peak.max(size) };
     }
 
-    /// What evicting it would gain. Until it has been measured, only the certain part counts.
+    /// The most that it has held of each pool.
+    pub fn peaks(&self) -> BTreeMap<PoolId, Size> {
+        self.held.iter().map(|(pool, held)| (pool.clone(), held.peak)).collect()
+    }
+
+    /// What evicting it would gain in a pool. Until it has been measured, only the certain part of
+    /// its claim counts.
     pub fn footprint(&self, pool: &PoolId) -> Size {
-        let claimed = self.profile.claim.get(pool).map(|need| need.certain);
-        (self.held.get(pool).map(|held| held.peak).or(claimed)).unwrap_or_default()
+        match self.held.get(pool) {
+            Some(held) => held.peak,
+            None => self.profile.claim.get(pool).map_or(Size::ZERO, |need| need.certain),
+        }
     }
 
+    /// When its `ttl` runs out, or the wait for its memory ends.
     pub fn deadline(&self) -> Option<Duration> {
         match self.state {
             State::Serving if self.leases == 0 && !self.profile.pin => {

@@ -1,4 +1,8 @@
-//! Whose memory is whose: each instance's, other programs', or on its way back.
+//! The books on GPU memory: how much of each pool is an instance's, another program's, or in
+//! transit.
+//!
+//! A driver reports only what is free and, at best, what each process holds. The rest is worked out
+//! here from one sample to the next.
 
 use std::collections::BTreeMap;
 
@@ -9,100 +13,130 @@ use crate::base::devices::Available;
 use crate::base::ids::PoolId;
 use crate::base::units::Size;
 
-/// What an engine may still allocate once it is ready.
-const LARGEST_GROWTH: Size = Size::mib(1024);
+/// The most that an engine is taken to allocate after its load, where the driver does not say.
+const MAX_UNSEEN_GROWTH: Size = Size::mib(1024);
 
+/// How one pool's memory is divided, as of the latest sample.
 #[derive(Clone, Copy, Debug)]
-pub struct Pool {
-    /// What a new process can take now.
+pub struct PoolAccount {
+    /// What a new process can take now: the free memory, less what instances may grow back into.
     pub headroom: Size,
-    /// What it could take with every instance gone.
+    /// What a new process could take with every instance gone.
     pub attainable: Size,
-    /// How much of what counts as other programs' may be an instance's growth since its load.
-    pub doubt: Size,
+    /// How much of `foreign` may really be an instance's growth since its load, and so come back
+    /// with an eviction. It is zero where the driver gives a figure for each process.
+    pub unattributed: Size,
     /// What other programs hold.
     foreign: Size,
-    /// What instances hold that are starting, not yet measured, stopping or gone.
+    /// What is held by instances that are starting, not yet measured, stopping or gone.
     in_transit: Size,
 }
 
+/// The accounts of all pools whose memory is known.
 #[derive(Debug, Default)]
-pub struct Ledger(BTreeMap<PoolId, Pool>);
+pub struct Ledger(BTreeMap<PoolId, PoolAccount>);
 
 impl Ledger {
+    /// Whether no pool's memory is known.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// `None` if the pool's memory is unknown.
-    pub fn pool(&self, pool: &PoolId) -> Option<&Pool> {
+    /// One pool's account; `None` if its memory is unknown.
+    pub fn pool(&self, pool: &PoolId) -> Option<&PoolAccount> {
         self.0.get(pool)
     }
 
-    /// What a model could have of each pool, were all but the pinned ones evicted.
+    /// What a model could have of each pool if all but the pinned instances were evicted.
     pub fn available(&self, instances: &Instances) -> Available {
-        let pinned =
-            || instances.values().filter(|instance| instance.stays() && instance.profile.pin);
-        let of = |(id, pool): (&PoolId, &Pool)| {
-            (id.clone(), pool.attainable - pinned().map(|i| i.footprint(id)).sum())
+        let available_in = |(pool, account): (&PoolId, &PoolAccount)| {
+            let pinned =
+                instances.values().filter(|instance| instance.is_staying() && instance.profile.pin);
+            (
+                pool.clone(),
+                account.attainable - pinned.map(|instance| instance.footprint(pool)).sum(),
+            )
         };
-        self.0.iter().map(of).collect()
+        self.0.iter().map(available_in).collect()
     }
 
-    /// Also forgets each exited instance whose memory the sample shows back.
+    /// Brings the accounts and each instance's memory up to date, and removes the exited instances
+    /// whose memory the sample shows to be back.
     pub fn record(&mut self, sample: &Sample, instances: &mut Instances) {
         let earlier = std::mem::take(&mut self.0);
-        for (id, reading) in sample {
-            let foreign = earlier.get(id).map(|pool| pool.foreign);
-            measure(id, reading, foreign.unwrap_or_default(), instances);
-            self.0.insert(id.clone(), account(id, reading, foreign, instances));
+        for (pool, reading) in sample {
+            let earlier_foreign = earlier.get(pool).map_or(Size::ZERO, |account| account.foreign);
+            measure_instances(pool, reading, earlier_foreign, instances);
+            self.0.insert(pool.clone(), account_for(pool, reading, earlier_foreign, instances));
         }
-        instances.values_mut().for_each(|instance| instance.is_sampled = instance.is_ready());
+        for instance in instances.values_mut() {
+            instance.is_sampled = instance.is_ready();
+        }
         instances.retain(|_, instance| {
-            let lingers = |id| self.pool(id).is_some_and(|pool| !is_released(pool.in_transit));
-            instance.is_alive() || instance.profile.claim.keys().any(lingers)
+            let is_outstanding =
+                |pool| self.pool(pool).is_some_and(|account| !is_released(account.in_transit));
+            instance.is_alive() || instance.profile.claim.keys().any(is_outstanding)
         });
     }
 }
 
-/// Takes the driver's figure for each process. Without one, an instance holds what went missing
-/// since its spawn, which can be told only while no other's memory is coming or going.
-fn measure(pool: &PoolId, reading: &Reading, foreign: Size, instances: &mut Instances) {
+/// Records what each loaded instance holds of a pool.
+///
+/// That is the driver's figure for its process, if there is one. Otherwise a newly loaded instance
+/// is charged with all use that nothing else explains. This works only while no other instance's
+/// memory is coming or going.
+fn measure_instances(
+    pool: &PoolId,
+    reading: &Reading,
+    earlier_foreign: Size,
+    instances: &mut Instances,
+) {
     for (id, size) in &reading.held {
-        if let Some(instance) = instances.get_mut(id).filter(|i| i.is_ready() && i.uses(pool)) {
+        if let Some(instance) = instances.get_mut(id)
+            && instance.is_ready()
+            && instance.uses(pool)
+        {
             instance.record_held(pool, *size);
         }
     }
-    let here = || instances.values().filter(|instance| instance.uses(pool));
-    if !here().all(Instance::is_ready) {
+    let users = || instances.values().filter(|instance| instance.uses(pool));
+    if !users().all(Instance::is_ready) {
         return;
     }
-    let explained = here().map(|i| i.held.get(pool).map_or(i.footprint(pool), |held| held.now));
-    let mut unexplained = reading.capacity - reading.free - foreign - explained.sum();
-    for instance in instances.values_mut().filter(|i| i.uses(pool) && !i.is_measured(pool)) {
-        instance.record_held(pool, instance.footprint(pool) + std::mem::take(&mut unexplained));
+    let explained = users()
+        .map(|instance| instance.held.get(pool).map_or(instance.footprint(pool), |held| held.now));
+    let mut unexplained = reading.capacity - reading.free - earlier_foreign - explained.sum();
+    for instance in instances.values_mut() {
+        if instance.uses(pool) && !instance.is_measured(pool) {
+            instance.record_held(pool, instance.footprint(pool) + unexplained);
+            unexplained = Size::ZERO;
+        }
     }
 }
 
-fn account(pool: &PoolId, reading: &Reading, foreign: Option<Size>, instances: &Instances) -> Pool {
-    let here = instances.values().filter(|instance| instance.uses(pool));
-    let (settled, moving): (Vec<&Instance>, Vec<&Instance>) =
-        here.partition(|instance| instance.is_ready() && instance.is_measured(pool));
+/// Divides a pool's memory between measured instances, other programs, and what is in transit.
+fn account_for(
+    pool: &PoolId,
+    reading: &Reading,
+    earlier_foreign: Size,
+    instances: &Instances,
+) -> PoolAccount {
+    let users = instances.values().filter(|instance| instance.uses(pool));
+    let (settled, in_transit): (Vec<&Instance>, Vec<&Instance>) =
+        users.partition(|instance| instance.is_ready() && instance.is_measured(pool));
     let held = || settled.iter().filter_map(|instance| instance.held.get(pool));
-    let others = reading.capacity - reading.free - held().map(|held| held.now).sum();
-    // While memory is moving, more use is taken to be ours until it settles.
-    let foreign = match moving.is_empty() {
-        true => others,
-        false => foreign.unwrap_or_default().min(others),
-    };
-    let mut evictable =
-        instances.iter().filter(|(_, i)| i.uses(pool) && i.is_ready() && !i.profile.pin);
-    let is_unattributed = evictable.any(|(id, _)| !reading.held.contains_key(id));
-    Pool {
+    let other_use = reading.capacity - reading.free - held().map(|held| held.now).sum();
+    // While an instance loads or leaves, any rise in use is taken to be that instance's.
+    let foreign = if in_transit.is_empty() { other_use } else { earlier_foreign.min(other_use) };
+    let may_hide_growth = instances.iter().any(|(id, instance)| {
+        let is_evictable = instance.is_ready() && !instance.profile.pin;
+        instance.uses(pool) && is_evictable && !reading.held.contains_key(id)
+    });
+    PoolAccount {
         headroom: reading.free - held().map(|held| held.peak - held.now).sum(),
         attainable: reading.capacity - foreign,
-        doubt: if is_unattributed { foreign.min(LARGEST_GROWTH) } else { Size::ZERO },
+        unattributed: if may_hide_growth { foreign.min(MAX_UNSEEN_GROWTH) } else { Size::ZERO },
         foreign,
-        in_transit: others - foreign,
+        in_transit: other_use - foreign,
     }
 }

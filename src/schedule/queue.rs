@@ -1,4 +1,7 @@
-//! The waiters, grouped by model, in the order in which each model was first asked for.
+//! The queue: where requests wait.
+//!
+//! Waiters are grouped by model, and the groups are in the order in which each model was first
+//! asked for.
 
 use std::time::Duration;
 
@@ -7,22 +10,27 @@ use crate::base::error::Error;
 use crate::base::ids::{ClientId, InstanceId, ProcessKey, RequestId};
 use crate::base::units::Size;
 
+/// One request that waits for its model.
 #[derive(Debug)]
 pub struct Waiter {
     pub request: RequestId,
     pub demand: Demand,
     pub client: Option<ClientId>,
+    /// When it arrived.
     pub since: Duration,
     /// Whether a waiter that wants no lease has been told that its load will be tried.
     pub is_accepted: bool,
 }
 
-/// Forgotten with the last waiter, so that every load looks at the files as they are then.
+/// How far the check of a waiting model's files and size has come.
+///
+/// It is forgotten with the last waiter, so that every load looks at the files as they are then.
 #[derive(Debug)]
 pub enum Inspection {
     NotAsked,
     Asked {
-        /// Until then, later models keep their place behind this one. Afterwards it may be hanging.
+        /// Until then, later models wait behind this one. `None` afterwards, since the inspection
+        /// may be hanging.
         head_start_until: Option<Duration>,
     },
     Passed {
@@ -35,46 +43,51 @@ pub enum Inspection {
 
 /// A load that ran out of memory.
 #[derive(Debug)]
-pub struct RanOut {
+pub struct OomFailure {
     pub profile: Profile,
     pub error: Error,
     /// Whether other models held memory that evicting them would free.
-    pub had_company: bool,
+    pub had_evictable_neighbour: bool,
 }
 
+/// All requests that wait for one model, and the state of their common load.
 #[derive(Debug)]
-pub struct Group {
+pub struct WaitGroup {
     pub model: ProcessKey,
     pub waiters: Vec<Waiter>,
     pub inspection: Inspection,
-    /// The last try of this load, which the next must improve on.
-    pub ran_out: Option<RanOut>,
-    /// When a hold or a model's patience, which it waits for, will end.
+    /// The last try of this load, if it ran out of memory. The next must improve on it.
+    pub last_oom: Option<OomFailure>,
+    /// When the turn of the instance that it waits for will end.
     pub deferred_until: Option<Duration>,
+    /// That instance. It stays set, so that a deferral is reported only once.
     pub deferred_for: Option<InstanceId>,
 }
 
+/// The waiting models, oldest first.
 #[derive(Debug, Default)]
-pub struct Queue(Vec<Group>);
+pub struct Queue(Vec<WaitGroup>);
 
 impl Queue {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// The models that are waited for, oldest first.
     pub fn models(&self) -> impl Iterator<Item = ProcessKey> {
         self.0.iter().map(|group| group.model.clone())
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+    pub fn groups(&self) -> impl Iterator<Item = &WaitGroup> {
         self.0.iter()
     }
 
+    /// Whether anybody waits for the model.
     pub fn has(&self, model: &ProcessKey) -> bool {
         self.0.iter().any(|group| group.model == *model)
     }
 
-    pub fn group(&mut self, model: &ProcessKey) -> Option<&mut Group> {
+    pub fn group(&mut self, model: &ProcessKey) -> Option<&mut WaitGroup> {
         self.0.iter_mut().find(|group| group.model == *model)
     }
 
@@ -82,6 +95,7 @@ impl Queue {
         self.0.iter().find(|group| group.model == *model).map_or(&[], |group| &group.waiters)
     }
 
+    /// When the next head start or deferral ends.
     pub fn next_deadline(&self) -> Option<Duration> {
         let head_starts = self.0.iter().filter_map(|group| match group.inspection {
             Inspection::Asked { head_start_until } => head_start_until,
@@ -90,7 +104,8 @@ impl Queue {
         self.0.iter().filter_map(|group| group.deferred_until).chain(head_starts).min()
     }
 
-    /// The pass that follows sets them again.
+    /// Clears the deadlines that have passed. The pass that follows sets a deferral again if it
+    /// still applies.
     pub fn forget_deadlines_up_to(&mut self, now: Duration) {
         for group in &mut self.0 {
             group.deferred_until.take_if(|until| *until <= now);
@@ -100,20 +115,22 @@ impl Queue {
         }
     }
 
+    /// Adds a waiter to its model's group, or to a new group at the back.
     pub fn push(&mut self, model: ProcessKey, waiter: Waiter) {
         match self.group(&model) {
             Some(group) => group.waiters.push(waiter),
-            None => self.0.push(Group {
+            None => self.0.push(WaitGroup {
                 model,
                 waiters: vec![waiter],
                 inspection: Inspection::NotAsked,
-                ran_out: None,
+                last_oom: None,
                 deferred_until: None,
                 deferred_for: None,
             }),
         }
     }
 
+    /// Removes a request that has left, and its group if it was the last.
     pub fn cancel(&mut self, request: RequestId) {
         self.0.retain_mut(|group| {
             group.waiters.retain(|waiter| waiter.request != request);
@@ -121,9 +138,10 @@ impl Queue {
         });
     }
 
+    /// Removes a model's group, and returns its waiters.
     pub fn take(&mut self, model: &ProcessKey) -> Vec<Waiter> {
-        let place = self.0.iter().position(|group| group.model == *model);
-        place.map_or_else(Vec::new, |place| self.0.remove(place).waiters)
+        let position = self.0.iter().position(|group| group.model == *model);
+        position.map_or_else(Vec::new, |position| self.0.remove(position).waiters)
     }
 
     pub fn inspection(&self, model: &ProcessKey) -> Option<&Inspection> {
@@ -134,13 +152,18 @@ impl Queue {
         matches!(self.inspection(model), Some(Inspection::Asked { .. }))
     }
 
+    /// Has the next pass inspect the model again.
     pub fn forget_inspection(&mut self, model: &ProcessKey) {
         if let Some(group) = self.group(model) {
             group.inspection = Inspection::NotAsked;
         }
     }
 
-    /// Fails with the last try, if that ran out of memory and this one would be the same.
+    /// Stores the result of an inspection.
+    ///
+    /// After a load that ran out of memory, another try must differ. Either the model has become
+    /// smaller, as under `n-cpu-moe = auto`, or it is tried once with its memory to itself. If
+    /// neither is possible, this returns the error of that load.
     pub fn set_profile(
         &mut self,
         now: Duration,
@@ -150,11 +173,11 @@ impl Queue {
         let Some(group) = self.group(model) else {
             return Ok(());
         };
-        if let Some(failed) = &group.ran_out
-            && certain_part(&profile) >= certain_part(&failed.profile)
+        if let Some(failure) = &group.last_oom
+            && certain_part(&profile) >= certain_part(&failure.profile)
         {
-            if !failed.had_company || is_exclusive(&failed.profile) {
-                return Err(failed.error.clone());
+            if !failure.had_evictable_neighbour || is_exclusive(&failure.profile) {
+                return Err(failure.error.clone());
             }
             make_exclusive(&mut profile);
         }
@@ -162,30 +185,31 @@ impl Queue {
         Ok(())
     }
 
-    /// Keeps the waiters of a load that ran out of memory, for another inspection. Says whether
-    /// there are any.
-    pub fn retry(&mut self, model: &ProcessKey, failed: RanOut) -> bool {
-        let Some(group) = self.group(model) else {
-            return false;
-        };
-        group.ran_out = Some(failed);
-        group.inspection = Inspection::NotAsked;
-        true
+    /// Keeps the waiters of a load that ran out of memory, and has the model inspected again.
+    pub fn retry(&mut self, model: &ProcessKey, failure: OomFailure) {
+        if let Some(group) = self.group(model) {
+            group.last_oom = Some(failure);
+            group.inspection = Inspection::NotAsked;
+        }
     }
 }
 
-/// Has it claim its cards, or else RAM, for itself.
+/// Makes a profile claim all of its GPUs, or all of RAM if it has none, so that it runs alone.
 fn make_exclusive(profile: &mut Profile) {
-    profile.claim.values_mut().for_each(|need| need.estimate = Size::MAX);
+    for need in profile.claim.values_mut() {
+        need.estimate = Size::MAX;
+    }
     if profile.claim.is_empty() {
         profile.ram.mapped = Size::MAX;
     }
 }
 
+/// Whether a profile claims its memory for itself.
 fn is_exclusive(profile: &Profile) -> bool {
     profile.ram.mapped == Size::MAX || profile.claim.values().any(|need| need.estimate == Size::MAX)
 }
 
+/// What a profile is certain to need of all GPUs together.
 fn certain_part(profile: &Profile) -> Size {
     profile.claim.values().map(|need| need.certain).sum()
 }

@@ -1,4 +1,7 @@
-//! The host's RAM. Unlike a card it takes several loads at once, and is back as a process exits.
+//! The books on the host's RAM.
+//!
+//! They are simpler than a card's: RAM takes several loads at once, and is back as soon as a
+//! process exits.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +10,7 @@ use crate::base::devices::{Ram, RamClaim, ram_demand};
 use crate::base::ids::InstanceId;
 use crate::base::units::Size;
 
+/// The host's RAM, as of the latest sample.
 #[derive(Clone, Copy, Debug)]
 pub struct HostPool {
     /// What could be had with every instance gone.
@@ -15,11 +19,17 @@ pub struct HostPool {
 }
 
 impl HostPool {
-    pub fn new(ram: Ram, resident: &BTreeMap<InstanceId, Size>, instances: &mut Instances) -> Self {
+    /// Works out what could be had from a sample, and notes in each instance what it holds.
+    pub fn from_sample(
+        ram: Ram,
+        resident: &BTreeMap<InstanceId, Size>,
+        instances: &mut Instances,
+    ) -> Self {
         let mut ours = Size::ZERO;
         for (id, instance) in instances.iter_mut().filter(|(_, instance)| instance.is_alive()) {
             instance.resident = resident.get(id).copied().unwrap_or_default();
-            // An integrated GPU's buffers are in no process's figure.
+            // An integrated GPU's buffers are in no process's figure, so the claim may be the
+            // larger.
             let claimed = if instance.is_ready() {
                 instance.profile.ram.private.estimate
             } else {
@@ -30,12 +40,15 @@ impl HostPool {
         Self { attainable: ram.total.min(ram.available + ours), free_swap: ram.free_swap }
     }
 
-    pub fn demand<'a>(&self, new: RamClaim, beside: impl Iterator<Item = &'a Instance>) -> Size {
-        ram_demand(beside.map(claim_of).chain([new]), self.attainable)
+    /// The RAM that a model with this `claim` and the instances `beside` it would take together.
+    pub fn demand<'a>(&self, claim: RamClaim, beside: impl Iterator<Item = &'a Instance>) -> Size {
+        ram_demand(beside.map(claim_of).chain([claim]), self.attainable)
     }
 }
 
-/// With what its prompt cache has grown to. Repacked weights are resident in place of mapped.
+/// An instance's claim on RAM, raised to what it really holds, as when its prompt cache has grown.
+///
+/// Weights that the engine repacks are resident in place of mapped, so they are not counted twice.
 pub fn claim_of(instance: &Instance) -> RamClaim {
     let mut claim = instance.profile.ram;
     claim.private.estimate = claim.private.estimate.max(instance.resident - claim.mapped);

@@ -8,7 +8,8 @@ use std::time::Duration;
 use crate::base::devices::NOISE;
 use crate::base::units::Size;
 
-/// How long to wait for memory after an exit. What is still in use then counts as another program's.
+/// How long to wait for memory after an exit. What is still in use then counts as another
+/// program's.
 pub const RELEASE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How often to read the cards while a load waits for memory to come back.

@@ -1,36 +1,47 @@
-//! Who waits, and what for. Only to be shown.
+//! Who waits, and what for. This is only for the status, and decides nothing.
 
 use std::time::Duration;
 
 use super::Scheduler;
 use super::instance::{Instance, State};
-use super::queue::{Group, Inspection};
+use super::queue::{Inspection, WaitGroup};
 use crate::base::ids::ProcessKey;
 
+/// The requests that wait for one model.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
     pub model: ProcessKey,
     pub requests: usize,
+    /// When the first of them arrived.
     pub since: Duration,
     pub obstacle: Obstacle,
 }
 
+/// What a waiting model waits for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
+    /// The check of its files and its size.
     Inspection,
+    /// The download of its files.
     OwnDownload,
+    /// Its own load.
     OwnLoad,
+    /// The end of this model's hold or patience.
     TurnOf(ProcessKey),
+    /// The end of the open answers of this model, which is draining.
     AnswersOf(ProcessKey),
+    /// This model's exit, or the return of its memory.
     ExitOf(ProcessKey),
+    /// This model's load, since a card takes one at a time.
     LoadOf(ProcessKey),
+    /// Models that were asked for before it.
     EarlierWaiters,
 }
 
 impl Scheduler {
-    /// In the order of the queue.
+    /// Every waiting model, in the order of the queue.
     pub fn waiting(&self) -> Vec<Wait> {
-        let wait = |group: &Group| Wait {
+        let wait = |group: &WaitGroup| Wait {
             model: group.model.clone(),
             requests: group.waiters.len(),
             since: group.waiters.iter().map(|waiter| waiter.since).min().unwrap_or(self.now),
@@ -39,11 +50,13 @@ impl Scheduler {
         self.queue.groups().map(wait).collect()
     }
 
+    /// How many requests the model is answering.
     pub fn open_requests(&self, model: &ProcessKey) -> usize {
         self.alive(model).map_or(0, |(_, instance)| instance.leases)
     }
 
-    fn obstacle(&self, group: &Group) -> Obstacle {
+    /// The most telling of the things that a group waits for.
+    fn obstacle(&self, group: &WaitGroup) -> Obstacle {
         if let Some((_, own)) = self.alive(&group.model) {
             return match own.state {
                 State::Starting if own.profile.only_downloads => Obstacle::OwnDownload,
@@ -55,14 +68,30 @@ impl Scheduler {
         if !matches!(group.inspection, Inspection::Passed { .. }) {
             return Obstacle::Inspection;
         }
-        let one_that = |test: fn(&Instance) -> bool| {
-            self.instances.values().find(|it| test(it)).map(|it| it.model.clone())
-        };
-        let slot_manager = group.deferred_for.filter(|_| group.deferred_until.is_some());
-        (one_that(|it| it.is_draining() && it.leases > 0).map(Obstacle::AnswersOf))
-            .or_else(|| Some(Obstacle::TurnOf(self.instances.get(&slot_manager?)?.model.clone())))
-            .or_else(|| one_that(|it| it.state == State::Starting).map(Obstacle::LoadOf))
-            .or_else(|| one_that(|it| !it.stays()).map(Obstacle::ExitOf))
-            .unwrap_or(Obstacle::EarlierWaiters)
+        if let Some(model) =
+            self.find_model(|instance| instance.is_draining() && instance.leases > 0)
+        {
+            return Obstacle::AnswersOf(model);
+        }
+        if group.deferred_until.is_some()
+            && let Some(instance) = group.deferred_for.and_then(|id| self.instances.get(&id))
+        {
+            return Obstacle::TurnOf(instance.model.clone());
+        }
+        if let Some(model) = self.find_model(Instance::is_starting) {
+            return Obstacle::LoadOf(model);
+        }
+        match self.find_model(|instance| !instance.is_staying()) {
+            Some(model) => Obstacle::ExitOf(model),
+            None => Obstacle::EarlierWaiters,
+        }
+    }
+
+    /// The model of the oldest instance that passes `test`.
+    fn find_model(&self, test: impl Fn(&Instance) -> bool) -> Option<ProcessKey> {
+        self.instances
+            .values()
+            .find(|instance| test(instance))
+            .map(|instance| instance.model.clone())
     }
 }

@@ -1,4 +1,6 @@
-//! `warmbunk plan`.
+//! `warmbunk plan`: what each section needs of the GPUs and of RAM, and whether it fits.
+//!
+//! [`report`] works out the figures, and [`text`] draws them.
 
 pub mod report;
 pub mod text;
@@ -15,9 +17,10 @@ use crate::base::units::Size;
 use crate::catalog::Catalog;
 use crate::catalog::files::Headers;
 use crate::planner::sizing::MemoryPlanner;
-use report::Report;
+use report::SectionPlan;
 
-/// `ram` is what can be had of the host's.
+/// Prints the plan of one section or of all, and fails the command if any does not fit. `available`
+/// and `ram` are what can be had of the cards and of RAM.
 pub async fn plan(
     args: &PlanArgs,
     catalog: &Catalog,
@@ -26,19 +29,22 @@ pub async fn plan(
     ram: Option<Size>,
 ) -> Result<ExitCode, Error> {
     let only = args.model.as_deref().map(|name| catalog.find(name)).transpose()?;
-    let (mut headers, mut reports) = (Headers::default(), Vec::new());
+    let mut headers = Headers::default();
+    let mut reports = Vec::new();
+    // Every section is sized even if only one is shown, to find those that run beside it.
     for entry in catalog.entries() {
         let mut invocation = entry.invocation();
         let files = headers.open(&invocation);
-        let sizing = planner.size(&mut invocation, &files, available).await;
-        reports.push(Report::new(entry, &files, sizing, &planner.machine, ram));
+        let sized = planner.size(&mut invocation, &files, available).await;
+        reports.push(SectionPlan::new(entry, &files, sized, &planner.machine, ram));
     }
     planner.records.flush();
     let all_together = report::find_neighbours(&mut reports, ram);
     reports.retain(|report| only.is_none_or(|entry| entry.section.id == report.id));
-    print(&match args.json {
-        true => format!("{}\n", json!({"models": reports})),
-        false => text::render(&reports, all_together && only.is_none()),
-    });
-    Ok(ExitCode::from(u8::from(reports.iter().any(Report::is_problem))))
+    if args.json {
+        print(&format!("{}\n", json!({"models": reports})));
+    } else {
+        print(&text::render(&reports, all_together && only.is_none()));
+    }
+    Ok(ExitCode::from(u8::from(reports.iter().any(SectionPlan::is_problem))))
 }

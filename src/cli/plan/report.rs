@@ -1,4 +1,4 @@
-//! One section's plan, as `--json` prints it.
+//! One section's plan. The names of the serialised fields are those of `plan --json`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,20 +20,25 @@ use crate::planner::machine::Machine;
 use crate::planner::sizing::SizedModel;
 use crate::planner::too_large::memory_warnings;
 
+/// What a section takes of one GPU, or of RAM.
 #[derive(Default, Serialize)]
-pub struct Pool {
+pub struct PoolPlan {
     pub name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub description: String,
+    /// The size of each of [`Usage::PARTS`].
     #[serde(flatten)]
     pub sizes: BTreeMap<&'static str, Size>,
+    /// Where each of those figures comes from.
     pub basis: BTreeMap<&'static str, Basis>,
     pub total: Size,
     /// What can be had of it.
     pub available: Option<Size>,
 }
 
-impl Pool {
+impl PoolPlan {
+    /// Unless `is_settled`, the engine may still move things at the load, so that no figure counts
+    /// as exact.
     fn new(name: &str, usage: &Usage, available: Option<Size>, is_settled: bool) -> Self {
         let mut pool = Self {
             name: name.to_owned(),
@@ -42,9 +47,9 @@ impl Pool {
             ..Self::default()
         };
         for (part, (size, basis)) in Usage::PARTS.into_iter().zip(usage.parts()) {
-            let is_open = basis == Basis::Exact && !is_settled;
+            let may_change = basis == Basis::Exact && !is_settled;
             pool.sizes.insert(part, size);
-            pool.basis.insert(part, if is_open { Basis::Estimated } else { basis });
+            pool.basis.insert(part, if may_change { Basis::Estimated } else { basis });
         }
         pool
     }
@@ -53,9 +58,9 @@ impl Pool {
 /// What `--fit` is expected to change.
 #[derive(Serialize)]
 pub struct FitChanges {
-    /// For all slots together; `None` if it is not shrunk.
+    /// The context for all slots together; `None` if it is not shrunk.
     pub ctx_size: Option<u64>,
-    /// `None` if all layers stay on the GPUs.
+    /// The layers left on the GPUs; `None` if all stay.
     pub n_gpu_layers: Option<u64>,
     /// Of the layers on the GPUs, how many of the last have experts in RAM.
     pub layers_with_experts_in_ram: usize,
@@ -74,11 +79,12 @@ impl FitChanges {
             let experts = header.tensors.iter().filter(|tensor| tensor.role == Role::Experts);
             let blocks: BTreeSet<u64> = experts.filter_map(|tensor| tensor.block).collect();
             changes.layers_with_experts_in_ram =
-                blocks.iter().filter(|block| main.spills.contains_key(block)).count();
+                blocks.iter().filter(|block| main.kept_in_ram.contains_key(block)).count();
         }
         changes
     }
 
+    /// The changes in words.
     fn warning(&self) -> String {
         let mut steps = Vec::new();
         if let Some(tokens) = self.ctx_size {
@@ -98,21 +104,31 @@ impl FitChanges {
     }
 }
 
+/// What a section takes of a GPU when it comes to sharing it.
+struct PoolDemand {
+    /// All of `room` on a GPU that takes one model at a time.
+    need: Size,
+    room: Size,
+}
+
+/// What one section needs, whether it fits, and with which settings it would.
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct SectionPlan {
     pub id: ModelName,
     pub fits: bool,
-    pub devices: Vec<Pool>,
-    pub host: Pool,
+    pub devices: Vec<PoolPlan>,
+    pub host: PoolPlan,
     /// What `auto` comes to, or the section's own value.
     pub n_cpu_moe: Option<u64>,
+    /// The tokens that one request may use.
     pub context_length: Option<u64>,
-    /// `None` if it loads as it is written.
+    /// What `--fit` will change; `None` if it loads as it is written.
     pub fit: Option<FitChanges>,
     pub lowest_n_cpu_moe: Option<u64>,
     pub largest_ctx_size: Option<u64>,
     pub most_n_gpu_layers: Option<u64>,
     pub smaller_caches: Vec<SmallerCache>,
+    /// The sections that each fit beside this one.
     pub runs_beside: Vec<ModelName>,
     pub warnings: Vec<String>,
     /// Why it cannot load, or cannot be sized.
@@ -122,86 +138,92 @@ pub struct Report {
     pub is_auto: bool,
     #[serde(skip)]
     pub has_experts: bool,
-    /// For each pool, what it takes and what there is. A pool that takes one model at a time is full.
     #[serde(skip)]
-    takes: BTreeMap<PoolId, (Size, Size)>,
+    demands: BTreeMap<PoolId, PoolDemand>,
     #[serde(skip)]
     ram: RamClaim,
 }
 
-impl Report {
+impl SectionPlan {
+    /// The plan of a section. `ram` is what can be had of RAM.
     pub fn new(
         entry: &Entry,
         files: &Files,
-        sizing: Result<SizedModel, Error>,
+        sized: Result<SizedModel, Error>,
         machine: &Machine,
         ram: Option<Size>,
     ) -> Self {
         let mut report = Self {
             id: entry.section.id.clone(),
-            host: Pool::new("RAM", &Usage::default(), ram, false),
+            host: PoolPlan::new("RAM", &Usage::default(), ram, false),
             error: entry.check(files).err().map(|error| error.to_string()),
             ..Self::default()
         };
-        match sizing.as_ref().map(|sizing| (sizing, sizing.estimator())) {
-            Err(error) => drop(report.error.get_or_insert(error.to_string())),
+        match sized.as_ref().map(|sized| (sized, sized.estimator())) {
+            Err(error) => {
+                report.error.get_or_insert(error.to_string());
+            }
             Ok((_, None)) => {
                 let reason =
                     "its weights are not on this machine yet; load it once to download them";
                 report.error.get_or_insert(reason.to_owned());
             }
-            Ok((sizing, Some(estimator))) => {
+            Ok((sized, Some(estimator))) => {
                 let listed: Vec<&str> =
                     estimator.devices.iter().map(|device| &*device.name).collect();
                 let unknown = estimator.unknown_device().map(|name| {
                     format!("the engine has no device {name}; it lists [{}]", listed.join(", "))
                 });
                 report.error = report.error.or(unknown);
-                report.describe(sizing, &estimator, ram);
-                report.declare(entry.section.policy.vram, sizing, machine);
+                report.describe(sized, &estimator, ram);
+                report.apply_declared(entry.section.policy.vram, sized, machine);
             }
         }
         report
     }
 
-    /// `footprint` is what it takes after `--fit`.
+    /// Fills in the figures for each GPU and for RAM. `footprint` is what the section takes after
+    /// `--fit`.
     fn describe_pools(&mut self, estimator: &Estimator, footprint: &Footprint, ram: Option<Size>) {
         let is_settled = self.fit.is_none();
         for (index, usage) in footprint.used() {
             let device = &estimator.devices[index];
             let is_settled = is_settled && estimator.is_split_fixed(footprint);
-            let pool = Pool::new(&device.name, usage, Some(device.room), is_settled);
-            self.devices.push(Pool { description: device.description.clone(), ..pool });
+            let pool = PoolPlan::new(&device.name, usage, Some(device.room), is_settled);
+            self.devices.push(PoolPlan { description: device.description.clone(), ..pool });
         }
-        self.host = Pool::new("RAM", &footprint.host, ram, is_settled);
+        self.host = PoolPlan::new("RAM", &footprint.host, ram, is_settled);
 
         // A section shares a card only where `--fit` would leave all of it there.
         for (index, usage) in estimator.footprint().used() {
             let device = &estimator.devices[index];
-            let takes = match device.memory_source {
+            let need = match device.memory_source {
                 MemorySource::Host => continue,
                 MemorySource::Unknown | MemorySource::Worker => device.room.max(Size(1)),
                 MemorySource::Driver | MemorySource::Listing => {
                     usage.total().estimate.min(device.room)
                 }
             };
-            self.takes.insert(device.pool.clone(), (takes, device.room));
+            self.demands.insert(device.pool.clone(), PoolDemand { need, room: device.room });
         }
     }
 
-    fn describe(&mut self, sizing: &SizedModel, estimator: &Estimator, ram: Option<Size>) {
+    /// Fills in the figures, the advice and the warnings.
+    fn describe(&mut self, sized: &SizedModel, estimator: &Estimator, ram: Option<Size>) {
         let settings = estimator.settings;
         let header = &estimator.model.header;
         let footprint = estimator.footprint_after_fit();
-        self.ram = estimator.ram_claim(&footprint, sizing.weights_id);
+        self.ram = estimator.ram_claim(&footprint, sized.weights_id);
         let in_ram = ram.is_none_or(|ram| self.ram.private.estimate + self.ram.mapped <= ram);
-        self.fits = in_ram && estimator.holds_with_overflow(&footprint);
-        let fitted = estimator.fitted().filter(|it| it.shrinks_context || it.moves_weights);
+        self.fits = in_ram && estimator.has_room_with_overflow(&footprint);
+        let fitted =
+            estimator.fitted().filter(|fitted| fitted.shrinks_context || fitted.moves_weights);
         self.fit = fitted.map(|fitted| FitChanges::new(&fitted, header));
         self.describe_pools(estimator, &footprint, ram);
-        (self.is_auto, self.has_experts) = (sizing.is_auto, header.has_experts());
+        self.is_auto = sized.is_auto;
+        self.has_experts = header.has_experts();
         self.n_cpu_moe = self.has_experts.then_some(settings.main.cpu_moe.min(header.blocks()));
-        self.context_length = sizing.context_length();
+        self.context_length = sized.context_length();
         self.warnings = memory_warnings(estimator, &footprint, ram);
         let advisor = Estimator { ram, ..*estimator };
         self.largest_ctx_size = advisor.largest_context();
@@ -213,7 +235,7 @@ impl Report {
             }
         }
         self.warnings.extend(self.fit.as_ref().map(FitChanges::warning));
-        if !context::is_understood(header) && estimator.experience.nearest_load(0).is_none() {
+        if !context::is_cache_described(header) && estimator.experience.nearest_load(0).is_none() {
             let source = match estimator.experience.fit_params {
                 Some(_) => "so its figures follow llama-fit-params",
                 None => {
@@ -227,46 +249,48 @@ impl Report {
         }
     }
 
-    fn declare(&mut self, declared: Option<Size>, sizing: &SizedModel, machine: &Machine) {
+    /// Lets `gateway.vram`, if it is set, decide whether the section fits and what runs beside it.
+    fn apply_declared(&mut self, declared: Option<Size>, sized: &SizedModel, machine: &Machine) {
         let Some(size) = declared else {
             return;
         };
-        let claim = sizing.claims(machine, declared).map(|(claim, _)| claim);
-        for (pool, (takes, _)) in &mut self.takes {
-            *takes = claim
-                .as_ref()
-                .ok()
-                .and_then(|claim| claim.get(pool))
-                .map_or(size, |need| need.estimate);
+        let (claim, _) = sized.claims(machine, declared).unwrap_or_default();
+        for (pool, demand) in &mut self.demands {
+            demand.need = claim.get(pool).map_or(size, |need| need.estimate);
         }
-        self.fits = self.takes.values().all(|(takes, room)| takes <= room);
+        self.fits = self.demands.values().all(|demand| demand.need <= demand.room);
         self.warnings.push(format!(
             "`gateway.vram` declares {size}, which counts in place of these figures"
         ));
     }
 
+    /// Whether the section does not fit, or has an error.
     pub fn is_problem(&self) -> bool {
         !self.fits || self.error.is_some()
     }
 }
 
-fn fit_together(some: &[&Report], ram: Option<Size>) -> bool {
+/// Whether these sections can all be loaded at once.
+fn fit_together(plans: &[&SectionPlan], ram: Option<Size>) -> bool {
     let mut taken = Available::new();
-    let on_gpus = some.iter().flat_map(|report| &report.takes).all(|(pool, (takes, room))| {
+    for (pool, demand) in plans.iter().flat_map(|plan| &plan.demands) {
         let sum = taken.entry(pool.clone()).or_default();
-        *sum += *takes;
-        *sum <= *room
-    });
-    on_gpus && ram.is_none_or(|ram| ram_demand(some.iter().map(|report| report.ram), ram) <= ram)
+        *sum += demand.need;
+        if *sum > demand.room {
+            return false;
+        }
+    }
+    ram.is_none_or(|ram| ram_demand(plans.iter().map(|plan| plan.ram), ram) <= ram)
 }
 
 /// Fills in `runs_beside`, and says whether all fit at once.
-pub fn find_neighbours(reports: &mut [Report], ram: Option<Size>) -> bool {
-    let sound: Vec<usize> = (0..reports.len()).filter(|at| !reports[*at].is_problem()).collect();
-    for &at in &sound {
-        let beside = sound.iter().filter(|other| **other != at).map(|other| &reports[*other]);
-        let beside = beside.filter(|other| fit_together(&[&reports[at], other], ram));
-        reports[at].runs_beside = beside.map(|other| other.id.clone()).collect();
+pub fn find_neighbours(reports: &mut [SectionPlan], ram: Option<Size>) -> bool {
+    let usable: Vec<usize> =
+        (0..reports.len()).filter(|index| !reports[*index].is_problem()).collect();
+    for &index in &usable {
+        let beside = usable.iter().filter(|other| **other != index).map(|other| &reports[*other]);
+        let beside = beside.filter(|other| fit_together(&[&reports[index], other], ram));
+        reports[index].runs_beside = beside.map(|other| other.id.clone()).collect();
     }
-    sound.len() == reports.len() && fit_together(&reports.iter().collect::<Vec<_>>(), ram)
+    usable.len() == reports.len() && fit_together(&reports.iter().collect::<Vec<_>>(), ram)
 }

@@ -1,17 +1,21 @@
 //! The plans as bars and sentences, legible without colour.
 
-use super::report::{Pool, Report};
+use super::report::{PoolPlan, SectionPlan};
 use crate::base::units::Size;
 use crate::estimate::advice::SmallerCache;
 use crate::estimate::footprint::{Basis, Usage};
 
-const WIDTH: f64 = 48.0;
+/// The columns of a bar.
+const BAR_WIDTH: f64 = 48.0;
+/// The character that draws each of [`Usage::PARTS`].
 const SHADES: [char; 4] = ['█', '▓', '▒', '░'];
-const MOST_NAMES: usize = 6;
+/// How many sections are named as running beside one.
+const MAX_NAMES: usize = 6;
 
-pub fn render(reports: &[Report], all_together: bool) -> String {
+/// The text of all plans. `all_together` says whether every section fits beside all others.
+pub fn render(reports: &[SectionPlan], all_together: bool) -> String {
     let mut paragraphs: Vec<String> =
-        reports.iter().map(|it| section(it, reports.len() > 1 && all_together)).collect();
+        reports.iter().map(|report| section(report, reports.len() > 1 && all_together)).collect();
     if reports.is_empty() {
         paragraphs.push("The preset has no models.\n".to_owned());
     } else if all_together && reports.len() > 1 {
@@ -20,7 +24,8 @@ pub fn render(reports: &[Report], all_together: bool) -> String {
     paragraphs.join("\n")
 }
 
-fn section(report: &Report, all_together: bool) -> String {
+/// One section's paragraph.
+fn section(report: &SectionPlan, all_together: bool) -> String {
     let is_sized = report.host.total > Size::ZERO;
     let verdict = match (is_sized, report.fits) {
         (false, _) => "cannot be sized",
@@ -35,7 +40,7 @@ fn section(report: &Report, all_together: bool) -> String {
         lines.extend(report.smaller_caches.iter().map(|cache| smaller_cache(cache, report)));
     }
     if !report.runs_beside.is_empty() && !all_together {
-        let (named, more) = report.runs_beside.split_at(report.runs_beside.len().min(MOST_NAMES));
+        let (named, more) = report.runs_beside.split_at(report.runs_beside.len().min(MAX_NAMES));
         let more =
             if more.is_empty() { String::new() } else { format!(", or {} more", more.len()) };
         lines.push(format!("runs beside any one of: {}{more}", named.join(", ")));
@@ -45,20 +50,22 @@ fn section(report: &Report, all_together: bool) -> String {
     format!("{}: {verdict}\n  {}\n", report.id, lines.join("\n  "))
 }
 
-fn pool(pool: &Pool) -> [String; 2] {
+/// The bar for one GPU or for RAM, and its legend.
+fn pool(pool: &PoolPlan) -> [String; 2] {
     let parts = || {
         Usage::PARTS.into_iter().zip(SHADES).map(|(part, shade)| (part, shade, pool.sizes[part]))
     };
     let room = pool.available.unwrap_or(pool.total);
     let column = |size: Size| {
-        (size.0 as f64 / room.max(pool.total).0.max(1) as f64 * WIDTH).round() as usize
+        (size.0 as f64 / room.max(pool.total).0.max(1) as f64 * BAR_WIDTH).round() as usize
     };
-    let (mut bar, mut so_far) = (Vec::new(), Size::ZERO);
+    let mut bar = Vec::new();
+    let mut so_far = Size::ZERO;
     for (_, shade, size) in parts() {
         so_far += size;
         bar.resize(column(so_far), shade);
     }
-    bar.resize(WIDTH as usize, '·');
+    bar.resize(BAR_WIDTH as usize, '·');
     // The card's edge, which an overshoot runs past.
     bar.insert(column(room), '|');
     let balance = match pool.available {
@@ -77,7 +84,7 @@ fn pool(pool: &Pool) -> [String; 2] {
             Basis::Estimated => "estimated",
             Basis::Measured => "measured",
         };
-        // Without a unit, so all in GiB.
+        // The legend has no room for units, so every size is in GiB.
         let decimals = if size.in_gib() < 1.0 { 2 } else { 1 };
         format!("{shade} {part} {:.decimals$} {basis}", size.in_gib())
     });
@@ -87,39 +94,46 @@ fn pool(pool: &Pool) -> [String; 2] {
     ]
 }
 
-/// Each holds with the other settings as they are written.
-fn limits(report: &Report) -> Option<String> {
+/// The line with the limit of each option. Each holds with the other settings as they are written.
+fn limits(report: &SectionPlan) -> Option<String> {
     // Where `--fit` finds a way, it is no news that one option alone is not enough.
-    let names_dead_ends = !(report.fits && report.fit.is_some());
+    let says_what_fails = !(report.fits && report.fit.is_some());
     let mut limits = Vec::new();
     if report.has_experts && !report.devices.is_empty() {
-        let auto = report.n_cpu_moe.filter(|_| report.is_auto);
+        let auto = if report.is_auto { report.n_cpu_moe } else { None };
         limits.extend(auto.map(|count| format!("n-cpu-moe = auto comes to {count}")));
         match report.lowest_n_cpu_moe {
             Some(_) if report.lowest_n_cpu_moe == auto => {}
             Some(count) => limits.push(format!("lowest n-cpu-moe: {count}")),
-            None if names_dead_ends => limits.push("no n-cpu-moe is enough".to_owned()),
+            None if says_what_fails => limits.push("no n-cpu-moe is enough".to_owned()),
             None => {}
         }
     }
     match report.largest_ctx_size {
         Some(tokens) => limits.push(format!("largest ctx-size: {tokens}")),
-        None if names_dead_ends => limits.push("no ctx-size is small enough".to_owned()),
+        None if says_what_fails => limits.push("no ctx-size is small enough".to_owned()),
         None => {}
     }
-    let layers = report.most_n_gpu_layers.filter(|_| report.lowest_n_cpu_moe.is_none());
-    limits.extend(layers.map(|count| format!("most n-gpu-layers: {count}")));
+    if report.lowest_n_cpu_moe.is_none()
+        && let Some(count) = report.most_n_gpu_layers
+    {
+        limits.push(format!("most n-gpu-layers: {count}"));
+    }
     (!limits.is_empty()).then(|| limits.join("; "))
 }
 
-fn smaller_cache(cache: &SmallerCache, report: &Report) -> String {
+/// The line on what a quantised cache saves, and which limits that moves.
+fn smaller_cache(cache: &SmallerCache, report: &SectionPlan) -> String {
     let cpu_moe = cache
         .lowest_n_cpu_moe
-        .filter(|it| !report.devices.is_empty() && Some(*it) != report.lowest_n_cpu_moe);
-    let context = cache.largest_ctx_size.filter(|it| Some(*it) != report.largest_ctx_size);
-    let buys =
-        [cpu_moe.map(|it| format!("n-cpu-moe {it}")), context.map(|it| format!("ctx-size {it}"))];
-    let buys = buys.into_iter().flatten().reduce(|first, second| format!("{first} or {second}"));
-    let buys = buys.map(|buys| format!(", enough for {buys}")).unwrap_or_default();
-    format!("a {} cache saves {}{buys}", cache.cache_type, cache.saves)
+        .filter(|count| !report.devices.is_empty() && Some(*count) != report.lowest_n_cpu_moe);
+    let context = cache.largest_ctx_size.filter(|tokens| Some(*tokens) != report.largest_ctx_size);
+    let allows = [
+        cpu_moe.map(|count| format!("n-cpu-moe {count}")),
+        context.map(|tokens| format!("ctx-size {tokens}")),
+    ];
+    let allows =
+        allows.into_iter().flatten().reduce(|first, second| format!("{first} or {second}"));
+    let allows = allows.map(|allows| format!(", enough for {allows}")).unwrap_or_default();
+    format!("a {} cache saves {}{allows}", cache.cache_type, cache.saves)
 }

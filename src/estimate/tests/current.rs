@@ -36,7 +36,7 @@ fn an_mtp_file_caches_its_one_block_and_may_refuse_a_model() {
     let model = Model { draft: Some(file.into()), ..hybrid(&[]) };
     let case = current(&model, &[("ctx-size", "4096"), ("n-gpu-layers", "99")], &[9000]);
     // Three blocks of history, the file's one, and four states for each of four slots.
-    assert_eq!(case.mib(|it| it.context)[0], 48 + 16 + 16);
+    assert_eq!(case.mib(|usage| usage.context)[0], 48 + 16 + 16);
     assert_eq!(case.certain_mib(), [445 + 30 + 80]);
 }
 
@@ -48,10 +48,10 @@ fn a_large_table_of_embeddings_stays_on_disk() {
         let mut model = toy(&[]);
         Arc::make_mut(&mut model.header).tensors.push(tensor("per_layer_token_embd.weight", mib));
         assert_eq!(
-            current(&model, &[("lazy-mode", mode)], &[9000]).mib(|it| it.weights)[1],
+            current(&model, &[("lazy-mode", mode)], &[9000]).mib(|usage| usage.weights)[1],
             in_ram
         );
-        assert_eq!(case(&model, "", &[9000]).mib(|it| it.weights)[1], 7 + mib);
+        assert_eq!(case(&model, "", &[9000]).mib(|usage| usage.weights)[1], 7 + mib);
     }
 }
 
@@ -65,7 +65,7 @@ fn a_list_of_recurrent_layers_leaves_the_context_certain() {
 fn the_projector_follows_device_only_on_a_build_that_says_so() {
     let projector = Header { tensors: vec![tensor("v.blk.0.x", 900)], ..Header::default() };
     let model = Model { projector: Some(projector.into()), ..toy(&[]) };
-    let weights = |case: Case| case.mib(|it| it.weights);
+    let weights = |case: Case| case.mib(|usage| usage.weights);
     assert_eq!(weights(current(&model, &[("device", "CUDA1")], &[9000; 2])), [0, 1345, 7]);
     assert_eq!(weights(current(&model, &[("device", "none")], &[9000; 2])), [0, 0, 1352]);
     assert_eq!(weights(case(&model, "dev = CUDA1", &[9000; 2])), [900, 445, 7]);
@@ -77,18 +77,18 @@ fn a_card_reserves_room_for_borrowed_weights_and_a_converted_cache_but_a_worker_
         let pinned = [("ctx-size", "65536"), ("n-gpu-layers", "99")];
         let mut case = current(&toy(&[]), &[&pinned, pairs].concat(), &[9000]);
         case.devices[0].memory_source = memory_source;
-        case.mib(|it| it.reserve)[0] - 768
+        case.mib(|usage| usage.reserve)[0] - 768
     };
     let options: [&[_]; 3] = [&[], &[("cache-type-k", "q8_0")], &[("n-cpu-moe", "2")]];
-    assert_eq!(options.map(|it| reserve(it, MemorySource::Driver)), [0, 128, 80]);
-    assert_eq!(options.map(|it| reserve(it, MemorySource::Worker)), [0, 0, 0]);
+    assert_eq!(options.map(|pairs| reserve(pairs, MemorySource::Driver)), [0, 128, 80]);
+    assert_eq!(options.map(|pairs| reserve(pairs, MemorySource::Worker)), [0, 0, 0]);
 }
 
 #[test]
 fn cards_that_hold_the_whole_model_keep_four_copies_of_their_inputs() {
     let compute = |cpu_moe| {
         let pairs = [("ctx-size", "65536"), ("n-cpu-moe", cpu_moe)];
-        current(&toy(&[]), &pairs, &[9000; 2]).mib(|it| it.compute)
+        current(&toy(&[]), &pairs, &[9000; 2]).mib(|usage| usage.compute)
     };
     // The mask is 64 MiB, and the embeddings of a micro-batch are 4 MiB.
     assert_eq!(compute("1")[..2], [100, 100]);

@@ -17,7 +17,8 @@ pub fn tensor(name: &str, mib: u64) -> Tensor {
     Tensor::new(name.to_owned(), Size::mib(mib), 1)
 }
 
-/// Four blocks of 10 MiB attention and 100 MiB experts. A block caches 1 MiB for 256 tokens.
+/// A model with four blocks of 10 MiB attention and 100 MiB experts. A block caches 1 MiB for 256
+/// tokens.
 pub fn toy(parameters: &[(&str, Meta)]) -> Model {
     let mut header = Header::default();
     let common = [
@@ -40,7 +41,7 @@ pub fn toy(parameters: &[(&str, Meta)]) -> Model {
     Model { header: header.into(), ..Model::default() }
 }
 
-/// Its first block keeps 1 MiB of state for each slot, in place of a cache.
+/// A toy model whose first block keeps 1 MiB of state for each slot, in place of a cache.
 pub fn hybrid(more: &[(&str, Meta)]) -> Model {
     let ssm = [("ssm.inner_size", Meta::Number(2048)), ("ssm.state_size", Meta::Number(128))];
     let mut model = toy(&[&ssm, more].concat());
@@ -48,6 +49,7 @@ pub fn hybrid(more: &[(&str, Meta)]) -> Model {
     model
 }
 
+/// The inputs of one estimate.
 pub struct Case {
     pub model: Model,
     pub settings: Settings,
@@ -55,6 +57,7 @@ pub struct Case {
     pub experience: LoadHistory,
 }
 
+/// A section with the options in `lines`, on `cards` of so many MiB.
 pub fn case(model: &Model, lines: &str, cards: &[u64]) -> Case {
     let device = |(index, mib): (usize, &u64)| Device {
         name: format!("CUDA{index}"),
@@ -75,7 +78,7 @@ impl Case {
         Estimator { model, settings, devices, experience, ram: None }
     }
 
-    /// On each card, and then in RAM.
+    /// The MiB of one part on each card, and then in RAM.
     pub fn mib(&self, part: impl Fn(&Usage) -> Need) -> Vec<u64> {
         let Footprint { devices, host } = self.estimator().footprint();
         let all = devices.into_iter().map(Option::unwrap_or_default).chain([host]);
@@ -87,9 +90,9 @@ impl Case {
         claim.values().map(|need| need.certain.0 >> 20).collect()
     }
 
-    pub fn has_seen(&mut self, cpu_moe: u64, process_mib: u64) {
-        let seen = MeasuredUsage { buffers: None, process: Some(Size::mib(process_mib)) };
-        let load = Load { devices: [("GPU-0".into(), seen)].into(), ..Load::default() };
+    pub fn record_load(&mut self, cpu_moe: u64, process_mib: u64) {
+        let measured = MeasuredUsage { buffers: None, process: Some(Size::mib(process_mib)) };
+        let load = Load { devices: [("GPU-0".into(), measured)].into(), ..Load::default() };
         self.experience.loaded(cpu_moe, load, &[("GPU-0".into(), self.devices[0].room)].into());
     }
 }

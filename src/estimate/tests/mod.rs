@@ -1,3 +1,5 @@
+//! Tests of the estimate on toy models, for a build from May 2026.
+
 mod current;
 mod fixtures;
 
@@ -26,7 +28,7 @@ fn weights_follow_the_placement_options() {
         ("ngl = 0, ot = blk\\.0\\.=CUDA0", 110),
     ] {
         assert_eq!(
-            case(&toy(&[]), lines, &[9000]).mib(|it| it.weights),
+            case(&toy(&[]), lines, &[9000]).mib(|usage| usage.weights),
             [mib, 452 - mib],
             "{lines}"
         );
@@ -36,8 +38,8 @@ fn weights_follow_the_placement_options() {
 #[test]
 fn tied_embeddings_are_copied_to_the_output() {
     let mut model = toy(&[]);
-    Arc::make_mut(&mut model.header).tensors.retain(|t| t.name != "output.weight");
-    assert_eq!(case(&model, "ngl = 1", &[9000]).mib(|it| it.weights), [7, 447]);
+    Arc::make_mut(&mut model.header).tensors.retain(|tensor| tensor.name != "output.weight");
+    assert_eq!(case(&model, "ngl = 1", &[9000]).mib(|usage| usage.weights), [7, 447]);
 }
 
 #[test]
@@ -55,7 +57,7 @@ fn blocks_are_dealt_out_by_count_and_not_by_size() {
     ] {
         let case = case(&toy(&[]), &format!("c = 4096, {lines}"), &[6000, 2000]);
         assert_eq!(
-            [case.mib(|it| it.weights), case.mib(|it| it.context)],
+            [case.mib(|usage| usage.weights), case.mib(|usage| usage.context)],
             [weights, context],
             "{lines}"
         );
@@ -74,7 +76,8 @@ fn an_integrated_gpu_is_used_only_alone_or_by_name_and_takes_ram() {
     let claims = |lines, cards: &[u64]| {
         let mut case = case(&toy(&[]), lines, cards);
         case.devices[0].memory_source = MemorySource::Host;
-        let (estimator, footprint) = (case.estimator(), case.estimator().footprint());
+        let estimator = case.estimator();
+        let footprint = estimator.footprint();
         (
             estimator.claim(&footprint).len(),
             estimator.ram_claim(&footprint, 0).private.estimate > Size::mib(700),
@@ -155,7 +158,7 @@ fn a_projector_a_draft_an_adapter_and_an_expert_cache_go_where_their_options_say
     ] {
         let case = case(model, &format!("c = 4096, {lines}"), &[9000]);
         assert_eq!(
-            [case.mib(|it| it.weights), case.mib(|it| it.context)],
+            [case.mib(|usage| usage.weights), case.mib(|usage| usage.context)],
             [weights, context],
             "{lines}"
         );
@@ -165,8 +168,8 @@ fn a_projector_a_draft_an_adapter_and_an_expert_cache_go_where_their_options_say
 #[test]
 fn an_arena_caps_context_and_compute_and_keeps_the_history_in_ram() {
     let case = case(&toy(&[]), "ngl = 99, c = 65536, shared-device-memory-mib = 512", &[9000]);
-    assert_eq!(case.mib(|it| it.context + it.compute)[0], 512);
-    assert_eq!((case.mib(|it| it.context)[1], case.certain_mib()), (1024, vec![445]));
+    assert_eq!(case.mib(|usage| usage.context + usage.compute)[0], 512);
+    assert_eq!((case.mib(|usage| usage.context)[1], case.certain_mib()), (1024, vec![445]));
 }
 
 #[test]
@@ -195,7 +198,7 @@ fn advice_names_the_smallest_change() {
 fn a_measurement_replaces_the_estimate_and_shifts_its_neighbours() {
     let mut case = case(&toy(&[]), "ngl = 99, c = 4096, ncmoe = 4", &[1000]);
     assert_eq!(case.estimator().lowest_cpu_moe(), None);
-    case.has_seen(4, 600);
+    case.record_load(4, 600);
     assert_eq!((case.mib(Usage::total)[0], case.certain_mib()), (664, vec![109]));
     assert_eq!(case.estimator().lowest_cpu_moe(), Some(3));
 }
@@ -206,17 +209,17 @@ fn what_ran_out_of_memory_is_not_chosen_again_until_it_has_worked() {
     let free = [("GPU-0".into(), Size::mib(9000))].into();
     case.experience.shortage = Some(OomRecord { cpu_moe: 1, free, unix_time: 0 });
     assert_eq!(case.estimator().lowest_cpu_moe(), Some(2));
-    case.has_seen(1, 900);
+    case.record_load(1, 900);
     assert_eq!(case.estimator().lowest_cpu_moe(), Some(0));
 }
 
 #[test]
-fn a_shortage_is_forgotten_once_the_next_value_has_had_ample_room() {
+fn running_out_of_memory_is_forgotten_once_the_next_value_has_had_ample_room() {
     for (process_mib, lowest) in [(900, 0), (8000, 1)] {
         let mut case = case(&toy(&[]), "ngl = 99, c = 4096", &[9000]);
         let free = [("GPU-0".into(), Size::mib(9000))].into();
         case.experience.shortage = Some(OomRecord { cpu_moe: 0, free, unix_time: 0 });
-        case.has_seen(1, process_mib);
+        case.record_load(1, process_mib);
         assert_eq!(case.estimator().lowest_cpu_moe(), Some(lowest));
     }
 }
@@ -225,7 +228,9 @@ fn a_shortage_is_forgotten_once_the_next_value_has_had_ample_room() {
 fn values_tried(model: &Model, lines: &str) -> Vec<u64> {
     let mut case = case(model, lines, &[9000]);
     let mut tried = Vec::new();
-    while let Some(cpu_moe) = case.estimator().auto_cpu_moe().filter(|_| tried.len() < 50) {
+    while tried.len() < 50
+        && let Some(cpu_moe) = case.estimator().auto_cpu_moe()
+    {
         tried.push(cpu_moe);
         let free = [("GPU-0".into(), Size::mib(9000))].into();
         case.experience.shortage = Some(OomRecord { cpu_moe, free, unix_time: 0 });
@@ -237,7 +242,8 @@ fn values_tried(model: &Model, lines: &str) -> Vec<u64> {
 fn auto_takes_ever_longer_steps_until_every_expert_is_in_ram() {
     let with_experts_in_every = |step| {
         let mut model = toy(&[("block_count", Meta::Number(40))]);
-        let experts = (0..40).step_by(step).map(|it| tensor(&format!("blk.{it}.ffn_up_exps"), 100));
+        let experts =
+            (0..40).step_by(step).map(|block| tensor(&format!("blk.{block}.ffn_up_exps"), 100));
         Arc::make_mut(&mut model.header).tensors = experts.collect();
         model
     };
@@ -265,7 +271,7 @@ proptest::proptest! {
         let lowest = (0..=4).find(|count| fits(format!("ncmoe = {count}")));
         proptest::prop_assert_eq!(base.estimator().lowest_cpu_moe(), lowest);
         let largest = base.estimator().largest_context().unwrap_or(0);
-        let [at, beyond] = [largest, largest + 256 * slots].map(|it| fits(format!("c = {it}")));
+        let [at, beyond] = [largest, largest + 256 * slots].map(|tokens| fits(format!("c = {tokens}")));
         proptest::prop_assert!((at || largest == 0) && (!beyond || largest >= 8192 * slots));
     }
 
@@ -282,7 +288,7 @@ proptest::proptest! {
         let lines = format!("c = {value}, np = {value}, ub = {value}, spec-type = draft-mtp, ts = {value},1");
         let case = case(&hybrid(&parameters), &lines, &[9000, 1]);
         let estimator = case.estimator();
-        let _ = (estimator.single_changes(), estimator.context_length(), estimator.ram_ceiling());
-        proptest::prop_assert!(estimator.claim(&estimator.footprint()).values().all(|it| it.certain <= it.estimate));
+        let _ = (estimator.single_changes(), estimator.context_length(), estimator.max_ram_growth());
+        proptest::prop_assert!(estimator.claim(&estimator.footprint()).values().all(|need| need.certain <= need.estimate));
     }
 }

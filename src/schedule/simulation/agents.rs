@@ -12,7 +12,7 @@ use crate::base::units::Size;
 use crate::schedule::Scheduler;
 use crate::schedule::messages::{Action, Demand, Ending, Event, Profile, Reading, Turns};
 
-/// In milliseconds.
+/// The agents, and how long things take in milliseconds.
 #[derive(Clone)]
 struct Workload {
     /// Each agent's model.
@@ -20,16 +20,16 @@ struct Workload {
     turns: u64,
     load: u64,
     turn: Range<u64>,
-    /// While a tool runs.
+    /// The time between a reply and the agent's next request, while a tool runs.
     gap: Range<u64>,
     policy: Turns,
 }
 
-const STOP: u64 = 1000;
-const SAMPLE: u64 = 5;
+const STOP_MILLIS: u64 = 1000;
+const SAMPLE_MILLIS: u64 = 5;
 
 #[derive(Debug, Default)]
-struct Outcome {
+struct RunSummary {
     loads: u64,
     longest_wait: Duration,
 }
@@ -42,10 +42,10 @@ struct Run {
     scheduled: u64,
     on_card: Option<InstanceId>,
     asked: BTreeMap<RequestId, Duration>,
-    outcome: Outcome,
+    outcome: RunSummary,
 }
 
-fn run(workload: &Workload, seed: u64) -> Outcome {
+fn run(workload: &Workload, seed: u64) -> RunSummary {
     let mut run = Run {
         workload: workload.clone(),
         rng: Rng::with_seed(seed),
@@ -54,9 +54,11 @@ fn run(workload: &Workload, seed: u64) -> Outcome {
         scheduled: 0,
         on_card: None,
         asked: BTreeMap::new(),
-        outcome: Outcome::default(),
+        outcome: RunSummary::default(),
     };
-    (0..workload.agents.len() as u64).for_each(|number| run.ask(number));
+    for number in 0..workload.agents.len() as u64 {
+        run.ask(number);
+    }
     let mut scheduler = Scheduler::new(None);
     while !run.asked.is_empty() {
         let next = run.agenda.first_key_value().map(|((at, _), _)| *at);
@@ -77,7 +79,9 @@ fn run(workload: &Workload, seed: u64) -> Outcome {
             }
             _ => {}
         }
-        scheduler.handle(run.now, event).into_iter().for_each(|action| run.perform(action));
+        for action in scheduler.handle(run.now, event) {
+            run.perform(action);
+        }
     }
     run.outcome
 }
@@ -88,11 +92,12 @@ impl Run {
         self.agenda.insert((self.now + Duration::from_millis(millis), self.scheduled), event);
     }
 
-    /// Requests are numbered round the agents.
+    /// Schedules a request. Requests are numbered round the agents.
     fn ask(&mut self, number: u64) {
         let agents = self.workload.agents.len() as u64;
         if number < agents * self.workload.turns {
-            let (agent, gap) = (number % agents, self.rng.u64(self.workload.gap.clone()));
+            let agent = number % agents;
+            let gap = self.rng.u64(self.workload.gap.clone());
             let model: ProcessKey = self.workload.agents[agent as usize].to_string().into();
             let request = RequestId(number);
             self.asked.insert(request, self.now + Duration::from_millis(gap));
@@ -109,18 +114,19 @@ impl Run {
     }
 
     fn perform(&mut self, action: Action) {
-        let (capacity, takes) = (Size::mib(16_000), Size::mib(12_000));
+        let capacity = Size::mib(16_000);
+        let takes = Size::mib(12_000);
         match action {
             Action::Inspect { model, .. } => {
                 let claim = [("card".into(), Need::exact(takes))].into();
                 let profile = Profile { claim, turns: self.workload.policy, ..Profile::default() };
-                self.after(SAMPLE, Event::Inspected { model, outcome: Ok(profile) });
+                self.after(SAMPLE_MILLIS, Event::Inspected { model, outcome: Ok(profile) });
             }
             Action::Sample(_) => {
                 let held: BTreeMap<_, _> = self.on_card.map(|id| (id, takes)).into_iter().collect();
                 let reading =
                     Reading { capacity, free: capacity - held.values().copied().sum(), held };
-                self.after(SAMPLE, Event::Sampled([("card".into(), reading)].into()));
+                self.after(SAMPLE_MILLIS, Event::Sampled([("card".into(), reading)].into()));
             }
             Action::Spawn { instance, .. } => {
                 assert_eq!(self.on_card.replace(instance), None);
@@ -128,7 +134,10 @@ impl Run {
                 self.after(self.workload.load, Event::Ready(instance));
             }
             Action::Stop { instance, .. } => {
-                self.after(STOP, Event::Exited { instance, error: None, is_out_of_memory: false });
+                self.after(
+                    STOP_MILLIS,
+                    Event::Exited { instance, error: None, is_out_of_memory: false },
+                );
             }
             Action::Grant { request, .. } => {
                 self.outcome.longest_wait =
@@ -155,7 +164,8 @@ fn two_agents_at_real_speeds_swap_once_in_many_turns() {
     };
     let without_hold = Workload { policy: Turns::default(), ..workload.clone() };
     for seed in 0..20 {
-        let (loads, loads_without) = (run(&workload, seed).loads, run(&without_hold, seed).loads);
+        let loads = run(&workload, seed).loads;
+        let loads_without = run(&without_hold, seed).loads;
         assert!(
             loads <= 20 && loads_without >= 95,
             "seed {seed}: {loads}, and {loads_without} without a hold"
@@ -170,7 +180,9 @@ fn no_wait_is_longer_than_one_turn_for_each_other_model() {
     let mut closest: f64 = 0.0;
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
-        let (models, patience, longest) = (rng.u8(2..=4), rng.u64(0..60_000), rng.u64(2..40_000));
+        let models = rng.u8(2..=4);
+        let patience = rng.u64(0..60_000);
+        let longest = rng.u64(2..40_000);
         let policy = Turns {
             hold: Duration::from_millis(rng.u64(0..5_000)),
             patience: Some(Duration::from_millis(patience)),
@@ -184,7 +196,7 @@ fn no_wait_is_longer_than_one_turn_for_each_other_model() {
             gap: 0..rng.u64(1..9_000),
             policy,
         };
-        let swap = longest + STOP + workload.load + 20 * SAMPLE;
+        let swap = longest + STOP_MILLIS + workload.load + 20 * SAMPLE_MILLIS;
         let bound = Duration::from_millis(u64::from(models - 1) * (patience + swap) + swap);
         let waited = run(&workload, seed).longest_wait;
         assert!(waited <= bound, "seed {seed}: waited {waited:?} for a bound of {bound:?}");

@@ -9,17 +9,18 @@ use crate::base::units::Size;
 use crate::schedule::messages::{Event, Reason, Refusal};
 
 impl World {
+    /// Checks that a model is refused for memory only if it really could not have it.
     pub(super) fn check_refusal(&mut self, refusal: &Refusal) {
         match refusal {
-            Refusal::RamHeld { .. } => _ = self.happened.insert("RAM held"),
-            Refusal::BackingOff { .. } => _ = self.happened.insert("back-off"),
+            Refusal::RamHeld { .. } => self.note("RAM held"),
+            Refusal::BackingOff { .. } => self.note("back-off"),
             Refusal::MemoryHeld { pool, need, .. } if !self.scenario.other_programs_change => {
-                let pinned = self.processes.values().filter(|p| self.is_pinned(p));
+                let pinned = self.processes.values().filter(|process| self.is_pinned(process));
                 let available = CAPACITY
                     - self.foreign[pool]
-                    - pinned.filter_map(|p| self.takes(p, pool)).sum();
+                    - pinned.filter_map(|process| self.takes(process, pool)).sum();
                 assert!(*need > available, "refused {need}, though {available} could be had");
-                self.happened.insert("memory held");
+                self.note("memory held");
             }
             _ => {}
         }
@@ -29,15 +30,17 @@ impl World {
         self.scenario.models[&process.model].profile.as_ref().is_some_and(|profile| profile.pin)
     }
 
+    /// Checks that a model is wanted and has room, and schedules how its load goes.
     pub(super) fn spawn(&mut self, instance: InstanceId, model: ProcessKey) {
         let claim =
             &self.scenario.models[&model].profile.clone().expect("it failed its inspection").claim;
         let mut wanted =
             self.waiting.values().map(|(model, _)| model).chain(self.accepted.values());
         assert!(wanted.any(|wanted| *wanted == model), "nobody waits for {model}");
-        let alive: Vec<&Process> = self.processes.values().filter(|p| !p.is_dead).collect();
-        assert!(alive.iter().all(|p| p.model != model), "{model} runs twice");
-        assert!(self.scenario.models_max.is_none_or(|most| alive.len() < most));
+        let alive: Vec<&Process> =
+            self.processes.values().filter(|process| !process.is_dead).collect();
+        assert!(alive.iter().all(|process| process.model != model), "{model} runs twice");
+        assert!(self.scenario.models_max.is_none_or(|models_max| alive.len() < models_max));
 
         let in_ram =
             self.resident().into_values().sum::<Size>() + self.scenario.models[&model].resident;
@@ -52,24 +55,33 @@ impl World {
         assert!(self.processes.insert(instance, process).is_none(), "an id is used again");
         if fails {
             let cause = if !fits || self.chance(30) { "memory" } else { "load" };
-            self.happened.extend((cause == "memory").then_some("ran out of memory"));
-            return self.within(5_000, Happening::Die(instance, Some(Error::retryable(cause, ""))));
+            if cause == "memory" {
+                self.note("ran out of memory");
+            }
+            return self.schedule_within(
+                5_000,
+                Happening::Die(instance, Some(Error::retryable(cause, ""))),
+            );
         }
-        self.within(20_000, Happening::Send(Event::Ready(instance)));
+        self.schedule_within(20_000, Happening::Send(Event::Ready(instance)));
         if self.chance(15) {
-            self.within(60_000, Happening::Die(instance, Some(Error::retryable("crash", ""))));
+            self.schedule_within(
+                60_000,
+                Happening::Die(instance, Some(Error::retryable("crash", ""))),
+            );
         }
     }
 
-    /// Returns what is really free.
+    /// Checks that a load on this pool was allowed, and returns what is really free there.
     fn check_room(&mut self, pool: &PoolId, claim: &Claim) -> Size {
         let there: Vec<&Process> =
-            self.processes.values().filter(|p| self.takes(p, pool).is_some()).collect();
-        let is_loading = |p: &&Process| !p.is_ready && !p.is_stopping && !p.is_dead;
+            self.processes.values().filter(|process| self.takes(process, pool).is_some()).collect();
+        let is_loading =
+            |process: &&Process| !process.is_ready && !process.is_stopping && !process.is_dead;
         assert!(!there.iter().any(is_loading), "two loads at once on {pool}");
         let Some(reading) = self.last_sample.get(pool) else {
             assert!(
-                there.iter().all(|p| p.is_dead),
+                there.iter().all(|process| process.is_dead),
                 "{pool} is shared, though its memory is unknown"
             );
             return CAPACITY;
@@ -82,32 +94,35 @@ impl World {
             if there.is_empty() { "had a card" } else { "shared a card" }
         } else {
             assert!(need.certain <= known, "spawned {need:?} into {known}");
-            let is_out_of_the_way =
-                |p: &&Process| if p.is_dead { !is_steady } else { self.is_pinned(p) };
+            let is_out_of_the_way = |process: &&Process| {
+                if process.is_dead { !is_steady } else { self.is_pinned(process) }
+            };
             assert!(
                 there.iter().all(is_out_of_the_way),
                 "spawned {need:?} into {known}, and not alone"
             );
             "tried alone"
         };
-        self.happened.insert(what);
+        self.note(what);
         self.free(pool)
     }
 
+    /// Checks that the instance may be stopped, and schedules its exit.
     pub(super) fn stop(&mut self, instance: InstanceId, reason: &Reason) {
         let is_leased = self.leases.values().any(|id| *id == instance);
         if *reason == Reason::OutOfTime {
             assert!(self.cut_at.is_some_and(|at| at <= self.now));
-            self.happened.insert("cut at the deadline");
+            self.note("cut at the deadline");
         } else {
             assert!(!is_leased, "stopped in mid-answer: {reason:?}");
         }
         if matches!(reason, Reason::RoomFor(_) | Reason::Idle) {
             assert!(!self.is_pinned(&self.processes[&instance]), "a pinned model was stopped");
-            self.happened.insert(if *reason == Reason::Idle { "ttl" } else { "eviction" });
+            self.note(if *reason == Reason::Idle { "ttl" } else { "eviction" });
         }
         let process = self.processes.get_mut(&instance).unwrap();
-        assert!(!process.is_dead && !std::mem::replace(&mut process.is_stopping, true));
-        self.within(3_000, Happening::Die(instance, None));
+        assert!(!process.is_dead && !process.is_stopping);
+        process.is_stopping = true;
+        self.schedule_within(3_000, Happening::Die(instance, None));
     }
 }

@@ -16,11 +16,13 @@ use world::World;
 fn every_seed_keeps_the_promises() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let first = number("WARMBUNK_FIRST_SEED").unwrap_or(0);
-    let mut seen: BTreeMap<&str, u64> = BTreeMap::new();
+    let mut counts: BTreeMap<&str, u64> = BTreeMap::new();
     for seed in first..first + number("WARMBUNK_SEEDS").unwrap_or(400) {
         let run = std::panic::catch_unwind(|| World::new(Scenario::new(seed)).run());
         let happened = run.unwrap_or_else(|_| panic!("seed {seed} broke a promise"));
-        happened.into_iter().for_each(|what| *seen.entry(what).or_default() += 1);
+        for what in happened {
+            *counts.entry(what).or_default() += 1;
+        }
     }
     // A world in which nothing goes wrong would prove nothing.
     for what in [
@@ -41,6 +43,6 @@ fn every_seed_keeps_the_promises() {
         "left the queue",
         "cut at the deadline",
     ] {
-        assert!(seen.contains_key(what), "no seed had: {what}; saw {seen:?}");
+        assert!(counts.contains_key(what), "no seed had: {what}; saw {counts:?}");
     }
 }

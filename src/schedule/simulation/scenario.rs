@@ -13,16 +13,18 @@ use crate::schedule::messages::{Profile, Turns};
 pub const CAPACITY: Size = Size::mib(16_000);
 pub const RAM: Size = Size::mib(32_000);
 
+/// A simulated model.
 pub struct Model {
     /// `None` if it fails its inspection.
     pub profile: Option<Profile>,
     /// What it really takes of each pool.
     pub takes: BTreeMap<PoolId, Size>,
     pub resident: Size,
-    /// Of a hundred loads.
+    /// How many of a hundred loads fail.
     pub failing_loads: u8,
 }
 
+/// All that a seed decides before a run begins.
 pub struct Scenario {
     pub rng: Rng,
     pub models_max: Option<usize>,
@@ -37,8 +39,10 @@ pub struct Scenario {
 impl Scenario {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let pools: Vec<PoolId> = (0..rng.u8(1..=2)).map(|n| format!("card{n}").into()).collect();
-        let models = (0..rng.u8(2..=7)).map(|n| (format!("m{n}").into(), model(&mut rng, &pools)));
+        let pools: Vec<PoolId> =
+            (0..rng.u8(1..=2)).map(|number| format!("card{number}").into()).collect();
+        let models =
+            (0..rng.u8(2..=7)).map(|number| (format!("m{number}").into(), model(&mut rng, &pools)));
         Self {
             models: models.collect(),
             models_max: (rng.u8(0..3) == 0).then(|| rng.usize(1..=3)),
@@ -68,12 +72,13 @@ fn model(rng: &mut Rng, pools: &[PoolId]) -> Model {
         if rng.u8(0..5) == 0 {
             continue;
         }
-        let least = rng.u64(500..15_000);
-        let full = least + rng.u64(0..3_000);
-        takes.insert(pool.clone(), Size::mib(rng.u64(least..=full)));
-        profile
-            .claim
-            .insert(pool.clone(), Need { certain: Size::mib(least), estimate: Size::mib(full) });
+        let certain = rng.u64(500..15_000);
+        let estimate = certain + rng.u64(0..3_000);
+        takes.insert(pool.clone(), Size::mib(rng.u64(certain..=estimate)));
+        profile.claim.insert(
+            pool.clone(),
+            Need { certain: Size::mib(certain), estimate: Size::mib(estimate) },
+        );
     }
     Model {
         profile: (rng.u8(0..15) > 0).then_some(profile),

@@ -1,4 +1,4 @@
-//! Engines, cards and clients, as the scheduler's owner would meet them.
+//! The simulated engines, cards and clients. They stand where the gateway does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,10 +12,11 @@ use crate::schedule::Scheduler;
 use crate::schedule::messages::{Action, Demand, Ending, Event, Profile, Reading, Sample};
 
 const REQUESTS: u64 = 80;
-const MOST_STEPS: usize = 200_000;
+const MAX_STEPS: usize = 200_000;
 /// Far more than a turn for each model; only starvation or a deadlock reaches it.
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
 
+/// Something that is due at a set time.
 pub enum Happening {
     Send(Event),
     Die(InstanceId, Option<Error>),
@@ -24,6 +25,7 @@ pub enum Happening {
     OtherProgram(PoolId, Size),
 }
 
+/// A simulated engine.
 pub struct Process {
     pub model: ProcessKey,
     pub is_ready: bool,
@@ -31,13 +33,15 @@ pub struct Process {
     pub is_dead: bool,
 }
 
+/// One run of a scenario.
 pub struct World {
     pub scenario: Scenario,
     pub scheduler: Scheduler,
     pub now: Duration,
+    /// What is to come, by its time and then by the order in which it was scheduled.
     pub agenda: BTreeMap<(Duration, u64), Happening>,
     pub scheduled: u64,
-    /// Until their memory is back.
+    /// The engines, each until its memory is back.
     pub processes: BTreeMap<InstanceId, Process>,
     pub foreign: BTreeMap<PoolId, Size>,
     pub last_sample: Sample,
@@ -67,10 +71,10 @@ impl World {
         }
     }
 
-    /// Returns the kinds of thing that happened.
+    /// Runs the scenario to its end, and returns the kinds of thing that happened.
     pub fn run(mut self) -> BTreeSet<&'static str> {
-        self.plan();
-        for _ in 0..MOST_STEPS {
+        self.plan_events();
+        for _ in 0..MAX_STEPS {
             let next = self.agenda.first_key_value().map(|((at, _), _)| *at);
             let tick =
                 self.scheduler.next_deadline().filter(|tick| next.is_none_or(|at| *tick < at));
@@ -89,13 +93,13 @@ impl World {
         panic!("livelock at {:?}", self.now);
     }
 
-    fn plan(&mut self) {
+    fn plan_events(&mut self) {
         let names: Vec<ProcessKey> = self.scenario.models.keys().cloned().collect();
         for pool in self.scenario.watched.clone() {
             self.foreign.insert(pool.clone(), Size::mib(self.scenario.rng.u64(0..2_000)));
             for _ in 0..if self.scenario.other_programs_change { 8 } else { 0 } {
                 let size = Size::mib(self.scenario.rng.u64(0..8_000));
-                self.within(300_000, Happening::OtherProgram(pool.clone(), size));
+                self.schedule_within(300_000, Happening::OtherProgram(pool.clone(), size));
             }
         }
         for request in (0..REQUESTS).map(RequestId) {
@@ -113,7 +117,7 @@ impl World {
                 }
                 _ => Event::Request { request, model, demand: Demand::Use, client },
             };
-            self.within(300_000, Happening::Send(event));
+            self.schedule_within(300_000, Happening::Send(event));
         }
         if self.chance(25) {
             let from = Duration::from_secs(self.scenario.rng.u64(0..200));
@@ -121,7 +125,8 @@ impl World {
             self.agenda
                 .insert((from + Duration::from_secs(40), 0), Happening::Send(Event::Unreserve));
         }
-        // In the thick of it, or so late that it cannot rescue a request that is stuck.
+        // The shutdown comes amid the requests, or so late that it cannot rescue a request that is
+        // stuck.
         let at = if self.scenario.rng.u8(0..4) == 0 {
             Duration::from_secs(250)
         } else {
@@ -131,10 +136,16 @@ impl World {
         self.agenda.insert((at, 0), Happening::Send(Event::Shutdown { grace }));
     }
 
-    pub(super) fn within(&mut self, millis: u64, happening: Happening) {
+    /// Schedules something for a random moment in the next `millis`.
+    pub(super) fn schedule_within(&mut self, millis: u64, happening: Happening) {
         self.scheduled += 1;
         let at = self.now + Duration::from_millis(self.scenario.rng.u64(0..=millis));
         self.agenda.insert((at, self.scheduled), happening);
+    }
+
+    /// Notes that a kind of thing has happened in this run.
+    pub(super) fn note(&mut self, what: &'static str) {
+        self.happened.insert(what);
     }
 
     pub(super) fn chance(&mut self, percent: u8) -> bool {
@@ -148,33 +159,35 @@ impl World {
     pub(super) fn free(&self, pool: &PoolId) -> Size {
         CAPACITY
             - self.foreign[pool]
-            - self.processes.values().filter_map(|p| self.takes(p, pool)).sum()
+            - self.processes.values().filter_map(|process| self.takes(process, pool)).sum()
     }
 
     fn happen(&mut self, happening: Happening) {
         match happening {
             Happening::Send(event) => self.send(event),
             Happening::Die(instance, error) => {
-                let Some(process) = self.processes.get_mut(&instance).filter(|p| !p.is_dead) else {
+                let Some(process) =
+                    self.processes.get_mut(&instance).filter(|process| !process.is_dead)
+                else {
                     return;
                 };
                 process.is_dead = true;
                 if !process.is_ready && !process.is_stopping {
-                    self.happened.insert("failed load");
+                    self.note("failed load");
                 } else if error.is_some() && self.leases.values().any(|id| *id == instance) {
-                    self.happened.insert("crash in mid-answer");
+                    self.note("crash in mid-answer");
                 }
-                self.within(
+                self.schedule_within(
                     self.scenario.longest_release.as_millis() as u64,
                     Happening::Release(instance),
                 );
-                let is_out_of_memory = error.as_ref().is_some_and(|it| it.cause == "memory");
+                let is_out_of_memory = error.as_ref().is_some_and(|error| error.cause == "memory");
                 self.send(Event::Exited { instance, error, is_out_of_memory });
             }
             Happening::Release(instance) => {
                 self.processes.remove(&instance);
                 if !self.waiting.is_empty() && self.processes.is_empty() {
-                    self.happened.insert("waited for release");
+                    self.note("waited for release");
                 }
             }
             Happening::OtherProgram(pool, size) => {
@@ -186,13 +199,14 @@ impl World {
                     let visible = self
                         .processes
                         .iter()
-                        .filter(|(_, p)| self.scenario.reports_processes && !p.is_dead);
-                    let held =
-                        visible.filter_map(|(id, p)| Some((*id, self.takes(p, pool)?))).collect();
+                        .filter(|(_, process)| self.scenario.reports_processes && !process.is_dead);
+                    let held = visible
+                        .filter_map(|(id, process)| Some((*id, self.takes(process, pool)?)))
+                        .collect();
                     (pool.clone(), Reading { capacity: CAPACITY, free: self.free(pool), held })
                 };
                 let sample = self.scenario.watched.iter().map(reading).collect();
-                self.within(100, Happening::Send(Event::Sampled(sample)));
+                self.schedule_within(100, Happening::Send(Event::Sampled(sample)));
                 self.read_ram();
             }
         }
@@ -215,7 +229,7 @@ impl World {
             Event::Request { request, model, demand, .. } => {
                 self.waiting.insert(*request, (model.clone(), self.now));
                 if demand.wants_lease() && self.chance(20) {
-                    self.within(
+                    self.schedule_within(
                         10_000,
                         Happening::Send(Event::Left {
                             request: *request,
@@ -227,11 +241,13 @@ impl World {
             Event::Left { request, .. } => {
                 self.leases.remove(request);
                 if self.waiting.remove(request).is_some() {
-                    self.happened.insert("left the queue");
+                    self.note("left the queue");
                 }
             }
             Event::Ready(instance) => {
-                let Some(process) = self.processes.get_mut(instance).filter(|p| !p.is_dead) else {
+                let Some(process) =
+                    self.processes.get_mut(instance).filter(|process| !process.is_dead)
+                else {
                     return;
                 };
                 process.is_ready = true;
@@ -248,6 +264,7 @@ impl World {
         }
     }
 
+    /// Takes a request off the waiting list, and checks that it has not starved.
     fn answer(&mut self, request: RequestId) -> ProcessKey {
         let (model, since) =
             self.waiting.remove(&request).expect("answered twice, or after it left");
@@ -260,19 +277,19 @@ impl World {
             Action::Inspect { model, .. } => {
                 let outcome =
                     self.scenario.models[&model].profile.clone().ok_or(Error::permanent("bad", ""));
-                self.within(500, Happening::Send(Event::Inspected { model, outcome }));
+                self.schedule_within(500, Happening::Send(Event::Inspected { model, outcome }));
             }
-            Action::Sample(_) => self.within(100, Happening::ReadCards),
+            Action::Sample(_) => self.schedule_within(100, Happening::ReadCards),
             Action::Spawn { instance, model } => self.spawn(instance, model),
-            Action::Defer { .. } => _ = self.happened.insert("deferral"),
+            Action::Defer { .. } => self.note("deferral"),
             Action::Cleared => {
                 assert!(
                     self.processes.values().all(|process| process.is_dead),
                     "reserved beside an engine"
                 );
-                self.happened.insert("reservation");
+                self.note("reservation");
             }
-            Action::Drain { .. } => _ = self.happened.insert("drain"),
+            Action::Drain { .. } => self.note("drain"),
             Action::Stop { instance, reason } => self.stop(instance, &reason),
             Action::Grant { request, instance } => {
                 let model = self.answer(request);
@@ -285,7 +302,7 @@ impl World {
                 );
                 self.leases.insert(request, instance);
                 let ending = if self.chance(50) { Ending::CalledTool } else { Ending::Answered };
-                self.within(15_000, Happening::Send(Event::Left { request, ending }));
+                self.schedule_within(15_000, Happening::Send(Event::Left { request, ending }));
             }
             Action::Accept(request) => {
                 let model = self.answer(request);

@@ -1,13 +1,19 @@
-//! The scheduler on a table, with its actions in words.
+//! A test bench for the scheduler, which reports its actions in words.
 
 use super::*;
 use crate::base::ids::ProcessKey;
+use crate::schedule::messages::{Ending, Profile, Reading, Sample, Turns};
 
-/// A model drains as soon as another waits.
+/// The policy under which a model drains as soon as another waits.
 pub const IMPATIENT: Turns = Turns { hold: Duration::ZERO, patience: Some(Duration::ZERO) };
 
 pub fn gib(count: u64) -> Size {
     Size::mib(count * 1024)
+}
+
+/// The name of a refusal's variant.
+pub fn kind_of(refusal: &Refusal) -> String {
+    format!("{refusal:?}").chars().take_while(|letter| letter.is_alphabetic()).collect()
 }
 
 /// A 16 GiB card on which inspections and samples answer at once, and all else when told to.
@@ -21,24 +27,27 @@ pub struct Bench {
     pub driver: Driver,
     pub ram: Option<Ram>,
     pub requests: u64,
-    /// Of the requests that follow.
+    /// The client of the requests that follow.
     pub client: Option<ClientId>,
     /// The model whose inspections never come back.
     pub hanging: Option<ProcessKey>,
 }
 
+/// What the card's driver reports.
 #[derive(PartialEq)]
 pub enum Driver {
-    Whole,
+    PerProcess,
     NoProcesses,
     Failing,
 }
 
 impl Bench {
-    /// Each model with its certain and its full need, in GiB. It really takes the former.
+    /// A bench with these models, each with its certain and its estimated need in GiB. A model
+    /// really takes the former.
     pub fn new(models_max: Option<usize>, models: &[(&str, u64, u64)]) -> Self {
-        let profile = |&(name, least, full): &(&str, u64, u64)| {
-            let claim = [("card".into(), Need { certain: gib(least), estimate: gib(full) })].into();
+        let profile = |&(name, certain, estimate): &(&str, u64, u64)| {
+            let claim =
+                [("card".into(), Need { certain: gib(certain), estimate: gib(estimate) })].into();
             (name.into(), Profile { claim, turns: IMPATIENT, ..Profile::default() })
         };
         Self {
@@ -48,7 +57,7 @@ impl Bench {
             instances: BTreeMap::new(),
             held: BTreeMap::new(),
             foreign: Size::ZERO,
-            driver: Driver::Whole,
+            driver: Driver::PerProcess,
             ram: None,
             requests: 0,
             client: None,
@@ -65,16 +74,20 @@ impl Bench {
     }
 
     pub fn sample(&self) -> Sample {
+        let held = match self.driver {
+            Driver::PerProcess => self.held.clone(),
+            Driver::NoProcesses => BTreeMap::new(),
+            Driver::Failing => return Sample::new(),
+        };
         let free = gib(16) - self.foreign - self.held.values().copied().sum();
-        let held = self.held.clone().into_iter().filter(|_| self.driver == Driver::Whole).collect();
-        let reading = ("card".into(), Reading { capacity: gib(16), free, held });
-        [reading].into_iter().filter(|_| self.driver != Driver::Failing).collect()
+        [("card".into(), Reading { capacity: gib(16), free, held })].into()
     }
 
     /// What the scheduler does about `event`, in words.
     pub fn send(&mut self, event: Event) -> String {
         self.now += Duration::from_micros(1);
-        let (mut told, mut answers) = (Vec::new(), Vec::new());
+        let mut actions = Vec::new();
+        let mut answers = Vec::new();
         for action in self.scheduler.handle(self.now, event) {
             match action {
                 Action::Inspect { model, .. } if self.hanging.as_ref() == Some(&model) => {}
@@ -91,30 +104,30 @@ impl Bench {
                 }
                 Action::Spawn { instance, model } => {
                     let claim = &self.profiles[&model].claim;
-                    told.push(format!("spawn {model}"));
+                    actions.push(format!("spawn {model}"));
                     self.held.extend(claim.get("card").map(|need| (instance, need.certain)));
                     self.instances.insert(model, instance);
                 }
                 Action::Defer { instance, .. } => {
-                    told.push(format!("defer {}", self.name(instance)))
+                    actions.push(format!("defer {}", self.name(instance)))
                 }
-                Action::Cleared => told.push("cleared".to_owned()),
+                Action::Cleared => actions.push("cleared".to_owned()),
                 Action::Drain { instance, .. } => {
-                    told.push(format!("drain {}", self.name(instance)))
+                    actions.push(format!("drain {}", self.name(instance)))
                 }
-                Action::Stop { instance, .. } => told.push(format!("stop {}", self.name(instance))),
-                Action::Grant { request, .. } => told.push(format!("grant {}", request.0)),
-                Action::Accept(request) => told.push(format!("accept {}", request.0)),
+                Action::Stop { instance, .. } => {
+                    actions.push(format!("stop {}", self.name(instance)))
+                }
+                Action::Grant { request, .. } => actions.push(format!("grant {}", request.0)),
+                Action::Accept(request) => actions.push(format!("accept {}", request.0)),
                 Action::Refuse { request, refusal, .. } => {
-                    let kind: String =
-                        format!("{refusal:?}").chars().take_while(|c| c.is_alphabetic()).collect();
-                    told.push(format!("refuse {} {kind}", request.0));
+                    actions.push(format!("refuse {} {}", request.0, kind_of(&refusal)));
                 }
             }
         }
-        told.extend(answers.into_iter().map(|answer| self.send(answer)));
-        told.retain(|words| !words.is_empty());
-        told.join(", ")
+        actions.extend(answers.into_iter().map(|answer| self.send(answer)));
+        actions.retain(|action| !action.is_empty());
+        actions.join(", ")
     }
 
     pub fn demand(&mut self, model: &str, demand: Demand) -> String {
@@ -159,7 +172,8 @@ impl Bench {
 
     pub fn run_out_of_memory(&mut self, model: &str) -> String {
         self.release(model);
-        let (instance, error) = (self.instances[model], Some(Error::retryable("no memory", "")));
+        let instance = self.instances[model];
+        let error = Some(Error::retryable("no memory", ""));
         self.send(Event::Exited { instance, error, is_out_of_memory: true })
     }
 

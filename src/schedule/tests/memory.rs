@@ -1,6 +1,7 @@
 //! RAM, the cost of an eviction, and loads that run out of memory.
 
 use super::*;
+use crate::schedule::messages::Profile;
 
 /// No GPU and 16 GiB of RAM. Each model with its private and its mapped GiB, and its file.
 fn without_gpu(models: &[(&str, u64, u64, u64)]) -> Bench {
@@ -78,7 +79,7 @@ fn what_ran_out_of_memory_alone_evicts_only_if_more_can_be_had() {
     let mut bench = Bench { foreign: gib(2), ..two_large() };
     bench.profile("b").free_at_last_oom = Some([("card".into(), gib(14))].into());
     bench.idle("a");
-    assert_eq!(bench.ask("b"), "refuse 2 RanOut");
+    assert_eq!(bench.ask("b"), format!("refuse 2 {}", kind_of(&Refusal::RanOut(gib(14)))));
     bench.foreign = gib(1);
     assert_eq!(bench.ask("b"), "stop a");
 }

@@ -1,16 +1,16 @@
-//! Stories, one decision at a time. The simulation covers their combinations.
+//! Tests of one decision at a time. The simulation covers their combinations.
 
 mod bench;
 mod memory;
 mod turns;
 
-use super::messages::{Demand, Ending, Profile, Reading, Sample, Turns, Urgency};
+use super::messages::{Demand, Profile, Reading, Refusal, Urgency};
 use super::release::RELEASE_TIMEOUT;
 use super::*;
 use crate::base::devices::{Need, Ram, RamClaim};
 use crate::base::error::Error;
 use crate::base::units::Size;
-use bench::{Bench, Driver, IMPATIENT, gib};
+use bench::{Bench, Driver, IMPATIENT, gib, kind_of};
 
 fn two_large() -> Bench {
     Bench::new(None, &[("a", 10, 11), ("b", 10, 11)])
@@ -48,7 +48,7 @@ fn a_waiter_that_leaves_costs_nothing() {
 
 #[test]
 fn a_load_waits_for_the_memory_and_no_longer() {
-    for driver in [Driver::Whole, Driver::NoProcesses] {
+    for driver in [Driver::PerProcess, Driver::NoProcesses] {
         let mut bench = Bench { driver, foreign: gib(1), ..two_large() };
         bench.idle("a");
         assert_eq!(bench.ask("b"), "stop a");
@@ -85,7 +85,9 @@ fn as_few_go_as_will_do_the_idle_and_least_recently_used_first() {
     let models = [("s", 2, 2), ("t", 2, 2), ("m", 5, 5), ("n", 5, 5), ("x", 6, 6), ("y", 3, 3)];
     let loaded = || {
         let mut bench = Bench::new(None, &models);
-        ["s", "t", "m", "n"].into_iter().for_each(|model| bench.idle(model));
+        for model in ["s", "t", "m", "n"] {
+            bench.idle(model);
+        }
         bench
     };
     assert_eq!(loaded().ask("y"), "stop s");

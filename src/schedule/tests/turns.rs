@@ -1,12 +1,14 @@
 //! Holds and patience.
 
 use super::*;
+use crate::schedule::messages::{Ending, Turns};
 
 /// `a` is busy with request 1 for client 1, and `b` does not fit beside it.
 fn taking_turns(patience: Option<u64>) -> Bench {
     let mut bench = two_large();
     let turns = Turns { hold: Duration::from_secs(2), patience: patience.map(Duration::from_secs) };
-    ["a", "b"].into_iter().for_each(|model| bench.profile(model).turns = turns);
+    bench.profile("a").turns = turns;
+    bench.profile("b").turns = turns;
     bench.client = Some(ClientId(1));
     bench.busy("a");
     bench

@@ -1,3 +1,5 @@
+//! Tests of the search against simulated curves of speed.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -42,14 +44,14 @@ impl Curve {
             Search { highest: self.highest, first, goal: Goal::Overall, trials: Vec::new() };
         while let Some(value) = search.next() {
             assert!(
-                value <= self.highest && search.trials.iter().all(|it| it.value != value),
+                value <= self.highest && search.trials.iter().all(|trial| trial.value != value),
                 "{value} in {search:?}"
             );
             let mut shaken = |speed: f64| speed * (1.0 + self.noise * (2.0 * rng.f64() - 1.0));
-            let speed = self.speed(value).map(|it| Speed {
-                prompt: shaken(it.prompt),
-                generation: shaken(it.generation),
-                ..it
+            let speed = self.speed(value).map(|speed| Speed {
+                prompt: shaken(speed.prompt),
+                generation: shaken(speed.generation),
+                ..speed
             });
             let may_allow = self.hint_error.map(|error| {
                 self.limit.saturating_sub(self.hidden).saturating_add_signed(error).min(value)
@@ -80,11 +82,11 @@ prop_compose! {
     ) -> Curve {
         // By speed alone, a mild cliff looks like the slope between two distant sound values.
         let mildest = match (hint_error, hidden) {
-(Some(_), 0..2) => 0.85,
-(None, _) => 0.7,
-// The card's figures mislead.
-_ => 0.5,
-};
+            (Some(_), 0..2) => 0.85,
+            (None, _) => 0.7,
+            // The card's figures mislead.
+            _ => 0.5,
+        };
         let cliff = 0.2 + (mildest - 0.2) * mildness;
         Curve { highest, limit, spilling, cliff, slope, noise, hint_error, hidden }
     }
@@ -121,11 +123,11 @@ proptest! {
     ) {
         let mut search = Search { highest, first, goal: Goal::Prompt, trials: Vec::new() };
         while let Some(value) = search.next() {
-            prop_assert!(value <= highest && search.trials.iter().all(|it| it.value != value));
+            prop_assert!(value <= highest && search.trials.iter().all(|trial| trial.value != value));
             let speed = speeds[search.trials.len()].map(|(prompt, generation, noise)| Speed { prompt, generation, noise });
             search.trials.push(Trial { value, speed, has_error: value % 2 == 0, has_spilled: false, is_full: value < first, may_allow: Some(first) });
         }
-        prop_assert_eq!(search.best(Goal::Prompt).is_some(), search.trials.iter().any(|it| it.speed.is_some()));
+        prop_assert_eq!(search.best(Goal::Prompt).is_some(), search.trials.iter().any(|trial| trial.speed.is_some()));
     }
 }
 
@@ -245,7 +247,7 @@ fn a_failure_of_unknown_cause_may_be_the_limit_but_gets_three_loads_if_nothing_w
     });
     assert_eq!((search.best(Goal::Overall), search.limit()), (Some(18), Some(17)));
     assert_eq!(search.outcome(&search.trials[0]), Outcome::Error);
-    let values: Vec<u64> = finish(10, failed).trials.iter().map(|it| it.value).collect();
+    let values: Vec<u64> = finish(10, failed).trials.iter().map(|trial| trial.value).collect();
     assert_eq!(values, [10, 34, 48]);
 }
 
