@@ -6,9 +6,9 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -23,11 +23,6 @@ pub const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
 /// When the call in each busy lane began. The sender is dropped when that call ends.
 static BUSY_LANES: Mutex<BTreeMap<String, watch::Receiver<Instant>>> = Mutex::new(BTreeMap::new());
 
-/// Locks a mutex whose data stays valid even if a holder has panicked.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Keeps a lane busy until it is dropped.
 struct LaneGuard {
     lane: String,
@@ -36,7 +31,7 @@ struct LaneGuard {
 
 impl Drop for LaneGuard {
     fn drop(&mut self) {
-        lock(&BUSY_LANES).remove(&self.lane);
+        BUSY_LANES.lock().remove(&self.lane);
     }
 }
 
@@ -44,7 +39,7 @@ impl Drop for LaneGuard {
 async fn enter(lane: String, limit: Duration) -> Option<LaneGuard> {
     loop {
         let mut earlier = {
-            let mut busy = lock(&BUSY_LANES);
+            let mut busy = BUSY_LANES.lock();
             let Some(earlier) = busy.get(&lane) else {
                 let (started, receiver) = watch::channel(Instant::now());
                 busy.insert(lane.clone(), receiver);

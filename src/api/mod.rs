@@ -19,5 +19,3 @@ pub mod router_compat;
 pub mod routes;
 pub mod server;
 pub mod types;
-
-pub use app::App;

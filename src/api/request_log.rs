@@ -17,7 +17,7 @@ use crate::base::diagnostic::shorten;
 use crate::base::error::Error;
 use crate::base::ids::ModelName;
 use crate::base::usage::TokenUsage;
-use crate::state::store::unix_seconds;
+use crate::platform::clock::unix_seconds;
 
 const KEPT_REQUESTS: usize = 100;
 /// The status of a request whose client left before its answer. The number is nginx's.

@@ -27,7 +27,7 @@ use crate::gateway::handle::Handle;
 use crate::gateway::status::{Change, Status};
 use crate::models::modalities::Modalities;
 use crate::planner::forecast::Forecast;
-use crate::state::store::unix_seconds;
+use crate::platform::clock::unix_seconds;
 
 /// `GET /models`: every section. The list is built on another thread, since it may be long.
 pub async fn list(State(app): AppState, query: Query) -> Result<Response, Error> {
@@ -109,14 +109,14 @@ fn describe_status(entry: &Entry, status: &Status) -> Value {
     let mut described = json!({"value": router_state(status), "args": args, "preset": preset});
     match status {
         Status::Loaded(loaded) => {
-            if let Some(reason) = loaded.condition().degraded {
+            if let Some(reason) = loaded.health().degraded {
                 described["degraded"] = json!(reason);
             }
         }
         Status::Unloaded(Some(failure)) => {
             described["failed"] = json!(true);
             described["exit_code"] = json!(failure.exit_code);
-            described["error"] = json!(failure.message);
+            described["error"] = json!(failure.error.to_string());
         }
         _ => {}
     }

@@ -23,14 +23,6 @@ use super::traffic::Traffic;
 /// Sends `request` over `stream`, and returns once the head of the response has come.
 pub async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    request: Request<Bytes>,
-) -> hyper::Result<Response<UpstreamBody>> {
-    exchange_pieces(stream, request.map(|body| vec![body])).await
-}
-
-/// Like [`exchange`], for a request whose body is in pieces.
-pub async fn exchange_pieces(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     mut request: Request<Vec<Bytes>>,
 ) -> hyper::Result<Response<UpstreamBody>> {
     let length: usize = request.body().iter().map(Bytes::len).sum();

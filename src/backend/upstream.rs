@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::exchange::{UpstreamBody, exchange_pieces};
+use super::exchange::{UpstreamBody, exchange};
 use super::traffic::Traffic;
 use crate::base::error::Error;
 use crate::platform::sockets;
@@ -167,7 +167,7 @@ impl Upstream {
 
     /// Sends a status request, after any quiet time. A server may notice that a client has left
     /// only while it answers nobody else, so polling would keep a cancelled generation going.
-    pub async fn look(
+    pub async fn send_status(
         &self,
         request: Request<Vec<Bytes>>,
     ) -> Result<Response<UpstreamBody>, SendError> {
@@ -191,11 +191,11 @@ impl Upstream {
         match &self.address {
             Address::Socket(path) => {
                 let stream = sockets::connect(path).await;
-                Ok(exchange_pieces(stream.map_err(SendError::Connect)?, request).await?)
+                Ok(exchange(stream.map_err(SendError::Connect)?, request).await?)
             }
             Address::Loopback(port) => {
                 let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).await;
-                Ok(exchange_pieces(stream.map_err(SendError::Connect)?, request).await?)
+                Ok(exchange(stream.map_err(SendError::Connect)?, request).await?)
             }
         }
     }

@@ -4,7 +4,6 @@ pub mod devices;
 pub mod diagnostic;
 pub mod error;
 pub mod ids;
-pub mod json_outline;
 pub mod redact;
 pub mod units;
 pub mod usage;

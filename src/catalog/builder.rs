@@ -11,7 +11,7 @@ use crate::backend::llama::binary::Engine;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::{Error, ErrorKind};
 use crate::config::command_line::CommandLine;
-use crate::config::merge::{Discovered, MergeInputs, Merged, merge};
+use crate::config::merge::{DiscoveredModel, MergeInputs, Merged, merge};
 use crate::config::policy::EngineChoice;
 use crate::config::{Config, Section};
 
@@ -25,7 +25,7 @@ pub struct CatalogBuilder {
 
 impl CatalogBuilder {
     /// Reads each section's keys as options of its engine.
-    pub fn merge(&self, command_line: &CommandLine, discovered: &[Discovered]) -> Merged {
+    pub fn merge(&self, command_line: &CommandLine, discovered: &[DiscoveredModel]) -> Merged {
         let tables = self.engines.iter().map(|(choice, opened)| {
             let table = opened.as_ref().map(|engine| &*engine.flags).map_err(unusable_engine);
             (choice.clone(), table)

@@ -7,11 +7,11 @@ use std::time::Duration;
 use crate::base::ids::ModelName;
 use crate::blocking;
 use crate::config::{Section, Source};
-use crate::models::hf_cache::Hub;
+use crate::models::hf_cache::HubCache;
 
 /// Removes the cached models whose file a section with `dedup-cache-models` already uses. If the
 /// cache takes longer than `timeout`, all of them stay.
-pub async fn hide_cached_duplicates(sections: &mut Vec<Section>, hub: Hub, timeout: Duration) {
+pub async fn hide_cached_duplicates(sections: &mut Vec<Section>, hub: HubCache, timeout: Duration) {
     let in_use = repositories_in_use(sections);
     if in_use.is_empty() {
         return;

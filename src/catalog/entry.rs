@@ -82,7 +82,7 @@ impl Entry {
     }
 
     /// The error for a call to its files that has timed out.
-    pub fn files_do_not_answer(&self) -> Error {
+    pub fn files_timeout_error(&self) -> Error {
         let inputs = Vec::from_iter(self.inputs()).join(", ");
         Error::retryable(
             format!("its files do not answer ({inputs})"),

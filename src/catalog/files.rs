@@ -13,11 +13,11 @@ use crate::estimate::Model;
 use crate::gguf::{Header, Meta};
 use crate::llama::conflicts;
 use crate::llama::options::Setting;
-use crate::models::hf_cache::Hub;
-use crate::models::locate::{Located, Purpose, Wanted, locate};
+use crate::models::hf_cache::HubCache;
+use crate::models::locate::{FilePurpose, GgufFile, LocatedFiles, locate};
 use crate::models::paths;
 use crate::models::shards::{identity, read_shards};
-use crate::state::store::{Stamp, fingerprint};
+use crate::state::stamp::{Stamp, fingerprint};
 
 /// What was found of a section's files.
 #[derive(Debug, Default)]
@@ -55,24 +55,24 @@ struct CachedHeader {
 /// A cache of GGUF headers. It reads each file once, however many sections name it, until it
 /// changes. Clones share the cache.
 #[derive(Clone, Default)]
-pub struct Headers(Arc<Mutex<HashMap<Vec<String>, CachedHeader>>>);
+pub struct HeaderCache(Arc<Mutex<HashMap<Vec<String>, CachedHeader>>>);
 
 /// The folder that grows while the engine downloads this section's weights.
 pub fn download_folder(invocation: &Invocation) -> Option<PathBuf> {
     hub_of(invocation).folder(invocation.options.text("hf-repo")?)
 }
 
-impl Headers {
+impl HeaderCache {
     /// Finds and checks the files that `invocation` names. It blocks on the disk.
     pub fn open(&mut self, invocation: &Invocation) -> Files {
         let options = invocation.effective_options();
-        let Located { weights, others, awaits_download, sidecars } =
+        let LocatedFiles { weights, others, awaits_download, sidecars } =
             locate(&options, &hub_of(invocation));
         let mut problems: Vec<Diagnostic> = options.iter().filter_map(missing_input).collect();
         let weights_path = weights.as_ref().map(|wanted| wanted.path.clone());
         let weights_id = weights.as_ref().map_or(0, |wanted| identity(&wanted.parts()));
         let other_ids: Vec<u64> = others.iter().map(|wanted| identity(&wanted.parts())).collect();
-        let mut read = |wanted: &Wanted| match self.read(wanted) {
+        let mut read = |wanted: &GgufFile| match self.read(wanted) {
             Ok(header) => Some(header),
             Err(problem) => {
                 problems.push(problem.at(wanted.setting.span));
@@ -90,9 +90,9 @@ impl Headers {
         let mut model = Model::default();
         for (wanted, companion) in others.iter().zip(companions) {
             match wanted.purpose {
-                Purpose::Projector => model.projector = companion,
-                Purpose::Draft => model.draft = companion,
-                Purpose::Adapter | Purpose::Weights => model.adapters.extend(companion),
+                FilePurpose::Projector => model.projector = companion,
+                FilePurpose::Draft => model.draft = companion,
+                FilePurpose::Adapter | FilePurpose::Weights => model.adapters.extend(companion),
             }
         }
         let model = header.map(|mut header| {
@@ -106,7 +106,7 @@ impl Headers {
         Files { model, weights_path, weights_id, id, awaits_download, sidecars, problems }
     }
 
-    fn read(&self, wanted: &Wanted) -> Result<Arc<Header>, Diagnostic> {
+    fn read(&self, wanted: &GgufFile) -> Result<Arc<Header>, Diagnostic> {
         let parts = wanted.parts();
         let identity = identity(&parts);
         let cached = self.0.lock().get(&parts).cloned();
@@ -164,15 +164,15 @@ impl GgufKind {
 /// The error if the engine would fail on this file in this place. `weights` are those that it goes
 /// with.
 fn wrong_kind_of_file(
-    wanted: &Wanted,
+    wanted: &GgufFile,
     header: &Header,
     weights: Option<&Header>,
 ) -> Option<Diagnostic> {
     let expected = match wanted.purpose {
-        Purpose::Weights | Purpose::Draft => GgufKind::Model,
-        Purpose::Projector => GgufKind::Projector,
-        Purpose::Adapter if wanted.setting.flag.key().starts_with("lora") => GgufKind::Lora,
-        Purpose::Adapter => GgufKind::ControlVector,
+        FilePurpose::Weights | FilePurpose::Draft => GgufKind::Model,
+        FilePurpose::Projector => GgufKind::Projector,
+        FilePurpose::Adapter if wanted.setting.flag.key().starts_with("lora") => GgufKind::Lora,
+        FilePurpose::Adapter => GgufKind::ControlVector,
     };
     let path = &wanted.path;
     let kind = GgufKind::of(header);
@@ -213,8 +213,8 @@ fn missing_input(setting: &Setting) -> Option<Diagnostic> {
 /// changes.
 pub fn revision(invocation: &Invocation) -> u64 {
     let options = invocation.effective_options();
-    let Located { weights, others, .. } = locate(&options, &hub_of(invocation));
-    let models = weights.iter().chain(&others).flat_map(Wanted::parts);
+    let LocatedFiles { weights, others, .. } = locate(&options, &hub_of(invocation));
+    let models = weights.iter().chain(&others).flat_map(GgufFile::parts);
     let files = models.chain(paths::inputs(&options).map(str::to_owned));
     let stamps: Vec<_> =
         files.map(|file| (Path::new(&file).exists(), Stamp::of(Path::new(&file)))).collect();
@@ -223,6 +223,6 @@ pub fn revision(invocation: &Invocation) -> u64 {
 }
 
 /// The download cache, as the engine's variables place it.
-fn hub_of(invocation: &Invocation) -> Hub {
-    Hub::locate(|name| invocation.variable(name))
+fn hub_of(invocation: &Invocation) -> HubCache {
+    HubCache::locate(|name| invocation.variable(name))
 }

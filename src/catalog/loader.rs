@@ -16,13 +16,14 @@ use crate::backend::llama::binary::{Engine, EngineSource, USUAL_NAMES};
 use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::config::command_line::CommandLine;
-use crate::config::merge::Discovered;
+use crate::config::merge::DiscoveredModel;
 use crate::config::policy::EngineChoice;
 use crate::config::{Config, ini};
 use crate::models::discovery::Discovery;
-use crate::models::hf_cache::{self, Hub};
+use crate::models::hf_cache::{self, HubCache};
 use crate::models::{folder, paths};
-use crate::state::store::{Stamp, Store};
+use crate::state::stamp::Stamp;
+use crate::state::store::Store;
 
 /// Where a [`Loader`] looks.
 pub struct Sources {
@@ -135,7 +136,7 @@ impl Loader {
         settings: &[(String, String)],
     ) -> Result<Arc<Entry>, Error> {
         let mut command_line = self.command_line.clone();
-        command_line.set_all(settings);
+        command_line.add_overrides(settings);
         let changed =
             self.build(catalog.config.clone(), catalog.engine.clone(), command_line).await?;
         changed.find(name).cloned()
@@ -150,7 +151,7 @@ impl Loader {
     ) -> Result<Catalog, Error> {
         let path = self.preset_path();
         let timeout = self.section_timeout.unwrap_or(DISK_TIMEOUT);
-        let hub = Hub::locate(|name| std::env::var(name).ok());
+        let hub = HubCache::locate(|name| std::env::var(name).ok());
         let (engines, discovered) =
             tokio::join!(self.open_engines(&config, &default_engine), self.discover(&hub, timeout));
         let discovered = discovered?;
@@ -193,7 +194,11 @@ impl Loader {
 
     /// Lists the models in the download cache, and then those in `--models-dir`. Only the latter
     /// must be readable.
-    async fn discover(&self, hub: &Hub, timeout: Duration) -> Result<Vec<Discovered>, Error> {
+    async fn discover(
+        &self,
+        hub: &HubCache,
+        timeout: Duration,
+    ) -> Result<Vec<DiscoveredModel>, Error> {
         let cached =
             async { self.in_cache.scan(hub.root()?, hf_cache::models_in, timeout).await.ok() };
         let in_folder = async {

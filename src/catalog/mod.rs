@@ -22,7 +22,7 @@ use crate::base::error::Error;
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
 use crate::config::Config;
-use crate::state::store::Stamp;
+use crate::state::stamp::Stamp;
 use entry::Entry;
 use variants::Variant;
 

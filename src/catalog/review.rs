@@ -1,17 +1,17 @@
 //! The problems of a section that only its files can show.
 
 use super::entry::Entry;
-use super::files::Headers;
+use super::files::HeaderCache;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
 
 /// Checks the files of sections, and reads each file only once. Its calls block on the disk.
 #[derive(Clone, Default)]
-pub struct Reviewer {
-    headers: Headers,
+pub struct FileChecker {
+    headers: HeaderCache,
 }
 
-impl Reviewer {
+impl FileChecker {
     /// Returns every problem with the section's files, and a note if they are yet to be downloaded.
     pub fn file_problems(&mut self, entry: &Entry) -> Vec<Diagnostic> {
         let invocation = entry.invocation();

@@ -11,16 +11,16 @@ use super::output::print;
 use crate::base::diagnostic::{Diagnostic, Severity};
 use crate::base::redact;
 use crate::catalog::Catalog;
-use crate::catalog::review::Reviewer;
+use crate::catalog::review::FileChecker;
 
 /// Prints the problems, and how many models are usable. Fails if any problem is an error.
 pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
     let mut problems = catalog.diagnostics.clone();
-    let mut reviewer = Reviewer::default();
+    let mut checker = FileChecker::default();
     let mut models = Vec::new();
     for entry in catalog.entries() {
         let section = &entry.section;
-        let found = reviewer.file_problems(entry);
+        let found = checker.file_problems(entry);
         let usable = section.error.is_none() && !found.iter().any(Diagnostic::is_error);
         let args = redact::hide_in_arguments(&section.options.args());
         models.push(

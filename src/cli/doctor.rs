@@ -17,7 +17,7 @@ use crate::backend::llama::invocation::Invocation;
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::catalog::Catalog;
-use crate::catalog::review::Reviewer;
+use crate::catalog::review::FileChecker;
 use crate::hardware::nvml;
 use crate::planner::sizing::MemoryPlanner;
 use crate::platform::fs::free_space;
@@ -151,10 +151,10 @@ async fn devices(planner: &MemoryPlanner, engine: &Invocation) -> Check {
 
 /// Checks the preset and its models' files: a summary, and an error for each unusable model.
 fn files(catalog: &Catalog) -> Vec<Check> {
-    let mut reviewer = Reviewer::default();
+    let mut checker = FileChecker::default();
     let mut broken = Vec::new();
     for entry in catalog.entries() {
-        if let Some(problem) = reviewer.first_error(entry) {
+        if let Some(problem) = checker.first_error(entry) {
             let error = entry.error(&problem);
             let cause = format!("[{}] {}", entry.section.id, error.summary());
             broken.push(Check::error("files", Error { cause, ..error }));

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::output::{print, remark};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::catalog::files::Headers;
+use crate::catalog::files::HeaderCache;
 use crate::config::Section;
 use crate::config::ini::export;
 use crate::llama::flags::FlagTable;
@@ -20,7 +20,7 @@ const ROUTER_MODELS_MAX: usize = 4;
 pub async fn export(catalog: &Catalog, planner: &MemoryPlanner, as_json: bool) -> ExitCode {
     let mut text = String::new();
     let mut exit_code = ExitCode::SUCCESS;
-    let mut headers = Headers::default();
+    let mut headers = HeaderCache::default();
     for entry in catalog.entries() {
         match export_entry(entry, &catalog.engine.flags, planner, &mut headers).await {
             Ok(lines) => {
@@ -53,7 +53,7 @@ async fn export_entry(
     entry: &Entry,
     flags: &FlagTable,
     planner: &MemoryPlanner,
-    headers: &mut Headers,
+    headers: &mut HeaderCache,
 ) -> Result<String, String> {
     if let Some(problem) = &entry.section.error {
         return Err(entry.error(problem).to_string());

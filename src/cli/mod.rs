@@ -77,6 +77,7 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
             let (opened, (_, mut planner, readings)) =
                 tokio::join!(open_catalog(&args.source, engine_args), planner(&args.source));
             planner.machine.imagined_card = args.vram;
+            planner.machine.installed_ram = args.ram.or(planner.machine.installed_ram);
             let ram = args.ram.or(planner.machine.ram.map(|ram| ram.total));
             Ok(plan::plan(&args, &opened?.1, &planner, &available_without_engines(&readings), ram)
                 .await?)

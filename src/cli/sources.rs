@@ -8,9 +8,9 @@ use crate::base::devices::CardReading;
 use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::loader::{Loader, Sources};
-use crate::config::ini::command_line::CommandLine;
+use crate::config::command_line::CommandLine;
+use crate::hardware;
 use crate::hardware::cards::GpuProbe;
-use crate::hardware::{self};
 use crate::planner::machine::Machine;
 use crate::planner::sizing::MemoryPlanner;
 use crate::state::load_records::LoadRecords;
@@ -53,9 +53,7 @@ pub async fn open_catalog_within(
 pub async fn planner(source: &SourceArgs) -> (GpuProbe, MemoryPlanner, Vec<CardReading>) {
     let (probe, readings) = GpuProbe::start().await;
     let records = LoadRecords::new(Store::at(source.state_dir.clone()));
-    (
-        probe,
-        MemoryPlanner::new(Machine::new(&readings, hardware::read_ram().await), records),
-        readings,
-    )
+    let machine =
+        Machine::new(&readings, hardware::read_ram().await, hardware::installed_ram().await);
+    (probe, MemoryPlanner::new(machine, records), readings)
 }

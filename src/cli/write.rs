@@ -13,7 +13,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::loader::Loader;
-use crate::catalog::review::Reviewer;
+use crate::catalog::review::FileChecker;
 use crate::catalog::source::{self, PRESET_NAME};
 use crate::config::ini::edit;
 use crate::planner::starter_preset;
@@ -94,7 +94,7 @@ pub async fn change(loader: &Loader, model: &str, changes: &Changes) -> Result<(
     if let Some(problem) = new_error(&before, &after) {
         return Err(unchanged(problem));
     }
-    let file_error = |catalog: &Catalog| Reviewer::default().first_error(catalog.get(section)?);
+    let file_error = |catalog: &Catalog| FileChecker::default().first_error(catalog.get(section)?);
     if file_error(&before).is_none()
         && let Some(problem) = file_error(&after)
     {

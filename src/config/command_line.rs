@@ -25,7 +25,7 @@ pub struct CommandLine {
 
 impl CommandLine {
     /// Adds keys and values to [`Self::overrides`].
-    pub fn set_all(&mut self, settings: &[(String, String)]) {
+    pub fn add_overrides(&mut self, settings: &[(String, String)]) {
         self.overrides.extend(settings.iter().map(|(key, value)| KeyValue::unwritten(key, value)));
     }
 

@@ -18,7 +18,7 @@ use crate::llama::options::Options;
 
 /// A model that was found on disk, with the options that load it.
 #[derive(Clone, Debug)]
-pub struct Discovered {
+pub struct DiscoveredModel {
     pub name: String,
     pub options: Vec<(&'static str, String)>,
     pub source: Source,
@@ -32,7 +32,7 @@ pub struct MergeInputs<'a> {
     pub default_flags: &'a FlagTable,
     pub command_line: &'a CommandLine,
     /// The models on disk. Of two with one name, the later counts.
-    pub discovered: &'a [Discovered],
+    pub discovered: &'a [DiscoveredModel],
 }
 
 /// Every model's section, and every problem that was found on the way.
@@ -46,7 +46,7 @@ pub struct Merged {
 
 /// Makes a section of each one in `config`, and of each model on disk that none is named after.
 pub fn merge(config: &Config, inputs: &MergeInputs) -> Merged {
-    let on_disk: BTreeMap<&str, &Discovered> =
+    let on_disk: BTreeMap<&str, &DiscoveredModel> =
         inputs.discovered.iter().map(|model| (&*model.name, model)).collect();
     let mut merger = Merger::new(config, inputs);
     let mut without_section = on_disk.clone();
@@ -139,7 +139,7 @@ impl<'a> Merger<'a> {
     }
 
     /// Adds one section. `model` is the one on disk that has its name.
-    fn add(&mut self, written: &WrittenSection, model: Option<&Discovered>) {
+    fn add(&mut self, written: &WrittenSection, model: Option<&DiscoveredModel>) {
         let (resolver, engine_problem) = self.resolver_for(written);
         let mut problems = written.diagnostics.clone();
         problems.extend(engine_problem);
@@ -231,7 +231,7 @@ impl Merged {
 /// The entries that load a model on disk. The engine prefers `hf-repo` to `model`, so a cached
 /// model gives none to a section that names weights of its own.
 fn entries_of(
-    model: &Discovered,
+    model: &DiscoveredModel,
     written: &WrittenSection,
     resolver: OptionResolver,
 ) -> Vec<KeyValue> {

@@ -20,8 +20,7 @@ pub mod yaml;
 use std::path::PathBuf;
 
 use environment::Environment;
-use setup::KEY_VARIABLE;
-pub use setup::{Merge, Setup};
+use setup::{KEY_VARIABLE, Merge};
 
 /// A coding agent whose config warmbunk can write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

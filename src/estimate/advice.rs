@@ -130,7 +130,7 @@ impl Estimator<'_> {
     /// any that has run out of memory. `None` if no value is enough.
     pub fn auto_cpu_moe(&self) -> Option<u64> {
         let first_choice = self.tuned_or_lowest()?;
-        match &self.experience.shortage {
+        match &self.history.last_oom {
             Some(oom) if self.would_run_out_again(oom.cpu_moe) => {
                 Some(first_choice.max(self.next_after_oom(oom.cpu_moe)?))
             }
@@ -144,27 +144,27 @@ impl Estimator<'_> {
     /// Each retry moves twice as many blocks' experts as the one before, so that few loads are
     /// needed however wrong the estimate is. It goes no higher than a value that has loaded before.
     fn next_after_oom(&self, failed: u64) -> Option<u64> {
-        let experience = LoadHistory { shortage: None, ..self.experience.clone() };
-        let first_try = Estimator { experience: &experience, ..*self }.tuned_or_lowest()?;
+        let history = LoadHistory { last_oom: None, ..self.history.clone() };
+        let first_try = Estimator { history: &history, ..*self }.tuned_or_lowest()?;
         let experts =
             self.model.header.tensors.iter().filter(|tensor| tensor.role == Role::Experts);
         let blocks: BTreeSet<u64> = experts.filter_map(|tensor| tensor.block).collect();
         let moved_so_far = blocks.range(first_try.min(failed)..failed).count();
         let next = blocks.range(failed..).take(moved_so_far + 1).last()?.saturating_add(1);
-        let has_loaded = self.experience.loads.keys().copied().find(|value| *value > failed);
+        let has_loaded = self.history.loads.keys().copied().find(|value| *value > failed);
         Some(has_loaded.map_or(next, |value| value.min(next)))
     }
 
     /// The tuned `n-cpu-moe` if there is as much room as when it was tuned, and otherwise the
     /// lowest that fits.
     fn tuned_or_lowest(&self) -> Option<u64> {
-        let Some(Tuned { cpu_moe, free }) = &self.experience.tuned else {
+        let Some(Tuned { cpu_moe, free }) = &self.history.tuned else {
             return self.lowest_for_auto();
         };
         let has_as_much_of = |(pool, had): (&PoolId, &Size)| {
             self.devices.iter().any(|device| device.pool == *pool && device.room + NOISE >= *had)
         };
-        let has_run_out = self.experience.oom_at(*cpu_moe).is_some();
+        let has_run_out = self.history.oom_at(*cpu_moe).is_some();
         let has_as_much = !free.is_empty() && free.iter().all(has_as_much_of);
         if has_as_much && !has_run_out {
             return Some(*cpu_moe);
@@ -180,7 +180,7 @@ impl Estimator<'_> {
             return self.lowest_cpu_moe();
         }
         let context = Context::Tokens(self.model.header.trained_context().min(AGENT_CONTEXT));
-        let has_run_out = |count| self.experience.oom_at(count).is_some();
+        let has_run_out = |count| self.history.oom_at(count).is_some();
         self.within_fit_margins(|estimator, base| {
             let fits = |count| {
                 estimator.fits_with(base, |settings| {
@@ -197,7 +197,7 @@ impl Estimator<'_> {
         let Self { model, settings, .. } = self;
         let largest = settings.context.largest(&model.header);
         let tokens = self.fitted_context().unwrap_or(largest);
-        let load = self.experience.loads.get(&settings.main.cpu_moe);
+        let load = self.history.loads.get(&settings.main.cpu_moe);
         // An earlier load knows best, unless all of the context fits now: `--fit` may have shrunk
         // it then, at a busier time.
         if (tokens < largest || !settings.fit_chooses_context())

@@ -1,7 +1,7 @@
 //! Turns a footprint into the claims on GPUs and RAM that the scheduler works with.
 
 use super::estimator::Estimator;
-use super::footprint::{Footprint, Usage};
+use super::footprint::{Footprint, MemoryUsage};
 use super::placement::Placement;
 use super::settings::Split;
 use super::{Model, context};
@@ -71,7 +71,7 @@ impl Estimator<'_> {
     /// What the section claims of RAM. `file` identifies its weights, so that sections can share
     /// them.
     pub fn ram_claim(&self, footprint: &Footprint, file: u64) -> RamClaim {
-        let Usage { weights, context, compute, reserve, .. } = footprint.host;
+        let MemoryUsage { weights, context, compute, reserve, .. } = footprint.host;
         let integrated = footprint
             .used()
             .filter(|(index, _)| self.devices[*index].memory_source == MemorySource::Host);

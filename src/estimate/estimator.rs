@@ -5,7 +5,7 @@
 //! [`super::engine_fit`] add further methods to [`Estimator`].
 
 use super::footprint::Footprint;
-use super::load_history::{Load, LoadHistory};
+use super::load_history::{LoadHistory, MeasuredLoad};
 use super::settings::Settings;
 use super::{Model, section};
 use crate::base::devices::{Device, MemorySource, NOISE, Need, RamClaim, has_more_free};
@@ -28,10 +28,10 @@ const MAX_OVERFLOW: f64 = 0.125;
 #[derive(Clone, Copy)]
 pub struct Estimator<'a> {
     pub model: &'a Model,
-    /// The section's settings. `experience` was made with the same, but for `n-cpu-moe`.
+    /// The section's settings. `history` was made with the same, but for `n-cpu-moe`.
     pub settings: &'a Settings,
     pub devices: &'a [Device],
-    pub experience: &'a LoadHistory,
+    pub history: &'a LoadHistory,
     /// What can be had of RAM. If it is set, a footprint has to fit into that too.
     pub ram: Option<Size>,
 }
@@ -116,7 +116,7 @@ impl Estimator<'_> {
     /// Its figures are for other settings, so they are compared with our own for those. The context
     /// is then scaled by their ratio, and weights and compute are shifted by their difference.
     fn apply_fit_params(&self, footprint: &mut Footprint) {
-        let Some((cpu_moe, theirs)) = &self.experience.fit_params else {
+        let Some((cpu_moe, theirs)) = &self.history.fit_params else {
             return;
         };
         let mut their_settings = self.with_cpu_moe(*cpu_moe);
@@ -156,7 +156,7 @@ impl Estimator<'_> {
     /// at most.
     fn corrected(&self, settings: &Settings, matches_history: bool) -> Footprint {
         let mut footprint = self.computed(settings);
-        match self.experience.nearest_load(settings.main.cpu_moe) {
+        match self.history.nearest_load(settings.main.cpu_moe) {
             Some((cpu_moe, load)) if matches_history && cpu_moe == settings.main.cpu_moe => {
                 self.apply_measurement(load, &mut footprint);
             }
@@ -173,7 +173,7 @@ impl Estimator<'_> {
     }
 
     /// Replaces computed figures by those of a load with the same settings.
-    fn apply_measurement(&self, load: &Load, footprint: &mut Footprint) {
+    fn apply_measurement(&self, load: &MeasuredLoad, footprint: &mut Footprint) {
         // The engine's report leaves out a projector and an arena, so the computed figures are
         // better then.
         let is_reported = self.model.projector.is_none() && self.settings.arena.is_none();
@@ -197,7 +197,7 @@ impl Estimator<'_> {
 
     /// Corrects a footprint by a load at other settings: the estimate is taken to be off by as much
     /// as it was for that load.
-    fn extrapolate(&self, cpu_moe: u64, load: &Load, footprint: &mut Footprint) {
+    fn extrapolate(&self, cpu_moe: u64, load: &MeasuredLoad, footprint: &mut Footprint) {
         let computed = self.computed(&self.with_cpu_moe(cpu_moe));
         let mut measured = computed.clone();
         self.apply_measurement(load, &mut measured);
@@ -220,12 +220,12 @@ impl Estimator<'_> {
     /// Whether this `n-cpu-moe` has run out of memory with as much as there is now.
     pub(super) fn would_run_out_again(&self, cpu_moe: u64) -> bool {
         let room = self.devices.iter().map(|device| (device.pool.clone(), device.room)).collect();
-        self.experience.oom_at(cpu_moe).is_some_and(|oom| !has_more_free(&room, &oom.free))
+        self.history.oom_at(cpu_moe).is_some_and(|oom| !has_more_free(&room, &oom.free))
     }
 
     /// Raises the estimate above what was free when these settings ran out of memory.
     fn apply_last_oom(&self, cpu_moe: u64, footprint: &mut Footprint) {
-        let Some(oom) = self.experience.oom_at(cpu_moe) else {
+        let Some(oom) = self.history.oom_at(cpu_moe) else {
             return;
         };
         // The engine does not say which of several cards ran out, so it is taken to be the

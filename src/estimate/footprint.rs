@@ -19,7 +19,7 @@ pub enum Basis {
 
 /// What a section takes of one GPU, or of RAM.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
+pub struct MemoryUsage {
     pub weights: Need,
     /// The KV cache and the recurrent state.
     pub context: Need,
@@ -35,7 +35,7 @@ pub struct Usage {
     pub has_measured_total: bool,
 }
 
-impl Usage {
+impl MemoryUsage {
     /// The names of the parts, as `plan` shows them.
     pub const PARTS: [&str; 4] = ["weights", "context", "compute", "reserve"];
 
@@ -92,18 +92,18 @@ pub enum Location {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Footprint {
     /// One for each of the machine's devices; `None` for those that the section leaves alone.
-    pub devices: Vec<Option<Usage>>,
-    pub host: Usage,
+    pub devices: Vec<Option<MemoryUsage>>,
+    pub host: MemoryUsage,
 }
 
 impl Footprint {
     /// A footprint of nothing, for a machine with so many `devices`.
     pub fn empty(devices: usize) -> Self {
-        Self { devices: vec![None; devices], host: Usage::default() }
+        Self { devices: vec![None; devices], host: MemoryUsage::default() }
     }
 
     /// The usage at a location, to add to. A GPU counts as used from then on.
-    pub fn at(&mut self, location: Location) -> &mut Usage {
+    pub fn at(&mut self, location: Location) -> &mut MemoryUsage {
         match location {
             Location::Device(index) if index < self.devices.len() => {
                 self.devices[index].get_or_insert_default()
@@ -113,22 +113,22 @@ impl Footprint {
     }
 
     /// The GPUs in use, each with its index.
-    pub fn used(&self) -> impl Iterator<Item = (usize, &Usage)> {
+    pub fn used(&self) -> impl Iterator<Item = (usize, &MemoryUsage)> {
         self.devices.iter().enumerate().filter_map(|(index, usage)| Some((index, usage.as_ref()?)))
     }
 
-    pub fn used_mut(&mut self) -> impl Iterator<Item = (usize, &mut Usage)> {
+    pub fn used_mut(&mut self) -> impl Iterator<Item = (usize, &mut MemoryUsage)> {
         let all = self.devices.iter_mut().enumerate();
         all.filter_map(|(index, usage)| Some((index, usage.as_mut()?)))
     }
 
     /// The usage of each GPU in use, and then of RAM.
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Usage> {
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut MemoryUsage> {
         self.devices.iter_mut().flatten().chain([&mut self.host])
     }
 
     /// The sum of one `part` over all GPUs.
-    pub fn on_gpus(&self, part: impl Fn(&Usage) -> Need) -> Need {
+    pub fn on_gpus(&self, part: impl Fn(&MemoryUsage) -> Need) -> Need {
         self.used().map(|(_, usage)| part(usage)).sum()
     }
 

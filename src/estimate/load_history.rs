@@ -16,7 +16,7 @@ use crate::llama::buffer_sizes::{Buffers, DeviceBuffers};
 /// How one trial of `tune` went.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum TrialOutcome {
     Ok,
     /// It ran out of memory.
     Oom,
@@ -48,7 +48,7 @@ pub struct MeasuredUsage {
 /// What was measured of a successful load.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Load {
+pub struct MeasuredLoad {
     pub devices: BTreeMap<PoolId, MeasuredUsage>,
     /// What one request was allowed.
     pub context_length: Option<u64>,
@@ -70,7 +70,7 @@ impl OomRecord {
     ///
     /// It does if it put as much on the GPU and had no more `free`. It also does if it put nearly
     /// as much there, and would have left ample room.
-    fn is_disproved_by(&self, cpu_moe: u64, load: &Load, free: &Available) -> bool {
+    fn is_disproved_by(&self, cpu_moe: u64, load: &MeasuredLoad, free: &Available) -> bool {
         const AMPLE_ROOM: Size = Size::mib(3072);
         let would_leave_ample_room = self.free.iter().all(|(pool, free_then)| {
             let took = load.devices.get(pool).and_then(|usage| usage.process);
@@ -101,7 +101,7 @@ pub struct Sweep {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SweepTrial {
     pub value: u64,
-    pub outcome: Outcome,
+    pub outcome: TrialOutcome,
     pub prompt_tps: Option<f64>,
     pub generation_tps: Option<f64>,
 }
@@ -112,10 +112,10 @@ pub struct SweepTrial {
 #[serde(default)]
 pub struct LoadHistory {
     /// The latest load for each `n-cpu-moe`.
-    pub loads: BTreeMap<u64, Load>,
+    pub loads: BTreeMap<u64, MeasuredLoad>,
     /// The latest load that ran out of memory.
     #[serde(rename = "shortage")]
-    pub shortage: Option<OomRecord>,
+    pub last_oom: Option<OomRecord>,
     pub tuned: Option<Tuned>,
     pub sweep: Option<Sweep>,
     /// The revision of the section whose options last passed a dry run.
@@ -127,9 +127,9 @@ pub struct LoadHistory {
 
 impl LoadHistory {
     /// Records a successful load. `free` is what it had.
-    pub fn loaded(&mut self, cpu_moe: u64, mut load: Load, free: &Available) {
-        if self.shortage.as_ref().is_some_and(|oom| oom.is_disproved_by(cpu_moe, &load, free)) {
-            self.shortage = None;
+    pub fn loaded(&mut self, cpu_moe: u64, mut load: MeasuredLoad, free: &Available) {
+        if self.last_oom.as_ref().is_some_and(|oom| oom.is_disproved_by(cpu_moe, &load, free)) {
+            self.last_oom = None;
         }
         let earlier = self.loads.remove(&cpu_moe).unwrap_or_default();
         for (pool, before) in earlier.devices {
@@ -150,11 +150,11 @@ impl LoadHistory {
     /// The record of running out of memory that applies to this `n-cpu-moe`. What has run out at
     /// one value would at any lower one too.
     pub fn oom_at(&self, cpu_moe: u64) -> Option<&OomRecord> {
-        self.shortage.as_ref().filter(|oom| cpu_moe <= oom.cpu_moe)
+        self.last_oom.as_ref().filter(|oom| cpu_moe <= oom.cpu_moe)
     }
 
     /// The measured load whose `n-cpu-moe` is closest to this one, with that value.
-    pub fn nearest_load(&self, cpu_moe: u64) -> Option<(u64, &Load)> {
+    pub fn nearest_load(&self, cpu_moe: u64) -> Option<(u64, &MeasuredLoad)> {
         let measured = self.loads.iter().filter(|(_, load)| !load.devices.is_empty());
         measured
             .map(|(value, load)| (*value, load))

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::compute::{Graph, RoughGraph};
 use super::context::{self, BlockCache};
-use super::footprint::{Footprint, Location, Usage};
+use super::footprint::{Footprint, Location, MemoryUsage};
 use super::placement::Placement;
 use super::settings::{Offload, Settings, Split};
 use super::{Model, weights};
@@ -176,7 +176,7 @@ impl<'a> FootprintBuilder<'a> {
         location: Location,
         is_divided: bool,
         need: Need,
-        part: fn(&mut Usage) -> &mut Need,
+        part: fn(&mut MemoryUsage) -> &mut Need,
     ) {
         if !is_divided || location == Location::Host || self.placement.first_gpu() == Location::Host
         {

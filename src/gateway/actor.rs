@@ -15,7 +15,7 @@ use super::message::{Mailbox, Message, Reply};
 use super::overview::{self, DeviceSnapshot, Overview};
 use super::reload::{self, Reloader};
 use super::reservation::{Reservation, Reservations};
-use super::sections::{ProcessChange, RecentChats, Switch};
+use super::sections::{CatalogSwitch, ProcessChange, RecentChats};
 use super::status::StatusPublisher;
 use crate::backend::llama::warm::archive::Archive;
 use crate::backend::report::{Exit, Report};
@@ -30,7 +30,7 @@ use crate::hardware::cards::GpuProbe;
 use crate::planner::preflight::{Plan, Preflight};
 use crate::planner::sizing::MemoryPlanner;
 use crate::schedule::Scheduler;
-use crate::schedule::messages::{Action, Event, Reason, Refusal};
+use crate::schedule::messages::{Action, Event, Refusal, StopReason};
 
 /// The limits that the command line sets.
 #[derive(Clone, Copy)]
@@ -286,7 +286,7 @@ impl Gateway {
         }
     }
 
-    fn stop(&mut self, instance: InstanceId, reason: &Reason) {
+    fn stop(&mut self, instance: InstanceId, reason: &StopReason) {
         if let Some(saving) = self.instances.stop(instance, reason, &self.handle.catalog()) {
             self.handle.mailbox.send_later(async move {
                 saving.await;
@@ -326,7 +326,7 @@ impl Gateway {
 
     /// Switches to a reloaded catalog. Only the processes that differ are touched, and one that was
     /// serving is started again.
-    fn switch_catalog(&mut self, Switch { catalog, changes }: Switch) {
+    fn switch_catalog(&mut self, CatalogSwitch { catalog, changes }: CatalogSwitch) {
         self.catalog.send_replace(catalog.clone());
         self.handle.preflight.archive.set_whole_budget(catalog.largest_warm_disk());
         self.chats.forget_removed(&catalog);

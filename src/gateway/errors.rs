@@ -6,7 +6,7 @@ use super::memory::Readings;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::{PoolId, ProcessKey};
 use crate::planner::expectation::Expectation;
-use crate::schedule::messages::{Reason, Refusal};
+use crate::schedule::messages::{Refusal, StopReason};
 use crate::schedule::waiting::Obstacle;
 
 pub fn shutting_down() -> Error {
@@ -52,7 +52,7 @@ pub fn is_failure(refusal: &Refusal) -> bool {
         Refusal::Failed(_)
             | Refusal::MemoryHeld { .. }
             | Refusal::RamHeld { .. }
-            | Refusal::RanOut(_)
+            | Refusal::OutOfMemory(_)
             | Refusal::Pinned(_)
     )
 }
@@ -96,7 +96,7 @@ pub fn refusal(process: &ProcessKey, refusal: Refusal, readings: &Readings) -> E
             );
             no_room(cause, "free some RAM, lower ctx-size, or let it map its weights")
         }
-        Refusal::RanOut(free) => no_room(
+        Refusal::OutOfMemory(free) => no_room(
             format!(
                 "ran out of memory with {free} free, and evicting others would give it no more"
             ),
@@ -136,17 +136,17 @@ fn holders(pool: &PoolId, pinned: &[ProcessKey], readings: &Readings) -> String 
 }
 
 /// Why an instance is stopped, to follow `stopping MODEL`.
-pub fn reason(reason: &Reason) -> String {
+pub fn reason(reason: &StopReason) -> String {
     match reason {
-        Reason::RoomFor(model) => return format!("to make room for {model}"),
-        Reason::Idle => "after its gateway.ttl",
-        Reason::Unloaded => "on request",
-        Reason::Changed => "because its section has changed",
-        Reason::Downloaded => "because its download is complete",
-        Reason::Unreachable => "because it takes no connections",
-        Reason::Reserved => "for a measurement",
-        Reason::Shutdown => "to shut down",
-        Reason::OutOfTime => "in mid-answer, because the time to drain is up",
+        StopReason::RoomFor(model) => return format!("to make room for {model}"),
+        StopReason::Idle => "after its gateway.ttl",
+        StopReason::Unloaded => "on request",
+        StopReason::Changed => "because its section has changed",
+        StopReason::Downloaded => "because its download is complete",
+        StopReason::Unreachable => "because it takes no connections",
+        StopReason::Reserved => "for a measurement",
+        StopReason::Shutdown => "to shut down",
+        StopReason::OutOfTime => "in mid-answer, because the time to drain is up",
     }
     .to_owned()
 }

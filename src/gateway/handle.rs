@@ -12,7 +12,7 @@ use super::instances::Grant;
 use super::message::{Mailbox, Message, ReloadOrder};
 use super::overview::Overview;
 use super::reservation::Reservation;
-use super::sections::Switch;
+use super::sections::CatalogSwitch;
 use super::status::{Change, Status, StatusReader};
 use crate::backend::llama::warm::slot_manager::SlotManager;
 use crate::backend::llama::warm::stats::{WarmStats, WarmStatsByProcess};
@@ -25,7 +25,7 @@ use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::planner::forecast::Forecast;
 use crate::planner::preflight::Preflight;
-use crate::schedule::messages::{Demand, Ending, Event};
+use crate::schedule::messages::{Demand, Event, RequestEnding};
 
 /// How long a request for `current` waits for a first chat model. A conversation's title may be
 /// asked for a moment before its first turn.
@@ -76,7 +76,7 @@ impl Handle {
     }
 
     /// Hands over a reloaded catalog, and returns once the gateway has switched to it.
-    pub(super) async fn replace_catalog(&self, switch: Switch) {
+    pub(super) async fn replace_catalog(&self, switch: CatalogSwitch) {
         let mut catalog = self.catalog.clone();
         catalog.mark_unchanged();
         self.mailbox.send(Message::Catalog(switch));
@@ -93,8 +93,11 @@ impl Handle {
     ) -> Result<Lease, Error> {
         let demand = if may_load { Demand::Use } else { Demand::UseIfLoaded };
         let (request, granted) = self.submit(process, demand, client);
-        let guard =
-            RequestGuard { request, ending: Ending::Abandoned, mailbox: self.mailbox.clone() };
+        let guard = RequestGuard {
+            request,
+            ending: RequestEnding::Abandoned,
+            mailbox: self.mailbox.clone(),
+        };
         let Grant { instance, upstream, slot_manager } =
             granted.await?.ok_or_else(errors::shutting_down)?;
         Ok(Lease { upstream, slot_manager, instance, guard })
@@ -159,7 +162,7 @@ impl Handle {
     }
 
     /// What warm return has gained a section.
-    pub fn warm_tally(&self, section: &ModelName) -> Option<WarmStats> {
+    pub fn warm_stats(&self, section: &ModelName) -> Option<WarmStats> {
         self.warm_stats.get(&self.process_of(section))
     }
 
@@ -230,7 +233,7 @@ impl Handle {
 /// that this happens however and whenever the request ends.
 struct RequestGuard {
     request: RequestId,
-    ending: Ending,
+    ending: RequestEnding,
     mailbox: Mailbox,
 }
 
@@ -257,7 +260,8 @@ impl Lease {
         if let Some(usage) = usage {
             self.guard.mailbox.send(Message::Answered(self.guard.request, self.instance, usage));
         }
-        self.guard.ending = if has_called_tool { Ending::CalledTool } else { Ending::Answered };
+        self.guard.ending =
+            if has_called_tool { RequestEnding::CalledTool } else { RequestEnding::Answered };
     }
 
     /// Tells the scheduler that the instance takes no connections, so that it is replaced.

@@ -25,7 +25,7 @@ use crate::base::usage::TokenUsage;
 use crate::catalog::Catalog;
 use crate::config::policy::Policy;
 use crate::planner::preflight::{Plan, Preflight};
-use crate::schedule::messages::Reason;
+use crate::schedule::messages::StopReason;
 
 /// What a request needs to use an instance.
 pub struct Grant {
@@ -208,24 +208,24 @@ impl Instances {
     pub fn stop(
         &mut self,
         instance: InstanceId,
-        reason: &Reason,
+        reason: &StopReason,
         catalog: &Catalog,
     ) -> Option<impl Future<Output = ()> + use<>> {
         let running = self.running.get_mut(&instance)?;
         let why = errors::reason(reason);
         info!("stopping {} {why}", running.process);
-        let is_eviction = matches!(reason, Reason::RoomFor(_));
+        let is_eviction = matches!(reason, StopReason::RoomFor(_));
         self.timeline.stopping(instance, format!("stopped {why}"), is_eviction);
-        if *reason == Reason::Downloaded {
+        if *reason == StopReason::Downloaded {
             self.preflight.note_download(&running.process);
         }
-        if *reason == Reason::OutOfTime {
+        if *reason == StopReason::OutOfTime {
             // A server that is asked to end during a stream stays until its client leaves.
             running.child.stop(Duration::ZERO);
             return None;
         }
         if running.is_ready
-            && *reason != Reason::Unreachable
+            && *reason != StopReason::Unreachable
             && let Some(slot_manager) = &running.slot_manager
             && let Some(saving) = slot_manager.save_before_stop()
         {

@@ -8,13 +8,13 @@ use crate::base::devices::{Available, Device, MemorySource, NEARLY_FULL};
 use crate::base::ids::InstanceId;
 use crate::base::units::Size;
 use crate::base::usage::TokenUsage;
-use crate::estimate::footprint::Usage;
-use crate::estimate::load_history::{Load, MeasuredUsage, OomRecord, buffers_on};
+use crate::estimate::footprint::MemoryUsage;
+use crate::estimate::load_history::{MeasuredLoad, MeasuredUsage, OomRecord, buffers_on};
 use crate::estimate::slowdown::{Slowdown, SpeedMonitor};
 use crate::llama::buffer_sizes::{Buffers, DeviceBuffers};
 use crate::planner::expectation::Expectation;
+use crate::platform::clock::unix_seconds;
 use crate::state::load_records::LoadRecords;
-use crate::state::store::unix_seconds;
 
 /// Follows one instance's memory and speed, and writes them into its load history.
 pub struct LoadMonitor {
@@ -63,7 +63,7 @@ impl LoadMonitor {
                 free: self.free_at_start.clone(),
                 unix_time: unix_seconds() as u64,
             };
-            self.records.update(key, |history| history.shortage = Some(oom));
+            self.records.update(key, |history| history.last_oom = Some(oom));
         }
     }
 
@@ -107,7 +107,7 @@ impl LoadMonitor {
 
     /// How it compares with its plan now.
     pub fn health(&self) -> Health {
-        let usage_of = |(device, usage): &(Device, Usage)| DeviceUsage {
+        let usage_of = |(device, usage): &(Device, MemoryUsage)| DeviceUsage {
             name: device.name.clone(),
             planned: usage.total().estimate,
             actual: self.takes(device),
@@ -262,7 +262,7 @@ impl LoadMonitor {
     }
 
     /// What has been measured on one GPU. `None` if nothing has.
-    fn measured_usage(&self, device: &Device, usage: &Usage) -> Option<MeasuredUsage> {
+    fn measured_usage(&self, device: &Device, usage: &MemoryUsage) -> Option<MeasuredUsage> {
         let buffers =
             buffers_on(device, &self.buffers).filter(|buffers| *buffers != Buffers::default());
         let certain = buffers.map_or(usage.buffers().certain, Buffers::weights_and_context);
@@ -276,7 +276,8 @@ impl LoadMonitor {
         let Expectation { key: Some(key), cpu_moe, usual_cpu_moe, .. } = self.expected else {
             return;
         };
-        let mut load = Load { context_length: self.context_length, ..Load::default() };
+        let mut load =
+            MeasuredLoad { context_length: self.context_length, ..MeasuredLoad::default() };
         if self.is_typical() {
             for (device, usage) in &self.expected.gpus {
                 if let Some(measured) = self.measured_usage(device, usage) {

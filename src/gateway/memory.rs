@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use crate::base::devices::{Available, CardProcess, CardReading, Device, Ram};
 use crate::base::ids::{InstanceId, PoolId};
 use crate::base::units::Size;
-use crate::schedule::messages::{Reading, Sample};
+use crate::schedule::messages::{PoolReading, Sample};
 
 /// One reading of all memory, with what is needed to tell whose it is.
 #[derive(Clone, Default)]
@@ -36,12 +36,15 @@ impl Readings {
             let held = instances.filter_map(|id| Some((*id, self.held_by(*id, &card.id)?)));
             (
                 card.id.clone(),
-                Reading { capacity: card.capacity, free: *free, held: held.collect() },
+                PoolReading { capacity: card.capacity, free: *free, held: held.collect() },
             )
         });
         let from_engine = self.listed.iter().map(|(pool, device)| {
             let free = self.free(pool).unwrap_or_default();
-            (pool.clone(), Reading { capacity: device.capacity, free, ..Reading::default() })
+            (
+                pool.clone(),
+                PoolReading { capacity: device.capacity, free, ..PoolReading::default() },
+            )
         });
         from_driver.chain(from_engine).collect()
     }

@@ -91,7 +91,7 @@ impl MemoryMonitor {
         async move {
             let mut listed = None;
             if lists_again {
-                listed = Some(preflight.planner().machine.read_listed().await);
+                listed = Some(preflight.planner().machine.read_listed_devices().await);
             }
             let (cards, host) =
                 tokio::join!(probe.read(), blocking::run("engines' ram", BRIEF_TIMEOUT, read_host));

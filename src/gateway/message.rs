@@ -8,7 +8,7 @@ use super::instances::Grant;
 use super::memory_monitor::MemorySample;
 use super::overview::{DeviceSnapshot, Overview};
 use super::reservation::Reservation;
-use super::sections::Switch;
+use super::sections::CatalogSwitch;
 use crate::backend::report::Report;
 use crate::base::error::Error;
 use crate::base::ids::{ClientId, InstanceId, ModelName, ProcessKey, RequestId};
@@ -45,7 +45,7 @@ pub enum Message {
     /// The outcome of a preflight, with the version of the section that it was for.
     Inspected(Arc<Entry>, Result<Box<Plan>, Error>),
     /// The preset has been reloaded.
-    Catalog(Switch),
+    Catalog(CatalogSwitch),
     Reserve(oneshot::Sender<Result<Reservation, Error>>),
     Unreserve,
     /// A section has had a chat request.

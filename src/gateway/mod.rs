@@ -20,5 +20,3 @@ pub mod spill;
 pub mod status;
 pub mod timeline;
 pub mod watcher;
-
-pub use actor::{Bounds, Gateway};

@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::errors;
 use super::instances::{Instances, RunningInstance};
 use super::memory::Readings;
@@ -13,14 +11,14 @@ use crate::base::devices::{Available, CardReading, Device, MemorySource};
 use crate::base::ids::{PoolId, ProcessKey};
 use crate::base::units::Size;
 use crate::catalog::Catalog;
+use crate::platform::clock::unix_seconds;
 use crate::schedule::Scheduler;
 use crate::schedule::waiting::Wait;
-use crate::state::store::unix_seconds;
 
 /// The state of the GPUs, the queue and the processes.
 pub struct Overview {
     pub devices: Vec<Occupancy>,
-    pub waiting: Vec<Waiting>,
+    pub waiting: Vec<WaitingRequests>,
     /// The number of open requests of each process that runs.
     pub open_requests: HashMap<ProcessKey, usize>,
     pub timeline: Timeline,
@@ -28,7 +26,6 @@ pub struct Overview {
 }
 
 /// What fills one GPU.
-#[derive(Serialize)]
 pub struct Occupancy {
     pub name: String,
     pub total: Size,
@@ -40,15 +37,13 @@ pub struct Occupancy {
 }
 
 /// What one process takes of a GPU.
-#[derive(Serialize)]
 pub struct Occupant {
     pub id: ProcessKey,
     pub bytes: Size,
 }
 
 /// The requests that wait for one process, and why.
-#[derive(Serialize)]
-pub struct Waiting {
+pub struct WaitingRequests {
     pub model: ProcessKey,
     pub requests: usize,
     /// In Unix time.
@@ -85,9 +80,9 @@ pub fn occupancies(
 }
 
 /// The queue. `uptime` is the scheduler's present time.
-pub fn waiting(scheduler: &Scheduler, uptime: Duration) -> Vec<Waiting> {
+pub fn waiting(scheduler: &Scheduler, uptime: Duration) -> Vec<WaitingRequests> {
     let start = unix_seconds() - uptime.as_secs_f64();
-    let describe = |Wait { model, requests, since, obstacle }| Waiting {
+    let describe = |Wait { model, requests, since, obstacle }| WaitingRequests {
         model,
         requests,
         since: start + since.as_secs_f64(),

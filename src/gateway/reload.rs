@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tracing::{error, info, warn};
 
 use super::handle::Handle;
-use super::sections::Switch;
+use super::message::ReloadOrder;
+use super::sections::CatalogSwitch;
 use super::status::Status;
 use super::watcher::{self, Stamps};
 use crate::base::diagnostic::Severity;
@@ -19,7 +20,7 @@ use crate::blocking;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::loader::Loader;
-use crate::catalog::review::Reviewer;
+use crate::catalog::review::FileChecker;
 use crate::config::truncation::sign_of_truncation;
 use crate::planner::preflight::Preflight;
 
@@ -29,9 +30,6 @@ const SMALL_EDIT: usize = 3;
 
 /// How long one section's engine or files may delay an edit for the others, at each step.
 const SECTION_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A request to reload now, which gets the outcome as its reply.
-pub type Order = oneshot::Sender<Result<(), Error>>;
 
 /// The task that rebuilds the catalog when the preset or an engine changes, and hands it to the gateway.
 pub struct Reloader {
@@ -51,7 +49,7 @@ struct EditedSection {
 impl Reloader {
     /// Reloads on each request, when a watched file changes, and when a slow engine answers at
     /// last.
-    pub async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Order>) {
+    pub async fn run(mut self, mut requests: mpsc::UnboundedReceiver<ReloadOrder>) {
         self.loader.section_timeout = Some(SECTION_TIMEOUT);
         let preset = self.gateway.catalog().path.clone();
         let mut applied = self.watched();
@@ -95,10 +93,10 @@ impl Reloader {
         let edits = edits.map_err(rejected)?;
 
         let is_small_edit = edits.len() <= SMALL_EDIT;
-        let reviewer = Reviewer::default();
+        let checker = FileChecker::default();
         let mut checks = Vec::new();
         for edit in &edits {
-            checks.push(self.reason_to_reject(edit, is_small_edit, &reviewer));
+            checks.push(self.reason_to_reject(edit, is_small_edit, &checker));
         }
         let rejections = blocking::all(checks).await;
         let (entries, to_watch, mut new) = blocking::compute(move || {
@@ -111,7 +109,7 @@ impl Reloader {
         let earlier = old.clone();
         let switch = blocking::compute(move || {
             new.set_entries(entries);
-            Switch::between(&earlier, new)
+            CatalogSwitch::between(&earlier, new)
         });
         self.gateway.replace_catalog(switch.await).await;
         // Freeing thousands of sections takes a while too.
@@ -124,16 +122,16 @@ impl Reloader {
         &self,
         edit: &EditedSection,
         is_small_edit: bool,
-        reviewer: &Reviewer,
+        checker: &FileChecker,
     ) -> Option<Error> {
         let EditedSection { earlier, edited, .. } = edit;
         let is_running = !matches!(self.gateway.status(&edited.section.id), Status::Unloaded(_));
-        if let Some(error) = first_error(edited, reviewer).await {
-            let is_earlier_usable = is_running || first_error(earlier, reviewer).await.is_none();
+        if let Some(error) = first_error(edited, checker).await {
+            let is_earlier_usable = is_running || first_error(earlier, checker).await.is_none();
             return is_earlier_usable.then_some(error);
         }
         let is_worth_a_dry_run =
-            is_running || (is_small_edit && first_error(earlier, reviewer).await.is_none());
+            is_running || (is_small_edit && first_error(earlier, checker).await.is_none());
         if !is_worth_a_dry_run {
             return None;
         }
@@ -167,13 +165,13 @@ fn keep_last_good_versions(
 }
 
 /// The first thing in a section or in its files that keeps it from loading.
-async fn first_error(entry: &Arc<Entry>, reviewer: &Reviewer) -> Option<Error> {
+async fn first_error(entry: &Arc<Entry>, checker: &FileChecker) -> Option<Error> {
     let subject = entry.clone();
-    let mut reviewer = reviewer.clone();
-    let review = move || reviewer.first_error(&subject);
+    let mut checker = checker.clone();
+    let review = move || checker.first_error(&subject);
     match blocking::run(entry.lane(), SECTION_TIMEOUT, review).await {
         Some(problem) => problem.map(|problem| entry.error(&problem)),
-        None => Some(entry.files_do_not_answer()),
+        None => Some(entry.files_timeout_error()),
     }
 }
 

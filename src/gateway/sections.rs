@@ -7,10 +7,10 @@ use crate::base::ids::{ModelName, ProcessKey};
 use crate::catalog::Catalog;
 use crate::config::policy::Policy;
 use crate::schedule::Scheduler;
-use crate::schedule::messages::Turns;
+use crate::schedule::messages::TurnPolicy;
 
 /// A new catalog, and the processes that it changes or removes.
-pub struct Switch {
+pub struct CatalogSwitch {
     pub catalog: Arc<Catalog>,
     pub changes: Vec<ProcessChange>,
 }
@@ -22,10 +22,10 @@ pub struct ProcessChange {
     pub needs_restart: bool,
     pub pin: bool,
     pub ttl: Option<Duration>,
-    pub turns: Turns,
+    pub turns: TurnPolicy,
 }
 
-impl Switch {
+impl CatalogSwitch {
     /// Compares two catalogs. That takes a while with many sections, so call it on another thread.
     pub fn between(old: &Catalog, new: Catalog) -> Self {
         let mut changes = Vec::new();
@@ -41,7 +41,7 @@ impl Switch {
                 needs_restart: after.is_none_or(|after| !after.runs_like(before)),
                 pin,
                 ttl,
-                turns: Turns { hold, patience },
+                turns: TurnPolicy { hold, patience },
             });
         }
         Self { catalog: Arc::new(new), changes }

@@ -2,7 +2,7 @@
 
 use crate::base::devices::{Available, Device, NEARLY_FULL};
 use crate::base::units::Size;
-use crate::estimate::footprint::Usage;
+use crate::estimate::footprint::MemoryUsage;
 use crate::estimate::load_history::buffers_on;
 use crate::llama::buffer_sizes::DeviceBuffers;
 use crate::planner::expectation::Expectation;
@@ -101,7 +101,7 @@ fn missing_weights(
 fn missing_on_card(
     expected: &Expectation,
     device: &Device,
-    usage: &Usage,
+    usage: &MemoryUsage,
     observed: &Observed,
     purpose: Purpose,
 ) -> Option<Shortfall<Size>> {

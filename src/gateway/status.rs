@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::{broadcast, watch};
 use tracing::error;
@@ -20,7 +19,7 @@ use crate::schedule::messages::Phase;
 #[derive(Clone, Debug)]
 pub enum Status {
     /// It does not run. This has its last failure, unless it has been started since.
-    Unloaded(Option<Failure>),
+    Unloaded(Option<LastFailure>),
     Downloading,
     Loading,
     Loaded(Arc<Loaded>),
@@ -40,9 +39,9 @@ impl Status {
 
 /// Why a process last failed to load or to run.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Failure {
+pub struct LastFailure {
     pub exit_code: i32,
-    pub message: String,
+    pub error: Error,
 }
 
 /// A process that is ready for requests.
@@ -62,23 +61,22 @@ impl Loaded {
     }
 
     /// How it compares with its plan now.
-    pub fn condition(&self) -> Health {
+    pub fn health(&self) -> Health {
         self.health.borrow().clone()
     }
 }
 
 /// How a loaded model compares with its plan.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Health {
     /// What is wrong, its likely cause, and the next step.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub degraded: Option<String>,
     pub warnings: Vec<String>,
     pub devices: Vec<DeviceUsage>,
 }
 
 /// What a model takes of one GPU.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct DeviceUsage {
     pub name: String,
     pub planned: Size,
@@ -102,7 +100,7 @@ pub struct StatusPublisher {
     /// The phases that were last published.
     phases: BTreeMap<ProcessKey, Phase>,
     loaded: BTreeMap<InstanceId, Arc<Loaded>>,
-    failures: BTreeMap<ProcessKey, Failure>,
+    failures: BTreeMap<ProcessKey, LastFailure>,
     statuses: watch::Sender<Statuses>,
     changes: broadcast::Sender<Change>,
 }
@@ -165,10 +163,12 @@ impl StatusPublisher {
 
     /// Records a process's failure, and returns whether it differs from its last.
     pub fn note_failure(&mut self, process: &ProcessKey, exit_code: i32, error: &Error) -> bool {
-        let message = error.to_string();
-        let is_new = self.failures.get(process).is_none_or(|known| known.message != message);
+        let is_new = self
+            .failures
+            .get(process)
+            .is_none_or(|known| known.error.to_string() != error.to_string());
         if is_new {
-            self.failures.insert(process.clone(), Failure { exit_code, message });
+            self.failures.insert(process.clone(), LastFailure { exit_code, error: error.clone() });
         }
         is_new
     }

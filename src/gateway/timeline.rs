@@ -2,18 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use serde::Serialize;
-
 use crate::base::ids::{InstanceId, ProcessKey};
-use crate::state::store::unix_seconds;
+use crate::platform::clock::unix_seconds;
 
 /// With this many runs, each new one replaces the oldest that has ended.
 const KEPT_RUNS: usize = 100;
 
 /// One run of a process. Its times are Unix times.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct ProcessRun {
-    #[serde(skip)]
     instance: InstanceId,
     pub model: ProcessKey,
     pub start: f64,
@@ -35,19 +32,19 @@ pub struct Totals {
 /// The latest runs, oldest first, and the totals of all.
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
-    pub spells: VecDeque<ProcessRun>,
+    pub runs: VecDeque<ProcessRun>,
     pub totals: BTreeMap<ProcessKey, Totals>,
 }
 
 impl Timeline {
     pub fn started(&mut self, instance: InstanceId, process: &ProcessKey) {
-        let oldest_ended = self.spells.iter().position(|run| run.end.is_some());
-        if self.spells.len() >= KEPT_RUNS
+        let oldest_ended = self.runs.iter().position(|run| run.end.is_some());
+        if self.runs.len() >= KEPT_RUNS
             && let Some(index) = oldest_ended
         {
-            self.spells.remove(index);
+            self.runs.remove(index);
         }
-        self.spells.push_back(ProcessRun {
+        self.runs.push_back(ProcessRun {
             instance,
             model: process.clone(),
             start: unix_seconds(),
@@ -84,7 +81,7 @@ impl Timeline {
     }
 
     fn update(&mut self, instance: InstanceId, change: impl FnOnce(&mut ProcessRun, &mut Totals)) {
-        if let Some(run) = self.spells.iter_mut().rfind(|run| run.instance == instance) {
+        if let Some(run) = self.runs.iter_mut().rfind(|run| run.instance == instance) {
             let totals = self.totals.entry(run.model.clone()).or_default();
             change(run, totals);
         }

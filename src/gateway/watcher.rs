@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use crate::blocking::{self, BRIEF_TIMEOUT};
-use crate::state::store::{Stamp, fingerprint};
+use crate::state::stamp::{Stamp, fingerprint};
 
 /// The time between two polls. An edit applies when two polls in a row agree, so within twice this.
 const POLL_INTERVAL: Duration = Duration::from_millis(400);

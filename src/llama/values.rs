@@ -1,8 +1,7 @@
 //! One value of an engine option: what the writer meant, or why that cannot be known.
 
 use super::flags::{Flag, Spelling};
-use super::options::Value;
-pub use super::options::is_true;
+use super::options::{Value, is_true};
 use crate::base::diagnostic::{Diagnostic, by_similarity, shorten};
 
 /// All the words that llama-server itself takes for true or false.

@@ -10,14 +10,14 @@ use tracing::warn;
 
 use super::folder::sorted_entries;
 use crate::blocking;
-use crate::config::ini::sections::Discovered;
+use crate::config::merge::DiscoveredModel;
 
 /// The scanner of one folder. An entry that does not answer in time keeps the models that it had at
 /// the last scan.
 #[derive(Default)]
 pub struct Discovery {
     /// The models that each file or subfolder had.
-    last_scan: Mutex<BTreeMap<PathBuf, Vec<Discovered>>>,
+    last_scan: Mutex<BTreeMap<PathBuf, Vec<DiscoveredModel>>>,
 }
 
 impl Discovery {
@@ -26,9 +26,9 @@ impl Discovery {
     pub async fn scan(
         &self,
         folder: &Path,
-        models_in: fn(&Path) -> Vec<Discovered>,
+        models_in: fn(&Path) -> Vec<DiscoveredModel>,
         timeout: Duration,
-    ) -> io::Result<Vec<Discovered>> {
+    ) -> io::Result<Vec<DiscoveredModel>> {
         if let Some(entries) = read_in_time(folder, sorted_entries, timeout).await.transpose()? {
             let reads = entries.iter().map(|entry| read_in_time(entry, models_in, timeout));
             let found = blocking::all(reads).await;

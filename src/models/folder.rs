@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::shards::{later_shards, without_shard};
 use crate::base::error::Error;
 use crate::config::Source;
-use crate::config::ini::sections::Discovered;
+use crate::config::merge::DiscoveredModel;
 
 /// What a file's name says that it is.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,13 +52,13 @@ pub fn unreadable(folder: &Path, error: &io::Error) -> Error {
 
 /// Lists the models in a folder. Each GGUF file is one, and so is each subfolder, with the
 /// projector and draft inside it.
-pub fn models(folder: &Path) -> Result<Vec<Discovered>, Error> {
+pub fn models(folder: &Path) -> Result<Vec<DiscoveredModel>, Error> {
     let entries = sorted_entries(folder).map_err(|error| unreadable(folder, &error))?;
     Ok(entries.iter().filter_map(|path| model_at(path)).collect())
 }
 
 /// The model that one file or subfolder stands for.
-pub fn model_at(path: &Path) -> Option<Discovered> {
+pub fn model_at(path: &Path) -> Option<DiscoveredModel> {
     let name = path.file_name()?.to_str()?;
     let (name, files) = match sorted_entries(path) {
         Ok(inside) => (name, inside),
@@ -72,7 +72,7 @@ pub fn model_at(path: &Path) -> Option<Discovered> {
     for (key, role) in [("mmproj", FileRole::Projector), ("model-draft", FileRole::Draft)] {
         options.extend(with_role(role).first().map(|file| (key, (*file).to_owned())));
     }
-    Some(Discovered { name: name.to_owned(), options, source: Source::ModelsDir })
+    Some(DiscoveredModel { name: name.to_owned(), options, source: Source::ModelsDir })
 }
 
 /// Picks the model among a subfolder's files. Drafts go by many names, and some models have `MTP`

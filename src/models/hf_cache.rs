@@ -8,7 +8,7 @@ use walkdir::WalkDir;
 use super::folder::sorted_entries;
 use super::shards::without_shard;
 use crate::config::Source;
-use crate::config::ini::sections::Discovered;
+use crate::config::merge::DiscoveredModel;
 use crate::llama::names::last_tag;
 
 /// A file that goes with a model, and is known by a word anywhere in its name.
@@ -61,9 +61,9 @@ impl Companion {
 
 /// The folder of the Hugging Face cache, if any variable names one.
 #[derive(Clone, Debug)]
-pub struct Hub(Option<PathBuf>);
+pub struct HubCache(Option<PathBuf>);
 
-impl Hub {
+impl HubCache {
     /// Finds the cache by the variables that llama-server consults, in its order. `variable` looks
     /// one up.
     pub fn locate(variable: impl Fn(&str) -> Option<String>) -> Self {
@@ -173,7 +173,7 @@ impl Snapshot {
 }
 
 /// Lists each quantisation in one folder of the cache as a model called `USER/MODEL:QUANT`.
-pub fn models_in(folder: &Path) -> Vec<Discovered> {
+pub fn models_in(folder: &Path) -> Vec<DiscoveredModel> {
     let name = folder.file_name().and_then(|name| name.to_str()?.strip_prefix("models--"));
     let repo = name.unwrap_or_default().replace("--", "/");
     if repo.matches('/').count() != 1 {
@@ -182,7 +182,7 @@ pub fn models_in(folder: &Path) -> Vec<Discovered> {
     let files = Snapshot::read(folder).unwrap_or_default().files;
     let models = files.iter().filter(|file| is_model(file) && !Companion::is_named_in(file));
     let tags = models.map(|file| quantisation(file)).filter(|tag| !tag.is_empty());
-    let discovered = |name: String| Discovered {
+    let discovered = |name: String| DiscoveredModel {
         options: vec![("hf-repo", name.clone())],
         source: Source::Cache,
         name,

@@ -4,7 +4,7 @@ use super::machine::Machine;
 use super::sizing::SizedModel;
 use crate::base::devices::Device;
 use crate::base::units::Size;
-use crate::estimate::footprint::Usage;
+use crate::estimate::footprint::MemoryUsage;
 use crate::estimate::slowdown::Speeds;
 
 /// The plan of one load, in the terms in which the real one can be observed.
@@ -17,7 +17,7 @@ pub struct Expectation {
     /// Whether `n-cpu-moe = auto` has chosen that value.
     pub is_auto: bool,
     /// What it should take of each GPU that it uses.
-    pub gpus: Vec<(Device, Usage)>,
+    pub gpus: Vec<(Device, MemoryUsage)>,
     /// It asks for layers on a GPU, and the engine lists none.
     pub lacks_gpu: bool,
     /// The fewest tokens that a request should be allowed.
@@ -38,14 +38,14 @@ pub struct Expectation {
 
 impl Expectation {
     pub fn of(sizing: &SizedModel, machine: &Machine, warnings: Vec<String>) -> Self {
-        let SizedModel { settings, devices, experience, key, is_auto, .. } = sizing;
+        let SizedModel { settings, devices, history, key, is_auto, .. } = sizing;
         let main = &settings.main;
         let footprint =
             sizing.estimator().map(|estimator| estimator.footprint()).unwrap_or_default();
         // An integrated AMD GPU has a little memory of its own too.
         let has_card = machine.cards.iter().any(|card| card.capacity > Size::mib(2048));
         // Under `auto`, a higher value is itself a reason to be slow.
-        let mut timed = experience.loads.iter().filter(|(_, load)| !load.speeds.is_empty());
+        let mut timed = history.loads.iter().filter(|(_, load)| !load.speeds.is_empty());
         let usual = timed.find(|(value, _)| *is_auto || **value == main.cpu_moe);
         let wants_gpu = main.gpu_layers.map_or(has_card, |layers| layers > 0)
             && main.devices.as_deref() != Some("none");

@@ -10,7 +10,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use super::sizing::MemoryPlanner;
@@ -22,7 +21,7 @@ use crate::base::units::Size;
 use crate::blocking::{self, DISK_TIMEOUT, Pacer};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::catalog::files::{Files, Headers};
+use crate::catalog::files::{Files, HeaderCache};
 use crate::estimate::estimator::Estimator;
 use crate::estimate::load_history::Sweep;
 use crate::models::modalities::Modalities;
@@ -49,11 +48,11 @@ pub struct Forecast {
 }
 
 /// Whether a section fits the GPUs that it uses as they are now, or RAM if it uses none.
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct Fit {
-    fits: bool,
-    need: Size,
-    available: Size,
+    pub fits: bool,
+    pub need: Size,
+    pub available: Size,
 }
 
 /// One section's forecast, done or under way.
@@ -85,7 +84,7 @@ impl ForecastJob {
 #[derive(Default)]
 pub struct Forecasts {
     jobs: Mutex<HashMap<ModelName, ForecastJob>>,
-    headers: Headers,
+    headers: HeaderCache,
     pacer: Arc<Pacer>,
 }
 
@@ -144,7 +143,7 @@ impl Forecasts {
 /// Reads a section's files and sizes it.
 async fn forecast(
     entry: Arc<Entry>,
-    mut headers: Headers,
+    mut headers: HeaderCache,
     planner: Arc<MemoryPlanner>,
     available: Arc<Available>,
 ) -> Forecast {
@@ -154,19 +153,19 @@ async fn forecast(
         (headers.open(&invocation), invocation)
     };
     let Some((files, invocation)) = blocking::run(entry.lane(), DISK_TIMEOUT, open).await else {
-        let error = entry.files_do_not_answer();
+        let error = entry.files_timeout_error();
         let problem = Diagnostic::error(error.summary(), error.next_step).within(&entry.section.id);
         return Forecast { file_problems: vec![problem], ..Forecast::default() };
     };
     let fit = fit_now(&invocation, &files, &planner, &available).await;
-    let sized = planner.size_for_a_list(invocation, &files).await;
+    let sized = planner.size_against_usual_room(invocation, &files).await;
     blocking::compute(move || Forecast {
         context_length: sized.as_ref().and_then(|sized| sized.context_length()),
         fit,
         modalities: files.model.as_ref().map(Modalities::of),
         sidecars: files.sidecars,
         file_problems: files.problems,
-        sweep: sized.and_then(|sized| sized.experience.sweep),
+        sweep: sized.and_then(|sized| sized.history.sweep),
     })
     .await
 }

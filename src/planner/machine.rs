@@ -55,6 +55,8 @@ pub struct Machine {
     pub cards: Vec<Card>,
     /// The RAM as it was at the start; `None` if it cannot be read.
     pub ram: Option<Ram>,
+    /// All of the machine's RAM, whatever a cgroup allows. The engine's `--fit` goes by this.
+    pub installed_ram: Option<Size>,
     /// What the cards have to spare on an ordinary day.
     pub usually_available: Available,
     /// The size of an imagined card, which takes the place of every real GPU.
@@ -90,10 +92,11 @@ pub fn available_without_engines(readings: &[CardReading]) -> Available {
 }
 
 impl Machine {
-    pub fn new(readings: &[CardReading], ram: Option<Ram>) -> Self {
+    pub fn new(readings: &[CardReading], ram: Option<Ram>, installed_ram: Option<Size>) -> Self {
         Self {
             cards: readings.iter().map(|reading| reading.card.clone()).collect(),
             ram,
+            installed_ram,
             usually_available: readings
                 .iter()
                 .map(|reading| (reading.card.id.clone(), usual_room(reading)))
@@ -111,7 +114,7 @@ impl Machine {
             return None;
         }
         let workers = Mutex::new(self.workers.lock().clone());
-        Some(Self { workers, ..Self::new(readings, self.ram) })
+        Some(Self { workers, ..Self::new(readings, self.ram, self.installed_ram) })
     }
 
     /// The devices that `invocation` would see, in the engine's order, each with the room that
@@ -167,7 +170,7 @@ impl Machine {
 
     /// Forgets the listings that failed or showed no GPU and are at least `age` old, so that those
     /// engines are asked again.
-    pub fn forget_doubtful_listings(&self, age: Duration) {
+    pub fn forget_unreliable_listings(&self, age: Duration) {
         self.listings.lock().retain(|_, cell| {
             cell.get()
                 .and_then(|listed| listed.unreliable_since)
@@ -186,7 +189,7 @@ impl Machine {
 
     /// Reads the free memory of the GPUs that only an engine can read. It takes a run of that
     /// engine.
-    pub async fn read_listed(&self) -> BTreeMap<PoolId, Device> {
+    pub async fn read_listed_devices(&self) -> BTreeMap<PoolId, Device> {
         let is_listed = |device: &Device| device.memory_source == MemorySource::Listing;
         let known = self.listings.lock().clone();
         let mut read = BTreeMap::new();

@@ -27,8 +27,8 @@ use crate::base::units::Size;
 use crate::blocking::{self, DISK_TIMEOUT, STATE_TIMEOUT};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::catalog::files::{self, Files, Headers};
-use crate::schedule::messages::{Profile, Turns};
+use crate::catalog::files::{self, Files, HeaderCache};
+use crate::schedule::messages::{ModelProfile, TurnPolicy};
 
 /// After this long, an engine that listed no GPU is asked again before a load.
 const EMPTY_LISTING_LIFE: Duration = Duration::from_secs(30);
@@ -36,7 +36,7 @@ const EMPTY_LISTING_LIFE: Duration = Duration::from_secs(30);
 /// What the scheduler needs to admit a model, and the launcher to start it.
 #[derive(Debug)]
 pub struct Plan {
-    pub profile: Profile,
+    pub profile: ModelProfile,
     pub launch: Launch,
     pub expectation: Expectation,
 }
@@ -152,7 +152,7 @@ impl Preflight {
         ram: Option<Size>,
     ) -> Result<Plan, Error> {
         let planner = self.planner();
-        planner.machine.forget_doubtful_listings(EMPTY_LISTING_LIFE);
+        planner.machine.forget_unreliable_listings(EMPTY_LISTING_LIFE);
         let checked = self.check(entry, &planner, available).await?;
         if checked.passed.files.awaits_download && !checked.passed.is_downloaded {
             return Ok(checked.plan_download());
@@ -161,7 +161,7 @@ impl Preflight {
         let owned_planner = planner.clone();
         let plan = blocking::compute(move || checked.plan_load(&owned_planner, ram, folder)).await;
         if plan.expectation.lacks_gpu && !planner.machine.cards.is_empty() {
-            planner.machine.forget_doubtful_listings(Duration::ZERO);
+            planner.machine.forget_unreliable_listings(Duration::ZERO);
         }
         Ok(plan)
     }
@@ -181,7 +181,7 @@ impl Preflight {
         let owned_entry = entry.clone();
         let opened =
             blocking::run(entry.lane(), DISK_TIMEOUT, move || open(&owned_entry, cached)).await;
-        let (mut invocation, passed) = opened.ok_or_else(|| entry.files_do_not_answer())??;
+        let (mut invocation, passed) = opened.ok_or_else(|| entry.files_timeout_error())??;
 
         let sizing = planner.size(&mut invocation, &passed.files, available).await?;
         let declared = entry.section.policy.vram;
@@ -191,7 +191,7 @@ impl Preflight {
                 .await;
         let claims = claims?;
         if cached_revision != Some(passed.revision) {
-            if sizing.experience.accepted != Some(passed.revision) {
+            if sizing.history.accepted != Some(passed.revision) {
                 invocation.dry_run().await?;
                 planner
                     .records
@@ -216,21 +216,21 @@ fn open(entry: &Entry, cached: Option<CheckedFiles>) -> Result<(Invocation, Chec
     if let Some(passed) = cached.filter(|passed| passed.revision == revision) {
         return Ok((invocation, passed));
     }
-    let files = Arc::new(Headers::default().open(&invocation));
+    let files = Arc::new(HeaderCache::default().open(&invocation));
     entry.check(&files)?;
     Ok((invocation, CheckedFiles { revision, files, is_downloaded: false }))
 }
 
 impl CheckedSection {
     /// The section's profile, without any claim on memory.
-    fn bare_profile(&self) -> Profile {
+    fn bare_profile(&self) -> ModelProfile {
         let policy = &self.entry.section.policy;
-        Profile {
+        ModelProfile {
             pin: policy.pin,
             ttl: policy.ttl,
-            turns: Turns { hold: policy.hold, patience: policy.patience },
+            turns: TurnPolicy { hold: policy.hold, patience: policy.patience },
             revision: self.passed.revision,
-            ..Profile::default()
+            ..ModelProfile::default()
         }
     }
 
@@ -239,7 +239,7 @@ impl CheckedSection {
         let mut launch = launch_of(&self.entry, Backend::Llama(server));
         launch.timeouts.download_folder = files::download_folder(&self.invocation);
         Plan {
-            profile: Profile { only_downloads: true, ..self.bare_profile() },
+            profile: ModelProfile { only_downloads: true, ..self.bare_profile() },
             launch,
             expectation: Expectation::default(),
         }
@@ -255,11 +255,15 @@ impl CheckedSection {
         let Self { sizing, passed, .. } = self;
         let policy = &self.entry.section.policy;
         let (claim, ram_claim) = self.claims.clone();
-        let profile = Profile {
+        let profile = ModelProfile {
             claim,
             ram: ram_claim,
             known_peaks: sizing.known_peaks(),
-            free_at_last_oom: if policy.vram.is_none() { sizing.fresh_shortage() } else { None },
+            free_at_last_oom: if policy.vram.is_none() {
+                sizing.free_at_recent_oom()
+            } else {
+                None
+            },
             ..self.bare_profile()
         };
         let warnings = sizing

@@ -22,8 +22,9 @@ use crate::estimate::{Model, context};
 use crate::gguf::Header;
 use crate::llama::flags::Flag;
 use crate::llama::request_defaults;
+use crate::platform::clock::unix_seconds;
 use crate::state::load_records::LoadRecords;
-use crate::state::store::{fingerprint, unix_seconds};
+use crate::state::stamp::fingerprint;
 
 /// For this long after it has run out of memory, a model evicts nothing unless that would give it
 /// more than it had.
@@ -49,8 +50,8 @@ pub struct SizedModel {
     /// Its settings, with `n-cpu-moe = auto` settled.
     pub settings: Settings,
     pub devices: Vec<Device>,
-    pub experience: LoadHistory,
-    /// The key of `experience` in the records.
+    pub history: LoadHistory,
+    /// The key of `history` in the records.
     pub key: u64,
     /// Identifies the weights, which sections that map the same file share in RAM.
     pub weights_id: u64,
@@ -65,7 +66,7 @@ impl MemoryPlanner {
 
     /// Sizes a section for a list of models: against what is usually free, and without a call to
     /// any `rpc` worker.
-    pub async fn size_for_a_list(
+    pub async fn size_against_usual_room(
         &self,
         mut invocation: Invocation,
         files: &Files,
@@ -94,7 +95,7 @@ impl MemoryPlanner {
         let mut sized = SizedModel {
             model: files.model.clone(),
             settings: self.settings(&without_auto),
-            experience: self.records.read(key).await,
+            history: self.records.read(key).await,
             weights_id: files.weights_id,
             devices,
             key,
@@ -120,6 +121,7 @@ impl MemoryPlanner {
         let may_overflow = invocation.uses_unified_memory();
         let options = invocation.effective_options();
         let mut settings = Settings::new(&options, &invocation.engine.flags, may_overflow);
+        settings.installed_ram = self.machine.installed_ram;
         if self.machine.imagined_card.is_some() {
             settings.use_only_gpu();
         }
@@ -134,7 +136,7 @@ impl MemoryPlanner {
         files: &Files,
         sized: &mut SizedModel,
     ) {
-        let is_needed = sized.experience.fit_params.is_none()
+        let is_needed = sized.history.fit_params.is_none()
             && files
                 .model
                 .as_ref()
@@ -151,8 +153,8 @@ impl MemoryPlanner {
             return;
         };
         let fit_params = Some((sized.settings.main.cpu_moe, table));
-        sized.experience.fit_params = fit_params.clone();
-        self.records.update(sized.key, |experience| experience.fit_params = fit_params);
+        sized.history.fit_params = fit_params.clone();
+        self.records.update(sized.key, |history| history.fit_params = fit_params);
     }
 }
 
@@ -195,8 +197,8 @@ fn history_key(invocation: &Invocation, files: &Files, devices: &[Device]) -> u6
 impl SizedModel {
     /// The estimator for this section; `None` without its weights.
     pub fn estimator(&self) -> Option<Estimator<'_>> {
-        let Self { model, settings, devices, experience, .. } = self;
-        Some(Estimator { model: model.as_ref()?, settings, devices, experience, ram: None })
+        let Self { model, settings, devices, history, .. } = self;
+        Some(Estimator { model: model.as_ref()?, settings, devices, history, ram: None })
     }
 
     /// The tokens that one request may use. Without the weights, only `ctx-size` can tell.
@@ -223,7 +225,7 @@ impl SizedModel {
 
     /// The most that these settings have been seen to hold of each card.
     pub fn known_peaks(&self) -> Available {
-        let Some(load) = self.experience.loads.get(&self.settings.main.cpu_moe) else {
+        let Some(load) = self.history.loads.get(&self.settings.main.cpu_moe) else {
             return Available::new();
         };
         load.devices
@@ -233,8 +235,8 @@ impl SizedModel {
     }
 
     /// What was free when these settings last ran out of memory, if that was lately.
-    pub fn fresh_shortage(&self) -> Option<Available> {
-        let oom = self.experience.oom_at(self.settings.main.cpu_moe)?;
+    pub fn free_at_recent_oom(&self) -> Option<Available> {
+        let oom = self.history.oom_at(self.settings.main.cpu_moe)?;
         let is_recent = (unix_seconds() as u64).saturating_sub(oom.unix_time) < RECENT_OOM_SECONDS;
         is_recent.then(|| oom.free.clone())
     }
@@ -249,9 +251,9 @@ impl SizedModel {
         declared: Option<Size>,
     ) -> Result<(Claim, RamClaim), Error> {
         let unknown = Model::default();
-        let Self { settings, devices, experience, .. } = self;
+        let Self { settings, devices, history, .. } = self;
         let model = self.model.as_ref().unwrap_or(&unknown);
-        let estimator = Estimator { model, settings, devices, experience, ram: None };
+        let estimator = Estimator { model, settings, devices, history, ram: None };
         let footprint = estimator.footprint();
         let mut claim = estimator.claim(&footprint);
         let mut ram = estimator.ram_claim(&footprint, self.weights_id);

@@ -9,9 +9,9 @@ use crate::backend::llama::binary::Engine;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::error::Error;
 use crate::base::units::Size;
-use crate::catalog::files::{Files, Headers};
+use crate::catalog::files::{Files, HeaderCache};
 use crate::config::ini::edit;
-use crate::config::ini::sections::Discovered;
+use crate::config::merge::DiscoveredModel;
 use crate::estimate::advice::AGENT_CONTEXT;
 use crate::estimate::estimator::Estimator;
 use crate::estimate::load_history::LoadHistory;
@@ -95,7 +95,7 @@ impl SectionWriter {
 
 /// The lines of one model's section, or the reason why it is left out.
 async fn section(
-    found: &Discovered,
+    found: &DiscoveredModel,
     engine: &Arc<Engine>,
     planner: &MemoryPlanner,
 ) -> Result<String, String> {
@@ -104,7 +104,7 @@ async fn section(
     for (key, path) in &found.options {
         writer.set(key, path, "").ok_or("its path cannot be written in a preset")?;
     }
-    let files = Headers::default().open(&writer.invocation);
+    let files = HeaderCache::default().open(&writer.invocation);
     let model = match (files.error().cloned(), &files.model) {
         (None, Some(model)) if model.header.blocks() > 0 => model,
         (problem, _) => {
@@ -171,7 +171,7 @@ async fn place_on_gpu(
     settings.main.gpu_layers = Some(layers);
     let remark = loop {
         settings.context = Context::Tokens(tokens);
-        let estimator = Estimator { settings: &settings, experience: &no_loads, ..unchanged };
+        let estimator = Estimator { settings: &settings, history: &no_loads, ..unchanged };
         if estimator.fits() {
             break format!("All of it fits into {space}.");
         }

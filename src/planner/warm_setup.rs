@@ -9,7 +9,7 @@ use crate::base::units::Size;
 use crate::catalog::files::Files;
 use crate::config::policy::Policy;
 use crate::llama::options::Value;
-use crate::state::store::fingerprint;
+use crate::state::stamp::fingerprint;
 
 /// Options that leave a slot's state as it is. Any other, a fork's too, makes saved ones invalid.
 const STATE_NEUTRAL_OPTIONS: &[&str] = &[
@@ -57,7 +57,7 @@ pub fn prepare(
     let header = &estimator.model.header;
     let settings = estimator.settings;
     let has_window = header.number("attention.sliding_window").is_some_and(|window| window > 0);
-    let memory = if header.has_recurrent_layers() {
+    let cache_kind = if header.has_recurrent_layers() {
         CacheKind::Recurrent
     } else if has_window && !settings.swa_full {
         CacheKind::Sliding
@@ -87,7 +87,7 @@ pub fn prepare(
     let cells = settings.context.largest(header).max(1);
     Ok(Some(WarmSetup {
         key: fingerprint(&(engine.build, files.id, state_options.args())),
-        memory,
+        cache_kind,
         can_rewind: settings.checkpoints > 0,
         slots: settings.slots as usize,
         context: estimator.context_length(),

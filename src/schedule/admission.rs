@@ -16,7 +16,7 @@ use std::time::Duration;
 use super::Scheduler;
 use super::instance::{Instance, Instances};
 use super::ledger::Ledger;
-use super::messages::{Profile, Refusal};
+use super::messages::{ModelProfile, Refusal};
 use super::ram::{self, HostPool};
 use super::victims::{self, Candidate, Shortfall};
 use crate::base::devices::{Claim, Need, RamClaim, has_more_free};
@@ -39,7 +39,7 @@ impl Scheduler {
         &self,
         now: Duration,
         model: &ProcessKey,
-        profile: &Profile,
+        profile: &ModelProfile,
     ) -> Admission {
         match self.room_needed(profile) {
             Err(refusal) => Admission::Refuse(refusal),
@@ -54,7 +54,7 @@ impl Scheduler {
     }
 
     /// Works out what has to go for a model. Fails if no eviction would be enough.
-    fn room_needed<'a>(&'a self, profile: &'a Profile) -> Result<RoomNeeded<'a>, Refusal> {
+    fn room_needed<'a>(&'a self, profile: &'a ModelProfile) -> Result<RoomNeeded<'a>, Refusal> {
         let mut room = RoomNeeded::new(&self.instances);
         if let Some(models_max) = self.models_max {
             room.check_count(models_max)?;
@@ -82,12 +82,12 @@ impl Scheduler {
 
     /// The refusal for a model that has lately run out of memory, if evictions would give it no
     /// more than it had then.
-    pub(super) fn refusal_after_oom(&self, profile: &Profile) -> Option<Refusal> {
+    pub(super) fn refusal_after_oom(&self, profile: &ModelProfile) -> Option<Refusal> {
         let free_at_last_oom = profile.free_at_last_oom.as_ref()?;
         if has_more_free(&self.ledger.available(&self.instances), free_at_last_oom) {
             return None;
         }
-        Some(Refusal::RanOut(free_at_last_oom.values().copied().sum()))
+        Some(Refusal::OutOfMemory(free_at_last_oom.values().copied().sum()))
     }
 
     /// Adds the margin that must stay free to a need. It goes into the estimate only, so it can
@@ -100,7 +100,7 @@ impl Scheduler {
     }
 
     /// Whether the model does not fit into RAM beside the processes that run now.
-    pub(super) fn lacks_ram(&self, profile: &Profile) -> bool {
+    pub(super) fn lacks_ram(&self, profile: &ModelProfile) -> bool {
         let alive = self.instances.values().filter(|instance| instance.is_alive());
         self.host.is_some_and(|host| host.demand(profile.ram, alive) > host.attainable)
     }

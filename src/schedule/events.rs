@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::Scheduler;
 use super::instance::{Instance, State};
-use super::messages::{Action, Demand, Ending, Profile, Reason, Refusal, Sample, Turns};
+use super::messages::{
+    Action, Demand, ModelProfile, Refusal, RequestEnding, Sample, StopReason, TurnPolicy,
+};
 use super::queue::{OomFailure, Waiter};
 use super::release::RELEASE_TIMEOUT;
 use crate::base::error::Error;
@@ -44,7 +46,7 @@ impl Scheduler {
     }
 
     /// Ends a request's lease, or takes it out of the queue if it had none.
-    pub(super) fn on_left(&mut self, now: Duration, request: RequestId, ending: Ending) {
+    pub(super) fn on_left(&mut self, now: Duration, request: RequestId, ending: RequestEnding) {
         let Some((id, client)) = self.leases.remove(&request) else {
             return self.queue.cancel(request);
         };
@@ -53,14 +55,18 @@ impl Scheduler {
             instance.last_used = now;
             instance.hold_for(client, now, ending);
             // A finished answer shows that the model works.
-            if ending != Ending::Abandoned && instance.is_alive() {
+            if ending != RequestEnding::Abandoned && instance.is_alive() {
                 self.backoff.forget(&instance.model);
             }
         }
     }
 
     /// Keeps the model's profile for the next pass, or refuses its waiters with the error.
-    pub(super) fn on_inspected(&mut self, model: &ProcessKey, outcome: Result<Profile, Error>) {
+    pub(super) fn on_inspected(
+        &mut self,
+        model: &ProcessKey,
+        outcome: Result<ModelProfile, Error>,
+    ) {
         if !self.queue.awaits_inspection(model) {
             return;
         }
@@ -82,7 +88,7 @@ impl Scheduler {
 
     /// Whether an evictable model shares memory with this one, so that evictions could give it more
     /// than it has had. A model with no claim on a GPU shares RAM with every other.
-    fn has_evictable_neighbour(&self, model: &ProcessKey, profile: &Profile) -> bool {
+    fn has_evictable_neighbour(&self, model: &ProcessKey, profile: &ModelProfile) -> bool {
         self.instances.values().any(|other| {
             let shares_memory =
                 profile.claim.is_empty() || profile.claim.keys().any(|pool| other.uses(pool));
@@ -111,7 +117,7 @@ impl Scheduler {
         if instance.profile.only_downloads {
             // With the files here, the model can now be sized.
             self.queue.forget_inspection(&instance.model);
-            return self.stop(id, Reason::Downloaded);
+            return self.stop(id, StopReason::Downloaded);
         }
         instance.state = State::Serving;
         instance.load_time = now.saturating_sub(instance.last_used);
@@ -172,7 +178,7 @@ impl Scheduler {
             self.refuse_all(model, &Refusal::Unloaded);
         }
         if let Some((id, _)) = alive {
-            self.retire(id, Reason::Unloaded);
+            self.retire(id, StopReason::Unloaded);
         }
     }
 
@@ -183,7 +189,7 @@ impl Scheduler {
         needs_restart: bool,
         pin: bool,
         ttl: Option<Duration>,
-        turns: Turns,
+        turns: TurnPolicy,
     ) {
         self.queue.forget_inspection(model);
         let mut all = self.instances.iter_mut();
@@ -199,7 +205,7 @@ impl Scheduler {
             instance.state = State::Serving;
         }
         if needs_restart {
-            self.retire(id, Reason::Changed);
+            self.retire(id, StopReason::Changed);
         }
     }
 
@@ -207,7 +213,7 @@ impl Scheduler {
     pub(super) fn on_reserve(&mut self) {
         self.is_reserved = true;
         self.awaits_clearing = true;
-        self.clear(&Refusal::Reserved, &Reason::Reserved);
+        self.clear(&Refusal::Reserved, &StopReason::Reserved);
     }
 
     /// Lets models load again.
@@ -220,11 +226,11 @@ impl Scheduler {
     pub(super) fn on_shutdown(&mut self, deadline: Duration) {
         self.shutdown_deadline =
             Some(self.shutdown_deadline.map_or(deadline, |earlier| earlier.min(deadline)));
-        self.clear(&Refusal::ShuttingDown, &Reason::Shutdown);
+        self.clear(&Refusal::ShuttingDown, &StopReason::Shutdown);
     }
 
     /// Refuses every waiter and retires every instance.
-    fn clear(&mut self, refusal: &Refusal, reason: &Reason) {
+    fn clear(&mut self, refusal: &Refusal, reason: &StopReason) {
         for model in self.queue.models().collect::<Vec<_>>() {
             self.refuse_all(&model, refusal);
         }
@@ -234,7 +240,7 @@ impl Scheduler {
     }
 
     /// Takes an instance out of service for good. The pass stops it once its answers have ended.
-    pub(super) fn retire(&mut self, id: InstanceId, reason: Reason) {
+    pub(super) fn retire(&mut self, id: InstanceId, reason: StopReason) {
         match self.instances.get_mut(&id) {
             Some(instance) if instance.is_starting() => self.stop(id, reason),
             Some(instance) if instance.is_ready() => instance.state = State::Draining(reason),
@@ -243,7 +249,7 @@ impl Scheduler {
     }
 
     /// Has an instance's process stopped now, whatever it is doing.
-    pub(super) fn stop(&mut self, id: InstanceId, reason: Reason) {
+    pub(super) fn stop(&mut self, id: InstanceId, reason: StopReason) {
         if let Some(instance) = self.instances.get_mut(&id) {
             let was_ready = instance.is_ready();
             instance.state = State::Stopping { was_ready, since: self.now };

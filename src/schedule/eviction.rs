@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Scheduler;
 use super::instance::State;
-use super::messages::{Action, Reason};
+use super::messages::{Action, StopReason};
 use crate::base::ids::{InstanceId, ProcessKey};
 
 impl Scheduler {
@@ -47,7 +47,7 @@ impl Scheduler {
             return self.inspect(waiter);
         }
         for id in victims {
-            self.stop(*id, Reason::RoomFor(waiter.clone()));
+            self.stop(*id, StopReason::RoomFor(waiter.clone()));
         }
     }
 
@@ -58,7 +58,7 @@ impl Scheduler {
 
     /// Drains exactly `victims` for `waiter`, and lets any others that drained for it serve again.
     fn drain_only(&mut self, waiter: &ProcessKey, victims: &[InstanceId]) {
-        let reason = Reason::RoomFor(waiter.clone());
+        let reason = StopReason::RoomFor(waiter.clone());
         for (id, instance) in &mut self.instances {
             if !victims.contains(id) {
                 if instance.drains_for() == Some(waiter) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::holds::Hold;
-use super::messages::{Profile, Reason};
+use super::messages::{ModelProfile, StopReason};
 use crate::base::devices::MAX_GROWTH;
 use crate::base::ids::{InstanceId, PoolId, ProcessKey};
 use crate::base::units::Size;
@@ -20,7 +20,7 @@ pub enum State {
     /// It is loaded, and takes requests.
     Serving,
     /// It gets no new leases. One that drains to make room serves again if the waiter leaves.
-    Draining(Reason),
+    Draining(StopReason),
     /// It has been told to stop.
     Stopping { was_ready: bool, since: Duration },
     /// The process is gone, but the driver may not show its memory back yet.
@@ -41,7 +41,7 @@ pub struct HeldMemory {
 #[derive(Debug)]
 pub struct Instance {
     pub model: ProcessKey,
-    pub profile: Profile,
+    pub profile: ModelProfile,
     pub state: State,
     /// How many requests it is answering.
     pub leases: usize,
@@ -61,7 +61,7 @@ pub struct Instance {
 
 impl Instance {
     /// An instance that has just been spawned.
-    pub fn starting(model: ProcessKey, profile: Profile, now: Duration) -> Self {
+    pub fn starting(model: ProcessKey, profile: ModelProfile, now: Duration) -> Self {
         Self {
             model,
             profile,
@@ -98,13 +98,16 @@ impl Instance {
 
     /// Whether it would still be there if nobody needed its room.
     pub fn is_staying(&self) -> bool {
-        matches!(self.state, State::Starting | State::Serving | State::Draining(Reason::RoomFor(_)))
+        matches!(
+            self.state,
+            State::Starting | State::Serving | State::Draining(StopReason::RoomFor(_))
+        )
     }
 
     /// The waiting model that it drains to make room for.
     pub fn drains_for(&self) -> Option<&ProcessKey> {
         match &self.state {
-            State::Draining(Reason::RoomFor(waiter)) => Some(waiter),
+            State::Draining(StopReason::RoomFor(waiter)) => Some(waiter),
             _ => None,
         }
     }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::instance::{Instance, Instances};
-use super::messages::{Reading, Sample};
+use super::messages::{PoolReading, Sample};
 use super::release::is_released;
 use crate::base::devices::Available;
 use crate::base::ids::PoolId;
@@ -87,7 +87,7 @@ impl Ledger {
 /// memory is coming or going.
 fn measure_instances(
     pool: &PoolId,
-    reading: &Reading,
+    reading: &PoolReading,
     earlier_foreign: Size,
     instances: &mut Instances,
 ) {
@@ -117,7 +117,7 @@ fn measure_instances(
 /// Divides a pool's memory between measured instances, other programs, and what is in transit.
 fn account_for(
     pool: &PoolId,
-    reading: &Reading,
+    reading: &PoolReading,
     earlier_foreign: Size,
     instances: &Instances,
 ) -> PoolAccount {

@@ -15,9 +15,9 @@ pub enum Event {
     /// [`Action::Refuse`].
     Request { request: RequestId, model: ProcessKey, demand: Demand, client: Option<ClientId> },
     /// The request has ended, whether it still waited or held a lease.
-    Left { request: RequestId, ending: Ending },
+    Left { request: RequestId, ending: RequestEnding },
     /// The answer to [`Action::Inspect`].
-    Inspected { model: ProcessKey, outcome: Result<Profile, Error> },
+    Inspected { model: ProcessKey, outcome: Result<ModelProfile, Error> },
     /// The answer to [`Action::Sample`].
     Sampled(Sample),
     /// A reading of the host's RAM. `resident` is what each instance holds, apart from mapped
@@ -37,7 +37,7 @@ pub enum Event {
         needs_restart: bool,
         pin: bool,
         ttl: Option<Duration>,
-        turns: Turns,
+        turns: TurnPolicy,
     },
     /// A measurement wants the machine: every instance is to go, and none may start, until
     /// [`Event::Unreserve`].
@@ -73,7 +73,7 @@ impl Demand {
 
 /// How a request has ended, which decides how long its model is held for the client's next turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum RequestEnding {
     /// It got no complete answer. There is no hold.
     Abandoned,
     /// It got a complete answer.
@@ -84,7 +84,7 @@ pub enum Ending {
 
 /// How long a model may keep its place while another waits.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Turns {
+pub struct TurnPolicy {
     /// `gateway.hold`: how long the model is kept after a reply, for its client's next turn.
     pub hold: Duration,
     /// `gateway.patience`: how long it may keep its place in all. `None` to go by the cost of a
@@ -94,7 +94,7 @@ pub struct Turns {
 
 /// All that the scheduler knows of a model: the result of an inspection.
 #[derive(Clone, Debug, Default)]
-pub struct Profile {
+pub struct ModelProfile {
     /// What it needs of each GPU. Empty for a model that runs on the CPU.
     pub claim: Claim,
     /// What it needs of the host's RAM.
@@ -107,7 +107,7 @@ pub struct Profile {
     pub pin: bool,
     /// How long it may be idle before it is stopped.
     pub ttl: Option<Duration>,
-    pub turns: Turns,
+    pub turns: TurnPolicy,
     /// A hash of its files and options. When that changes, earlier failures no longer count.
     pub revision: u64,
     /// Whether the process only fetches the model's files. It then takes no room, and is stopped
@@ -116,11 +116,11 @@ pub struct Profile {
 }
 
 /// One reading of all pools. A pool that is missing has unknown memory.
-pub type Sample = BTreeMap<PoolId, Reading>;
+pub type Sample = BTreeMap<PoolId, PoolReading>;
 
 /// The memory of one pool at one moment.
 #[derive(Clone, Debug, Default)]
-pub struct Reading {
+pub struct PoolReading {
     pub capacity: Size,
     pub free: Size,
     /// What each instance holds. Empty where the driver does not tell, as in containers and under
@@ -145,7 +145,7 @@ pub enum Action {
     /// For the log only: the instance gets no new requests, and still has open ones.
     Drain { instance: InstanceId, waiter: ProcessKey },
     /// Stop the instance's process. Answered by [`Event::Exited`].
-    Stop { instance: InstanceId, reason: Reason },
+    Stop { instance: InstanceId, reason: StopReason },
     /// Let the request through to the instance. Its lease lasts until [`Event::Left`].
     Grant { request: RequestId, instance: InstanceId },
     /// Confirm [`Event::Reserve`]: the instances have gone, and their memory is back.
@@ -170,7 +170,7 @@ pub enum Urgency {
 
 /// Why an instance is stopped.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Reason {
+pub enum StopReason {
     /// It is evicted for this model.
     RoomFor(ProcessKey),
     /// Its `ttl` has run out.
@@ -203,7 +203,7 @@ pub enum Refusal {
     /// Other programs and the `pinned` models leave only `available` of the host's RAM.
     RamHeld { need: Size, available: Size, pinned: Vec<ProcessKey> },
     /// It has run out of memory with this much free, and evictions would give it no more.
-    RanOut(Size),
+    OutOfMemory(Size),
     /// Pinned models fill `--models-max`, hold a GPU whose memory is unknown, or hold most of a GPU
     /// that the model would be squeezed into.
     Pinned(Vec<ProcessKey>),

@@ -11,7 +11,7 @@
 //! 2. Otherwise the cards are read ([`sampling`]), and their memory is divided between our engines
 //!    and other programs ([`ledger`]; [`ram`] for the host).
 //! 3. The model is inspected: `planner` checks and sizes it, and answers with a
-//!    [`Profile`](messages::Profile).
+//!    [`ModelProfile`](messages::Profile).
 //! 4. [`admission`] decides whether it starts now, waits for others to go, or is refused.
 //!    [`victims`] chooses who goes, and [`backoff`] pauses a model that keeps failing.
 //! 5. A victim first finishes its turn ([`turns`], [`holds`]). Then it drains and stops
@@ -66,7 +66,7 @@ use crate::base::units::Size;
 use backoff::Backoff;
 use instance::{Instance, Instances, State};
 use ledger::Ledger;
-use messages::{Action, Event, Phase, Reason};
+use messages::{Action, Event, Phase, StopReason};
 use queue::{Queue, Waiter};
 use ram::HostPool;
 use sampling::Sampling;
@@ -132,7 +132,7 @@ impl Scheduler {
             Event::Exited { instance, error, is_out_of_memory } => {
                 self.on_exited(now, instance, error, is_out_of_memory);
             }
-            Event::Unreachable(instance) => self.retire(instance, Reason::Unreachable),
+            Event::Unreachable(instance) => self.retire(instance, StopReason::Unreachable),
             Event::Unload(model) => self.on_unload(&model),
             Event::Changed { model, needs_restart, pin, ttl, turns } => {
                 self.on_changed(&model, needs_restart, pin, ttl, turns);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Scheduler;
 use super::admission::Admission;
 use super::instance::{Instance, State};
-use super::messages::{Action, Demand, Profile, Reason, Refusal, Urgency};
+use super::messages::{Action, Demand, ModelProfile, Refusal, StopReason, Urgency};
 use super::queue::Inspection;
 use super::release::RELEASE_POLL_INTERVAL;
 use crate::base::devices::Claim;
@@ -133,11 +133,11 @@ impl Scheduler {
         self.instances.retain(|_, instance| instance.is_alive() || !is_due(instance.deadline()));
         let stops = self.instances.iter().filter_map(|(id, instance)| {
             let reason = match &instance.state {
-                State::Serving if is_due(instance.deadline()) => Reason::Idle,
+                State::Serving if is_due(instance.deadline()) => StopReason::Idle,
                 // Victims stop all together, in `evict`.
-                State::Draining(Reason::RoomFor(_)) => return None,
+                State::Draining(StopReason::RoomFor(_)) => return None,
                 State::Draining(reason) if instance.leases == 0 => reason.clone(),
-                State::Draining(_) if is_due(self.shutdown_deadline) => Reason::OutOfTime,
+                State::Draining(_) if is_due(self.shutdown_deadline) => StopReason::OutOfTime,
                 _ => return None,
             };
             Some((*id, reason))
@@ -184,7 +184,7 @@ impl Scheduler {
         &self,
         now: Duration,
         model: &ProcessKey,
-        profile: &Profile,
+        profile: &ModelProfile,
         earmarked: &Earmarked,
     ) -> Admission {
         let admission = if profile.only_downloads {
@@ -279,7 +279,7 @@ impl Scheduler {
     }
 
     /// Starts the model. Its waiters stay in the queue until it is ready.
-    fn spawn(&mut self, now: Duration, model: &ProcessKey, profile: Profile) {
+    fn spawn(&mut self, now: Duration, model: &ProcessKey, profile: ModelProfile) {
         self.cancel_drains(model);
         self.accept_loads(model);
         self.instances_started += 1;

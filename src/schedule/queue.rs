@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::messages::{Demand, Profile};
+use super::messages::{Demand, ModelProfile};
 use crate::base::error::Error;
 use crate::base::ids::{ClientId, InstanceId, ProcessKey, RequestId};
 use crate::base::units::Size;
@@ -34,7 +34,7 @@ pub enum Inspection {
         head_start_until: Option<Duration>,
     },
     Passed {
-        profile: Profile,
+        profile: ModelProfile,
         at: Duration,
         /// Whether the model has had to wait since, during which its files may have changed.
         has_waited: bool,
@@ -44,7 +44,7 @@ pub enum Inspection {
 /// A load that ran out of memory.
 #[derive(Debug)]
 pub struct OomFailure {
-    pub profile: Profile,
+    pub profile: ModelProfile,
     pub error: Error,
     /// Whether other models held memory that evicting them would free.
     pub had_evictable_neighbour: bool,
@@ -168,7 +168,7 @@ impl Queue {
         &mut self,
         now: Duration,
         model: &ProcessKey,
-        mut profile: Profile,
+        mut profile: ModelProfile,
     ) -> Result<(), Error> {
         let Some(group) = self.group(model) else {
             return Ok(());
@@ -195,7 +195,7 @@ impl Queue {
 }
 
 /// Makes a profile claim all of its GPUs, or all of RAM if it has none, so that it runs alone.
-fn make_exclusive(profile: &mut Profile) {
+fn make_exclusive(profile: &mut ModelProfile) {
     for need in profile.claim.values_mut() {
         need.estimate = Size::MAX;
     }
@@ -205,11 +205,11 @@ fn make_exclusive(profile: &mut Profile) {
 }
 
 /// Whether a profile claims its memory for itself.
-fn is_exclusive(profile: &Profile) -> bool {
+fn is_exclusive(profile: &ModelProfile) -> bool {
     profile.ram.mapped == Size::MAX || profile.claim.values().any(|need| need.estimate == Size::MAX)
 }
 
 /// What a profile is certain to need of all GPUs together.
-fn certain_part(profile: &Profile) -> Size {
+fn certain_part(profile: &ModelProfile) -> Size {
     profile.claim.values().map(|need| need.certain).sum()
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Scheduler;
 use super::holds::Hold;
 use super::instance::Instance;
-use super::messages::Ending;
+use super::messages::RequestEnding;
 use super::queue::Waiter;
 use crate::base::ids::{ClientId, ProcessKey};
 
@@ -23,11 +23,11 @@ const TOOL_CALL_FACTOR: u32 = 5;
 
 impl Instance {
     /// Starts a hold for a client whose request has just ended.
-    pub fn hold_for(&mut self, client: Option<ClientId>, now: Duration, ending: Ending) {
+    pub fn hold_for(&mut self, client: Option<ClientId>, now: Duration, ending: RequestEnding) {
         let length = match ending {
-            Ending::Abandoned => return,
-            Ending::Answered => self.profile.turns.hold,
-            Ending::CalledTool => self.profile.turns.hold * TOOL_CALL_FACTOR,
+            RequestEnding::Abandoned => return,
+            RequestEnding::Answered => self.profile.turns.hold,
+            RequestEnding::CalledTool => self.profile.turns.hold * TOOL_CALL_FACTOR,
         };
         // Drop those that have run out, and this client's that the new one outlasts.
         self.holds.retain(|hold| {

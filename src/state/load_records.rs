@@ -46,7 +46,7 @@ impl RecordCache {
         let latest = self.unwritten.get(&key).or(self.on_disk.get(&key));
         let mut history = latest.cloned().unwrap_or_default();
         let now = unix_seconds() as u64;
-        history.shortage.take_if(|oom| now.saturating_sub(oom.unix_time) > OOM_LIFETIME.as_secs());
+        history.last_oom.take_if(|oom| now.saturating_sub(oom.unix_time) > OOM_LIFETIME.as_secs());
         history
     }
 }

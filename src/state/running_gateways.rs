@@ -24,13 +24,13 @@ pub struct GatewayAddress {
 /// One place where a gateway listens.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Address {
+pub enum ListenAddress {
     Tcp(SocketAddr),
     /// A Unix socket, by its absolute path.
     Unix(PathBuf),
 }
 
-impl Address {
+impl ListenAddress {
     /// The host and port. `None` for a Unix socket.
     pub fn tcp(&self) -> Option<SocketAddr> {
         match self {
@@ -50,7 +50,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for ListenAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(address) => address.fmt(formatter),
@@ -61,31 +61,31 @@ impl fmt::Display for Address {
 
 /// What a running gateway writes down about itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct GatewayRecord {
     /// Where warmbunk's own commands connect.
     #[serde(flatten)]
-    pub contact: GatewayAddress,
+    pub control: GatewayAddress,
     /// Where its clients connect.
     #[serde(default)]
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<ListenAddress>,
     #[serde(default)]
     pub uses_tls: bool,
     #[serde(default)]
     pub api_prefix: String,
 }
 
-impl Stored for Record {
+impl Stored for GatewayRecord {
     const FOLDER: &str = "gateways";
     const FORMAT: u32 = 1;
 }
 
-impl Record {
+impl GatewayRecord {
     /// Whether it listens on this host and port. `None` stands for any.
-    pub fn listens_on(&self, host: Option<&Address>, port: Option<u16>) -> bool {
+    pub fn listens_on(&self, host: Option<&ListenAddress>, port: Option<u16>) -> bool {
         self.addresses.iter().any(|address| {
             let has_port = match address {
-                Address::Tcp(own) => port.is_none_or(|port| port == own.port()),
-                Address::Unix(_) => port.is_none() || host.is_some(),
+                ListenAddress::Tcp(own) => port.is_none_or(|port| port == own.port()),
+                ListenAddress::Unix(_) => port.is_none() || host.is_some(),
             };
             has_port && host.is_none_or(|host| address.is_on_host(host))
         })
@@ -113,14 +113,14 @@ pub fn random_key() -> io::Result<String> {
 }
 
 /// Writes a gateway's record, and locks it.
-pub fn register(store: &Store, record: &Record) -> io::Result<Registration> {
+pub fn register(store: &Store, record: &GatewayRecord) -> io::Result<Registration> {
     // Listing the records removes those that killed gateways have left.
     records(store);
-    let folder = store.folder::<Record>()?;
-    let mut name = format!("{}.json", record.contact.address);
+    let folder = store.folder::<GatewayRecord>()?;
+    let mut name = format!("{}.json", record.control.address);
     // With `--reuse-port`, two gateways have one address.
     if folder.join(&name).exists() {
-        name = format!("{}-{}.json", record.contact.address, std::process::id());
+        name = format!("{}-{}.json", record.control.address, std::process::id());
     }
     let path = folder.join(&name);
     store.cache(&name, record);
@@ -132,27 +132,28 @@ pub fn register(store: &Store, record: &Record) -> io::Result<Registration> {
 /// Opens the file that `tune` and `bench` keep locked for as long as they run.
 pub fn measuring_file(store: &Store) -> io::Result<File> {
     // For reading too, since a pipe in its place would otherwise wait for a reader.
-    let path = store.folder::<Record>()?.join("measuring");
+    let path = store.folder::<GatewayRecord>()?.join("measuring");
     File::options().read(true).append(true).create(true).open(path)
 }
 
 /// How to reach each gateway that is running.
 pub fn running(store: &Store) -> Vec<GatewayAddress> {
-    records(store).into_iter().map(|record| record.contact).collect()
+    records(store).into_iter().map(|record| record.control).collect()
 }
 
 /// The records of the gateways that are running. Those of the others are removed.
-pub fn records(store: &Store) -> Vec<Record> {
-    let entries = store.folder::<Record>().and_then(fs::read_dir).into_iter().flatten().flatten();
+pub fn records(store: &Store) -> Vec<GatewayRecord> {
+    let entries =
+        store.folder::<GatewayRecord>().and_then(fs::read_dir).into_iter().flatten().flatten();
     let read = |entry: fs::DirEntry| {
-        let mut record: Record = store.read(entry.file_name().to_str()?)?;
+        let mut record: GatewayRecord = store.read(entry.file_name().to_str()?)?;
         if !is_locked(&File::open(entry.path()).ok()?) {
             let _ = fs::remove_file(entry.path());
             return None;
         }
         // An older gateway writes no list, and has one address.
         if record.addresses.is_empty() {
-            record.addresses.push(Address::Tcp(record.contact.address));
+            record.addresses.push(ListenAddress::Tcp(record.control.address));
         }
         Some(record)
     };

@@ -10,11 +10,8 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use tracing::debug;
 
-pub use super::stamp::{Stamp, fingerprint};
-pub use crate::platform::clock::unix_seconds;
 use crate::platform::dirs;
-use crate::platform::fs::create_private_folder;
-pub use crate::platform::fs::open_file;
+use crate::platform::fs::{create_private_folder, open_file};
 
 /// A kind of record in the state folder.
 pub trait Stored: Serialize + DeserializeOwned {

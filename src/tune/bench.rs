@@ -9,8 +9,8 @@ use super::trial_runner::{Changes, PreparedTrial, TrialRunner};
 use super::workload::Workload;
 use crate::base::devices::NOISE;
 use crate::base::ids::ModelName;
-use crate::estimate::load_history::Outcome;
-use crate::state::store::fingerprint;
+use crate::estimate::load_history::TrialOutcome;
+use crate::state::stamp::fingerprint;
 
 /// Reading a prompt so many times as fast with less VRAM shows that the other row has spilled.
 const SPILL_FACTOR: f64 = 1.5;
@@ -41,7 +41,7 @@ pub struct BenchRow {
 }
 
 impl BenchRow {
-    pub fn outcome(&self) -> Outcome {
+    pub fn outcome(&self) -> TrialOutcome {
         measurement::outcome(&self.result)
     }
 }

@@ -7,7 +7,7 @@ use crate::backend::report::Exit;
 use crate::base::devices::NEARLY_FULL;
 use crate::base::error::Error;
 use crate::base::units::Size;
-use crate::estimate::load_history::{Load, Outcome};
+use crate::estimate::load_history::{MeasuredLoad, TrialOutcome};
 use crate::gateway::spill::{Shortfall, Spill};
 
 /// The result of a trial that has loaded and answered.
@@ -16,7 +16,7 @@ pub struct Measurement {
     pub timed: Timed,
     pub load_time: Duration,
     /// What goes into the load history.
-    pub load: Load,
+    pub load: MeasuredLoad,
     /// What it takes of all its GPUs together.
     pub vram: Option<Size>,
     /// What is left of the fullest GPU.
@@ -56,12 +56,12 @@ impl From<Error> for TrialFailure {
 }
 
 /// Classifies a trial's result.
-pub fn outcome(result: &Result<Measurement, TrialFailure>) -> Outcome {
+pub fn outcome(result: &Result<Measurement, TrialFailure>) -> TrialOutcome {
     match result {
-        Ok(measured) if measured.spill.is_some() => Outcome::Spill,
-        Ok(_) => Outcome::Ok,
-        Err(failure) if failure.is_out_of_memory => Outcome::Oom,
-        Err(_) => Outcome::Error,
+        Ok(measured) if measured.spill.is_some() => TrialOutcome::Spill,
+        Ok(_) => TrialOutcome::Ok,
+        Err(failure) if failure.is_out_of_memory => TrialOutcome::Oom,
+        Err(_) => TrialOutcome::Error,
     }
 }
 

@@ -12,7 +12,7 @@ use super::tuner::Tuner;
 use super::workload::Timed;
 use crate::base::error::Error;
 use crate::estimate::estimator::Estimator;
-use crate::estimate::load_history::{LoadHistory, Outcome};
+use crate::estimate::load_history::{LoadHistory, TrialOutcome};
 
 /// The fastest settings so far.
 #[derive(Clone)]
@@ -60,7 +60,7 @@ impl Tuner {
             warn!("there is no other {} to try for '{}'", option.key(), self.model);
             return Ok(());
         }
-        let first = Attempt::new(own, start.offload, Outcome::Ok, Ok(&start.timed));
+        let first = Attempt::new(own, start.offload, TrialOutcome::Ok, Ok(&start.timed));
         let index = self.refinements.len();
         self.refinements.push(Refinement { option, best: own, attempts: vec![first] });
         for value in others {
@@ -88,7 +88,7 @@ impl Tuner {
                     result.as_ref().map(|measured| &measured.timed),
                 );
                 self.refinements[index].attempts.push(attempt);
-                let (Outcome::Ok, Ok(measured)) = (outcome, result) else {
+                let (TrialOutcome::Ok, Ok(measured)) = (outcome, result) else {
                     continue;
                 };
                 if measured.timed.speed.is_clearly_faster(&fastest.timed.speed, self.search.goal) {
@@ -113,8 +113,8 @@ impl Tuner {
     ) -> Result<Option<u64>, Error> {
         let after = self.prepare(runner, offload, changes).await?;
         // By the headers alone, since only one of the two has been measured.
-        let experience = &LoadHistory::default();
-        let unmeasured = |estimator| Estimator { experience, ..estimator };
+        let history = &LoadHistory::default();
+        let unmeasured = |estimator| Estimator { history, ..estimator };
         let before = before.sizing.estimator().map(unmeasured);
         let after = after.sizing.estimator().map(unmeasured);
         let Some((before, after)) = before.zip(after) else {
@@ -131,12 +131,12 @@ impl Tuner {
 
 /// Classifies a result. `smaller` is the speed of a setting that takes less memory, and a fall
 /// from it shows a spill.
-fn judge(result: &Result<Measurement, TrialFailure>, smaller: Option<&Speed>) -> Outcome {
+fn judge(result: &Result<Measurement, TrialFailure>, smaller: Option<&Speed>) -> TrialOutcome {
     match (result, smaller) {
         (Ok(measured), Some(other))
             if measured.timed.speed.has_fallen_from(other, Goal::Prompt) =>
         {
-            Outcome::Spill
+            TrialOutcome::Spill
         }
         _ => measurement::outcome(result),
     }

@@ -4,7 +4,7 @@ use super::measurement::TrialFailure;
 use super::search::Speed;
 use super::trial_runner::PreparedTrial;
 use super::workload::Timed;
-use crate::estimate::load_history::Outcome;
+use crate::estimate::load_history::TrialOutcome;
 use crate::hardware;
 
 /// The largest `ubatch-size` that is tried.
@@ -63,7 +63,7 @@ pub struct Attempt {
     pub value: u64,
     /// How many layers stay off the GPU, as the search counts them.
     pub offload: u64,
-    pub outcome: Outcome,
+    pub outcome: TrialOutcome,
     pub speed: Option<Speed>,
     pub draft_acceptance: Option<f64>,
     pub error: Option<String>,
@@ -73,7 +73,7 @@ impl Attempt {
     pub fn new(
         value: u64,
         offload: u64,
-        outcome: Outcome,
+        outcome: TrialOutcome,
         result: Result<&Timed, &TrialFailure>,
     ) -> Self {
         Self {

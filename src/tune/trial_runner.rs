@@ -24,9 +24,9 @@ use crate::base::error::Error;
 use crate::base::ids::{InstanceId, ModelName};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::catalog::files::Headers;
+use crate::catalog::files::HeaderCache;
 use crate::catalog::loader::Loader;
-use crate::estimate::load_history::{Load, MeasuredUsage, buffers_on};
+use crate::estimate::load_history::{MeasuredLoad, MeasuredUsage, buffers_on};
 use crate::gateway::memory::Readings;
 use crate::gateway::spill::{self, Observed, Purpose};
 use crate::hardware;
@@ -54,7 +54,7 @@ pub struct TrialRunner {
     probe: GpuProbe,
     /// What the cards have free with no engine running.
     pub free: Available,
-    headers: Headers,
+    headers: HeaderCache,
     launcher: Launcher,
     launches: u64,
     running: Option<(Child, mpsc::UnboundedReceiver<Report>)>,
@@ -91,7 +91,7 @@ impl TrialRunner {
             workload,
             probe,
             free: Available::new(),
-            headers: Headers::default(),
+            headers: HeaderCache::default(),
             launcher: Launcher::new()?,
             launches: 0,
             running: None,
@@ -304,8 +304,9 @@ fn used_cards<'a>(
 }
 
 /// What has been observed, in the form of the load history.
-fn load_record(expected: &Expectation, observed: &Observed) -> Load {
-    let mut load = Load { context_length: observed.context_length, ..Load::default() };
+fn load_record(expected: &Expectation, observed: &Observed) -> MeasuredLoad {
+    let mut load =
+        MeasuredLoad { context_length: observed.context_length, ..MeasuredLoad::default() };
     for (device, _) in &expected.gpus {
         let usage = MeasuredUsage {
             buffers: buffers_on(device, observed.buffers),

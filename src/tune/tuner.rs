@@ -7,12 +7,12 @@ use super::axis::Axis;
 use super::baseline::{Baseline, assumed_context};
 use super::measurement::{Measurement, TrialFailure};
 use super::refinement::Refinement;
-use super::search::{Goal, MOST_TRIALS, Search, Trial};
+use super::search::{Goal, MAX_TRIALS, Search, Trial};
 use super::text::{describe, summary, time_left};
 use super::trial_runner::{Changes, PreparedTrial, TrialRunner};
 use crate::base::error::Error;
 use crate::base::ids::ModelName;
-use crate::estimate::load_history::{Outcome, Sweep, SweepTrial, Tuned};
+use crate::estimate::load_history::{Sweep, SweepTrial, TrialOutcome, Tuned};
 
 /// The tuning of one section: its search, and the results so far.
 ///
@@ -143,9 +143,9 @@ impl Tuner {
         let start = Instant::now();
         while let Some(value) = self.search.next() {
             let done = self.results.len();
-            let left = time_left("at most", start.elapsed(), done, MOST_TRIALS);
+            let left = time_left("at most", start.elapsed(), done, MAX_TRIALS);
             let shown = describe(&self.changes(value, &Changes::new()));
-            info!("trial {} of at most {MOST_TRIALS}{left}: {shown}", done + 1);
+            info!("trial {} of at most {MAX_TRIALS}{left}: {shown}", done + 1);
             let prepared = self.prepare(runner, value, &Changes::new()).await?;
             let result = runner.measure(&prepared).await;
             info!("  {}", summary(&result));
@@ -178,15 +178,23 @@ impl Tuner {
         let measured = result.as_ref().ok();
         let vram_left = measured.and_then(|measured| measured.vram_left);
         // The lowest value that, by the estimate, what is left of the card would allow.
-        let may_allow = vram_left.zip(prepared.sizing.estimator()).and_then(|(left, estimator)| {
-            let most = self.axis.takes(&estimator, value) + left;
-            (0..=value).find(|lower| self.axis.takes(&estimator, *lower) <= most)
-        });
+        let predicted_limit =
+            vram_left.zip(prepared.sizing.estimator()).and_then(|(left, estimator)| {
+                let most = self.axis.takes(&estimator, value) + left;
+                (0..=value).find(|lower| self.axis.takes(&estimator, *lower) <= most)
+            });
         let speed = measured.map(|measured| measured.timed.speed);
         let has_spilled = measured.is_some_and(|measured| measured.spill.is_some());
         let is_full = measured.is_some_and(Measurement::fills_card);
         let has_error = result.as_ref().is_err_and(|failure| !failure.is_out_of_memory);
-        self.search.trials.push(Trial { value, speed, has_error, has_spilled, is_full, may_allow });
+        self.search.trials.push(Trial {
+            value,
+            speed,
+            has_error,
+            has_spilled,
+            is_full,
+            predicted_limit,
+        });
         self.results.push(result);
     }
 
@@ -195,7 +203,7 @@ impl Tuner {
     pub async fn record(&self, runner: &mut TrialRunner) -> Result<(), Error> {
         let best = self.search.best(self.search.goal);
         for (trial, result) in self.search.trials.iter().zip(&self.results) {
-            if self.search.outcome(trial) == Outcome::Ok
+            if self.search.outcome(trial) == TrialOutcome::Ok
                 && let Ok(measured) = result
             {
                 let is_best = best == Some(trial.value);

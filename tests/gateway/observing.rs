@@ -108,7 +108,7 @@ fn a_token_in_a_malformed_line_is_shown_nowhere() {
 #[test]
 fn the_dashboard_is_whole_and_needs_no_key_but_its_data_does() {
     let gateway = Home::new(TWO_MODELS).serve("--api-key sesame");
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/http/dashboard");
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/api/dashboard");
     for file in std::fs::read_dir(folder)
         .unwrap()
         .map(Result::unwrap)

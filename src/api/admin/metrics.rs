@@ -64,7 +64,7 @@ fn register_states(registry: &mut Registry, app: &App) {
     for entry in app.gateway.catalog().entries() {
         let labels = [("model", entry.section.id.to_string())];
         let health = match app.gateway.status(&entry.section.id) {
-            Status::Loaded(loaded) => Some(loaded.condition()),
+            Status::Loaded(loaded) => Some(loaded.health()),
             _ => None,
         };
         loaded.get_or_create(&labels).set(health.is_some().into());
@@ -111,7 +111,7 @@ fn register_memory(registry: &mut Registry, overview: &Overview, app: &App) {
         let Status::Loaded(loaded) = app.gateway.status_of_process(process) else {
             continue;
         };
-        for usage in loaded.condition().devices {
+        for usage in loaded.health().devices {
             let labels = [("model", process.to_string()), ("device", usage.name)];
             predicted.get_or_create(&labels).set(bytes(usage.planned));
             if let Some(size) = usage.actual {

@@ -18,12 +18,12 @@ use crate::base::ids::ModelName;
 use crate::blocking;
 use crate::catalog::entry::Entry;
 use crate::gateway::handle::Handle;
-use crate::gateway::overview::{Occupancy, Overview, Waiting};
+use crate::gateway::overview::{Occupancy, Overview, WaitingRequests};
 use crate::gateway::status::{Loaded, Status};
 use crate::gateway::timeline::ProcessRun;
 use crate::hardware;
 use crate::planner::forecast::{Fit, Forecast};
-use crate::state::store::unix_seconds;
+use crate::platform::clock::unix_seconds;
 
 /// Answers with a [`StatusReply`]. It is built on another thread, since a preset may have
 /// thousands of sections.
@@ -40,7 +40,7 @@ pub async fn status(State(app): AppState) -> Result<Response, Error> {
         ram: ram.map(|ram| RamStatus { total: ram.total, available: ram.available }),
         models: Vec::new(),
         waiting: overview.waiting.iter().map(describe_wait).collect(),
-        timeline: overview.timeline.spells.iter().map(describe_run).collect(),
+        timeline: overview.timeline.runs.iter().map(describe_run).collect(),
         requests: app.history.requests.recent(),
     };
     let render = move || {
@@ -64,7 +64,7 @@ fn describe_device(device: &Occupancy) -> DeviceStatus {
     }
 }
 
-fn describe_wait(wait: &Waiting) -> WaitStatus {
+fn describe_wait(wait: &WaitingRequests) -> WaitStatus {
     WaitStatus {
         process: wait.model.clone(),
         requests: wait.requests,
@@ -83,9 +83,8 @@ fn describe_run(run: &ProcessRun) -> TimelineEntry {
     }
 }
 
-/// Converts by way of JSON, in which both types have the same fields.
-fn describe_fit(fit: &Fit) -> Option<FitStatus> {
-    serde_json::to_value(fit).and_then(serde_json::from_value).ok()
+fn describe_fit(fit: &Fit) -> FitStatus {
+    FitStatus { fits: fit.fits, need: fit.need, available: fit.available }
 }
 
 fn describe_models(
@@ -122,7 +121,7 @@ fn describe_model(
         Diagnostic::warning(message, &error.next_step)
     });
     let diagnostics = diagnostics.into_iter().chain(&forecast.file_problems).chain(&stale);
-    let warm = gateway.warm_tally(id).map(|stats| WarmStatus {
+    let warm = gateway.warm_stats(id).map(|stats| WarmStatus {
         saves: stats.saves,
         restores: stats.restores,
         tokens_reused: stats.tokens_reused,
@@ -135,7 +134,7 @@ fn describe_model(
         open_requests: overview.open_requests.get(&process).copied().unwrap_or(0),
         process,
         context_length: forecast.context_length,
-        fit: forecast.fit.as_ref().and_then(describe_fit),
+        fit: forecast.fit.as_ref().map(describe_fit),
         diagnostics: diagnostics.map(describe_problem).collect(),
         tuning: forecast.sweep.clone(),
         warm,
@@ -143,14 +142,18 @@ fn describe_model(
     };
     match status {
         Status::Loaded(loaded) => add_loaded_fields(&mut model, &loaded),
-        Status::Unloaded(Some(failure)) => model.error = Some(failure.message),
+        Status::Unloaded(Some(failure)) => {
+            model.error = Some(failure.error.to_string());
+            model.cause = Some(failure.error.summary());
+            model.next_step = Some(failure.error.next_step);
+        }
         _ => {}
     }
     model
 }
 
 fn add_loaded_fields(model: &mut ModelStatus, loaded: &Loaded) {
-    let health = loaded.condition();
+    let health = loaded.health();
     let devices = health.devices.into_iter().map(|usage| PlannedUsage {
         name: usage.name,
         planned: usage.planned,

@@ -18,7 +18,7 @@ use super::types::models::{Accepted, ModelOrder};
 use super::types::status::{SERVER_NAME, StatusReply};
 use super::types::{LOAD_PATH, RESERVATION_PATH, STATUS_PATH, UNLOAD_PATH};
 use crate::base::error::{Error, ErrorKind};
-use crate::state::running_gateways::{Address, GatewayAddress};
+use crate::state::running_gateways::{GatewayAddress, ListenAddress};
 
 const LARGEST_REPLY: usize = 64 << 20;
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ pub fn tls_provider() -> Arc<CryptoProvider> {
 /// A client of one gateway. Each of its requests has a connection of its own.
 #[derive(Clone)]
 pub struct GatewayClient {
-    pub address: Address,
+    pub address: ListenAddress,
     pub api_prefix: String,
     /// The certificate that the gateway must show. `None` for plain HTTP.
     pub certificate: Option<CertificateDer<'static>>,
@@ -61,7 +61,7 @@ impl GatewayAddress {
     /// A client of the gateway at this address.
     pub fn client(&self) -> GatewayClient {
         GatewayClient {
-            address: Address::Tcp(self.address),
+            address: ListenAddress::Tcp(self.address),
             api_prefix: String::new(),
             certificate: None,
             key: self.key.clone(),
@@ -176,11 +176,11 @@ impl GatewayClient {
         // The URL's host is only a placeholder, because a URL can hold neither a socket's path nor
         // the scope of an IPv6 address.
         let (builder, authority) = match &self.address {
-            Address::Tcp(address) => (
+            ListenAddress::Tcp(address) => (
                 builder.resolve("localhost", reachable(*address)),
                 format!("localhost:{}", address.port()),
             ),
-            Address::Unix(socket) => {
+            ListenAddress::Unix(socket) => {
                 (builder.unix_socket(socket.as_path()), "localhost".to_owned())
             }
         };

@@ -16,7 +16,7 @@ use crate::base::error::Error;
 use crate::base::ids::ModelName;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::catalog::entry::Entry;
-use crate::catalog::files::Headers;
+use crate::catalog::files::HeaderCache;
 use crate::estimate::Model;
 use crate::gguf::Meta;
 use crate::llama::options::Options;
@@ -199,8 +199,9 @@ impl Capabilities {
 /// before a load, which name the cause.
 async fn read_files(entry: Arc<Entry>) -> Limitations {
     let lane = entry.lane();
-    let read =
-        move || Headers::default().open(&entry.invocation()).model.as_ref().map(Limitations::of);
+    let read = move || {
+        HeaderCache::default().open(&entry.invocation()).model.as_ref().map(Limitations::of)
+    };
     let limitations = blocking::run(lane, BRIEF_TIMEOUT, read).await.flatten();
     limitations.unwrap_or(Limitations { is_unreadable: true, ..Limitations::default() })
 }

@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
+use crate::api::dialect;
+use crate::api::dialect::openai;
 use crate::api::dialect::shared::ReplyExcerpt;
-use crate::api::dialect::{self, openai};
 use crate::api::json_bytes::last_value;
 use crate::base::usage::TokenUsage;
 

@@ -35,6 +35,6 @@ pub async fn proxy(
         Status::Unloaded(_) => return Err(errors::not_loaded()),
     };
     let request = upstream_request(&request.into_parts().0, Vec::new());
-    let response = loaded.upstream.look(request).await.map_err(|_| errors::not_loaded())?;
+    let response = loaded.upstream.send_status(request).await.map_err(|_| errors::not_loaded())?;
     Ok(client_response(response).map(Body::new))
 }

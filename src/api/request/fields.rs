@@ -13,11 +13,12 @@ use super::budget::{Account, Budget, guarded};
 use super::form;
 use super::media::Media;
 use super::object::{Object, json_text};
+use super::outline::{Outline, each_string};
+use super::prompt_text::find_text;
 use super::route::Route;
 use crate::api::dialect::{MESSAGE_KEYS, PROMPT_KEYS, llama_server};
 use crate::backend::llama::warm::signature::Prompt;
 use crate::base::error::Error;
-use crate::base::json_outline::{Outline, each_string};
 use crate::base::units::Size;
 
 /// No model or file has a name as long. Of a longer one, only the start is kept, for the error.
@@ -144,11 +145,11 @@ fn shortened_name(name: &[u8]) -> String {
 fn read_prompt(request: &Object, outline: &Outline, account: &Account) -> Result<Prompt, Error> {
     let parts: Vec<&str> = PROMPT_KEYS.iter().filter_map(|key| request.get(key)).collect();
     let mut length = 0;
-    Prompt::find_text(&parts, outline, |piece| length += piece.len());
+    find_text(&parts, outline, |piece| length += piece.len());
     let charge = account.reserve(Prompt::memory_for(length))?;
     let mut text = Vec::new();
     text.try_reserve_exact(length).map_err(|_| out_of_memory())?;
-    Prompt::find_text(&parts, outline, |piece| text.extend_from_slice(piece.as_bytes()));
+    find_text(&parts, outline, |piece| text.extend_from_slice(piece.as_bytes()));
     Ok(Prompt::new(guarded(text, charge)))
 }
 

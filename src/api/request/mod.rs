@@ -8,5 +8,7 @@ pub mod fields;
 pub mod form;
 pub mod media;
 pub mod object;
+mod outline;
+mod prompt_text;
 pub mod query;
 pub mod route;

@@ -7,7 +7,7 @@ use axum::http::Uri;
 use axum::http::request::Parts;
 
 use crate::base::error::Error;
-use crate::llama::values::is_true;
+use crate::llama::options::is_true;
 
 /// An extractor for the parameters that the gateway reads. Unlike axum's own, it refuses nothing,
 /// as llama-server does not: an empty value counts as none, and of two the last counts.

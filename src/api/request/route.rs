@@ -6,7 +6,7 @@ use axum::http::HeaderMap;
 use percent_encoding::percent_decode_str;
 
 use crate::base::ids::ClientId;
-use crate::state::store::fingerprint;
+use crate::state::stamp::fingerprint;
 
 /// The headers in which OpenCode, Claude Code and Codex name their session. A subagent has its own.
 const SESSION_HEADERS: [&str; 6] = [

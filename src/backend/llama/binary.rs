@@ -11,7 +11,8 @@ use super::help::{Program, SERVE};
 use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::llama::flags::FlagTable;
-use crate::state::store::{Stamp, Store, fingerprint};
+use crate::state::stamp::{Stamp, fingerprint};
+use crate::state::store::Store;
 
 /// The programs that are looked for on PATH when none is named, in this order.
 pub const USUAL_NAMES: [&str; 2] = ["llama-server", "llama"];

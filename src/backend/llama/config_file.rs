@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::config::ini::engine_config::engine_config;
-use crate::config::ini::scope::{LISTENER_OPTIONS, ROUTER_OPTIONS};
 use crate::llama::flags::FlagTable;
+use crate::llama::option_groups::{LISTENER_OPTIONS, ROUTER_OPTIONS};
 use crate::llama::options::{Options, Value};
 use crate::platform::dirs;
-use crate::state::store::{Stamp, open_file};
+use crate::platform::fs::open_file;
+use crate::state::stamp::Stamp;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -33,7 +34,7 @@ impl ConfigFile {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let user = (config_home.map(Path::to_owned))
             .or_else(|| variable("XDG_CONFIG_HOME").map(PathBuf::from))
-            .or_else(|| Some(std::env::home_dir()?.join(".config")));
+            .or_else(|| Some(dirs::home()?.join(".config")));
         let folders = [dirs::system_config()].into_iter().chain(user);
         let paths = folders.map(|folder| folder.join("llama.cpp/config.ini"));
         paths.map(|path| Self { stamp: Stamp::of(&path), content: read(&path), path }).collect()

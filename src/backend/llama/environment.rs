@@ -4,11 +4,10 @@ use std::env;
 
 use tokio::process::Command;
 
-use crate::config::ini::scope::{LISTENER_OPTIONS, ROUTER_OPTIONS};
 use crate::config::policy::Variables;
 use crate::llama::flags::FlagTable;
-use crate::llama::options::{Options, Value};
-use crate::llama::values::is_true;
+use crate::llama::option_groups::{LISTENER_OPTIONS, ROUTER_OPTIONS};
+use crate::llama::options::{Options, Value, is_true};
 use crate::platform::process::SERVICE_MANAGER_VARIABLES;
 
 const PREFIX: &str = "LLAMA_ARG_";

@@ -44,7 +44,7 @@ impl FailedRun<'_> {
         let has_aborted = status.as_ref().is_ok_and(|status| process::has_aborted(*status));
         let what = if was_ready { "crashed" } else { self.failed_to_start() };
         let logged =
-            if was_ready { self.log.last_errors(has_aborted) } else { self.log.complaint() };
+            if was_ready { self.log.last_errors(has_aborted) } else { self.log.startup_error() };
         let mut cause = format!("{what} ({how})");
         if !was_killed && let Some(logged) = logged {
             cause = format!("{cause}: {logged}");

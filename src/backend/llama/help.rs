@@ -16,7 +16,8 @@ use crate::base::error::Error;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::llama::flags::FlagTable;
 use crate::platform::process::LIBRARY_PATH_VARIABLE;
-use crate::state::store::{Stamp, Store, Stored, fingerprint};
+use crate::state::stamp::{Stamp, fingerprint};
+use crate::state::store::{Store, Stored};
 
 /// The subcommand under which llama.cpp's all-in-one binary is the server.
 pub const SERVE: &str = "serve";

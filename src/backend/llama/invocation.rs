@@ -9,8 +9,7 @@ use super::environment;
 use super::query::{query, startup_error};
 use crate::base::error::Error;
 use crate::config::policy::Variables;
-use crate::llama::options::{Options, Value};
-use crate::llama::values::is_true;
+use crate::llama::options::{Options, Value, is_true};
 
 const UNIFIED_MEMORY: &str = "GGML_CUDA_ENABLE_UNIFIED_MEMORY";
 

@@ -29,7 +29,7 @@ pub async fn query(command: Command) -> Result<Output, Error> {
 pub fn startup_error(output: &Output) -> Option<String> {
     let mut log = EngineLog::default();
     for line in String::from_utf8_lossy(&output.stderr).lines() {
-        log.push(line);
+        log.push(line, Duration::ZERO);
     }
-    log.complaint()
+    log.startup_error()
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -31,6 +31,8 @@ pub struct LlamaServer {
     /// How its conversations are kept, or why they cannot be. `Ok(None)` if none are to be.
     warm_setup: Result<Option<WarmSetup>, String>,
     log: Mutex<EngineLog>,
+    /// A moment before the process started, by the clock that its log uses.
+    created: SystemTime,
 }
 
 impl LlamaServer {
@@ -42,7 +44,13 @@ impl LlamaServer {
 
     /// A server that keeps no conversations warm.
     pub fn new(invocation: Invocation) -> Self {
-        Self { invocation, is_download: false, warm_setup: Ok(None), log: Mutex::default() }
+        Self {
+            invocation,
+            is_download: false,
+            warm_setup: Ok(None),
+            log: Mutex::default(),
+            created: SystemTime::now(),
+        }
     }
 
     /// A server that only downloads the files of `invocation`.
@@ -86,7 +94,7 @@ impl LlamaServer {
     }
 
     pub fn parse_output(&self, line: &str) -> Option<String> {
-        self.log.lock().push(line)
+        self.log.lock().push(line, self.created.elapsed().unwrap_or_default())
     }
 
     pub fn lines_seen(&self) -> u64 {

@@ -13,7 +13,8 @@ use crate::cli::listener;
 use crate::cli::listener::args::UrlArgs;
 use crate::connect::Client;
 use crate::connect::environment::Environment;
-use crate::state::running_gateways::{self, Address, Record};
+use crate::platform::dirs;
+use crate::state::running_gateways::{self, GatewayRecord, ListenAddress};
 use crate::state::store::Store;
 
 #[derive(Args)]
@@ -94,10 +95,10 @@ impl ConnectArgs {
     }
 
     /// The gateway of this state folder that listens on `host` and the port, if one does.
-    fn running_gateway(&self, host: &str) -> Option<Record> {
+    fn running_gateway(&self, host: &str) -> Option<GatewayRecord> {
         let ip =
             if host == "localhost" { Ipv4Addr::LOCALHOST.into() } else { host.parse().ok()? };
-        let address = Address::Tcp(SocketAddr::new(ip, self.port));
+        let address = ListenAddress::Tcp(SocketAddr::new(ip, self.port));
         let records = running_gateways::records(&Store::at(self.source.state_dir.clone()));
         records.into_iter().find(|record| record.listens_on(Some(&address), Some(self.port)))
     }
@@ -107,8 +108,8 @@ impl ConnectArgs {
         if let Some(path) = &self.config {
             return Ok(path.clone());
         }
-        let home = std::env::home_dir()
-            .ok_or_else(|| Error::permanent("there is no home folder", "set HOME"))?;
+        let home =
+            dirs::home().ok_or_else(|| Error::permanent("there is no home folder", "set HOME"))?;
         let variable = |name: &str| {
             std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
         };

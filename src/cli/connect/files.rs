@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::error::Error;
 use crate::cli::write::cannot_write;
-use crate::connect::{Merge, Setup};
+use crate::connect::setup::{Merge, Setup};
 use crate::platform::fs::replace_file;
 
 /// The most bytes that are read: far more than any config or template has.
@@ -23,7 +23,7 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 }
 
 /// One of a client's files, before and after the gateway's settings are merged into it.
-pub struct Edit {
+pub struct FileEdit {
     pub path: PathBuf,
     /// The text before. `None` if there is no such file.
     old: Option<String>,
@@ -32,7 +32,7 @@ pub struct Edit {
     pub backup: Option<PathBuf>,
 }
 
-impl Edit {
+impl FileEdit {
     /// Merges `setup` into the file at `path`, or into an empty text unless `from_file`. It writes
     /// nothing yet.
     pub fn new(path: PathBuf, merge: Merge, setup: &Setup, from_file: bool) -> Result<Self, Error> {

@@ -13,7 +13,7 @@ use super::failure::Failure;
 use super::output::{print, remark};
 use super::sources::{open_catalog, planner};
 use args::ConnectArgs;
-use files::Edit;
+use files::FileEdit;
 use setup::setup;
 
 /// Runs the command.
@@ -25,10 +25,10 @@ pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitC
     // Every edit is made before any is written, so that one bad file stops them all.
     let files = args.client.files(args.main_file()?).into_iter();
     let mut edits = files
-        .map(|(path, merge)| Edit::new(path, merge, &setup, args.write))
+        .map(|(path, merge)| FileEdit::new(path, merge, &setup, args.write))
         .collect::<Result<Vec<_>, _>>()?;
     if args.write {
-        edits.iter_mut().try_for_each(Edit::write)?;
+        edits.iter_mut().try_for_each(FileEdit::write)?;
     }
     print(&report(args, &edits));
     if args.json {
@@ -44,7 +44,7 @@ pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitC
 }
 
 /// What the command prints: the new configs, or what `--write` has done with them.
-fn report(args: &ConnectArgs, edits: &[Edit]) -> String {
+fn report(args: &ConnectArgs, edits: &[FileEdit]) -> String {
     if let [only] = edits
         && !args.write
         && (!args.json || args.client.has_json_config())
@@ -56,12 +56,12 @@ fn report(args: &ConnectArgs, edits: &[Edit]) -> String {
         return format!("{}\n", json!({"files": files}));
     }
     if args.write {
-        return edits.iter().map(Edit::outcome).collect();
+        return edits.iter().map(FileEdit::outcome).collect();
     }
     edits.iter().map(|edit| format!("# {}\n{}\n", edit.path.display(), edit.new)).collect()
 }
 
-fn file_as_json(edit: &Edit, is_written: bool) -> Value {
+fn file_as_json(edit: &FileEdit, is_written: bool) -> Value {
     let path = edit.path.to_string_lossy();
     if !is_written {
         return json!({"path": path, "text": edit.new});

@@ -4,10 +4,10 @@ use super::files::read_text;
 use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::catalog::files::Headers;
+use crate::catalog::files::HeaderCache;
 use crate::cli::output::remark;
-use crate::connect::Setup;
 use crate::connect::model::Model;
+use crate::connect::setup::Setup;
 use crate::planner::sizing::MemoryPlanner;
 
 /// Describes the preset's chat models, and warns of those that will disappoint. `named` is `--model`.
@@ -18,7 +18,7 @@ pub async fn setup(
     planner: &MemoryPlanner,
 ) -> Result<Setup, Error> {
     let named = named.map(|name| catalog.find(name)).transpose()?.map(|entry| &*entry.section.id);
-    let mut headers = Headers::default();
+    let mut headers = HeaderCache::default();
     let mut models = Vec::new();
     for entry in catalog.entries() {
         match describe(entry, &mut headers, planner).await {
@@ -54,15 +54,17 @@ pub async fn setup(
 /// Describes one section, or returns `None` if it does not chat.
 async fn describe(
     entry: &Entry,
-    headers: &mut Headers,
+    headers: &mut HeaderCache,
     planner: &MemoryPlanner,
 ) -> Result<Option<Model>, Error> {
     let invocation = entry.invocation();
     let options = invocation.effective_options();
     let files = headers.open(&invocation);
     entry.check(&files)?;
-    let context =
-        planner.size_for_a_list(invocation, &files).await.and_then(|sized| sized.context_length());
+    let context = planner
+        .size_against_usual_room(invocation, &files)
+        .await
+        .and_then(|sized| sized.context_length());
     let template =
         options.text("chat-template-file").and_then(|path| read_text(path.as_ref()).ok());
     Ok(Model::of(&entry.section.id, &options, files.model.as_ref(), template.as_deref(), context))

@@ -41,8 +41,15 @@ struct UnloadReport<'a> {
 pub async fn load(LoadArgs { model: name, gateway }: LoadArgs) -> Result<(), Error> {
     let client = gateway.find().await?;
     let start = Instant::now();
-    refuse_current(&client.status().await?, &name)?;
-    client.load(&name).await?;
+    let before = client.status().await?;
+    refuse_current(&before, &name)?;
+    // A gateway of an earlier version does not mark its refusal of a running model as harmless.
+    let is_running = before.model(&name).is_some_and(is_active);
+    if let Err(error) = client.load(&name).await
+        && !is_running
+    {
+        return Err(error);
+    }
     let mut last_reason = String::new();
     let mut last_remark_at = start;
     loop {
@@ -69,6 +76,10 @@ pub async fn load(LoadArgs { model: name, gateway }: LoadArgs) -> Result<(), Err
         }
         sleep(POLL_INTERVAL).await;
     }
+}
+
+fn is_active(model: &ModelStatus) -> bool {
+    model.state != ModelState::Unloaded
 }
 
 fn print_loaded(name: &str, model: &ModelStatus, elapsed: Duration) {
@@ -103,7 +114,6 @@ fn unloaded_meanwhile() -> Error {
 pub async fn unload(UnloadArgs { model: name, gateway }: UnloadArgs) -> Result<(), Error> {
     let client = gateway.find().await?;
     let before = client.status().await?;
-    let is_active = |model: &ModelStatus| model.state != ModelState::Unloaded;
     let mut names: Vec<&str> = match &name {
         Some(name) => vec![name],
         None => {
@@ -112,9 +122,11 @@ pub async fn unload(UnloadArgs { model: name, gateway }: UnloadArgs) -> Result<(
     };
     for name in &names {
         refuse_current(&before, name)?;
-        client.unload(name).await?;
     }
     names.retain(|name| before.model(name).is_none_or(is_active));
+    for name in &names {
+        client.unload(name).await?;
+    }
     let stopping: Vec<&ModelStatus> = names.iter().filter_map(|name| before.model(name)).collect();
     if stopping.iter().any(|model| model.open_requests > 0) {
         remark("waiting for the open answers to finish");

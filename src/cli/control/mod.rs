@@ -15,7 +15,7 @@ use super::listener::args::{self, UrlArgs};
 use super::listener::{keys, tls};
 use crate::api::client::GatewayClient;
 use crate::base::error::Error;
-use crate::state::running_gateways::{self, Address};
+use crate::state::running_gateways::{self, ListenAddress};
 use crate::state::store::Store;
 
 /// How often a command that waits asks the gateway again.
@@ -87,13 +87,13 @@ impl GatewayArgs {
             return Err(Error::permanent(cause, "choose one with --port or --host"));
         }
         if let Some(record) = records.pop() {
-            return Ok(record.contact.client());
+            return Ok(record.control.client());
         }
         self.find_elsewhere(&addresses).await
     }
 
     /// Finds a gateway of another user, state folder or machine, by the flags alone.
-    async fn find_elsewhere(&self, addresses: &[Address]) -> Result<GatewayClient, Error> {
+    async fn find_elsewhere(&self, addresses: &[ListenAddress]) -> Result<GatewayClient, Error> {
         let keys = keys::api_keys(&self.api_key, self.api_key_file.as_deref())?;
         let chain = self.url.certificate_file().map(tls::certificates).transpose()?;
         for address in addresses {
@@ -107,7 +107,7 @@ impl GatewayArgs {
                 return Ok(client);
             }
         }
-        let tried: Vec<String> = addresses.iter().map(Address::to_string).collect();
+        let tried: Vec<String> = addresses.iter().map(ListenAddress::to_string).collect();
         Err(Error::permanent(
             format!("no gateway answers at {}", tried.join(" or ")),
             "start one with `warmbunk serve`, or pass its --port, and its --api-prefix and --ssl-cert-file if it has them",

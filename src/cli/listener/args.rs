@@ -6,7 +6,7 @@ use std::path::Path;
 use axum::http::HeaderValue;
 use clap::Args;
 
-use crate::llama::values::is_true;
+use crate::llama::options::is_true;
 
 /// What a gateway's URL has besides its host and port.
 #[derive(Args)]

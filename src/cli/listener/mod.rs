@@ -11,7 +11,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::args::ServeArgs;
 use crate::base::error::Error;
-use crate::state::running_gateways::Address;
+use crate::state::running_gateways::ListenAddress;
 use sockets::ClientSockets;
 
 /// Whether an entry of `--host` names a Unix socket, by llama-server's rule.
@@ -21,7 +21,7 @@ pub fn is_socket_path(host: &str) -> bool {
 
 /// Resolves each entry of a `--host` list to one address, without repeats. A name that has both
 /// kinds gets its IPv4 address.
-pub async fn addresses(list: &str, port: u16) -> Result<Vec<Address>, Error> {
+pub async fn addresses(list: &str, port: u16) -> Result<Vec<ListenAddress>, Error> {
     let mut addresses = Vec::new();
     for host in args::hosts(list) {
         let address = address_of(host, port).await?;
@@ -32,13 +32,13 @@ pub async fn addresses(list: &str, port: u16) -> Result<Vec<Address>, Error> {
     Ok(addresses)
 }
 
-async fn address_of(host: &str, port: u16) -> Result<Address, Error> {
+async fn address_of(host: &str, port: u16) -> Result<ListenAddress, Error> {
     if is_socket_path(host) {
-        return Ok(Address::Unix(std::path::absolute(host).unwrap_or_else(|_| host.into())));
+        return Ok(ListenAddress::Unix(std::path::absolute(host).unwrap_or_else(|_| host.into())));
     }
     let found = tokio::net::lookup_host((host, port)).await;
     let best = found.into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
-    best.map(Address::Tcp).ok_or_else(|| {
+    best.map(ListenAddress::Tcp).ok_or_else(|| {
         Error::permanent(
             format!("the host {host} has no address"),
             "pass --host an IP address such as 127.0.0.1, or a path that ends in .sock",
@@ -54,8 +54,8 @@ pub async fn resolve(list: &str, port: u16) -> Result<SocketAddr, Error> {
 
 /// The TCP address that is open to the most people: the first beyond loopback, or else the first on
 /// loopback.
-pub fn widest(addresses: &[Address]) -> Option<SocketAddr> {
-    addresses.iter().filter_map(Address::tcp).min_by_key(|address| address.ip().is_loopback())
+pub fn widest(addresses: &[ListenAddress]) -> Option<SocketAddr> {
+    addresses.iter().filter_map(ListenAddress::tcp).min_by_key(|address| address.ip().is_loopback())
 }
 
 /// Reads the certificate, and listens where the flags say.

@@ -9,14 +9,14 @@ use tokio_rustls::TlsAcceptor;
 use crate::base::error::Error;
 use crate::platform::listen::{self, BindOptions, LONGEST_SOCKET_PATH, Listener, SocketFile};
 use crate::platform::service;
-use crate::state::running_gateways::Address;
+use crate::state::running_gateways::ListenAddress;
 
 /// The sockets at which clients connect.
 #[derive(Default)]
 pub struct ClientSockets {
     pub listeners: Vec<Listener>,
     /// One for each listener.
-    pub addresses: Vec<Address>,
+    pub addresses: Vec<ListenAddress>,
     /// `None` for plain HTTP.
     pub tls: Option<TlsAcceptor>,
     /// The guards that remove the files of the Unix sockets.
@@ -24,7 +24,7 @@ pub struct ClientSockets {
 }
 
 impl ClientSockets {
-    fn add(&mut self, listener: Listener, address: Address) {
+    fn add(&mut self, listener: Listener, address: ListenAddress) {
         self.listeners.push(listener);
         self.addresses.push(address);
     }
@@ -45,8 +45,8 @@ fn take_from_service_manager() -> io::Result<ClientSockets> {
     let mut sockets = ClientSockets::default();
     for listener in service::take_listeners()? {
         let address = match &listener {
-            Listener::Left(tcp) => Address::Tcp(tcp.local_addr()?),
-            Listener::Right(unix) => Address::Unix(listen::path_of(unix)?),
+            Listener::Left(tcp) => ListenAddress::Tcp(tcp.local_addr()?),
+            Listener::Right(unix) => ListenAddress::Unix(listen::path_of(unix)?),
         };
         sockets.add(listener, address);
     }
@@ -54,25 +54,25 @@ fn take_from_service_manager() -> io::Result<ClientSockets> {
 }
 
 /// Listens at each of `addresses`, or fails at the first that cannot be had.
-pub async fn bind(addresses: &[Address], reuse_port: bool) -> Result<ClientSockets, Error> {
-    let tcp_count = addresses.iter().filter_map(Address::tcp).count();
+pub async fn bind(addresses: &[ListenAddress], reuse_port: bool) -> Result<ClientSockets, Error> {
+    let tcp_count = addresses.iter().filter_map(ListenAddress::tcp).count();
     // `::` would otherwise take IPv4 too, and collide with a listed IPv4 address.
     let options = BindOptions { reuse_port, ipv6_only: tcp_count > 1 };
     let mut sockets = ClientSockets::default();
     let mut first_port = None;
     for address in addresses {
         match address {
-            Address::Tcp(wanted) => {
+            ListenAddress::Tcp(wanted) => {
                 // With `--port 0`, all share the port that the first is given.
                 let mut wanted = *wanted;
                 wanted.set_port(first_port.unwrap_or(wanted.port()));
                 let explain = |error| explain_tcp(wanted, &error, first_port.is_some());
                 let listener = listen::bind_tcp(wanted, options).map_err(explain)?;
                 let bound = listener.local_addr().map_err(explain)?;
-                sockets.add(Listener::Left(listener), Address::Tcp(bound));
+                sockets.add(Listener::Left(listener), ListenAddress::Tcp(bound));
                 first_port = Some(bound.port());
             }
-            Address::Unix(path) => {
+            ListenAddress::Unix(path) => {
                 let (listener, file) =
                     listen::bind_unix(path).await.map_err(|error| explain_unix(path, &error))?;
                 sockets.files.push(file);

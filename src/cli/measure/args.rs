@@ -1,5 +1,6 @@
 //! The flags of `tune` and `bench`.
 
+use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::cli::args::SourceArgs;
@@ -90,4 +91,20 @@ fn parse_sweep(text: &str) -> Result<(String, Vec<String>), &'static str> {
         return Err(HINT);
     }
     Ok((key.trim().trim_start_matches('-').to_owned(), values))
+}
+
+impl clap::ValueEnum for Goal {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Overall, Self::Prompt, Self::Generation]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::Overall => {
+                PossibleValue::new("overall").help("The shortest time for a typical agent turn")
+            }
+            Self::Prompt => PossibleValue::new("prompt"),
+            Self::Generation => PossibleValue::new("generation"),
+        })
+    }
 }

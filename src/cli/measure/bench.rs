@@ -13,7 +13,7 @@ use crate::base::units::Size;
 use crate::cli::failure::Failure;
 use crate::cli::output::print;
 use crate::cli::table::{self, decimal};
-use crate::estimate::load_history::Outcome;
+use crate::estimate::load_history::TrialOutcome;
 use crate::llama::flags::FlagTable;
 use crate::tune::bench::BenchRow;
 use crate::tune::trial_runner::TrialRunner;
@@ -34,7 +34,7 @@ pub async fn bench(args: &BenchArgs, engine_args: &[String]) -> Result<ExitCode,
         Format::Csv => print(&table::csv(&cells())),
     }
     // A setting that does not fit is a result, and no problem.
-    exit_code(run, rows.iter().any(|row| row.outcome() == Outcome::Error))
+    exit_code(run, rows.iter().any(|row| row.outcome() == TrialOutcome::Error))
 }
 
 async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<BenchRow>) -> RunResult {

@@ -1,6 +1,6 @@
 //! Both speeds of every trial as bars, with the limit between them.
 
-use crate::estimate::load_history::Outcome;
+use crate::estimate::load_history::TrialOutcome;
 use crate::tune::tuner::Tuner;
 
 /// The length of the longest bar, in characters.
@@ -22,7 +22,7 @@ pub fn render(Tuner { search, axis, .. }: &Tuner) -> String {
         if search.limit() == Some(trial.value) {
             chart += &format!("{:─^1$}\n", " limit ", key_width + 4 + 2 * WIDTH);
         }
-        let shade = if search.outcome(trial) == Outcome::Ok { "█" } else { "░" };
+        let shade = if search.outcome(trial) == TrialOutcome::Ok { "█" } else { "░" };
         let bar = |speed: f64, top: f64| shade.repeat((speed / top * WIDTH as f64).ceil() as usize);
         let (prompt, generation) = match trial.speed {
             Some(speed) => (bar(speed.prompt, top_prompt), bar(speed.generation, top_generation)),

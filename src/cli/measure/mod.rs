@@ -16,7 +16,7 @@ use super::output::print;
 use super::sources::{open_catalog, planner};
 use crate::base::error::Error;
 use crate::catalog::Catalog;
-use crate::estimate::load_history::Outcome;
+use crate::estimate::load_history::TrialOutcome;
 use crate::platform::signals::StopSignals;
 use crate::state::running_gateways::GatewayAddress;
 use crate::state::store::Store;
@@ -92,7 +92,7 @@ fn print_json(mut report: Value, run: &RunResult) {
 }
 
 /// A trial's outcome, as a table shows it.
-fn outcome_cell(outcome: Outcome) -> String {
+fn outcome_cell(outcome: TrialOutcome) -> String {
     format!("{outcome:?}").to_lowercase()
 }
 

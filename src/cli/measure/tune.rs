@@ -15,7 +15,7 @@ use crate::cli::output::{print, remark};
 use crate::cli::table::{self, decimal};
 use crate::cli::write;
 use crate::config::Source;
-use crate::estimate::load_history::Outcome;
+use crate::estimate::load_history::TrialOutcome;
 use crate::tune::axis::Axis;
 use crate::tune::refinement::{Attempt, ExtraOption, LARGEST_UBATCH, Refinement};
 use crate::tune::search::{Goal, Speed};
@@ -75,7 +75,7 @@ async fn measure(args: &TuneArgs, engine_args: &[String], tuner: &mut Option<Tun
 fn trial_json(
     tuner: &Tuner,
     value: u64,
-    outcome: Outcome,
+    outcome: TrialOutcome,
     speed: Option<Speed>,
     draft_acceptance: Option<f64>,
 ) -> Value {
@@ -130,7 +130,11 @@ fn as_json(tuner: &Tuner) -> Value {
 const COLUMNS: [&str; 5] =
     ["outcome", "prompt t/s", "generation t/s", "turn s", "drafts accepted %"];
 
-fn cells(outcome: Outcome, speed: Option<Speed>, draft_acceptance: Option<f64>) -> Vec<String> {
+fn cells(
+    outcome: TrialOutcome,
+    speed: Option<Speed>,
+    draft_acceptance: Option<f64>,
+) -> Vec<String> {
     vec![
         outcome_cell(outcome),
         decimal(speed.map(|speed| speed.prompt), 1),
@@ -194,8 +198,8 @@ fn as_text(tuner: &Tuner, is_interrupted: bool, writes: bool) -> String {
 /// The last cell of an attempt's row.
 fn mark(attempt: &Attempt, best: u64) -> String {
     match attempt.outcome {
-        Outcome::Ok if attempt.value == best => "◄ best".to_owned(),
-        Outcome::Error => attempt.error.clone().unwrap_or_default(),
+        TrialOutcome::Ok if attempt.value == best => "◄ best".to_owned(),
+        TrialOutcome::Error => attempt.error.clone().unwrap_or_default(),
         _ => String::new(),
     }
 }

@@ -1,6 +1,6 @@
 //! The closing lines of `warmbunk tune`: what is best, what that rests on, and what to do.
 
-use crate::estimate::load_history::Outcome;
+use crate::estimate::load_history::TrialOutcome;
 use crate::tune::axis::Axis;
 use crate::tune::measurement::TrialFailure;
 use crate::tune::search::{Goal, TYPICAL_TURN, Trial};
@@ -34,7 +34,9 @@ fn errors(Tuner { search, axis, results, .. }: &Tuner) -> Vec<String> {
         let cause = &result.as_ref().err()?.error.summary();
         let doubt = if search.stray_failures().any(|value| value == trial.value) {
             "although a value with more on the GPU works, so the result is in doubt"
-        } else if search.outcome(trial) == Outcome::Error && search.limit() == Some(trial.value) {
+        } else if search.outcome(trial) == TrialOutcome::Error
+            && search.limit() == Some(trial.value)
+        {
             "without naming a lack of memory, and is taken for the limit"
         } else {
             return None;

@@ -15,7 +15,7 @@ use crate::base::devices::Available;
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::catalog::Catalog;
-use crate::catalog::files::Headers;
+use crate::catalog::files::HeaderCache;
 use crate::planner::sizing::MemoryPlanner;
 use report::SectionPlan;
 
@@ -29,7 +29,7 @@ pub async fn plan(
     ram: Option<Size>,
 ) -> Result<ExitCode, Error> {
     let only = args.model.as_deref().map(|name| catalog.find(name)).transpose()?;
-    let mut headers = Headers::default();
+    let mut headers = HeaderCache::default();
     let mut reports = Vec::new();
     // Every section is sized even if only one is shown, to find those that run beside it.
     for entry in catalog.entries() {

@@ -14,7 +14,7 @@ use crate::estimate::advice::SmallerCache;
 use crate::estimate::context;
 use crate::estimate::engine_fit::Fitted;
 use crate::estimate::estimator::Estimator;
-use crate::estimate::footprint::{Basis, Footprint, Usage};
+use crate::estimate::footprint::{Basis, Footprint, MemoryUsage};
 use crate::gguf::{Header, Role};
 use crate::planner::machine::Machine;
 use crate::planner::sizing::SizedModel;
@@ -26,7 +26,7 @@ pub struct PoolPlan {
     pub name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub description: String,
-    /// The size of each of [`Usage::PARTS`].
+    /// The size of each of [`MemoryUsage::PARTS`].
     #[serde(flatten)]
     pub sizes: BTreeMap<&'static str, Size>,
     /// Where each of those figures comes from.
@@ -39,14 +39,14 @@ pub struct PoolPlan {
 impl PoolPlan {
     /// Unless `is_settled`, the engine may still move things at the load, so that no figure counts
     /// as exact.
-    fn new(name: &str, usage: &Usage, available: Option<Size>, is_settled: bool) -> Self {
+    fn new(name: &str, usage: &MemoryUsage, available: Option<Size>, is_settled: bool) -> Self {
         let mut pool = Self {
             name: name.to_owned(),
             total: usage.total().estimate,
             available,
             ..Self::default()
         };
-        for (part, (size, basis)) in Usage::PARTS.into_iter().zip(usage.parts()) {
+        for (part, (size, basis)) in MemoryUsage::PARTS.into_iter().zip(usage.parts()) {
             let may_change = basis == Basis::Exact && !is_settled;
             pool.sizes.insert(part, size);
             pool.basis.insert(part, if may_change { Basis::Estimated } else { basis });
@@ -155,7 +155,7 @@ impl SectionPlan {
     ) -> Self {
         let mut report = Self {
             id: entry.section.id.clone(),
-            host: PoolPlan::new("RAM", &Usage::default(), ram, false),
+            host: PoolPlan::new("RAM", &MemoryUsage::default(), ram, false),
             error: entry.check(files).err().map(|error| error.to_string()),
             ..Self::default()
         };
@@ -235,8 +235,8 @@ impl SectionPlan {
             }
         }
         self.warnings.extend(self.fit.as_ref().map(FitChanges::warning));
-        if !context::is_cache_described(header) && estimator.experience.nearest_load(0).is_none() {
-            let source = match estimator.experience.fit_params {
+        if !context::is_cache_described(header) && estimator.history.nearest_load(0).is_none() {
+            let source = match estimator.history.fit_params {
                 Some(_) => "so its figures follow llama-fit-params",
                 None => {
                     "and llama-fit-params is not beside the engine or fails, so its context is a guess"

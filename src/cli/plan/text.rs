@@ -3,11 +3,11 @@
 use super::report::{PoolPlan, SectionPlan};
 use crate::base::units::Size;
 use crate::estimate::advice::SmallerCache;
-use crate::estimate::footprint::{Basis, Usage};
+use crate::estimate::footprint::{Basis, MemoryUsage};
 
 /// The columns of a bar.
 const BAR_WIDTH: f64 = 48.0;
-/// The character that draws each of [`Usage::PARTS`].
+/// The character that draws each of [`MemoryUsage::PARTS`].
 const SHADES: [char; 4] = ['█', '▓', '▒', '░'];
 /// How many sections are named as running beside one.
 const MAX_NAMES: usize = 6;
@@ -53,7 +53,10 @@ fn section(report: &SectionPlan, all_together: bool) -> String {
 /// The bar for one GPU or for RAM, and its legend.
 fn pool(pool: &PoolPlan) -> [String; 2] {
     let parts = || {
-        Usage::PARTS.into_iter().zip(SHADES).map(|(part, shade)| (part, shade, pool.sizes[part]))
+        MemoryUsage::PARTS
+            .into_iter()
+            .zip(SHADES)
+            .map(|(part, shade)| (part, shade, pool.sizes[part]))
     };
     let room = pool.available.unwrap_or(pool.total);
     let column = |size: Size| {

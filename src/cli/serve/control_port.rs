@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use tokio::net::TcpListener;
 
 use crate::cli::listener::sockets::ClientSockets;
-use crate::state::running_gateways::{self, Address, GatewayAddress, Record};
+use crate::state::running_gateways::{self, GatewayAddress, GatewayRecord, ListenAddress};
 
 /// Chooses the port for warmbunk's own commands, and returns the gateway's record for the state
 /// folder.
@@ -17,9 +17,9 @@ pub async fn open(
     sockets: &ClientSockets,
     api_prefix: &str,
     has_keys: bool,
-) -> io::Result<(Record, Option<TcpListener>)> {
+) -> io::Result<(GatewayRecord, Option<TcpListener>)> {
     let uses_tls = sockets.tls.is_some();
-    let first_port = sockets.addresses.iter().find_map(Address::tcp);
+    let first_port = sockets.addresses.iter().find_map(ListenAddress::tcp);
     let (address, control) = match first_port {
         Some(address) if !uses_tls && api_prefix.is_empty() => (address, None),
         _ => {
@@ -29,8 +29,8 @@ pub async fn open(
     };
     let key =
         if has_keys || control.is_some() { Some(running_gateways::random_key()?) } else { None };
-    let record = Record {
-        contact: GatewayAddress { address, key },
+    let record = GatewayRecord {
+        control: GatewayAddress { address, key },
         addresses: sockets.addresses.clone(),
         uses_tls,
         api_prefix: api_prefix.to_owned(),

@@ -22,18 +22,19 @@ use super::listener::sockets::{self, ClientSockets};
 use super::service::notify;
 use super::sources::{open_catalog_within, planner};
 use crate::api::access::Access;
+use crate::api::app::App;
 use crate::api::request::body::Limits;
-use crate::api::{App, server};
+use crate::api::server;
 use crate::backend::llama::invocation::Invocation;
 use crate::backend::llama::warm::archive::Archive;
 use crate::base::error::Error;
+use crate::gateway::actor::{Bounds, Gateway};
 use crate::gateway::handle::Handle;
-use crate::gateway::{Bounds, Gateway};
 use crate::platform::fs::is_locked;
 use crate::platform::listen::Listener;
 use crate::platform::service;
 use crate::platform::signals::{ReloadSignals, StopSignals};
-use crate::state::running_gateways::{self, Record};
+use crate::state::running_gateways::{self, GatewayRecord};
 use crate::state::store::Store;
 use tools::{ToolServer, ToolSettings};
 
@@ -95,7 +96,7 @@ fn access(
     args: &ServeArgs,
     tls: Option<TlsAcceptor>,
     keys: Vec<String>,
-    record: &Record,
+    record: &GatewayRecord,
     tools: &Tools,
 ) -> Access {
     Access {
@@ -103,7 +104,7 @@ fn access(
         api_prefix: args.url.api_prefix.clone(),
         static_folder: args.static_folder().map(Into::into),
         keys,
-        control_key: record.contact.key.clone(),
+        control_key: record.control.key.clone(),
         origins: args.cors.origins(),
         cors_methods: args.cors.cors_methods.clone(),
         cors_headers: args.cors.cors_headers.clone(),
@@ -134,7 +135,7 @@ fn start_server(
     app: App,
     listeners: Vec<Listener>,
     control: Option<TcpListener>,
-    record: &Record,
+    record: &GatewayRecord,
 ) -> Result<impl Future<Output = ()> + use<>, Error> {
     let handle = gateway.handle();
     // The handlers are installed only now, so that a signal still ends a start that hangs.

@@ -5,9 +5,10 @@ use tracing::{info, warn};
 use crate::base::devices::{Card, Device};
 use crate::catalog::Catalog;
 use crate::cli::args::ServeArgs;
+use crate::cli::listener;
+use crate::cli::listener::keys;
 use crate::cli::listener::sockets::ClientSockets;
-use crate::cli::listener::{self, keys};
-use crate::state::running_gateways::{Address, Record};
+use crate::state::running_gateways::{GatewayRecord, ListenAddress};
 
 /// Warns of empty keys, and of a port that strangers can use without a key.
 pub fn key_warnings(args: &ServeArgs, sockets: &ClientSockets, keys: &[String]) {
@@ -20,12 +21,14 @@ pub fn key_warnings(args: &ServeArgs, sockets: &ClientSockets, keys: &[String]) 
 }
 
 /// Logs where clients connect.
-pub fn addresses(record: &Record) {
+pub fn addresses(record: &GatewayRecord) {
     let scheme = if record.uses_tls { "https" } else { "http" };
     for address in &record.addresses {
         match address {
-            Address::Tcp(_) => info!("listening on {scheme}://{address}{}", record.api_prefix),
-            Address::Unix(_) => info!("listening on unix://{address}"),
+            ListenAddress::Tcp(_) => {
+                info!("listening on {scheme}://{address}{}", record.api_prefix)
+            }
+            ListenAddress::Unix(_) => info!("listening on unix://{address}"),
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::backend::upstream::Upstream;
 use crate::base::error::{Error, Subject};
 use crate::base::ids::InstanceId;
 use crate::catalog::Catalog;
-use crate::config::ini::command_line::CommandLine;
+use crate::config::command_line::CommandLine;
 use crate::llama::options::{Options, Value};
 
 /// The name under which the launcher knows it.

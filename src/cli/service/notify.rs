@@ -5,18 +5,18 @@ use tokio::sync::broadcast::error::RecvError;
 use crate::gateway::handle::Handle;
 use crate::gateway::status::Status;
 use crate::platform::service;
-use crate::state::running_gateways::Address;
+use crate::state::running_gateways::ListenAddress;
 
 /// The most models that the status line names.
 const MOST_NAMED: usize = 8;
 
 /// Reports the end of the start, and spawns the tasks that keep reporting. Without systemd it does
 /// nothing.
-pub fn ready(gateway: &Handle, addresses: &[Address]) {
+pub fn ready(gateway: &Handle, addresses: &[ListenAddress]) {
     if !service::wants_reports() {
         return;
     }
-    let addresses = addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
+    let addresses = addresses.iter().map(ListenAddress::to_string).collect::<Vec<_>>().join(", ");
     service::report_ready(&status_line(gateway, &addresses));
     tokio::spawn(feed_watchdog(gateway.clone()));
     tokio::spawn(follow_status(gateway.clone(), addresses));

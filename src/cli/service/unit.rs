@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::state::running_gateways::Address;
+use crate::state::running_gateways::ListenAddress;
 
 /// How long systemd waits beyond the time to drain, for the gateway to save conversations and stop
 /// the engines.
@@ -46,7 +46,7 @@ pub struct Unit {
     pub variables: Vec<(String, String)>,
     pub drain_timeout: Duration,
     /// What systemd listens on in the gateway's place. Empty for no socket unit.
-    pub sockets: Vec<Address>,
+    pub sockets: Vec<ListenAddress>,
     pub reuse_port: bool,
 }
 
@@ -124,7 +124,7 @@ WantedBy={target}
         for address in &self.sockets {
             settings += &format!("ListenStream={}\n", address.to_string().replace('%', "%%"));
         }
-        let ports = self.sockets.iter().filter_map(Address::tcp).count();
+        let ports = self.sockets.iter().filter_map(ListenAddress::tcp).count();
         if ports > 1 {
             settings += "BindIPv6Only=ipv6-only\n";
         }

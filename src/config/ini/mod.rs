@@ -14,9 +14,6 @@ pub mod quoting;
 #[cfg(test)]
 pub mod tests;
 
-pub use crate::config::{command_line, merge as sections};
-pub use crate::llama::option_groups as scope;
-
 use super::duplicates::deduplicate;
 use super::key_value::KeyValue;
 use super::policy::Policy;

@@ -7,8 +7,8 @@ use crate::base::units::Size;
 use crate::config::ini::tests::options;
 use crate::estimate::Model;
 use crate::estimate::estimator::Estimator;
-use crate::estimate::footprint::{Footprint, Usage};
-use crate::estimate::load_history::{Load, LoadHistory, MeasuredUsage};
+use crate::estimate::footprint::{Footprint, MemoryUsage};
+use crate::estimate::load_history::{LoadHistory, MeasuredLoad, MeasuredUsage};
 use crate::estimate::settings::Settings;
 use crate::gguf::{Header, Meta, Tensor};
 use crate::llama::flags::tests::table;
@@ -54,7 +54,7 @@ pub struct Case {
     pub model: Model,
     pub settings: Settings,
     pub devices: Vec<Device>,
-    pub experience: LoadHistory,
+    pub history: LoadHistory,
 }
 
 /// A section with the options in `lines`, on `cards` of so many MiB.
@@ -68,18 +68,18 @@ pub fn case(model: &Model, lines: &str, cards: &[u64]) -> Case {
         model: model.clone(),
         settings: Settings::new(&options(&lines.replace(", ", "\n")), &table(), false),
         devices: cards.iter().enumerate().map(device).collect(),
-        experience: LoadHistory::default(),
+        history: LoadHistory::default(),
     }
 }
 
 impl Case {
     pub fn estimator(&self) -> Estimator<'_> {
-        let Self { model, settings, devices, experience } = self;
-        Estimator { model, settings, devices, experience, ram: None }
+        let Self { model, settings, devices, history } = self;
+        Estimator { model, settings, devices, history, ram: None }
     }
 
     /// The MiB of one part on each card, and then in RAM.
-    pub fn mib(&self, part: impl Fn(&Usage) -> Need) -> Vec<u64> {
+    pub fn mib(&self, part: impl Fn(&MemoryUsage) -> Need) -> Vec<u64> {
         let Footprint { devices, host } = self.estimator().footprint();
         let all = devices.into_iter().map(Option::unwrap_or_default).chain([host]);
         all.map(|usage| part(&usage).estimate.0 >> 20).collect()
@@ -92,8 +92,11 @@ impl Case {
 
     pub fn record_load(&mut self, cpu_moe: u64, process_mib: u64) {
         let measured = MeasuredUsage { buffers: None, process: Some(Size::mib(process_mib)) };
-        let load = Load { devices: [("GPU-0".into(), measured)].into(), ..Load::default() };
-        self.experience.loaded(cpu_moe, load, &[("GPU-0".into(), self.devices[0].room)].into());
+        let load = MeasuredLoad {
+            devices: [("GPU-0".into(), measured)].into(),
+            ..MeasuredLoad::default()
+        };
+        self.history.loaded(cpu_moe, load, &[("GPU-0".into(), self.devices[0].room)].into());
     }
 }
 

@@ -3,7 +3,7 @@
 mod current;
 mod fixtures;
 
-use super::footprint::Usage;
+use super::footprint::MemoryUsage;
 use super::load_history::OomRecord;
 use super::settings::Settings;
 use super::*;
@@ -199,7 +199,7 @@ fn a_measurement_replaces_the_estimate_and_shifts_its_neighbours() {
     let mut case = case(&toy(&[]), "ngl = 99, c = 4096, ncmoe = 4", &[1000]);
     assert_eq!(case.estimator().lowest_cpu_moe(), None);
     case.record_load(4, 600);
-    assert_eq!((case.mib(Usage::total)[0], case.certain_mib()), (664, vec![109]));
+    assert_eq!((case.mib(MemoryUsage::total)[0], case.certain_mib()), (664, vec![109]));
     assert_eq!(case.estimator().lowest_cpu_moe(), Some(3));
 }
 
@@ -207,7 +207,7 @@ fn a_measurement_replaces_the_estimate_and_shifts_its_neighbours() {
 fn what_ran_out_of_memory_is_not_chosen_again_until_it_has_worked() {
     let mut case = case(&toy(&[]), "ngl = 99, c = 4096", &[9000]);
     let free = [("GPU-0".into(), Size::mib(9000))].into();
-    case.experience.shortage = Some(OomRecord { cpu_moe: 1, free, unix_time: 0 });
+    case.history.last_oom = Some(OomRecord { cpu_moe: 1, free, unix_time: 0 });
     assert_eq!(case.estimator().lowest_cpu_moe(), Some(2));
     case.record_load(1, 900);
     assert_eq!(case.estimator().lowest_cpu_moe(), Some(0));
@@ -218,7 +218,7 @@ fn running_out_of_memory_is_forgotten_once_the_next_value_has_had_ample_room() {
     for (process_mib, lowest) in [(900, 0), (8000, 1)] {
         let mut case = case(&toy(&[]), "ngl = 99, c = 4096", &[9000]);
         let free = [("GPU-0".into(), Size::mib(9000))].into();
-        case.experience.shortage = Some(OomRecord { cpu_moe: 0, free, unix_time: 0 });
+        case.history.last_oom = Some(OomRecord { cpu_moe: 0, free, unix_time: 0 });
         case.record_load(1, process_mib);
         assert_eq!(case.estimator().lowest_cpu_moe(), Some(lowest));
     }
@@ -233,7 +233,7 @@ fn values_tried(model: &Model, lines: &str) -> Vec<u64> {
     {
         tried.push(cpu_moe);
         let free = [("GPU-0".into(), Size::mib(9000))].into();
-        case.experience.shortage = Some(OomRecord { cpu_moe, free, unix_time: 0 });
+        case.history.last_oom = Some(OomRecord { cpu_moe, free, unix_time: 0 });
     }
     tried
 }

@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use regex_lite::Regex;
 
@@ -81,10 +81,9 @@ struct OutputFormat {
 }
 
 /// Reads one engine's output line by line, and keeps what explains a failure.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct EngineLog {
     pub buffers: BufferCounter,
-    started: SystemTime,
     format: OutputFormat,
     /// Whether the engine has started to serve. Until then it has no prompt to quote.
     is_serving: bool,
@@ -103,36 +102,12 @@ pub struct EngineLog {
     lines_seen: u64,
 }
 
-impl Default for EngineLog {
-    fn default() -> Self {
-        Self {
-            buffers: BufferCounter::default(),
-            started: SystemTime::now(),
-            format: OutputFormat::default(),
-            is_serving: false,
-            level: None,
-            is_in_quote: false,
-            is_mid_line: false,
-            first_error: None,
-            oom: None,
-            recent: VecDeque::new(),
-            possible_abort: None,
-            lines_seen: 0,
-        }
-    }
-}
-
 impl EngineLog {
-    /// [`Self::push_at`], with the time since this log was made.
-    pub fn push(&mut self, raw: &str) -> Option<String> {
-        self.push_at(raw, self.started.elapsed().unwrap_or_default())
-    }
-
     /// Takes one line of output, and returns what may be shown of it: no debug message and no
     /// quote. A JSON record comes back as plain output would have it, which may be several lines.
     ///
     /// `uptime` is how long the engine has run. A line with a later time cannot be its own.
-    pub fn push_at(&mut self, raw: &str, uptime: Duration) -> Option<String> {
+    pub fn push(&mut self, raw: &str, uptime: Duration) -> Option<String> {
         self.lines_seen += 1;
         let is_cut = raw.len() >= CUT_LENGTH && !raw.ends_with('\n');
         let continues_cut_line = self.is_mid_line;
@@ -280,7 +255,6 @@ impl EngineLog {
     /// crash.
     pub fn clear(&mut self) {
         *self = Self {
-            started: self.started,
             format: self.format,
             is_serving: true,
             level: self.level,
@@ -300,7 +274,7 @@ impl EngineLog {
 
     /// Why the engine did not start: its first error and its summary of the failed load, or else
     /// its last line.
-    pub fn complaint(&self) -> Option<String> {
+    pub fn startup_error(&self) -> Option<String> {
         let Some(first) = &self.first_error else {
             return self.last_line();
         };

@@ -56,7 +56,7 @@ impl Output {
     fn write(&mut self, printed: &str) {
         let printed = format!("{printed}\n");
         for piece in printed.split_inclusive('\n').flat_map(|line| line.as_bytes().chunks(8192)) {
-            let shown = self.log.push_at(std::str::from_utf8(piece).unwrap(), UPTIME);
+            let shown = self.log.push(std::str::from_utf8(piece).unwrap(), UPTIME);
             self.shown.extend(shown.map(|text| text + "\n"));
         }
     }
@@ -65,7 +65,7 @@ impl Output {
 fn log(text: &str) -> EngineLog {
     let mut log = EngineLog::default();
     for line in text.lines() {
-        log.push_at(line, UPTIME);
+        log.push(line, UPTIME);
     }
     log
 }
@@ -76,14 +76,14 @@ fn the_first_error_explains_a_failed_start() {
     let found = log(&format!(
         "{noise}\x1b[34m0.00.500.002\x1b[0m \x1b[31mE cannot open x\n{noise}0.00.500.003 E giving up"
     ));
-    assert_eq!(found.complaint().unwrap(), "cannot open x");
+    assert_eq!(found.startup_error().unwrap(), "cannot open x");
     assert_eq!(found.oom(), None);
 }
 
 #[test]
 fn lack_of_memory_outranks_an_earlier_error() {
     let found = log("E cannot fit\nE cudaMalloc failed: out of memory\nE failed to allocate it");
-    assert_eq!(found.complaint().unwrap(), "cudaMalloc failed: out of memory");
+    assert_eq!(found.startup_error().unwrap(), "cudaMalloc failed: out of memory");
     assert_eq!(found.oom(), Some(OomKind::Vram));
     assert_eq!(log("E failed to allocate CPU buffer").oom(), Some(OomKind::Ram));
 }
@@ -91,7 +91,7 @@ fn lack_of_memory_outranks_an_earlier_error() {
 #[test]
 fn without_an_error_the_last_line_stands_in_but_not_for_a_crash() {
     let found = log("I one\nI two\n\n");
-    assert_eq!(found.complaint().unwrap(), "two");
+    assert_eq!(found.startup_error().unwrap(), "two");
     assert_eq!(found.last_errors(true), None);
     let aborted = log("I two\nggml.c:9: GGML_ASSERT(x) failed");
     assert_eq!(aborted.last_errors(true).unwrap(), "ggml.c:9: GGML_ASSERT(x) failed");
@@ -106,7 +106,7 @@ fn a_verbose_load_is_diagnosed_in_every_style() {
         output.print("info", "load_tensors: CUDA0 model buffer size = 94.00 MiB");
         output.print("error", "cudaMalloc failed: out of memory");
         assert_eq!(output.log.buffers.totals()["CUDA0"].weights.in_mib(), 94.0, "{style:?}");
-        assert_eq!(output.log.complaint().unwrap(), "cudaMalloc failed: out of memory");
+        assert_eq!(output.log.startup_error().unwrap(), "cudaMalloc failed: out of memory");
         assert_eq!(output.log.oom(), Some(OomKind::Vram), "{style:?}");
     }
 }

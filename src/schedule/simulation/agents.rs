@@ -10,7 +10,9 @@ use crate::base::devices::Need;
 use crate::base::ids::{ClientId, InstanceId, ProcessKey, RequestId};
 use crate::base::units::Size;
 use crate::schedule::Scheduler;
-use crate::schedule::messages::{Action, Demand, Ending, Event, Profile, Reading, Turns};
+use crate::schedule::messages::{
+    Action, Demand, Event, ModelProfile, PoolReading, RequestEnding, TurnPolicy,
+};
 
 /// The agents, and how long things take in milliseconds.
 #[derive(Clone)]
@@ -22,7 +24,7 @@ struct Workload {
     turn: Range<u64>,
     /// The time between a reply and the agent's next request, while a tool runs.
     gap: Range<u64>,
-    policy: Turns,
+    policy: TurnPolicy,
 }
 
 const STOP_MILLIS: u64 = 1000;
@@ -119,13 +121,14 @@ impl Run {
         match action {
             Action::Inspect { model, .. } => {
                 let claim = [("card".into(), Need::exact(takes))].into();
-                let profile = Profile { claim, turns: self.workload.policy, ..Profile::default() };
+                let profile =
+                    ModelProfile { claim, turns: self.workload.policy, ..ModelProfile::default() };
                 self.after(SAMPLE_MILLIS, Event::Inspected { model, outcome: Ok(profile) });
             }
             Action::Sample(_) => {
                 let held: BTreeMap<_, _> = self.on_card.map(|id| (id, takes)).into_iter().collect();
                 let reading =
-                    Reading { capacity, free: capacity - held.values().copied().sum(), held };
+                    PoolReading { capacity, free: capacity - held.values().copied().sum(), held };
                 self.after(SAMPLE_MILLIS, Event::Sampled([("card".into(), reading)].into()));
             }
             Action::Spawn { instance, .. } => {
@@ -143,7 +146,7 @@ impl Run {
                 self.outcome.longest_wait =
                     self.outcome.longest_wait.max(self.now - self.asked[&request]);
                 let turn = self.rng.u64(self.workload.turn.clone());
-                self.after(turn, Event::Left { request, ending: Ending::CalledTool });
+                self.after(turn, Event::Left { request, ending: RequestEnding::CalledTool });
             }
             Action::Refuse { refusal, .. } => panic!("{refusal:?}"),
             Action::Defer { .. } | Action::Drain { .. } | Action::Accept(_) | Action::Cleared => {}
@@ -153,7 +156,7 @@ impl Run {
 
 #[test]
 fn two_agents_at_real_speeds_swap_once_in_many_turns() {
-    let policy = Turns { hold: Duration::from_secs(2), patience: None };
+    let policy = TurnPolicy { hold: Duration::from_secs(2), patience: None };
     let workload = Workload {
         agents: vec![0, 1],
         turns: 50,
@@ -162,7 +165,7 @@ fn two_agents_at_real_speeds_swap_once_in_many_turns() {
         gap: 100..8_000,
         policy,
     };
-    let without_hold = Workload { policy: Turns::default(), ..workload.clone() };
+    let without_hold = Workload { policy: TurnPolicy::default(), ..workload.clone() };
     for seed in 0..20 {
         let loads = run(&workload, seed).loads;
         let loads_without = run(&without_hold, seed).loads;
@@ -183,7 +186,7 @@ fn no_wait_is_longer_than_one_turn_for_each_other_model() {
         let models = rng.u8(2..=4);
         let patience = rng.u64(0..60_000);
         let longest = rng.u64(2..40_000);
-        let policy = Turns {
+        let policy = TurnPolicy {
             hold: Duration::from_millis(rng.u64(0..5_000)),
             patience: Some(Duration::from_millis(patience)),
         };

@@ -6,7 +6,7 @@ use crate::base::devices::Claim;
 use crate::base::error::Error;
 use crate::base::ids::{InstanceId, PoolId, ProcessKey};
 use crate::base::units::Size;
-use crate::schedule::messages::{Event, Reason, Refusal};
+use crate::schedule::messages::{Event, Refusal, StopReason};
 
 impl World {
     /// Checks that a model is refused for memory only if it really could not have it.
@@ -108,17 +108,17 @@ impl World {
     }
 
     /// Checks that the instance may be stopped, and schedules its exit.
-    pub(super) fn stop(&mut self, instance: InstanceId, reason: &Reason) {
+    pub(super) fn stop(&mut self, instance: InstanceId, reason: &StopReason) {
         let is_leased = self.leases.values().any(|id| *id == instance);
-        if *reason == Reason::OutOfTime {
+        if *reason == StopReason::OutOfTime {
             assert!(self.cut_at.is_some_and(|at| at <= self.now));
             self.note("cut at the deadline");
         } else {
             assert!(!is_leased, "stopped in mid-answer: {reason:?}");
         }
-        if matches!(reason, Reason::RoomFor(_) | Reason::Idle) {
+        if matches!(reason, StopReason::RoomFor(_) | StopReason::Idle) {
             assert!(!self.is_pinned(&self.processes[&instance]), "a pinned model was stopped");
-            self.note(if *reason == Reason::Idle { "ttl" } else { "eviction" });
+            self.note(if *reason == StopReason::Idle { "ttl" } else { "eviction" });
         }
         let process = self.processes.get_mut(&instance).unwrap();
         assert!(!process.is_dead && !process.is_stopping);

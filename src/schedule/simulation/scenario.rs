@@ -8,7 +8,7 @@ use fastrand::Rng;
 use crate::base::devices::Need;
 use crate::base::ids::{PoolId, ProcessKey};
 use crate::base::units::Size;
-use crate::schedule::messages::{Profile, Turns};
+use crate::schedule::messages::{ModelProfile, TurnPolicy};
 
 pub const CAPACITY: Size = Size::mib(16_000);
 pub const RAM: Size = Size::mib(32_000);
@@ -16,7 +16,7 @@ pub const RAM: Size = Size::mib(32_000);
 /// A simulated model.
 pub struct Model {
     /// `None` if it fails its inspection.
-    pub profile: Option<Profile>,
+    pub profile: Option<ModelProfile>,
     /// What it really takes of each pool.
     pub takes: BTreeMap<PoolId, Size>,
     pub resident: Size,
@@ -56,14 +56,14 @@ impl Scenario {
 }
 
 fn model(rng: &mut Rng, pools: &[PoolId]) -> Model {
-    let mut profile = Profile {
+    let mut profile = ModelProfile {
         pin: rng.u8(0..10) == 0,
         ttl: (rng.u8(0..4) == 0).then(|| Duration::from_secs(rng.u64(1..30))),
-        turns: Turns {
+        turns: TurnPolicy {
             hold: Duration::from_millis(rng.u64(0..3_000)),
             patience: rng.bool().then(|| Duration::from_secs(rng.u64(0..20))),
         },
-        ..Profile::default()
+        ..ModelProfile::default()
     };
     let resident = Size::mib(if rng.u8(0..3) == 0 { rng.u64(0..30_000) } else { 300 });
     profile.ram.private = Need::exact(resident);

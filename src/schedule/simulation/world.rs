@@ -9,7 +9,9 @@ use crate::base::error::Error;
 use crate::base::ids::{ClientId, InstanceId, PoolId, ProcessKey, RequestId};
 use crate::base::units::Size;
 use crate::schedule::Scheduler;
-use crate::schedule::messages::{Action, Demand, Ending, Event, Profile, Reading, Sample};
+use crate::schedule::messages::{
+    Action, Demand, Event, ModelProfile, PoolReading, RequestEnding, Sample,
+};
 
 const REQUESTS: u64 = 80;
 const MAX_STEPS: usize = 200_000;
@@ -111,7 +113,7 @@ impl World {
                 2 => Event::Request { request, model, demand: Demand::Preload, client },
                 3 => Event::Request { request, model, demand: Demand::UseIfLoaded, client },
                 4 => {
-                    let Profile { pin, ttl, turns, .. } =
+                    let ModelProfile { pin, ttl, turns, .. } =
                         self.scenario.models[&model].profile.clone().unwrap_or_default();
                     Event::Changed { model, needs_restart: self.chance(50), pin, ttl, turns }
                 }
@@ -203,7 +205,7 @@ impl World {
                     let held = visible
                         .filter_map(|(id, process)| Some((*id, self.takes(process, pool)?)))
                         .collect();
-                    (pool.clone(), Reading { capacity: CAPACITY, free: self.free(pool), held })
+                    (pool.clone(), PoolReading { capacity: CAPACITY, free: self.free(pool), held })
                 };
                 let sample = self.scenario.watched.iter().map(reading).collect();
                 self.schedule_within(100, Happening::Send(Event::Sampled(sample)));
@@ -233,7 +235,7 @@ impl World {
                         10_000,
                         Happening::Send(Event::Left {
                             request: *request,
-                            ending: Ending::Abandoned,
+                            ending: RequestEnding::Abandoned,
                         }),
                     );
                 }
@@ -301,7 +303,11 @@ impl World {
                         && !process.is_dead
                 );
                 self.leases.insert(request, instance);
-                let ending = if self.chance(50) { Ending::CalledTool } else { Ending::Answered };
+                let ending = if self.chance(50) {
+                    RequestEnding::CalledTool
+                } else {
+                    RequestEnding::Answered
+                };
                 self.schedule_within(15_000, Happening::Send(Event::Left { request, ending }));
             }
             Action::Accept(request) => {

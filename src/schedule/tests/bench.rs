@@ -2,10 +2,11 @@
 
 use super::*;
 use crate::base::ids::ProcessKey;
-use crate::schedule::messages::{Ending, Profile, Reading, Sample, Turns};
+use crate::schedule::messages::{ModelProfile, PoolReading, RequestEnding, Sample, TurnPolicy};
 
 /// The policy under which a model drains as soon as another waits.
-pub const IMPATIENT: Turns = Turns { hold: Duration::ZERO, patience: Some(Duration::ZERO) };
+pub const IMPATIENT: TurnPolicy =
+    TurnPolicy { hold: Duration::ZERO, patience: Some(Duration::ZERO) };
 
 pub fn gib(count: u64) -> Size {
     Size::mib(count * 1024)
@@ -20,7 +21,7 @@ pub fn kind_of(refusal: &Refusal) -> String {
 pub struct Bench {
     pub scheduler: Scheduler,
     pub now: Duration,
-    pub profiles: BTreeMap<ProcessKey, Profile>,
+    pub profiles: BTreeMap<ProcessKey, ModelProfile>,
     pub instances: BTreeMap<ProcessKey, InstanceId>,
     pub held: BTreeMap<InstanceId, Size>,
     pub foreign: Size,
@@ -48,7 +49,7 @@ impl Bench {
         let profile = |&(name, certain, estimate): &(&str, u64, u64)| {
             let claim =
                 [("card".into(), Need { certain: gib(certain), estimate: gib(estimate) })].into();
-            (name.into(), Profile { claim, turns: IMPATIENT, ..Profile::default() })
+            (name.into(), ModelProfile { claim, turns: IMPATIENT, ..ModelProfile::default() })
         };
         Self {
             scheduler: Scheduler::new(models_max),
@@ -65,7 +66,7 @@ impl Bench {
         }
     }
 
-    pub fn profile(&mut self, model: &str) -> &mut Profile {
+    pub fn profile(&mut self, model: &str) -> &mut ModelProfile {
         self.profiles.get_mut(model).unwrap()
     }
 
@@ -80,7 +81,7 @@ impl Bench {
             Driver::Failing => return Sample::new(),
         };
         let free = gib(16) - self.foreign - self.held.values().copied().sum();
-        [("card".into(), Reading { capacity: gib(16), free, held })].into()
+        [("card".into(), PoolReading { capacity: gib(16), free, held })].into()
     }
 
     /// What the scheduler does about `event`, in words.
@@ -145,7 +146,7 @@ impl Bench {
     }
 
     pub fn leave(&mut self, request: u64) -> String {
-        self.send(Event::Left { request: RequestId(request), ending: Ending::Answered })
+        self.send(Event::Left { request: RequestId(request), ending: RequestEnding::Answered })
     }
 
     pub fn ready(&mut self, model: &str) -> String {

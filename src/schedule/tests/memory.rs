@@ -1,7 +1,7 @@
 //! RAM, the cost of an eviction, and loads that run out of memory.
 
 use super::*;
-use crate::schedule::messages::Profile;
+use crate::schedule::messages::ModelProfile;
 
 /// No GPU and 16 GiB of RAM. Each model with its private and its mapped GiB, and its file.
 fn without_gpu(models: &[(&str, u64, u64, u64)]) -> Bench {
@@ -9,7 +9,7 @@ fn without_gpu(models: &[(&str, u64, u64, u64)]) -> Bench {
     bench.ram = Some(Ram { total: gib(16), available: gib(16), free_swap: Size::ZERO });
     for &(name, private, mapped, file) in models {
         let ram = RamClaim { private: Need::exact(gib(private)), mapped: gib(mapped), file };
-        bench.profiles.insert(name.into(), Profile { ram, ..Profile::default() });
+        bench.profiles.insert(name.into(), ModelProfile { ram, ..ModelProfile::default() });
     }
     bench
 }
@@ -79,7 +79,7 @@ fn what_ran_out_of_memory_alone_evicts_only_if_more_can_be_had() {
     let mut bench = Bench { foreign: gib(2), ..two_large() };
     bench.profile("b").free_at_last_oom = Some([("card".into(), gib(14))].into());
     bench.idle("a");
-    assert_eq!(bench.ask("b"), format!("refuse 2 {}", kind_of(&Refusal::RanOut(gib(14)))));
+    assert_eq!(bench.ask("b"), format!("refuse 2 {}", kind_of(&Refusal::OutOfMemory(gib(14)))));
     bench.foreign = gib(1);
     assert_eq!(bench.ask("b"), "stop a");
 }

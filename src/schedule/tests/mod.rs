@@ -4,7 +4,7 @@ mod bench;
 mod memory;
 mod turns;
 
-use super::messages::{Demand, Profile, Reading, Refusal, Urgency};
+use super::messages::{Demand, ModelProfile, PoolReading, Refusal, Urgency};
 use super::release::RELEASE_TIMEOUT;
 use super::*;
 use crate::base::devices::{Need, Ram, RamClaim};
@@ -76,7 +76,7 @@ fn a_sample_from_before_an_exit_is_not_believed() {
     bench.now += Duration::from_secs(2);
     assert_eq!(bench.scheduler.handle(bench.now, Event::Tick), [Action::Sample(Urgency::Deciding)]);
     assert_eq!(bench.exit_keeping_memory("a", None), "");
-    let empty = Reading { capacity: gib(16), free: gib(16), ..Reading::default() };
+    let empty = PoolReading { capacity: gib(16), free: gib(16), ..PoolReading::default() };
     assert_eq!(bench.send(Event::Sampled([("card".into(), empty)].into())), "");
 }
 
@@ -248,7 +248,7 @@ fn a_download_takes_no_room_and_is_followed_by_the_load() {
     let mut bench = Bench { scheduler: Scheduler::new(Some(1)), ..two_large() };
     let real = std::mem::replace(
         bench.profile("b"),
-        Profile { only_downloads: true, ..Profile::default() },
+        ModelProfile { only_downloads: true, ..ModelProfile::default() },
     );
     assert_eq!(bench.ask("b"), "spawn b");
     bench.idle("a");

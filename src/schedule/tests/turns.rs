@@ -1,12 +1,13 @@
 //! Holds and patience.
 
 use super::*;
-use crate::schedule::messages::{Ending, Turns};
+use crate::schedule::messages::{RequestEnding, TurnPolicy};
 
 /// `a` is busy with request 1 for client 1, and `b` does not fit beside it.
 fn taking_turns(patience: Option<u64>) -> Bench {
     let mut bench = two_large();
-    let turns = Turns { hold: Duration::from_secs(2), patience: patience.map(Duration::from_secs) };
+    let turns =
+        TurnPolicy { hold: Duration::from_secs(2), patience: patience.map(Duration::from_secs) };
     bench.profile("a").turns = turns;
     bench.profile("b").turns = turns;
     bench.client = Some(ClientId(1));
@@ -21,7 +22,7 @@ fn ask_as(bench: &mut Bench, client: Option<u64>, model: &str) -> String {
 
 #[test]
 fn a_model_is_held_for_its_clients_next_turn_and_longer_after_a_tool_call() {
-    for (ending, seconds) in [(Ending::Answered, 2), (Ending::CalledTool, 10)] {
+    for (ending, seconds) in [(RequestEnding::Answered, 2), (RequestEnding::CalledTool, 10)] {
         let mut bench = taking_turns(None);
         assert_eq!(ask_as(&mut bench, None, "b") + &bench.leave(1), "defer a");
         assert_eq!(ask_as(&mut bench, Some(1), "a"), "grant 3");
@@ -44,7 +45,7 @@ fn no_hold_applies_to_the_clients_own_request_or_a_later_one_or_after_it_has_lef
     let mut bench = taking_turns(None);
     ask_as(&mut bench, Some(2), "b");
     assert_eq!(
-        bench.send(Event::Left { request: RequestId(1), ending: Ending::Abandoned }),
+        bench.send(Event::Left { request: RequestId(1), ending: RequestEnding::Abandoned }),
         "stop a"
     );
 }
@@ -63,7 +64,7 @@ fn patience_counts_from_the_waiters_arrival_and_includes_the_hold() {
 fn by_default_patience_is_four_round_trips_from_when_the_model_was_ready() {
     for (load, patience) in [(1, 30), (10, 80), (60, 180)] {
         let mut bench = two_large();
-        bench.profile("a").turns = Turns::default();
+        bench.profile("a").turns = TurnPolicy::default();
         assert_eq!(bench.ask("a") + &bench.ask("b") + &bench.wait(load), "spawn a");
         assert_eq!(bench.ready("a") + &bench.wait(patience - 1), "grant 1, defer a");
         assert_eq!(bench.wait(2), "drain a");

@@ -4,7 +4,7 @@
 //! gaps in which a cliff could hide, narrows down to the limit, and last looks beside the best
 //! value.
 
-use super::{CLIFF_WHEN_FULL, Goal, MOST_TRIALS, Search, SoundTrial, Speed, Trial, is_level};
+use super::{CLIFF_WHEN_FULL, Goal, MAX_TRIALS, Search, SoundTrial, Speed, Trial, is_level};
 
 /// From the highest value down to 0, a model that does not spill gains at least this share of
 /// speed.
@@ -22,14 +22,14 @@ impl SoundTrial {
     /// Whether it filled the card, left no room for a lower value, or ran where the card's memory
     /// is unknown.
     fn may_be_full(&self) -> bool {
-        self.is_full || self.may_allow.is_none_or(|allowed| allowed >= self.value)
+        self.is_full || self.predicted_limit.is_none_or(|allowed| allowed >= self.value)
     }
 }
 
 impl Search {
     /// The value to try next; `None` if the search has ended.
     pub fn next(&self) -> Option<u64> {
-        if self.trials.len() >= MOST_TRIALS {
+        if self.trials.len() >= MAX_TRIALS {
             return None;
         }
         let Some(top) = self.trials.iter().max_by_key(|trial| trial.value) else {
@@ -44,7 +44,7 @@ impl Search {
             // The first trial left room. Go as low as that allows, and far enough for a gain to
             // show.
             let lower = only.value.saturating_sub(self.step(SMALL_STEPS));
-            return Some(only.may_allow.map_or(lower, |allowed| allowed.min(lower)));
+            return Some(only.predicted_limit.map_or(lower, |allowed| allowed.min(lower)));
         }
         self.climb(top, &sound)
             .or_else(|| if self.has_a_peak(&sound) { self.refine(&sound) } else { None })
@@ -199,9 +199,10 @@ impl Search {
         let lowest = self.tried_below(high.value).map_or(0, |tried| tried + 1);
         let highest = high.value.checked_sub(1).filter(|value| *value >= lowest)?;
         let middle = lowest.midpoint(highest);
-        let guess = high.may_allow.filter(|predicted| predicted + 1 >= lowest).unwrap_or(middle);
+        let guess =
+            high.predicted_limit.filter(|predicted| predicted + 1 >= lowest).unwrap_or(middle);
         // Not counting this trial, and one that is kept back for refining.
-        let trials_left = MOST_TRIALS.saturating_sub(self.trials.len() + 2);
+        let trials_left = MAX_TRIALS.saturating_sub(self.trials.len() + 2);
         let bisectable_values = (1 << trials_left) - 1;
         let from = highest.saturating_sub(bisectable_values).max(lowest);
         let to = highest.min(lowest + bisectable_values);

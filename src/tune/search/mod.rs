@@ -11,10 +11,10 @@ pub mod choice;
 #[cfg(test)]
 mod tests;
 
-use crate::estimate::load_history::Outcome;
+use crate::estimate::load_history::TrialOutcome;
 
 /// How many loads a search may take.
-pub const MOST_TRIALS: usize = 9;
+pub const MAX_TRIALS: usize = 9;
 
 /// The new tokens that an agent's typical turn reads, and those that it writes.
 pub const TYPICAL_TURN: (f64, f64) = (2000.0, 300.0);
@@ -39,9 +39,10 @@ pub struct Speed {
     pub noise: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+/// The speed that a search makes the most of.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Goal {
-    /// The shortest time for a typical agent turn
+    /// The shortest time for a typical agent turn.
     Overall,
     Prompt,
     Generation,
@@ -90,7 +91,7 @@ pub struct Trial {
     pub is_full: bool,
     /// The limit that its free memory predicts: the lowest value that should still fit. `None` if
     /// the card's memory is unknown.
-    pub may_allow: Option<u64>,
+    pub predicted_limit: Option<u64>,
 }
 
 /// A [`Trial`] whose outcome is `Ok`, as far as the trials so far show.
@@ -99,7 +100,7 @@ struct SoundTrial {
     value: u64,
     speed: Speed,
     is_full: bool,
-    may_allow: Option<u64>,
+    predicted_limit: Option<u64>,
 }
 
 /// The state of one search.
@@ -122,9 +123,9 @@ impl Search {
 
     /// How a trial went. It has spilled if its memory showed that, or if a higher value was much
     /// faster.
-    pub fn outcome(&self, trial: &Trial) -> Outcome {
+    pub fn outcome(&self, trial: &Trial) -> TrialOutcome {
         let Some(speed) = trial.speed else {
-            return if trial.has_error { Outcome::Error } else { Outcome::Oom };
+            return if trial.has_error { TrialOutcome::Error } else { TrialOutcome::Oom };
         };
         let cliff = if trial.is_full { CLIFF_WHEN_FULL } else { CLIFF };
         let has_fallen = |other| {
@@ -132,18 +133,19 @@ impl Search {
                 || speed.has_fallen_from(&other, Goal::Generation)
         };
         if trial.has_spilled || self.above(trial).any(has_fallen) {
-            Outcome::Spill
+            TrialOutcome::Spill
         } else {
-            Outcome::Ok
+            TrialOutcome::Ok
         }
     }
 
     /// The sound trials, in the order of their values.
     fn sound(&self) -> Vec<SoundTrial> {
-        let sound = self.trials.iter().filter(|trial| self.outcome(trial) == Outcome::Ok);
-        let sound = sound.filter_map(|&Trial { value, speed, is_full, may_allow, .. }| {
-            Some(SoundTrial { value, speed: speed?, is_full, may_allow })
-        });
+        let sound = self.trials.iter().filter(|trial| self.outcome(trial) == TrialOutcome::Ok);
+        let sound =
+            sound.filter_map(|&Trial { value, speed, is_full, predicted_limit, .. }| {
+                Some(SoundTrial { value, speed: speed?, is_full, predicted_limit })
+            });
         let mut sound: Vec<SoundTrial> = sound.collect();
         sound.sort_by_key(|trial| trial.value);
         sound

@@ -53,7 +53,7 @@ impl Curve {
                 generation: shaken(speed.generation),
                 ..speed
             });
-            let may_allow = self.hint_error.map(|error| {
+            let predicted_limit = self.hint_error.map(|error| {
                 self.limit.saturating_sub(self.hidden).saturating_add_signed(error).min(value)
             });
             search.trials.push(Trial {
@@ -61,8 +61,8 @@ impl Curve {
                 speed,
                 has_error: false,
                 has_spilled: false,
-                is_full: may_allow.is_some() && value + self.hidden <= self.limit,
-                may_allow,
+                is_full: predicted_limit.is_some() && value + self.hidden <= self.limit,
+                predicted_limit,
             });
         }
         search
@@ -98,13 +98,13 @@ proptest! {
     #[test]
     fn wherever_it_starts_it_ends_near_the_best_speed(curve in curve(), first in 0..=64_u64, seed: u64) {
         let search = curve.search(first, seed);
-        prop_assert!(search.trials.len() <= MOST_TRIALS);
+        prop_assert!(search.trials.len() <= MAX_TRIALS);
         let best = search.best(Goal::Overall).unwrap();
         let score = |value| curve.speed(value).unwrap().score(Goal::Overall);
         prop_assert!(best >= curve.limit, "{:?}", search);
         prop_assert!(score(best) >= score(curve.limit) * (0.96 - 3.0 * curve.noise), "{:?}", search);
         for trial in search.trials.iter().filter(|trial| trial.value >= curve.limit) {
-            prop_assert_eq!(search.outcome(trial), Outcome::Ok);
+            prop_assert_eq!(search.outcome(trial), TrialOutcome::Ok);
         }
     }
 
@@ -125,7 +125,7 @@ proptest! {
         while let Some(value) = search.next() {
             prop_assert!(value <= highest && search.trials.iter().all(|trial| trial.value != value));
             let speed = speeds[search.trials.len()].map(|(prompt, generation, noise)| Speed { prompt, generation, noise });
-            search.trials.push(Trial { value, speed, has_error: value % 2 == 0, has_spilled: false, is_full: value < first, may_allow: Some(first) });
+            search.trials.push(Trial { value, speed, has_error: value % 2 == 0, has_spilled: false, is_full: value < first, predicted_limit: Some(first) });
         }
         prop_assert_eq!(search.best(Goal::Prompt).is_some(), search.trials.iter().any(|trial| trial.speed.is_some()));
     }
@@ -187,12 +187,12 @@ fn roomy(value: u64, speed: f64) -> Trial {
         has_error: false,
         has_spilled: false,
         is_full: false,
-        may_allow: Some(0),
+        predicted_limit: Some(0),
     }
 }
 
 fn failed(value: u64) -> Trial {
-    Trial { speed: None, has_error: true, may_allow: None, ..roomy(value, 0.0) }
+    Trial { speed: None, has_error: true, predicted_limit: None, ..roomy(value, 0.0) }
 }
 
 fn finish(first: u64, trial: impl Fn(u64) -> Trial) -> Search {
@@ -206,8 +206,8 @@ fn finish(first: u64, trial: impl Fn(u64) -> Trial) -> Search {
 #[test]
 fn it_goes_no_lower_than_a_full_trial_that_has_gained_nothing() {
     let search = finish(24, |value| match value {
-        21.. => Trial { may_allow: Some(20), ..roomy(value, 9000.0 / value as f64) },
-        _ => Trial { is_full: true, may_allow: Some(value), ..roomy(value, 410.0) },
+        21.. => Trial { predicted_limit: Some(20), ..roomy(value, 9000.0 / value as f64) },
+        _ => Trial { is_full: true, predicted_limit: Some(value), ..roomy(value, 410.0) },
     });
     assert_eq!((search.best(Goal::Overall), search.tried_below(20)), (Some(21), None));
 }
@@ -216,7 +216,7 @@ fn it_goes_no_lower_than_a_full_trial_that_has_gained_nothing() {
 fn it_looks_above_its_highest_trial_when_that_is_the_best() {
     for (first, peak) in [(14, 30), (24, 40), (10, 22)] {
         let search = finish(first, |value| Trial {
-            may_allow: Some(first - 4),
+            predicted_limit: Some(first - 4),
             ..roomy(value, 500.0 - 6.0 * value.abs_diff(peak) as f64)
         });
         assert!(search.best(Goal::Overall).unwrap().abs_diff(peak) <= 2, "{search:?}");
@@ -242,11 +242,11 @@ fn a_spill_that_seems_to_leave_room_is_found_by_its_speed() {
 #[test]
 fn a_failure_of_unknown_cause_may_be_the_limit_but_gets_three_loads_if_nothing_works() {
     let search = finish(10, |value| match value {
-        18.. => Trial { may_allow: Some(18), ..roomy(value, 9000.0 / value as f64) },
+        18.. => Trial { predicted_limit: Some(18), ..roomy(value, 9000.0 / value as f64) },
         _ => failed(value),
     });
     assert_eq!((search.best(Goal::Overall), search.limit()), (Some(18), Some(17)));
-    assert_eq!(search.outcome(&search.trials[0]), Outcome::Error);
+    assert_eq!(search.outcome(&search.trials[0]), TrialOutcome::Error);
     let values: Vec<u64> = finish(10, failed).trials.iter().map(|trial| trial.value).collect();
     assert_eq!(values, [10, 34, 48]);
 }

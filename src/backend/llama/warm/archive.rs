@@ -1,4 +1,4 @@
-//! SavedConversation conversations on disk. Every function here blocks.
+//! Saved conversations on disk. Every function here blocks.
 //!
 //! `KEY-ID.slot` is the engine's file, and counts only beside a `KEY-ID.json` that has its checksum.
 
@@ -14,7 +14,6 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::disk::TemporaryFile;
 use super::signature::Signature;
-pub use super::slots::LINK_PREFIX;
 use super::slots::Written;
 use crate::base::units::Size;
 use crate::platform::fs::{free_space, make_file_private, make_folder_private, open_file};

@@ -43,7 +43,7 @@ pub enum CacheKind {
 pub struct WarmSetup {
     /// The start of its files' names: the same for all processes that can use each other's files.
     pub key: u64,
-    pub memory: CacheKind,
+    pub cache_kind: CacheKind,
     /// Whether the engine keeps checkpoints, from which it can go back to the end of a prompt.
     pub can_rewind: bool,
     /// How many requests the engine serves at once.

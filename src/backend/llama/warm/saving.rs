@@ -170,7 +170,7 @@ async fn rewind_and_commit(
     are_slots_intact: &mut bool,
 ) -> Result<(), CallError> {
     let setup = state.index().setup.clone();
-    if setup.can_rewind && needs_rewind(&dump.conversation, setup.memory) {
+    if setup.can_rewind && needs_rewind(&dump.conversation, setup.cache_kind) {
         match read_prompt(&dump).await {
             Ok(prompt) => {
                 let slot =

@@ -218,7 +218,7 @@ impl SlotGuard {
 
 /// Counts and logs what a restore has gained. Too many that gain nothing switch warm return off.
 fn judge_restore(state: &WarmState, usage: &TokenUsage, expected: Option<u64>) {
-    let cache = state.index().setup.memory;
+    let cache = state.index().setup.cache_kind;
     let was_on = state.is_on();
     state.stats.send_modify(|stats| stats.note_restore(usage, expected, cache));
     let reused = usage.reused_tokens;

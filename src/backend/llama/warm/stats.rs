@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::sync::watch;
 
 use super::{CacheKind, MIN_KEPT_TOKENS};
@@ -21,26 +20,21 @@ const FEWEST_DRAFTED: u64 = 32;
 const POORER_DRAFTS: &str = "this build does not save the draft's state, and poorer drafts cost more than the prefill saves; use a newer engine, or no draft";
 
 /// The saves and restores of one model, as `/api/status` shows them.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct WarmStats {
     pub saves: u64,
     pub restores: u64,
     /// The tokens that the engine has reused after restores.
     pub tokens_reused: u64,
     /// Why nothing is saved any more. `None` while warm return works.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub off: Option<String>,
     /// The [`WarmSetup::key`](super::WarmSetup::key) that these figures belong to.
-    #[serde(skip)]
     key: u64,
     /// Whether any restore has gained something.
-    #[serde(skip)]
     has_gained: bool,
     /// How many of the latest restores have gained nothing.
-    #[serde(skip)]
     misses_in_a_row: u32,
     /// The latest long prompt that was read from its start, to compare restores with.
-    #[serde(skip)]
     cold_prompt: Option<TokenUsage>,
 }
 

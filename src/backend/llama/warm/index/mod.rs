@@ -149,7 +149,7 @@ impl ConversationIndex {
         if share == 1.0 {
             return saved.tokens;
         }
-        match self.setup.memory {
+        match self.setup.cache_kind {
             CacheKind::Full => (saved.prompt_tokens as f64 * share) as u64,
             CacheKind::Sliding | CacheKind::Recurrent => 0,
         }
@@ -259,7 +259,7 @@ impl ConversationIndex {
                 usage.reused_tokens.saturating_add(usage.read_tokens).min(MOST_TOKENS);
             conversation.generated_tokens = usage.generated_tokens.min(MOST_TOKENS);
             conversation.is_interrupted = false;
-            conversation.needs_saving = conversation.is_worth_a_file(self.setup.memory);
+            conversation.needs_saving = conversation.is_worth_a_file(self.setup.cache_kind);
         } else if let Some(earlier) = earlier
             && earlier.signature.is_start_of(&prompt)
         {
@@ -307,7 +307,7 @@ impl ConversationIndex {
             generated_tokens: 0,
             is_interrupted: true,
             // The other kinds would have to be rewound, which takes the prompt's true length.
-            needs_saving: self.setup.memory == CacheKind::Full,
+            needs_saving: self.setup.cache_kind == CacheKind::Full,
             earlier_files: earlier_files.cloned().collect(),
             tokens_on_disk: usable.max().unwrap_or(0),
             has_returned,

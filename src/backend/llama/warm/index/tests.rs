@@ -63,7 +63,7 @@ fn file(letters: &str) -> SavedConversation {
 fn after(events: &[Event]) -> ConversationIndex {
     let mut index = ConversationIndex::new(WarmSetup {
         key: 0,
-        memory: CacheKind::Full,
+        cache_kind: CacheKind::Full,
         can_rewind: true,
         slots: 1,
         context: 1 << 20,
@@ -79,7 +79,7 @@ fn after(events: &[Event]) -> ConversationIndex {
     };
     for event in events {
         match *event {
-            Cache(kind) => index.setup.memory = kind,
+            Cache(kind) => index.setup.cache_kind = kind,
             Slots(count) => index.setup.slots = count,
             ClearsIdleSlots => index.setup.clears_idle_slots = true,
             Context(tokens) => index.setup.context = tokens,
