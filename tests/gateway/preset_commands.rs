@@ -77,7 +77,8 @@ fn init_sizes_each_model_and_overwrites_nothing() {
 
     assert_says(&home.run("init d").1, &["exists already"]);
     assert_eq!(home.read(PRESET), written);
-    assert_says(&home.run("init held --models-preset other.ini").1, &["holds no usable model"]);
+    std::fs::create_dir(home.path("empty")).unwrap();
+    assert_says(&home.run("init empty --models-preset other.ini").1, &["holds no usable model"]);
     let gateway = home.serve("");
     gateway.ask("big").assert_ok();
     gateway.ask("tiny #1").assert_ok();

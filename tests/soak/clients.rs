@@ -93,7 +93,7 @@ fn check_stream(text: &str, request: &Value) -> &'static str {
     assert!(text.ends_with("\n\n"), "half an event ends {text}");
     let mut events: Vec<&str> =
         text.lines().filter_map(|line| line.strip_prefix("data: ")).collect();
-    let last = events.pop().unwrap();
+    let last = events.pop().unwrap_or_else(|| panic!("no event in {text:?} for {request}"));
     let parsed = events.iter().map(|event| serde_json::from_str::<Value>(event).unwrap());
     // Heartbeats have a type.
     let chunks: Vec<Value> = parsed.filter(|event| event["type"].is_null()).collect();
@@ -107,7 +107,9 @@ fn check_stream(text: &str, request: &Value) -> &'static str {
         assert_eq!(request["chunks"], chunks.len());
         return "answered";
     }
-    assert_explains(&serde_json::from_str(last).unwrap());
+    let last: Value = serde_json::from_str(last).unwrap();
+    // In the Responses dialect, one more event repeats the error.
+    assert_explains(if last["type"] == "response.failed" { &last["response"] } else { &last });
     "ended in an error event"
 }
 
