@@ -121,7 +121,11 @@ impl MemoryPlanner {
         let may_overflow = invocation.uses_unified_memory();
         let options = invocation.effective_options();
         let mut settings = Settings::new(&options, &invocation.engine.flags, may_overflow);
-        settings.installed_ram = self.machine.installed_ram;
+        // Without a GPU, `--fit` overlooks the weights that the engine repacks for this processor.
+        // Which those are cannot be told from the header, so it is predicted only if none are.
+        if options.switch("repack") == Some(false) {
+            settings.installed_ram = self.machine.installed_ram;
+        }
         if self.machine.imagined_card.is_some() {
             settings.use_only_gpu();
         }

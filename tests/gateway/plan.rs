@@ -132,3 +132,15 @@ fn the_legend_has_one_unit_however_small_a_part_is() {
         Home::new("[a]\nmodel = small.gguf\nngl = 99\n").run("plan --vram 8GiB --ram 64GiB").1;
     assert_says(&text, &["weights 0.01 exact"]);
 }
+
+#[test]
+fn without_a_gpu_fit_is_predicted_only_where_no_weights_are_repacked() {
+    let preset =
+        "[a]\nmodel = large.gguf\ndevice = none\noverride-kv = toy.context_length=int:10000000";
+    let home = Home::new(preset).with_engine(real_engine());
+    assert_eq!(home.plan("--ram 16GiB")["fit"], Value::Null);
+    let context =
+        |ram: &str| home.plan(&format!("--ram {ram} --no-repack"))["fit"]["ctx_size"].take();
+    let [tight, roomy] = ["16GiB", "20GiB"].map(|ram| context(ram).as_u64().unwrap());
+    assert!(4096 < tight && tight < roomy && roomy < 10_000_000, "{tight} {roomy}");
+}
