@@ -30,6 +30,8 @@ pub struct Files {
     pub weights_id: u64,
     /// A hash that changes when any of its GGUF files does.
     pub id: u64,
+    /// Each GGUF file that the engine will open, the weights first, as it was before it was read.
+    pub stamps: Vec<(PathBuf, Option<Stamp>)>,
     /// Whether the engine would have to download something.
     pub awaits_download: bool,
     /// The kinds of companion file in the cache, used or not. `None` without an `hf-repo`.
@@ -70,6 +72,8 @@ impl HeaderCache {
             locate(&options, &hub_of(invocation));
         let mut problems: Vec<Diagnostic> = options.iter().filter_map(missing_input).collect();
         let weights_path = weights.as_ref().map(|wanted| wanted.path.clone());
+        let parts = weights.iter().chain(&others).flat_map(GgufFile::parts).map(PathBuf::from);
+        let stamps = parts.map(|path| (path.clone(), Stamp::of(&path))).collect();
         let weights_id = weights.as_ref().map_or(0, |wanted| identity(&wanted.parts()));
         let other_ids: Vec<u64> = others.iter().map(|wanted| identity(&wanted.parts())).collect();
         let mut read = |wanted: &GgufFile| match self.read(wanted) {
@@ -103,7 +107,7 @@ impl HeaderCache {
             Model { header, ..model }
         });
         let id = fingerprint(&(weights_id, other_ids));
-        Files { model, weights_path, weights_id, id, awaits_download, sidecars, problems }
+        Files { model, weights_path, weights_id, id, stamps, awaits_download, sidecars, problems }
     }
 
     fn read(&self, wanted: &GgufFile) -> Result<Arc<Header>, Diagnostic> {
