@@ -22,6 +22,7 @@ use crate::base::error::Error;
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
 use crate::config::Config;
+use crate::config::policy::Policy;
 use crate::state::stamp::Stamp;
 use entry::Entry;
 use variants::Variant;
@@ -120,9 +121,13 @@ impl Catalog {
         sections
     }
 
-    /// The largest `gateway.warm-disk` of any section.
+    /// The disk space for all saved conversations. The sections that leave `gateway.warm-disk` at
+    /// its default share that much, and each of the others has its own besides.
     pub fn largest_warm_disk(&self) -> Size {
-        self.entries.iter().map(|entry| entry.section.policy.warm_disk).max().unwrap_or_default()
+        let shared = Policy::default().warm_disk;
+        let budgets = self.entries.iter().map(|entry| entry.section.policy.warm_disk);
+        let own: Size = budgets.clone().filter(|budget| *budget != shared).sum();
+        if budgets.into_iter().any(|budget| budget == shared) { own + shared } else { own }
     }
 
     /// Finds an entry by the section's own name only.

@@ -1,13 +1,14 @@
 //! Whether a section's conversations are kept, and what makes a saved one valid for it.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::sizing::{SizedModel, is_incidental};
 use crate::backend::llama::invocation::Invocation;
 use crate::backend::llama::warm::{CacheKind, WarmSetup};
 use crate::base::units::Size;
 use crate::catalog::files::Files;
-use crate::config::policy::Policy;
+use crate::config::policy::{Policy, Variables};
 use crate::llama::options::Value;
 use crate::state::stamp::fingerprint;
 
@@ -32,6 +33,32 @@ const STATE_NEUTRAL_OPTIONS: &[&str] = &[
     "tensor-split",
     "ubatch-size",
 ];
+
+/// How the variables start that leave a slot's state as it is: those that choose devices, threads,
+/// folders and proxies, and those that are counted as options.
+const STATE_NEUTRAL_VARIABLES: &[&str] = &[
+    "CUDA_DEVICE_ORDER",
+    "CUDA_VISIBLE_DEVICES",
+    "GGML_CUDA_ENABLE_UNIFIED_MEMORY",
+    "GGML_NO_BACKTRACE",
+    "GGML_VK_VISIBLE_DEVICES",
+    "HF_",
+    "HIP_VISIBLE_DEVICES",
+    "HOME",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "LLAMA_API_KEY",
+    "LLAMA_ARG_",
+    "LLAMA_CACHE",
+    "LLAMA_LOG_",
+    "MODEL_ENDPOINT",
+    "OMP_",
+    "ROCR_VISIBLE_DEVICES",
+    "XDG_",
+];
+
+/// How llama.cpp's own variables start. An engine inherits them from the gateway.
+const ENGINE_VARIABLES: [&str; 3] = ["GGML_", "LLAMA_", "MTMD_"];
 
 /// Sets up the saving of a section's conversations, and gives `invocation` the options that it
 /// needs.
@@ -86,7 +113,10 @@ pub fn prepare(
     state_options.retain(|flag| !flag.is_any(STATE_NEUTRAL_OPTIONS) && !is_incidental(flag));
     let cells = settings.context.largest(header).max(1);
     Ok(Some(WarmSetup {
-        key: fingerprint(&(engine.build, files.id, state_options.args())),
+        key: key(engine.build, files.id, &state_options.args(), &state_variables(invocation)),
+        // A LongRoPE model chooses between two sets of factors by the size of its context.
+        key_needs_context: header.tensors.iter().any(|tensor| tensor.name.contains("rope_factors")),
+        files: files.stamps.clone(),
         cache_kind,
         can_rewind: settings.checkpoints > 0,
         slots: settings.slots as usize,
@@ -94,7 +124,35 @@ pub fn prepare(
         clears_idle_slots: settings.unified_cache && settings.prompt_cache > Size::ZERO,
         prompt_cache: settings.prompt_cache,
         bytes_per_token: estimator.footprint().context().0 as f64 / cells as f64,
+        fixed_bytes: Size::ZERO,
+        idle_delay: Some(Duration::from_secs(3)),
         budget: policy.warm_disk,
         own_folder,
     }))
+}
+
+/// The engine's variables that may shape a slot's state: any of the section's, and llama.cpp's own
+/// among the gateway's, unless they are known not to.
+fn state_variables(invocation: &Invocation) -> Variables {
+    let starts_with_any =
+        |name: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let mut variables = Variables::new();
+    for (name, value) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        if starts_with_any(&name, &ENGINE_VARIABLES) {
+            variables.insert(name.into_owned(), value.to_string_lossy().into_owned());
+        }
+    }
+    variables.extend(invocation.variables.clone());
+    variables.retain(|name, _| !starts_with_any(&name.to_uppercase(), STATE_NEUTRAL_VARIABLES));
+    variables
+}
+
+/// The hash that names a section's files. Without variables it must stay what it is, or the
+/// conversations that are on disk would be lost.
+fn key(build: u64, files: u64, arguments: &[String], variables: &Variables) -> u64 {
+    if variables.is_empty() {
+        return fingerprint(&(build, files, arguments));
+    }
+    fingerprint(&(build, files, arguments, variables))
 }

@@ -14,7 +14,7 @@ use super::form;
 use super::media::Media;
 use super::object::{Object, json_text};
 use super::outline::{Outline, each_string};
-use super::prompt_text::find_text;
+use super::prompt_text::{ends_with_tool_result, find_text};
 use super::route::Route;
 use crate::api::dialect::{MESSAGE_KEYS, PROMPT_KEYS, llama_server};
 use crate::backend::llama::warm::signature::Prompt;
@@ -150,7 +150,9 @@ fn read_prompt(request: &Object, outline: &Outline, account: &Account) -> Result
     let mut text = Vec::new();
     text.try_reserve_exact(length).map_err(|_| out_of_memory())?;
     find_text(&parts, outline, |piece| text.extend_from_slice(piece.as_bytes()));
-    Ok(Prompt::new(guarded(text, charge)))
+    let mut prompt = Prompt::new(guarded(text, charge));
+    prompt.is_tool_step = prompt.is_long() && ends_with_tool_result(&parts);
+    Ok(prompt)
 }
 
 fn read_form(body: &[u8], boundary: &str) -> Result<BodyFields, Error> {

@@ -16,6 +16,34 @@ pub fn find_text(parts: &[&str], outline: &Outline, mut found: impl FnMut(&str))
     }
 }
 
+/// Whether the prompt ends with the result of a tool, and not with a message that the user wrote.
+pub fn ends_with_tool_result(parts: &[&str]) -> bool {
+    // Anthropic's results stand inside a user's message, whose role may come before or after them.
+    let mut has_result_in_message = false;
+    let mut has_result_of_its_own = false;
+    for json in parts {
+        let mut key = "";
+        each_string(json.as_bytes(), |start, end| {
+            let string = &json[start..end];
+            if json[end + 1..].trim_ascii_start().starts_with(':') {
+                key = string;
+                return;
+            }
+            match (key, string) {
+                ("type", "tool_result") => has_result_in_message = true,
+                ("role", "tool") | ("type", "function_call_output") => has_result_of_its_own = true,
+                ("role", "user") => has_result_of_its_own = false,
+                ("role", "assistant") => {
+                    has_result_in_message = false;
+                    has_result_of_its_own = false;
+                }
+                _ => {}
+            }
+        });
+    }
+    has_result_in_message || has_result_of_its_own
+}
+
 /// Calls `found` with the text in one JSON value.
 ///
 /// Only the strings that are values count, so that neither the layout matters, nor whether a text
@@ -71,6 +99,21 @@ mod tests {
         let shares = ["Why? And then?", "How?", "Why"]
             .map(|next| ask("Why?").signature.share_in(&ask(next)));
         assert_eq!(shares, [1.0, 512.0 / 604.0, 512.0 / 604.0]);
+    }
+
+    #[test]
+    fn a_tool_step_is_told_from_a_users_turn_in_each_dialect() {
+        let user = json!({"role": "user", "content": "tool"});
+        let reply = json!({"role": "assistant", "content": "x"});
+        for result in [
+            json!({"role": "tool", "content": "x"}),
+            json!({"type": "function_call_output", "output": "x"}),
+            json!({"role": "user", "content": [{"type": "tool_result"}]}),
+        ] {
+            let ends = |messages: Value| ends_with_tool_result(&[&messages.to_string()]);
+            assert!(ends(json!([user, reply, result])), "{result}");
+            assert!(!ends(json!([user, reply, result, reply, user])), "{result}");
+        }
     }
 
     #[test]

@@ -14,7 +14,6 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::disk::TemporaryFile;
 use super::signature::Signature;
-use super::slots::Written;
 use crate::base::units::Size;
 use crate::platform::fs::{free_space, make_file_private, make_folder_private, open_file};
 use crate::state::store::{Store, Stored};
@@ -27,7 +26,7 @@ const MOST_SAVED: usize = 64;
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
 /// The record of a saved conversation, as its `.json` file holds it.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedConversation {
     /// The name of its two files, without their extensions.
     #[serde(skip)]
@@ -40,6 +39,12 @@ pub struct SavedConversation {
     pub bytes: Size,
     /// The XXH3 hash of the `.slot` file.
     pub checksum: u64,
+    /// The tokens at each checkpoint in the `.slot` file. It is empty where the engine saves none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checkpoints: Vec<u64>,
+    /// The lengths, in tokens, of its latest prompts that ended with a message of the user's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub user_turns: Vec<u64>,
 }
 
 impl Stored for SavedConversation {
@@ -51,7 +56,7 @@ impl Stored for SavedConversation {
 #[derive(Clone, Debug)]
 pub struct Archive {
     store: Store,
-    /// The bytes that all sections together may take: the largest `gateway.warm-disk`.
+    /// The bytes that all sections together may take.
     whole_budget: Arc<AtomicU64>,
 }
 
@@ -184,21 +189,18 @@ impl Archive {
         Ok(PendingFile { file: TemporaryFile::new(folder.join(format!("{name}.part"))), name })
     }
 
-    /// Adds a file to the archive, if it is as long as the engine says that it has `written`.
+    /// Adds a file to the archive, if it is as long as its `record` says. This fills in the
+    /// record's name and checksum.
     pub fn commit(
         &self,
         file: PendingFile,
-        signature: Arc<Signature>,
-        written: Written,
-        prompt_tokens: u64,
+        record: SavedConversation,
     ) -> io::Result<SavedConversation> {
-        let Written { tokens, bytes } = written;
         let (length, checksum) = length_and_checksum(file.path())?;
-        if length != bytes || length == Size::ZERO {
-            return Err(io::Error::other("the engine wrote only a part of it; is the disk full?"));
+        if length != record.bytes || length == Size::ZERO {
+            return Err(partly_written());
         }
-        let name = file.name.clone();
-        let saved = SavedConversation { name, signature, tokens, prompt_tokens, bytes, checksum };
+        let saved = SavedConversation { name: file.name.clone(), checksum, ..record };
         make_file_private(file.path())?;
         fs::rename(file.path(), self.path_of(&saved)?)?;
         if !self.store.cache(&format!("{}.json", saved.name), &saved) {
@@ -213,7 +215,7 @@ impl Archive {
     pub fn verify(&self, saved: &SavedConversation) -> io::Result<PathBuf> {
         let path = self.path_of(saved)?;
         if length_and_checksum(&path)? != (saved.bytes, saved.checksum) {
-            return Err(io::Error::other("its file is damaged"));
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "its file is damaged"));
         }
         Ok(path)
     }
@@ -229,6 +231,11 @@ impl Archive {
             remove_pair(&path);
         }
     }
+}
+
+/// The error for a file that is shorter than the engine says.
+pub fn partly_written() -> io::Error {
+    io::Error::other("the engine wrote only a part of it; is the disk full?")
 }
 
 /// Removes conversations from the front of `files` until at most `most` are left, and they fit

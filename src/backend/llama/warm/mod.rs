@@ -1,14 +1,15 @@
 //! Warm return: a conversation's state is saved before an engine loses it, and restored before the
 //! conversation's next turn.
 //!
-//! The engine compares the real tokens whatever is restored, so a wrong guess here costs a
-//! prefill, and never changes an answer.
+//! A file is offered only to an engine with the same [key](WarmSetup::key), and that engine compares
+//! the real tokens. So a wrong guess here costs a prefill, and never changes an answer.
 //!
 //! Each request enters through [`slot_manager`]. That asks [`index`] what to do, and leaves the
 //! doing to [`saving`] and [`restoring`], which call the engine through [`slots`] and keep the files
 //! in the [`archive`].
 
 pub mod archive;
+pub mod checkpoints;
 pub mod disk;
 pub mod index;
 pub mod restoring;
@@ -20,8 +21,10 @@ pub mod state;
 pub mod stats;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::base::units::Size;
+use crate::state::stamp::Stamp;
 
 /// The fewest tokens that a conversation must have to be saved. Fewer are read again in a moment.
 const MIN_KEPT_TOKENS: u64 = 1024;
@@ -31,8 +34,7 @@ const MIN_KEPT_TOKENS: u64 = 1024;
 pub enum CacheKind {
     /// Plain attention, which can go back to any token.
     Full,
-    /// A sliding window. It can go back a little way, and further only through checkpoints, which
-    /// most builds do not save.
+    /// A sliding window. It can go back a little way, and further only through [`checkpoints`].
     Sliding,
     /// A recurrent state, which can go back only through checkpoints.
     Recurrent,
@@ -43,6 +45,11 @@ pub enum CacheKind {
 pub struct WarmSetup {
     /// The start of its files' names: the same for all processes that can use each other's files.
     pub key: u64,
+    /// Whether the model's state depends on the size of its context, which only the running
+    /// engine can tell. That size then goes into the key before the first request.
+    pub key_needs_context: bool,
+    /// The model's files as they were when the key was made.
+    pub files: Vec<(PathBuf, Option<Stamp>)>,
     pub cache_kind: CacheKind,
     /// Whether the engine keeps checkpoints, from which it can go back to the end of a prompt.
     pub can_rewind: bool,
@@ -56,6 +63,10 @@ pub struct WarmSetup {
     pub prompt_cache: Size,
     /// The size of one token's state. It is a guess until a save has shown it.
     pub bytes_per_token: f64,
+    /// What a file takes however few tokens it has: a recurrent state or a window, and checkpoints.
+    pub fixed_bytes: Size,
+    /// How long the engine is idle before its conversations are saved. `None` for never.
+    pub idle_delay: Option<Duration>,
     /// The disk space for this engine's files: `gateway.warm-disk`.
     pub budget: Size,
     /// The section's own `slot-save-path`.

@@ -1,5 +1,8 @@
 //! Putting a saved conversation back into one of the engine's slots.
 
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tracing::warn;
@@ -11,30 +14,53 @@ use super::state::WarmState;
 use crate::backend::upstream::CallError;
 
 /// Restores the file that the index picks for `prompt`, and returns it. A failure is logged.
+///
+/// Only a file that is damaged or gone is removed. If the engine fails, the next may take the file.
 pub async fn restore_for(state: &WarmState, prompt: &Prompt) -> Option<Arc<SavedConversation>> {
     let saved = state.index().to_restore(prompt)?;
-    let Err(error) = restore(state, &saved).await else {
+    let file = match verify(state, saved.clone()).await {
+        Ok(file) => file,
+        Err(error) => {
+            warn_not_restored(state, &error);
+            if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::NotFound) {
+                state.prune_files(vec![saved]).await;
+            } else {
+                state.index().note_unusable(&saved);
+            }
+            return None;
+        }
+    };
+    let Err(error) = restore(state, &file).await else {
         return Some(saved);
     };
-    warn!("a conversation of model '{}' is not restored, and is read again: {error}", state.model);
-    // Beside other requests, the engine may only have had no room. Otherwise the file is useless.
+    warn_not_restored(state, &error);
+    // Beside other requests, the engine may only have had no room.
     let may_work_later = state.index().open_turns() > 0 && matches!(error, CallError::Refused(_));
     if !may_work_later {
-        state.prune_files(vec![saved]).await;
+        state.index().note_unusable(&saved);
     }
     None
 }
 
-/// Checks a file, and has the engine read it into its least recently used idle slot.
-async fn restore(state: &WarmState, saved: &Arc<SavedConversation>) -> Result<(), CallError> {
+fn warn_not_restored(state: &WarmState, error: &dyn Display) {
+    warn!("a conversation of model '{}' is not restored, and is read again: {error}", state.model);
+}
+
+/// Checks a file against its checksum, and returns its path.
+async fn verify(state: &WarmState, saved: Arc<SavedConversation>) -> io::Result<PathBuf> {
     let archive = state.archive.clone();
-    let to_verify = saved.clone();
-    let file = disk::on_file(saved.name.clone(), move || archive.verify(&to_verify)).await?;
+    disk::on_file(saved.name.clone(), move || archive.verify(&saved)).await
+}
+
+/// Has the engine read a file into an empty slot, or else the least recently used idle one.
+async fn restore(state: &WarmState, file: &Path) -> Result<(), CallError> {
     let mut slots = state.slots.list().await?;
-    slots.sort_by_key(|slot| (slot.is_busy, slot.task));
+    slots.sort_by_key(|slot| {
+        (slot.is_busy, slot.tokens.is_some_and(|tokens| tokens > 0), slot.task)
+    });
     let target = slots.first().map_or(0, |slot| slot.id);
     state.index().note_restore();
-    let outcome = state.slots.restore(target, &file).await;
+    let outcome = state.slots.restore(target, file).await;
 
     let has_other_idle = slots.iter().skip(1).any(|slot| slot.task.is_some() && !slot.is_busy);
     if !has_other_idle || !matches!(outcome, Err(CallError::Refused(_))) {
@@ -45,5 +71,5 @@ async fn restore(state: &WarmState, saved: &Arc<SavedConversation>) -> Result<()
         state.slots.erase(slot.id).await;
     }
     state.index().note_slots_erased();
-    state.slots.restore(target, &file).await
+    state.slots.restore(target, file).await
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
-use super::archive::PendingFile;
+use super::archive::{PendingFile, SavedConversation, partly_written};
+use super::checkpoints::{self, Trimmed};
 use super::index::conversation::Conversation;
 use super::slots::{self, Slot, Written};
 use super::state::WarmState;
@@ -21,6 +22,15 @@ const SETTLING_PAUSES: [Duration; 3] =
 /// About how many tokens a sliding window can go back, so that a shorter reply needs no rewind.
 const WINDOW_SLACK: u64 = 256;
 
+/// Why conversations are saved.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// The engine is about to lose them, so this is the last chance.
+    BeforeLoss,
+    /// The engine is idle, and they may well go on in their slots.
+    Idle,
+}
+
 /// A slot that the engine has written to a file, which is not yet in the archive.
 struct SlotDump {
     conversation: Conversation,
@@ -31,7 +41,7 @@ struct SlotDump {
 }
 
 /// Saves the conversations whose latest turns are `turns`. A failure is logged.
-pub async fn save(state: &WarmState, turns: &[u64]) {
+pub async fn save(state: &WarmState, turns: &[u64], occasion: Occasion) {
     if turns.is_empty() {
         return;
     }
@@ -41,13 +51,17 @@ pub async fn save(state: &WarmState, turns: &[u64]) {
         report_failure(state, &error);
     }
     let mut are_slots_intact = true;
+    let mut tried = turns.to_vec();
     for dump in dumps {
-        if let Err(error) = rewind_and_commit(state, dump, &mut are_slots_intact).await {
-            report_failure(state, &error);
+        let turn = dump.conversation.turn;
+        match finish(state, dump, occasion, &mut are_slots_intact).await {
+            Ok(Finished::Saved) => {}
+            Ok(Finished::LeftForLater) => tried.retain(|other| *other != turn),
+            Err(error) => report_failure(state, &error),
         }
     }
-    for turn in turns {
-        state.index().note_tried(*turn);
+    for turn in tried {
+        state.index().note_tried(turn);
     }
 }
 
@@ -151,7 +165,7 @@ async fn reserve_file(
 }
 
 /// Whether a conversation must be taken back to the end of its prompt before it is saved. Its next
-/// turn may differ from the reply on, and after a restore only a full cache can go back that far.
+/// turn may differ from the reply on, and without checkpoints only a full cache can go back that far.
 fn needs_rewind(conversation: &Conversation, cache: CacheKind) -> bool {
     match cache {
         CacheKind::Full => false,
@@ -162,15 +176,32 @@ fn needs_rewind(conversation: &Conversation, cache: CacheKind) -> bool {
     }
 }
 
-/// Rewinds and dumps a conversation again if its model needs that, and puts the file in the archive.
-/// `are_slots_intact` turns false once a rewind has cleared the other slots.
-async fn rewind_and_commit(
+/// What has become of a dump.
+enum Finished {
+    Saved,
+    /// It needs a rewind, which waits until the engine is about to lose it.
+    LeftForLater,
+}
+
+/// Puts a dump in the archive. One without checkpoints is first rewound and dumped again, if its
+/// model needs that. `are_slots_intact` turns false once a rewind has cleared the other slots.
+async fn finish(
     state: &WarmState,
     mut dump: SlotDump,
+    occasion: Occasion,
     are_slots_intact: &mut bool,
-) -> Result<(), CallError> {
+) -> Result<Finished, CallError> {
     let setup = state.index().setup.clone();
-    if setup.can_rewind && needs_rewind(&dump.conversation, setup.cache_kind) {
+    let trimmed = trim(&dump, setup.cache_kind).await?;
+    state.index().note_dump(dump.written.tokens, &trimmed);
+    dump.written.bytes = Size(trimmed.length);
+    if trimmed.checkpoints.is_empty()
+        && setup.can_rewind
+        && needs_rewind(&dump.conversation, setup.cache_kind)
+    {
+        if occasion == Occasion::Idle {
+            return Ok(Finished::LeftForLater);
+        }
         match read_prompt(&dump).await {
             Ok(prompt) => {
                 let slot =
@@ -184,7 +215,25 @@ async fn rewind_and_commit(
     if dump.written.bytes > setup.budget {
         return Err(too_large(dump.written.bytes));
     }
-    commit(state, dump).await
+    commit(state, dump, trimmed.checkpoints).await?;
+    Ok(Finished::Saved)
+}
+
+/// Drops the checkpoints that do not matter from a dump. A full cache needs no search for them.
+async fn trim(dump: &SlotDump, cache: CacheKind) -> io::Result<Trimmed> {
+    let length = dump.written.bytes.0;
+    if cache == CacheKind::Full {
+        return Ok(Trimmed { checkpoints: Vec::new(), length, checkpoint_bytes: 0 });
+    }
+    let path = dump.file.path().to_owned();
+    let turn_ends = dump.conversation.turn_ends();
+    let trimming = disk::on_file(dump.file.name.clone(), move || {
+        if path.metadata()?.len() != length {
+            return Err(partly_written());
+        }
+        checkpoints::trim(&path, &turn_ends)
+    });
+    trimming.await
 }
 
 /// Reads the tokens of a conversation's prompt from its dump.
@@ -196,15 +245,22 @@ async fn read_prompt(dump: &SlotDump) -> io::Result<Vec<i32>> {
 }
 
 /// Puts a dump in the archive, and removes the files of the conversation's earlier turns.
-async fn commit(state: &WarmState, dump: SlotDump) -> Result<(), CallError> {
+async fn commit(state: &WarmState, dump: SlotDump, checkpoints: Vec<u64>) -> Result<(), CallError> {
     let SlotDump { conversation, file, written, started, .. } = dump;
-    let Conversation { signature, prompt_tokens, earlier_files, .. } = conversation;
+    let Conversation { signature, prompt_tokens, earlier_files, user_turns, .. } = conversation;
+    let record = SavedConversation {
+        signature,
+        tokens: written.tokens,
+        prompt_tokens: prompt_tokens.min(written.tokens),
+        bytes: written.bytes,
+        checkpoints,
+        user_turns,
+        ..SavedConversation::default()
+    };
     let archive = state.archive.clone();
-    let committing = disk::on_file(file.name.clone(), move || {
-        archive.commit(file, signature, written, prompt_tokens.min(written.tokens))
-    });
-    let saved = committing.await?;
-    state.index().note_saved(&saved);
+    let committing = disk::on_file(file.name.clone(), move || archive.commit(file, record));
+    committing.await?;
+    state.index().note_saved();
     state.prune_files(earlier_files).await;
     state.stats.send_modify(|stats| stats.saves += 1);
     let Written { tokens, bytes } = written;

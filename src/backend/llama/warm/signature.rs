@@ -15,6 +15,8 @@ const BLOCK_LENGTH: usize = 256;
 #[derive(Debug, Default)]
 pub struct Prompt {
     pub signature: Arc<Signature>,
+    /// Whether it ends with the result of a tool, and not with a message that the user wrote.
+    pub is_tool_step: bool,
     text: Bytes,
 }
 
@@ -36,7 +38,7 @@ impl Prompt {
         }
         let signature =
             Signature { blocks, end: xxh3_64_with_seed(rest, hash), length: text.len() };
-        Self { signature: Arc::new(signature), text }
+        Self { signature: Arc::new(signature), is_tool_step: false, text }
     }
 
     /// Whether it could have enough tokens to be saved, at one token for each byte.
@@ -65,6 +67,11 @@ impl Signature {
         let is_whole = common_blocks == self.blocks.len() && self.has_its_end_in(other);
         let common_length = if is_whole { self.length } else { common_blocks * BLOCK_LENGTH };
         common_length as f64 / self.length.max(1) as f64
+    }
+
+    /// The bytes at the start of `other` that this prompt has too, counted like [`Self::share_in`].
+    pub fn length_shared_with(&self, other: &Prompt) -> usize {
+        (self.share_in(other) * self.length as f64).round() as usize
     }
 
     /// Whether `other` starts with all of this prompt. An empty one is the start of none.

@@ -5,14 +5,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify, OwnedMutexGuard, oneshot, watch};
+use tokio::sync::{Mutex, Notify, OnceCell, OwnedMutexGuard, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::archive::{Archive, SavedConversation};
-use super::index::TurnOutcome;
+use super::index::turns::TurnOutcome;
 use super::restoring::restore_for;
-use super::saving::save;
+use super::saving::{Occasion, save};
 use super::signature::Prompt;
 use super::state::WarmState;
 use super::stats::WarmStats;
@@ -27,6 +27,10 @@ const HEAD_START: Duration = Duration::from_secs(1);
 const PICKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const PICKUP_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+/// An engine is idle for at least this many times as long as its last idle save took, before the
+/// next. So however large the files, such saves keep the disk busy for a twentieth of the time.
+const IDLE_TIME_PER_SAVE_TIME: u32 = 20;
+
 /// Keeps the conversations of one running engine warm.
 pub struct SlotManager {
     state: WarmState,
@@ -35,6 +39,10 @@ pub struct SlotManager {
     admission_lock: Arc<Mutex<Instant>>,
     /// Wakes the request that waits for a free slot.
     turn_ended: Notify,
+    /// Set once the key is known to be true of the running engine.
+    key_confirmed: OnceCell<()>,
+    /// How long the latest idle save took.
+    idle_save_time: parking_lot::Mutex<Duration>,
 }
 
 /// A guard for one request's use of a slot. Dropping it ends the turn, as an interrupted one
@@ -69,6 +77,8 @@ impl SlotManager {
             state: WarmState::new(model, upstream, setup, archive, stats),
             admission_lock: Arc::new(Mutex::new(Instant::now())),
             turn_ended: Notify::new(),
+            key_confirmed: OnceCell::new(),
+            idle_save_time: parking_lot::Mutex::default(),
         });
         let admission = manager.admission_lock.clone().try_lock_owned();
         let starting = manager.clone();
@@ -96,6 +106,10 @@ impl SlotManager {
             return None;
         }
         let admission = self.admission_lock.clone().lock_owned().await;
+        self.key_confirmed.get_or_init(|| self.state.confirm_key()).await;
+        if !self.state.is_on() {
+            return None;
+        }
         while self.state.index().must_wait(&prompt) {
             self.turn_ended.notified().await;
         }
@@ -115,7 +129,7 @@ impl SlotManager {
                 let archive = state.archive.clone();
                 let _ = disk::on_folder(move || archive.mark_used(&saved)).await;
             }
-            save(state, &to_save).await;
+            save(state, &to_save, Occasion::BeforeLoss).await;
             (restore_for(state, &next).await, admission)
         });
         let (restored, admission) = preparing.await.ok()?;
@@ -163,6 +177,43 @@ impl SlotManager {
         }
     }
 
+    /// Has the conversations saved once the engine has been idle for a while, so that an eviction
+    /// need not wait for that, and a power cut does not lose them.
+    fn save_when_idle(self: &Arc<Self>) {
+        let index = self.state.index();
+        let Some(delay) = index.setup.idle_delay else {
+            return;
+        };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
+        if index.to_save_when_idle().is_empty() {
+            return;
+        }
+        let last_turn = index.last_turn();
+        let delay = delay.max(*self.idle_save_time.lock() * IDLE_TIME_PER_SAVE_TIME);
+        // Weak, so that nothing is asked of an engine that has gone meanwhile.
+        let manager = Arc::downgrade(self);
+        runtime.spawn(async move {
+            sleep(delay).await;
+            if let Some(manager) = manager.upgrade() {
+                manager.save_unless_used_after(last_turn).await;
+            }
+        });
+    }
+
+    async fn save_unless_used_after(&self, last_turn: u64) {
+        let _admission = self.admission_lock.lock().await;
+        let to_save = self.state.index().to_save_when_idle();
+        if self.state.index().last_turn() != last_turn || to_save.is_empty() || !self.state.is_on()
+        {
+            return;
+        }
+        let started = Instant::now();
+        save(&self.state, &to_save, Occasion::Idle).await;
+        *self.idle_save_time.lock() = started.elapsed();
+    }
+
     /// Returns the work of saving what the engine would lose in a stop. `None` if there is nothing
     /// to save or to wait for, so that the engine can be stopped at once.
     pub fn save_before_stop(self: &Arc<Self>) -> Option<impl Future<Output = ()> + use<>> {
@@ -177,7 +228,7 @@ impl SlotManager {
         Some(async move {
             let _admission = manager.admission_lock.lock().await;
             let to_save = manager.state.index().to_save_at_stop();
-            save(&manager.state, &to_save).await;
+            save(&manager.state, &to_save, Occasion::BeforeLoss).await;
         })
     }
 }
@@ -233,5 +284,6 @@ impl Drop for SlotGuard {
     fn drop(&mut self) {
         self.manager.state.index().end(self.turn, self.outcome);
         self.manager.turn_ended.notify_one();
+        self.manager.save_when_idle();
     }
 }

@@ -14,6 +14,8 @@ use super::{WarmSetup, disk};
 use crate::backend::upstream::Upstream;
 use crate::base::ids::ProcessKey;
 use crate::base::units::Size;
+use crate::blocking::{self, DISK_TIMEOUT};
+use crate::state::stamp::{Stamp, fingerprint};
 
 /// One engine's slots, the files for them, and what is known of both.
 pub struct WarmState {
@@ -22,6 +24,8 @@ pub struct WarmState {
     pub slots: SlotClient,
     pub archive: Archive,
     pub stats: watch::Sender<WarmStats>,
+    /// The key as it was before the load.
+    planned_key: u64,
     index: Mutex<ConversationIndex>,
 }
 
@@ -34,7 +38,14 @@ impl WarmState {
         stats: watch::Sender<WarmStats>,
     ) -> Self {
         let slots = SlotClient { upstream, own_folder: setup.own_folder.clone() };
-        Self { model, slots, archive, stats, index: Mutex::new(ConversationIndex::new(setup)) }
+        Self {
+            model,
+            slots,
+            archive,
+            stats,
+            planned_key: setup.key,
+            index: Mutex::new(ConversationIndex::new(setup)),
+        }
     }
 
     /// Locks the index. The guard must not be held across an `await`.
@@ -59,6 +70,30 @@ impl WarmState {
     pub fn warn_if_off(&self) {
         if let Some(reason) = &self.stats.borrow().off {
             warn!("model '{}' no longer keeps conversations warm: {reason}", self.model);
+        }
+    }
+
+    /// Makes the key true of the running engine. It must come after the load, and before any save
+    /// or restore.
+    ///
+    /// The key was made before the load. If a file has been replaced since, it is unknown which
+    /// version the engine has opened, so nothing is saved or restored until its next load.
+    pub async fn confirm_key(&self) {
+        let setup = self.index().setup.clone();
+        let lane = format!("files {:?}", setup.files);
+        let compare = move || setup.files.iter().all(|(path, stamp)| Stamp::of(path) == *stamp);
+        if blocking::run(lane, DISK_TIMEOUT, compare).await == Some(false) {
+            self.switch_off(
+                "its files have changed since they were checked; its next load keeps them again",
+            );
+        }
+        if setup.key_needs_context {
+            self.index().setup.key = fingerprint(&(setup.key, setup.context));
+            self.index().setup.key_needs_context = false;
+            self.index().saved.clear();
+        }
+        if self.index().setup.key != self.planned_key {
+            self.prune_files(Vec::new()).await;
         }
     }
 

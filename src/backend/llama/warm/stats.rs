@@ -56,7 +56,7 @@ impl WarmStats {
         let Some(expected) = expected else {
             return;
         };
-        let reason = if usage.reused_tokens < expected / 2 {
+        let reason = if usage.reused_tokens < expected.min(MIN_KEPT_TOKENS) / 2 {
             why_little_is_reused(cache)
         } else if self.drafting_lost_more_than_was_gained(usage) {
             POORER_DRAFTS
@@ -152,6 +152,11 @@ mod tests {
             [&[0][..], &[0, 0], &[1990, 0, 0, 0], &[1990, 0, 0, 0, 0, 0, 0]].map(is_off_after),
             [false, true, false, true]
         );
+    }
+
+    #[test]
+    fn a_restore_that_spares_a_good_part_is_a_gain() {
+        assert!(!is_off_after(&[840, 840, 840]));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use crate::backend::llama::warm::archive::SavedConversation;
 use crate::backend::llama::warm::signature::{Prompt, Signature};
 use crate::backend::llama::warm::slots::Slot;
 use crate::backend::llama::warm::{CacheKind, MIN_KEPT_TOKENS};
+use crate::base::units::Size;
 
 /// Losing less than this share of a conversation is not worth writing or reading all of it.
 pub const NEGLIGIBLE_SHARE: f64 = 1.0 / 16.0;
@@ -18,6 +19,9 @@ const REWIND_TOLERANCE: u64 = 16;
 /// this share of the conversation, and [`SIMILAR_SHARE_OF_PROMPT`] of the prompt.
 const SIMILAR_SHARE_OF_CONVERSATION: f64 = 0.4;
 const SIMILAR_SHARE_OF_PROMPT: f64 = 0.08;
+
+/// The speed at which a save is taken to write: a slow SSD's, 500 MB a second.
+const BYTES_SAVED_PER_MS: f64 = 500_000.0;
 
 /// A conversation as its latest turn left it.
 #[derive(Clone, Debug)]
@@ -34,6 +38,12 @@ pub struct Conversation {
     pub needs_saving: bool,
     /// The files of its earlier turns, which a new save makes needless.
     pub earlier_files: Vec<Arc<SavedConversation>>,
+    /// The lengths, in tokens, of its latest prompts that ended with a message of the user's.
+    pub user_turns: Vec<u64>,
+    /// The length of the prompt before its latest, in tokens.
+    pub(super) previous_turn: Option<u64>,
+    /// The time that the engine took for each token that it read of the latest prompt.
+    pub(super) ms_per_token: f64,
     /// How many of its tokens the best file would give back.
     pub(super) tokens_on_disk: u64,
     /// Whether this engine has served an earlier turn of it.
@@ -77,9 +87,24 @@ impl Conversation {
         !is_repeat && (cache == CacheKind::Full || self.prompt_tokens >= MIN_KEPT_TOKENS)
     }
 
-    /// Whether saving it would add more than a negligible share to what is on disk.
-    pub(super) fn has_outgrown_its_file(&self) -> bool {
-        (self.tokens_on_disk as f64) < self.tokens() as f64 * (1.0 - NEGLIGIBLE_SHARE)
+    /// Whether it has grown enough to be written again, as a file of `size`: by more than a
+    /// negligible share, or by more tokens than the engine reads in the time of that save.
+    pub(super) fn has_outgrown_its_file(&self, size: Size) -> bool {
+        let unsaved = self.tokens().saturating_sub(self.tokens_on_disk) as f64;
+        unsaved > self.tokens() as f64 * NEGLIGIBLE_SHARE
+            || unsaved * self.ms_per_token > size.0 as f64 / BYTES_SAVED_PER_MS
+    }
+
+    /// The lengths of the prompts to whose ends a later request may go back.
+    ///
+    /// A repeated or edited question goes back to the latest, and a turn that is taken back to the
+    /// one before. A template or a client that drops old reasoning goes back to the user's last turn.
+    pub fn turn_ends(&self) -> Vec<u64> {
+        let mut ends = self.user_turns.clone();
+        ends.extend(self.previous_turn);
+        // The latest has no known length if it was broken off.
+        ends.push(u64::MAX);
+        ends
     }
 
     /// Whether `next` is its next turn, which starts with all or nearly all of its prompt.

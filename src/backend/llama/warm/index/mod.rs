@@ -7,41 +7,34 @@
 pub mod conversation;
 #[cfg(test)]
 mod tests;
+pub mod turns;
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::archive::SavedConversation;
+use super::checkpoints::Trimmed;
 use super::signature::Prompt;
 use super::{CacheKind, MIN_KEPT_TOKENS, WarmSetup};
 use crate::base::units::Size;
-use crate::base::usage::TokenUsage;
-use conversation::{Conversation, NEGLIGIBLE_SHARE};
+use conversation::Conversation;
 
-/// The most conversations that are followed. The oldest is forgotten.
-const MOST_CONVERSATIONS: usize = 32;
 /// After so many saves that nobody has come back to, the prompts are taken for a batch job's.
 const MOST_UNUSED_SAVES: u32 = 8;
 /// The share of the prompt cache that holds conversations. Checkpoints take the rest.
 const USABLE_PROMPT_CACHE: f64 = 0.7;
-/// A cap on the counts in a reply, so that sums of them cannot overflow.
-const MOST_TOKENS: u64 = 1 << 40;
-
-/// How a request has ended.
-#[derive(Clone, Copy, Debug)]
-pub enum TurnOutcome {
-    /// The engine has refused it, and not touched a slot.
-    Refused,
-    /// It has ended without a count of its tokens, as when the client leaves.
-    Interrupted,
-    Answered(TokenUsage),
-}
+/// A file is restored only if at least this share of it is of use. Reading a token from a file is
+/// many times faster than computing it, and a system prompt is a small part of a long conversation.
+const LEAST_USEFUL_SHARE: f64 = 1.0 / 64.0;
 
 /// What one engine probably holds, and what is on disk for it. A *turn* is one request.
 pub struct ConversationIndex {
     pub setup: WarmSetup,
     /// The files that this engine can restore.
     pub saved: Vec<Arc<SavedConversation>>,
+    /// The names of those that it has failed to restore, and that are not offered to it again.
+    unusable: BTreeSet<String>,
     /// The conversations that the engine has served, the most recent first.
     conversations: Vec<Conversation>,
     /// The prompts of the turns that have begun and not ended, by their numbers.
@@ -52,6 +45,8 @@ pub struct ConversationIndex {
     unused_saves: u32,
     /// True until a conversation that should have been in the engine's prompt cache was not.
     trusts_prompt_cache: bool,
+    /// Whether the engine's latest save had checkpoints. `None` before its first.
+    last_save_had_checkpoints: Option<bool>,
 }
 
 impl ConversationIndex {
@@ -59,11 +54,13 @@ impl ConversationIndex {
         Self {
             setup,
             saved: Vec::new(),
+            unusable: BTreeSet::new(),
             conversations: Vec::new(),
             open: BTreeMap::new(),
             last_turn: 0,
             unused_saves: 0,
             trusts_prompt_cache: true,
+            last_save_had_checkpoints: None,
         }
     }
 
@@ -79,7 +76,22 @@ impl ConversationIndex {
 
     /// About how large the state of so many tokens is.
     pub fn size_of(&self, tokens: u64) -> Size {
-        Size(tokens).times(self.setup.bytes_per_token)
+        Size(tokens).times(self.setup.bytes_per_token) + self.setup.fixed_bytes
+    }
+
+    /// The number of the turn that began last.
+    pub fn last_turn(&self) -> u64 {
+        self.last_turn
+    }
+
+    /// Whether a restored conversation can go back to an earlier token, as one that never left
+    /// the engine can. `None` until a file has shown whether the engine saves checkpoints.
+    pub fn files_can_go_back(&self) -> Option<bool> {
+        let has_checkpoints = |saved: &Arc<SavedConversation>| !saved.checkpoints.is_empty();
+        if self.setup.cache_kind == CacheKind::Full || self.saved.iter().any(has_checkpoints) {
+            return Some(true);
+        }
+        self.last_save_had_checkpoints
     }
 
     /// Whether it matters which of `next` and the open requests the engine takes first. It does if
@@ -104,6 +116,19 @@ impl ConversationIndex {
         self.unsaved().map(|conversation| conversation.turn).collect()
     }
 
+    /// The turns of the conversations to save while the engine is idle. There are none where a
+    /// save needs a rewind, which would change the slot of a conversation that goes on.
+    pub fn to_save_when_idle(&self) -> Vec<u64> {
+        if !self.open.is_empty() || self.files_can_go_back() == Some(false) {
+            return Vec::new();
+        }
+        let is_batch_job = self.unused_saves >= MOST_UNUSED_SAVES;
+        self.unsaved()
+            .filter(|conversation| conversation.has_returned || !is_batch_job)
+            .map(|conversation| conversation.turn)
+            .collect()
+    }
+
     /// The turns of the conversations to save before `next` goes to the engine.
     ///
     /// Any other request may take a conversation's slot, or move it to the prompt cache, from
@@ -114,7 +139,9 @@ impl ConversationIndex {
         let is_batch_job = self.unused_saves >= MOST_UNUSED_SAVES && next.is_long();
         self.unsaved()
             .filter(|conversation| !conversation.is_continued_by(next))
-            .filter(|conversation| conversation.has_outgrown_its_file())
+            .filter(|conversation| {
+                conversation.has_outgrown_its_file(self.size_of(conversation.tokens()))
+            })
             .filter(|conversation| conversation.has_returned || !is_batch_job)
             .map(|conversation| conversation.turn)
             .collect()
@@ -129,30 +156,32 @@ impl ConversationIndex {
         })
     }
 
-    /// The file to restore before `next` goes to the engine. It is the one that spares `next` the
-    /// most tokens, if that is clearly more than the engine would reuse by itself.
+    /// The file to restore before `next` goes to the engine, if that spares it clearly more tokens
+    /// than the engine would reuse by itself. It is the smallest of those that share the most text.
     pub fn to_restore(&self, next: &Prompt) -> Option<Arc<SavedConversation>> {
-        let best = self.saved.iter().max_by_key(|saved| self.usable_tokens(saved, next))?;
+        let usable = self.saved.iter().filter(|saved| self.usable_tokens(saved, next) > 0);
+        let best = usable
+            .max_by_key(|saved| (saved.signature.length_shared_with(next), Reverse(saved.bytes)))?;
         let gain = self.usable_tokens(best, next).saturating_sub(self.tokens_in_engine(next));
         let is_worth_reading =
-            gain >= MIN_KEPT_TOKENS / 2 && gain as f64 >= best.tokens as f64 * NEGLIGIBLE_SHARE;
+            gain >= MIN_KEPT_TOKENS / 2 && gain as f64 >= best.tokens as f64 * LEAST_USEFUL_SHARE;
         is_worth_reading.then(|| best.clone())
     }
 
-    /// The tokens of `saved` that `next` would not have to read again. Only a full cache can go
-    /// back to where the two part: the others need a prompt that continues all of the saved one.
+    /// The tokens of `saved` that `next` would not have to read again. To go back to where the
+    /// two part takes a full cache or checkpoints. Otherwise `next` must continue all of `saved`.
     fn usable_tokens(&self, saved: &SavedConversation, next: &Prompt) -> u64 {
-        if saved.tokens >= self.setup.context {
+        if saved.tokens >= self.setup.context || self.unusable.contains(&saved.name) {
             return 0;
         }
         let share = saved.signature.share_in(next);
         if share == 1.0 {
             return saved.tokens;
         }
-        match self.setup.cache_kind {
-            CacheKind::Full => (saved.prompt_tokens as f64 * share) as u64,
-            CacheKind::Sliding | CacheKind::Recurrent => 0,
+        if self.setup.cache_kind != CacheKind::Full && saved.checkpoints.is_empty() {
+            return 0;
         }
+        (saved.prompt_tokens as f64 * share) as u64
     }
 
     /// The tokens of `next` that the engine will probably find by itself, in a slot or in its
@@ -196,6 +225,11 @@ impl ConversationIndex {
         }
     }
 
+    /// Notes that a restore of `saved` has failed.
+    pub fn note_unusable(&mut self, saved: &SavedConversation) {
+        self.unusable.insert(saved.name.clone());
+    }
+
     /// Notes that the slots have been erased, which leaves no copies either.
     pub fn note_slots_erased(&mut self) {
         for conversation in &mut self.conversations {
@@ -222,106 +256,20 @@ impl ConversationIndex {
         }
     }
 
-    /// Notes a save that has worked, and learns the size of a token's state from it.
-    pub fn note_saved(&mut self, saved: &SavedConversation) {
-        self.setup.bytes_per_token = saved.bytes.0 as f64 / saved.tokens.max(1) as f64;
+    /// Learns from a file that the engine has written: whether it saves checkpoints, and how large
+    /// its files are.
+    pub fn note_dump(&mut self, tokens: u64, file: &Trimmed) {
+        let count = file.checkpoints.len() as u64;
+        self.last_save_had_checkpoints = Some(count > 0);
+        // Beside the checkpoints, the file has the live state, which is as large as one of them.
+        let fixed = file.checkpoint_bytes + file.checkpoint_bytes.checked_div(count).unwrap_or(0);
+        self.setup.fixed_bytes = Size(fixed);
+        self.setup.bytes_per_token =
+            file.length.saturating_sub(fixed) as f64 / tokens.max(1) as f64;
+    }
+
+    /// Notes a save that has worked.
+    pub fn note_saved(&mut self) {
         self.unused_saves += 1;
-    }
-
-    /// Notes that a request goes to the engine, and returns the number of its turn.
-    pub fn begin(&mut self, prompt: Arc<Prompt>) -> u64 {
-        if self.saved.iter().any(|saved| saved.signature.is_start_of(&prompt)) {
-            self.unused_saves = 0;
-        }
-        self.last_turn += 1;
-        self.open.insert(self.last_turn, prompt);
-        self.last_turn
-    }
-
-    /// Notes that a turn has ended. It takes the place of the conversation that it continues, or
-    /// else starts a new one.
-    pub fn end(&mut self, turn: u64, outcome: TurnOutcome) {
-        let Some(prompt) = self.open.remove(&turn) else {
-            return;
-        };
-        let usage = match outcome {
-            TurnOutcome::Refused => return,
-            TurnOutcome::Interrupted => None,
-            TurnOutcome::Answered(usage) => Some(usage),
-        };
-        let earlier = self.take_continued_by(&prompt);
-        if earlier.is_none() {
-            self.note_overwritten_by(&prompt);
-        }
-        let mut conversation = self.uncounted_conversation(turn, &prompt, earlier.is_some());
-        if let Some(usage) = usage {
-            conversation.prompt_tokens =
-                usage.reused_tokens.saturating_add(usage.read_tokens).min(MOST_TOKENS);
-            conversation.generated_tokens = usage.generated_tokens.min(MOST_TOKENS);
-            conversation.is_interrupted = false;
-            conversation.needs_saving = conversation.is_worth_a_file(self.setup.cache_kind);
-        } else if let Some(earlier) = earlier
-            && earlier.signature.is_start_of(&prompt)
-        {
-            // The slot still starts with all of the earlier turn, whose counts are known.
-            conversation = Conversation {
-                turn,
-                is_interrupted: true,
-                is_lost: false,
-                earlier_files: conversation.earlier_files,
-                ..earlier
-            };
-        } else if !prompt.is_long() {
-            return;
-        }
-        self.remember(conversation);
-    }
-
-    /// Removes and returns the conversation that `prompt` is the next turn of.
-    fn take_continued_by(&mut self, prompt: &Prompt) -> Option<Conversation> {
-        let place = self.conversations.iter().position(|old| old.is_continued_by(prompt))?;
-        Some(self.conversations.remove(place))
-    }
-
-    /// Notes that a new conversation has taken the slot of one that starts alike, if there is one.
-    fn note_overwritten_by(&mut self, prompt: &Prompt) {
-        let similar = self.conversations.iter_mut().find(|old| old.yields_its_slot_to(prompt));
-        if let Some(similar) = similar {
-            similar.is_lost = true;
-        }
-    }
-
-    /// The conversation that a turn leaves, as far as it is known without the reply's counts.
-    fn uncounted_conversation(
-        &self,
-        turn: u64,
-        prompt: &Prompt,
-        has_returned: bool,
-    ) -> Conversation {
-        let earlier_files = self.saved.iter().filter(|saved| saved.signature.is_start_of(prompt));
-        let usable = self.saved.iter().map(|saved| self.usable_tokens(saved, prompt));
-        Conversation {
-            turn,
-            signature: prompt.signature.clone(),
-            prompt_tokens: MIN_KEPT_TOKENS,
-            generated_tokens: 0,
-            is_interrupted: true,
-            // The other kinds would have to be rewound, which takes the prompt's true length.
-            needs_saving: self.setup.cache_kind == CacheKind::Full,
-            earlier_files: earlier_files.cloned().collect(),
-            tokens_on_disk: usable.max().unwrap_or(0),
-            has_returned,
-            is_lost: false,
-        }
-    }
-
-    /// Adds a conversation at its turn's place, unless it is too short or has no text.
-    fn remember(&mut self, conversation: Conversation) {
-        if conversation.tokens() < MIN_KEPT_TOKENS || conversation.signature.length == 0 {
-            return;
-        }
-        let place = self.conversations.partition_point(|other| other.turn > conversation.turn);
-        self.conversations.insert(place, conversation);
-        self.conversations.truncate(MOST_CONVERSATIONS);
     }
 }

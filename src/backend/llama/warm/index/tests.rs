@@ -2,7 +2,9 @@
 //!
 //! A prompt is written as letters, each of which stands for 256 tokens: `aaaab` continues `aaaa`.
 
+use super::turns::TurnOutcome;
 use super::*;
+use crate::base::usage::TokenUsage;
 use Event::*;
 
 const TOKENS_PER_LETTER: u64 = 256;
@@ -27,9 +29,16 @@ enum Event {
     PromptCache(u64),
     MissedPromptCache,
     OnDisk(&'static str),
+    OnDiskWithCheckpoints(&'static str),
+    /// The engine has written a file without checkpoints.
+    PlainDump,
     /// So many saves of other conversations, none of which came back.
     UnusedSaves(u32),
     Answered(&'static str),
+    /// Answered by an engine that takes a millisecond for each token.
+    AnsweredSlowly(&'static str),
+    /// Answered, with a prompt that ends in a tool's result.
+    ToolStep(&'static str),
     Interrupted(&'static str),
     Refused(&'static str),
     StillOpen(&'static str),
@@ -48,6 +57,10 @@ fn prompt(letters: &str) -> Arc<Prompt> {
     Arc::new(Prompt::new(text.into()))
 }
 
+fn usage(letters: &str) -> TokenUsage {
+    TokenUsage { read_tokens: tokens(letters), ..TokenUsage::default() }
+}
+
 fn file(letters: &str) -> SavedConversation {
     SavedConversation {
         name: letters.to_owned(),
@@ -55,7 +68,7 @@ fn file(letters: &str) -> SavedConversation {
         tokens: tokens(letters),
         prompt_tokens: tokens(letters),
         bytes: Size(tokens(letters)),
-        checksum: 0,
+        ..SavedConversation::default()
     }
 }
 
@@ -63,6 +76,10 @@ fn file(letters: &str) -> SavedConversation {
 fn after(events: &[Event]) -> ConversationIndex {
     let mut index = ConversationIndex::new(WarmSetup {
         key: 0,
+        key_needs_context: false,
+        files: Vec::new(),
+        fixed_bytes: Size::ZERO,
+        idle_delay: None,
         cache_kind: CacheKind::Full,
         can_rewind: true,
         slots: 1,
@@ -86,10 +103,30 @@ fn after(events: &[Event]) -> ConversationIndex {
             PromptCache(tokens) => index.setup.prompt_cache = Size(tokens),
             MissedPromptCache => index.note_missed_prompt_cache(),
             OnDisk(letters) => index.saved.push(Arc::new(file(letters))),
-            UnusedSaves(count) => (0..count).for_each(|_| index.note_saved(&file("zzzz"))),
+            UnusedSaves(count) => (0..count).for_each(|_| index.note_saved()),
             Answered(letters) => {
-                let usage = TokenUsage { read_tokens: tokens(letters), ..TokenUsage::default() };
+                run_turn(&mut index, letters, TurnOutcome::Answered(usage(letters)))
+            }
+            OnDiskWithCheckpoints(letters) => {
+                index
+                    .saved
+                    .push(Arc::new(SavedConversation { checkpoints: vec![1], ..file(letters) }));
+            }
+            PlainDump => {
+                index.note_dump(
+                    1,
+                    &Trimmed { checkpoints: Vec::new(), length: 1, checkpoint_bytes: 0 },
+                );
+            }
+            AnsweredSlowly(letters) => {
+                let usage = TokenUsage { prompt_ms: tokens(letters) as f64, ..usage(letters) };
                 run_turn(&mut index, letters, TurnOutcome::Answered(usage));
+            }
+            ToolStep(letters) => {
+                let mut prompt = Arc::into_inner(prompt(letters)).unwrap();
+                prompt.is_tool_step = true;
+                let turn = index.begin(Arc::new(prompt));
+                index.end(turn, TurnOutcome::Answered(usage(letters)));
             }
             Interrupted(letters) => run_turn(&mut index, letters, TurnOutcome::Interrupted),
             Refused(letters) => run_turn(&mut index, letters, TurnOutcome::Refused),
@@ -114,6 +151,7 @@ fn what_is_saved_before_a_request() {
         ("nor if that rewrites its last sixteenth", &[Answered(ALICE)], "aaaaaaaaaaaaaaaxx", &[]),
         ("but if it rewrites more", &[Answered(ALICE)], "aaaaaaaaaaaaaaxxx", &[1]),
         ("not after a little growth", &[OnDisk(ALICE), Answered(ALICE_PLUS_A_LITTLE)], BOB, &[]),
+        ("unless that takes longer to read than to save", &[OnDisk(ALICE), AnsweredSlowly(ALICE_PLUS_A_LITTLE)], BOB, &[1]),
         ("again after much growth", &[OnDisk(ALICE), Answered(ALICE_PLUS_A_LOT)], BOB, &[1]),
         ("after seven unused saves", &[UnusedSaves(7), Answered(ALICE)], BOB, &[1]),
         ("not in a batch job", &[UnusedSaves(8), Answered(ALICE)], BOB, &[]),
@@ -142,6 +180,7 @@ fn what_is_saved_before_a_stop() {
         ("an interrupted turn", &[Interrupted(ALICE)], &[1]),
         ("unless it is short", &[Interrupted("aaa")], &[]),
         ("or would need a rewind", &[Cache(CacheKind::Recurrent), Interrupted(ALICE)], &[]),
+        ("which checkpoints spare it", &[Cache(CacheKind::Recurrent), OnDiskWithCheckpoints(BOB), Interrupted(ALICE)], &[1]),
         ("but the turn before it", &[Cache(CacheKind::Recurrent), Answered(ALICE), Interrupted(ALICE_PLUS_A_LOT)], &[2]),
         ("not what a similar prompt overwrote", &[Slots(2), Answered(ALICE), Answered(HALF_ALICE)], &[2]),
         ("nor what a restore overwrote", &[Slots(2), Answered(ALICE), Answered(BOB), Restored], &[2]),
@@ -154,6 +193,7 @@ fn what_is_saved_before_a_stop() {
 
 #[test]
 fn which_file_is_restored_into_a_fresh_engine() {
+    let long = |letters: usize| &*format!("{:x<letters$}", "aaa").leak();
     #[rustfmt::skip]
     let cases: &[(&str, &[Event], &str, Option<&str>)] = &[
         ("the one that is continued", &[OnDisk(BOB), OnDisk(ALICE)], ALICE_PLUS_A_LOT, Some(ALICE)),
@@ -162,9 +202,12 @@ fn which_file_is_restored_into_a_fresh_engine() {
         ("none that fills the context", &[Context(4096), OnDisk(ALICE)], ALICE_PLUS_A_LOT, None),
         ("for a common start of 512 tokens", &[OnDisk(ALICE)], "aayy", Some(ALICE)),
         ("not for a shorter one", &[OnDisk(ALICE)], "ayyy", None),
-        ("nor for under a sixteenth of the file", &[OnDisk("aaaxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx")], ALICE, None),
+        ("for a system prompt in a long file", &[OnDisk(long(64))], ALICE, Some(long(64))),
+        ("but not for a hundredth of it", &[OnDisk(long(300))], ALICE, None),
         ("a sliding window cannot go back", &[Cache(CacheKind::Sliding), OnDisk(ALICE)], HALF_ALICE, None),
         ("nor can a recurrent model", &[Cache(CacheKind::Recurrent), OnDisk(ALICE)], HALF_ALICE, None),
+        ("unless it has checkpoints", &[Cache(CacheKind::Recurrent), OnDiskWithCheckpoints(ALICE)], HALF_ALICE, Some(ALICE)),
+        ("the smallest with the same start", &[OnDisk("aaaxxxxx"), OnDisk("aaaz"), OnDisk(ALICE)], "aaayyy", Some("aaaz")),
         ("but it can go on", &[Cache(CacheKind::Recurrent), OnDisk(ALICE)], ALICE_PLUS_A_LOT, Some(ALICE)),
     ];
     for (case, events, next, expected) in cases {
@@ -212,4 +255,36 @@ fn a_request_is_held_back_only_for_the_sake_of_a_long_prompt() {
         assert_eq!(index.must_wait(&prompt(next)), *must_wait, "{case}");
         assert_eq!(index.needs_order(&prompt(next)), *needs_order, "{case}");
     }
+}
+
+#[test]
+fn what_is_saved_while_the_engine_is_idle() {
+    const RECURRENT: Event = Cache(CacheKind::Recurrent);
+    #[rustfmt::skip]
+    let cases: &[(&str, &[Event], &[u64])] = &[
+        ("even a little growth", &[OnDisk(ALICE), Answered(ALICE_PLUS_A_LITTLE)], &[1]),
+        ("nothing beside a request", &[Slots(2), Answered(ALICE), StillOpen(SHORT)], &[]),
+        ("not in a batch job", &[UnusedSaves(8), Answered(ALICE)], &[]),
+        ("a first try shows whether it saves checkpoints", &[RECURRENT, Answered(ALICE)], &[1]),
+        ("if not, it would need a rewind", &[RECURRENT, PlainDump, Answered(ALICE)], &[]),
+    ];
+    for (case, events, turns) in cases {
+        assert_eq!(after(events).to_save_when_idle(), *turns, "{case}");
+    }
+}
+
+#[test]
+fn a_file_can_go_back_to_the_users_last_turn_however_many_tool_steps_follow() {
+    let steps = (17..57).map(|letters| ToolStep("a".repeat(letters).leak()));
+    let events: Vec<Event> = [Answered(ALICE)].into_iter().chain(steps).collect();
+    let ends = after(&events).conversations()[0].turn_ends();
+    assert_eq!(ends, [tokens(ALICE), 55 * TOKENS_PER_LETTER, u64::MAX]);
+}
+
+#[test]
+fn the_size_of_a_file_is_its_tokens_and_its_checkpoints() {
+    let mut index = after(&[]);
+    let file = Trimmed { checkpoints: vec![1, 2], length: 9300, checkpoint_bytes: 6000 };
+    index.note_dump(100, &file);
+    assert_eq!([index.size_of(100), index.size_of(1000)], [Size(9300), Size(12_000)]);
 }
