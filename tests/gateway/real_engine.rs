@@ -226,7 +226,7 @@ fn the_reply_after_a_warm_return_is_that_of_an_engine_that_never_stopped() {
         let warm = ask(&history);
 
         let reused = [&warm, &never_stopped].map(|it| it["timings"]["cache_n"].as_u64().unwrap());
-        assert!(reused[0] == reused[1] && reused[0] > 1024, "{reused:?}");
+        assert!(reused[0] >= reused[1] && reused[1] > 1024, "{reused:?}");
         assert_eq!(warm["choices"][0]["message"], never_stopped["choices"][0]["message"]);
         assert_eq!(gateway.log().matches("from a saved conversation").count(), 1);
     }

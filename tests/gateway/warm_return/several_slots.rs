@@ -152,7 +152,6 @@ fn while_all_slots_are_busy_a_conversation_waits_and_then_saves_the_one_it_displ
 }
 
 #[test]
-#[ignore = "fails: the index assumes that a restore takes the oldest slot, even if that is busy"]
 fn a_conversation_that_is_displaced_beside_a_busy_slot_is_restored() {
     let (gateway, [mut cats, mut dogs, mut owls]) = two_slots_after_a_swap();
     let open = OpenTurn::start(&gateway, &mut dogs);
@@ -164,7 +163,6 @@ fn a_conversation_that_is_displaced_beside_a_busy_slot_is_restored() {
 }
 
 #[test]
-#[ignore = "fails: its slot is paired with a later conversation that has already lost its own"]
 fn a_long_answer_is_saved_although_others_have_taken_turns_beside_it() {
     let (gateway, [mut cats, mut dogs, mut owls]) = two_slots_after_a_swap();
     let open = OpenTurn::start(&gateway, &mut dogs);

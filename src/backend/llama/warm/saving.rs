@@ -93,8 +93,11 @@ async fn dump_all(
     let mut slots = settled_slots(state).await?;
     let mut conversations = state.index().conversations();
     conversations.retain(|conversation| turns.iter().any(|turn| conversation.turn >= *turn));
-    // An interrupted one would fit any slot, so it chooses last, and gets only one try.
-    conversations.sort_by_key(|conversation| conversation.is_interrupted);
+    // Those that have probably left their slots choose last. An interrupted one would fit any slot,
+    // so it chooses after the others of its kind, and gets only one try.
+    conversations.sort_by_key(|conversation| {
+        (!state.index().is_in_slot(conversation), conversation.is_interrupted)
+    });
     for conversation in conversations {
         let fitting = slots.iter().filter(|slot| conversation.may_be_in(slot));
         let mut candidates: Vec<u64> = fitting.map(|slot| slot.id).collect();

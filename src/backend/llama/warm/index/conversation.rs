@@ -115,10 +115,13 @@ impl Conversation {
     /// Whether the engine would put `next` into this conversation's slot because the two start
     /// alike. It then neither copies the slot to its prompt cache, nor looks there for a better one.
     pub(super) fn yields_its_slot_to(&self, next: &Prompt) -> bool {
-        let share = self.signature.share_in(next);
-        let common_length = share * self.signature.length as f64;
-        share >= SIMILAR_SHARE_OF_CONVERSATION
-            && common_length >= SIMILAR_SHARE_OF_PROMPT * next.signature.length as f64
+        self.attracts(next) && self.signature.share_in(next) >= SIMILAR_SHARE_OF_CONVERSATION
+    }
+
+    /// Whether the engine would prefer this conversation's slot for `next` to an empty one.
+    pub(super) fn attracts(&self, next: &Prompt) -> bool {
+        let common_length = self.signature.length_shared_with(next) as f64;
+        common_length > SIMILAR_SHARE_OF_PROMPT * next.signature.length as f64
     }
 
     /// About how many of its tokens `next` starts with.

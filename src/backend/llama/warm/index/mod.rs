@@ -5,6 +5,7 @@
 //! and works out what the engine has probably done with each.
 
 pub mod conversation;
+mod occupancy;
 #[cfg(test)]
 mod tests;
 pub mod turns;
@@ -19,6 +20,7 @@ use super::signature::Prompt;
 use super::{CacheKind, MIN_KEPT_TOKENS, WarmSetup};
 use crate::base::units::Size;
 use conversation::Conversation;
+use occupancy::Occupancy;
 
 /// After so many saves that nobody has come back to, the prompts are taken for a batch job's.
 const MOST_UNUSED_SAVES: u32 = 8;
@@ -39,6 +41,9 @@ pub struct ConversationIndex {
     conversations: Vec<Conversation>,
     /// The prompts of the turns that have begun and not ended, by their numbers.
     open: BTreeMap<u64, Arc<Prompt>>,
+    occupancy: Occupancy,
+    /// Whether a slot holds a file that has just been restored for the next turn.
+    has_restored: bool,
     /// The number of the turn that began last.
     last_turn: u64,
     /// The saves since a prompt last continued a saved conversation.
@@ -57,6 +62,8 @@ impl ConversationIndex {
             unusable: BTreeSet::new(),
             conversations: Vec::new(),
             open: BTreeMap::new(),
+            occupancy: Occupancy::default(),
+            has_restored: false,
             last_turn: 0,
             unused_saves: 0,
             trusts_prompt_cache: true,
@@ -187,9 +194,9 @@ impl ConversationIndex {
     /// The tokens of `next` that the engine will probably find by itself, in a slot or in its
     /// prompt cache. That cache holds the most recent conversations that have left their slots.
     pub fn tokens_in_engine(&self, next: &Prompt) -> u64 {
-        let takes_latest_slot = (self.conversations.first())
-            .is_some_and(|latest| latest.turn == self.last_turn && latest.yields_its_slot_to(next));
-        let looks_in_cache = self.trusts_prompt_cache && !takes_latest_slot;
+        let takes_similar_slot = (self.conversations.iter())
+            .any(|old| self.is_in_slot(old) && old.yields_its_slot_to(next));
+        let looks_in_cache = self.trusts_prompt_cache && !takes_similar_slot;
         let cache_capacity = self.setup.prompt_cache.times(USABLE_PROMPT_CACHE);
         let mut cache_used = Size::ZERO;
         let mut most = 0;
@@ -207,21 +214,22 @@ impl ConversationIndex {
         most
     }
 
-    /// Whether a conversation is probably still in its slot. Each later request takes the least
-    /// recently used slot, and with some settings it clears all the idle ones.
-    fn is_in_slot(&self, conversation: &Conversation) -> bool {
-        let later_turns = (self.last_turn - conversation.turn) as usize;
-        later_turns == 0 || (!self.setup.clears_idle_slots && later_turns < self.setup.slots)
+    /// Whether a conversation is probably still in an idle slot.
+    pub fn is_in_slot(&self, conversation: &Conversation) -> bool {
+        self.occupancy.holds(conversation.turn)
     }
 
-    /// Notes that a restore overwrites the least recently used slot. Unlike a request, it leaves
-    /// no copy in the prompt cache.
+    /// Notes that a restore takes an empty slot, or overwrites the least recently used idle one.
+    /// Unlike a request, it leaves no copy in the prompt cache.
     pub fn note_restore(&mut self) {
+        let overwritten = self.occupancy.free_one(self.setup.slots);
+        self.note_lost(overwritten.as_slice());
+        self.has_restored = true;
+    }
+
+    fn note_lost(&mut self, turns: &[u64]) {
         for conversation in &mut self.conversations {
-            let later_turns = (self.last_turn - conversation.turn) as usize;
-            if later_turns + 1 == self.setup.slots {
-                conversation.is_lost = true;
-            }
+            conversation.is_lost |= turns.contains(&conversation.turn);
         }
     }
 
@@ -232,12 +240,8 @@ impl ConversationIndex {
 
     /// Notes that the slots have been erased, which leaves no copies either.
     pub fn note_slots_erased(&mut self) {
-        for conversation in &mut self.conversations {
-            let later_turns = (self.last_turn - conversation.turn) as usize;
-            if later_turns < self.setup.slots {
-                conversation.is_lost = true;
-            }
-        }
+        let erased = self.occupancy.clear_idle();
+        self.note_lost(&erased);
     }
 
     /// Notes that the engine did not find what it should have held. From now on, files are

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::ConversationIndex;
 use super::conversation::Conversation;
-use crate::backend::llama::warm::MIN_KEPT_TOKENS;
 use crate::backend::llama::warm::signature::Prompt;
+use crate::backend::llama::warm::{MIN_KEPT_TOKENS, WarmSetup};
 use crate::base::usage::TokenUsage;
 
 /// The most conversations that are followed. The oldest is forgotten.
@@ -32,8 +32,19 @@ impl ConversationIndex {
             self.unused_saves = 0;
         }
         self.last_turn += 1;
+        let similar = if self.has_restored { None } else { self.most_similar_slot(&prompt) };
+        self.has_restored = false;
+        let WarmSetup { slots, clears_idle_slots, .. } = self.setup;
+        self.occupancy.begin(self.last_turn, similar, slots, clears_idle_slots);
         self.open.insert(self.last_turn, prompt);
         self.last_turn
+    }
+
+    /// The turn whose idle slot the engine will give to `prompt` for its similarity, if any.
+    fn most_similar_slot(&self, prompt: &Prompt) -> Option<u64> {
+        let similar =
+            self.conversations.iter().filter(|old| self.is_in_slot(old) && old.attracts(prompt));
+        similar.max_by_key(|old| old.signature.length_shared_with(prompt)).map(|old| old.turn)
     }
 
     /// Notes that a turn has ended. It takes the place of the conversation that it continues, or
@@ -43,10 +54,11 @@ impl ConversationIndex {
             return;
         };
         let usage = match outcome {
-            TurnOutcome::Refused => return,
+            TurnOutcome::Refused => return self.occupancy.cancel(turn),
             TurnOutcome::Interrupted => None,
             TurnOutcome::Answered(usage) => Some(usage),
         };
+        self.occupancy.end(turn);
         let (previous_turn, mut user_turns) = self.history_of(&prompt);
         let earlier = self.take_continued_by(&prompt);
         if earlier.is_none() {
