@@ -34,4 +34,5 @@ mod support;
 mod swapping;
 mod tuning;
 mod vram;
+mod warm_parity;
 mod warm_return;

@@ -1,14 +1,17 @@
 //! A scratch folder with a preset, and a gateway running in it.
 
+pub mod bare;
 #[path = "../../stand_ins/card.rs"]
 mod card;
 mod client;
+pub mod dialect;
 mod gateway;
 mod home;
 mod models;
 pub mod process;
 mod programs;
 mod router;
+pub mod tiny;
 
 use std::time::{Duration, Instant};
 
