@@ -145,13 +145,22 @@ impl ConversationIndex {
     pub fn to_save_before(&self, next: &Prompt) -> Vec<u64> {
         let is_batch_job = self.unused_saves >= MOST_UNUSED_SAVES && next.is_long();
         self.unsaved()
-            .filter(|conversation| !conversation.is_continued_by(next))
+            .filter(|conversation| !self.survives(conversation, next))
             .filter(|conversation| {
                 conversation.has_outgrown_its_file(self.size_of(conversation.tokens()))
             })
             .filter(|conversation| conversation.has_returned || !is_batch_job)
             .map(|conversation| conversation.turn)
             .collect()
+    }
+
+    /// Whether `next` leaves all that matters of a conversation in its slot. A model that can go
+    /// back only to checkpoints may lose much more than the part in which the two differ.
+    fn survives(&self, conversation: &Conversation, next: &Prompt) -> bool {
+        match self.setup.cache_kind {
+            CacheKind::Full => conversation.is_continued_by(next),
+            CacheKind::Sliding | CacheKind::Recurrent => conversation.signature.is_start_of(next),
+        }
     }
 
     /// The conversations that need saving, and that are neither lost nor in their next turn.
@@ -170,9 +179,18 @@ impl ConversationIndex {
         let best = usable
             .max_by_key(|saved| (saved.signature.length_shared_with(next), Reverse(saved.bytes)))?;
         let gain = self.usable_tokens(best, next).saturating_sub(self.tokens_in_engine(next));
+        // The engine's own figure holds only if it has a checkpoint there, and this file needs none.
+        let is_surer = self.setup.cache_kind != CacheKind::Full
+            && best.signature.is_start_of(next)
+            && !self.holds_start_of(next);
         let is_worth_reading =
             gain >= MIN_KEPT_TOKENS / 2 && gain as f64 >= best.tokens as f64 * LEAST_USEFUL_SHARE;
-        is_worth_reading.then(|| best.clone())
+        if is_worth_reading || (is_surer && gain > 0) { Some(best.clone()) } else { None }
+    }
+
+    /// Whether one of the idle slots probably holds a conversation that `next` continues exactly.
+    fn holds_start_of(&self, next: &Prompt) -> bool {
+        self.conversations.iter().any(|old| self.is_in_slot(old) && old.signature.is_start_of(next))
     }
 
     /// The tokens of `saved` that `next` would not have to read again. To go back to where the

@@ -149,6 +149,7 @@ fn what_is_saved_before_a_request() {
         ("before a side request", &[Answered(ALICE)], SHORT, &[1]),
         ("not before its own next turn", &[Answered(ALICE)], ALICE_PLUS_A_LOT, &[]),
         ("nor if that rewrites its last sixteenth", &[Answered(ALICE)], "aaaaaaaaaaaaaaaxx", &[]),
+        ("or anything, on a recurrent model", &[Cache(CacheKind::Recurrent), Answered(ALICE)], "aaaaaaaaaaaaaaaxx", &[1]),
         ("but if it rewrites more", &[Answered(ALICE)], "aaaaaaaaaaaaaaxxx", &[1]),
         ("not after a little growth", &[OnDisk(ALICE), Answered(ALICE_PLUS_A_LITTLE)], BOB, &[]),
         ("unless that takes longer to read than to save", &[OnDisk(ALICE), AnsweredSlowly(ALICE_PLUS_A_LITTLE)], BOB, &[1]),
@@ -230,6 +231,8 @@ fn a_file_is_restored_only_if_the_engine_has_probably_lost_the_conversation() {
         ("pushed out of it", &[PromptCache(8000), Answered(BOB), Answered(SHORT)], true),
         ("that cache has failed before", &[ROOMY, MissedPromptCache, Answered(BOB)], true),
         ("a similar slot hides that cache", &[ROOMY, Answered("aayy")], true),
+        ("a twin session has its slot", &[Answered("aaaaaaaaaaaaaaat")], false),
+        ("from which a recurrent model cannot go back", &[Cache(CacheKind::Recurrent), Answered("aaaaaaaaaaaaaaat")], true),
         ("a restore leaves no copy there", &[ROOMY, Restored, Answered(BOB)], true),
     ];
     for (case, later_events, is_restored) in cases {
