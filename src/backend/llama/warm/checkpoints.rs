@@ -54,7 +54,7 @@ struct CheckpointList {
 
 /// What is left of a file after [`trim`].
 pub struct Trimmed {
-    /// The tokens at each of its checkpoints, in rising order.
+    /// The tokens at each of its checkpoints.
     pub checkpoints: Vec<u64>,
     pub length: u64,
     /// How much of `length` the checkpoints take.
@@ -92,10 +92,15 @@ pub fn trim(path: &Path, turn_ends: &[u64]) -> io::Result<Trimmed> {
 
 /// The places in `checkpoints` of those to keep: the first ones, and the last ones of each turn.
 fn worth_keeping(checkpoints: &[u64], turn_ends: &[u64]) -> Vec<usize> {
-    let mut kept: Vec<usize> = (0..checkpoints.len().min(KEPT_AT_START)).collect();
+    // The engine searches the list from its end, so it never reaches a checkpoint that is followed
+    // by an earlier one. Those arise each time that a sliding window goes back.
+    let is_reachable =
+        |place: &usize| checkpoints[place + 1..].iter().all(|later| *later > checkpoints[*place]);
+    let reachable: Vec<usize> = (0..checkpoints.len()).filter(is_reachable).collect();
+    let mut kept = reachable[..reachable.len().min(KEPT_AT_START)].to_vec();
     for turn_end in turn_ends {
-        let count = checkpoints.partition_point(|tokens| tokens < turn_end);
-        kept.extend(count.saturating_sub(KEPT_FOR_A_TURN)..count);
+        let count = reachable.partition_point(|place| checkpoints[*place] < *turn_end);
+        kept.extend(&reachable[count.saturating_sub(KEPT_FOR_A_TURN)..count]);
     }
     kept.sort_unstable();
     kept.dedup();
@@ -141,7 +146,7 @@ fn read_list(file: &mut File, start: u64, length: u64) -> io::Result<CheckpointL
     }
     let ends_with_the_file = end == length
         || (read_at(file, end)? == *DRAFT_TAG && skip_buffers(file, end + 8, 2, length)? == length);
-    if !ends_with_the_file || !checkpoints.is_sorted_by_key(|checkpoint| checkpoint.tokens) {
+    if !ends_with_the_file {
         return Err(no_list());
     }
     Ok(CheckpointList { start, checkpoints, rest: end..length })
@@ -229,6 +234,12 @@ mod tests {
                 assert!(left == slot_file(&state, &kept, size, has_draft));
             }
         }
+    }
+
+    #[test]
+    fn a_checkpoint_goes_if_an_earlier_one_follows_it() {
+        let file = slot_file(b"state", &[798, 1310, 1309, 1471, 1470, 1632], 10, false);
+        assert_eq!(trimmed(&file, &[u64::MAX]).1, [798, 1309, 1470, 1632]);
     }
 
     proptest! {

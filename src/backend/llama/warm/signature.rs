@@ -11,6 +11,9 @@ use super::MIN_KEPT_TOKENS;
 /// The bytes of text that each hash covers. Stored signatures depend on it.
 const BLOCK_LENGTH: usize = 256;
 
+/// The most bytes of ordinary text that make one token, on average.
+const MOST_BYTES_PER_TOKEN: u64 = 5;
+
 /// A request's content. It is empty for one whose state is not to be kept.
 #[derive(Debug, Default)]
 pub struct Prompt {
@@ -72,6 +75,16 @@ impl Signature {
     /// The bytes at the start of `other` that this prompt has too, counted like [`Self::share_in`].
     pub fn length_shared_with(&self, other: &Prompt) -> usize {
         (self.share_in(other) * self.length as f64).round() as usize
+    }
+
+    /// About how many of this prompt's `tokens` are also the start of `other`.
+    ///
+    /// An image is many bytes and few tokens. So the text before one counts by its own length, and
+    /// not only by its share of the whole.
+    pub fn tokens_shared_with(&self, other: &Prompt, tokens: u64) -> u64 {
+        let by_share = (tokens as f64 * self.share_in(other)) as u64;
+        let by_length = self.length_shared_with(other) as u64 / MOST_BYTES_PER_TOKEN;
+        by_share.max(by_length.min(tokens))
     }
 
     /// Whether `other` starts with all of this prompt. An empty one is the start of none.

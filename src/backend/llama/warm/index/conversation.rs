@@ -126,6 +126,6 @@ impl Conversation {
 
     /// About how many of its tokens `next` starts with.
     pub(super) fn tokens_shared_with(&self, next: &Prompt) -> u64 {
-        (self.tokens() as f64 * self.signature.share_in(next)) as u64
+        self.signature.tokens_shared_with(next, self.tokens())
     }
 }

@@ -199,14 +199,13 @@ impl ConversationIndex {
         if saved.tokens >= self.setup.context || self.unusable.contains(&saved.name) {
             return 0;
         }
-        let share = saved.signature.share_in(next);
-        if share == 1.0 {
+        if saved.signature.is_start_of(next) {
             return saved.tokens;
         }
         if self.setup.cache_kind != CacheKind::Full && saved.checkpoints.is_empty() {
             return 0;
         }
-        (saved.prompt_tokens as f64 * share) as u64
+        saved.signature.tokens_shared_with(next, saved.prompt_tokens)
     }
 
     /// The tokens of `next` that the engine will probably find by itself, in a slot or in its
