@@ -37,6 +37,8 @@ pub struct Policy {
     pub warm: bool,
     /// How much disk saved contexts may take.
     pub warm_disk: Size,
+    /// Whether its files are read into the page cache while it waits for its place.
+    pub reads_ahead: bool,
     /// The VRAM that it needs, in place of the estimate.
     pub vram: Option<Size>,
     /// How long a load may make no progress. `None` for no limit.
@@ -65,6 +67,7 @@ impl Default for Policy {
             may_share_process: true,
             warm: true,
             warm_disk: Size::mib(20 << 10),
+            reads_ahead: true,
             vram: None,
             load_timeout: Some(Duration::from_secs(600)),
             stall_timeout: Some(Duration::from_secs(300)),
@@ -88,7 +91,7 @@ pub struct EngineChoice {
 
 impl Policy {
     /// The gateway's keys, apart from `version` and `env.NAME`.
-    pub const KEYS: [&str; 16] = [
+    pub const KEYS: [&str; 17] = [
         "load-on-startup",
         "stop-timeout",
         "dedup-cache-models",
@@ -100,6 +103,7 @@ impl Policy {
         "gateway.share",
         "gateway.warm",
         "gateway.warm-disk",
+        "gateway.read-ahead",
         "gateway.vram",
         "gateway.load-timeout",
         "gateway.stall-timeout",
@@ -155,6 +159,7 @@ impl Policy {
             "gateway.share" => self.may_share_process = value.switch()?,
             "gateway.warm" => self.warm = value.switch()?,
             "gateway.warm-disk" => self.warm_disk = value.size()?,
+            "gateway.read-ahead" => self.reads_ahead = value.switch()?,
             "gateway.vram" => self.vram = Some(value.size()?),
             "gateway.engine" => self.engine = (!text.is_empty()).then(|| text.to_owned()),
             "gateway.unknown-keys" => match text.to_ascii_lowercase().as_str() {

@@ -13,6 +13,7 @@ use super::instances::{Grant, Instances};
 use super::memory_monitor::{MemoryMonitor, MemorySample};
 use super::message::{Mailbox, Message, Reply};
 use super::overview::{self, DeviceSnapshot, Overview};
+use super::read_ahead::ReadAhead;
 use super::reload::{self, Reloader};
 use super::reservation::{Reservation, Reservations};
 use super::sections::{CatalogSwitch, ProcessChange, RecentChats};
@@ -52,6 +53,7 @@ pub struct Gateway {
     status: StatusPublisher,
     reservations: Reservations,
     chats: RecentChats,
+    read_ahead: ReadAhead,
     /// The requests that wait for the scheduler's decision.
     replies: HashMap<RequestId, Reply>,
     most_waiting: usize,
@@ -77,7 +79,7 @@ impl Gateway {
         let (reloads, reload_orders) = mpsc::unbounded_channel();
         let catalog = watch::Sender::new(Arc::new(catalog));
         let status = StatusPublisher::new();
-        let preflight = Arc::new(Preflight::new(planner, archive));
+        let preflight = Arc::new(Preflight::new(planner, archive.clone()));
         let instances = Instances::new(preflight.clone())?;
         let handle = Handle {
             recent_output: instances.launcher().recent_output.clone(),
@@ -100,6 +102,7 @@ impl Gateway {
             status,
             reservations: Reservations::default(),
             chats: RecentChats::default(),
+            read_ahead: ReadAhead::new(archive),
             replies: HashMap::new(),
             most_waiting: bounds.waiting_requests,
             handle,
@@ -126,6 +129,7 @@ impl Gateway {
                 () = sleep_until(deadline.unwrap_or(self.epoch)), if deadline.is_some() => Message::Event(Event::Tick),
             };
             self.receive(message);
+            self.read_ahead.follow(&self.scheduler, &self.instances);
             self.status.publish(self.scheduler.phases());
         }
         self.handle.preflight.planner().records.save().await;
@@ -139,10 +143,14 @@ impl Gateway {
                 }
                 self.apply(event);
             }
-            Message::Request { request, process, demand, client, reply } => {
+            Message::Request { request, process, demand, caller, reply } => {
                 if self.replies.len() >= self.most_waiting && !self.scheduler.is_serving(&process) {
                     let _ = reply.send(Err(errors::queue_is_full()));
                 } else {
+                    let client = caller.as_ref().and_then(|caller| caller.client);
+                    if let Some(caller) = caller {
+                        self.read_ahead.note_prompt(&process, caller.prompt);
+                    }
                     self.replies.insert(request, reply);
                     self.apply(Event::Request { request, model: process, demand, client });
                 }

@@ -9,7 +9,7 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use super::errors;
 use super::instances::Grant;
-use super::message::{Mailbox, Message, ReloadOrder};
+use super::message::{Caller, Mailbox, Message, ReloadOrder};
 use super::overview::Overview;
 use super::reservation::Reservation;
 use super::sections::CatalogSwitch;
@@ -19,7 +19,7 @@ use crate::backend::llama::warm::stats::{WarmStats, WarmStatsByProcess};
 use crate::backend::recent_output::RecentOutput;
 use crate::backend::upstream::Upstream;
 use crate::base::error::Error;
-use crate::base::ids::{ClientId, InstanceId, ModelName, ProcessKey, RequestId};
+use crate::base::ids::{InstanceId, ModelName, ProcessKey, RequestId};
 use crate::base::usage::TokenUsage;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
@@ -89,10 +89,10 @@ impl Handle {
         &self,
         process: &ProcessKey,
         may_load: bool,
-        client: Option<ClientId>,
+        caller: Option<Caller>,
     ) -> Result<Lease, Error> {
         let demand = if may_load { Demand::Use } else { Demand::UseIfLoaded };
-        let (request, granted) = self.submit(process, demand, client);
+        let (request, granted) = self.submit(process, demand, caller);
         let guard = RequestGuard {
             request,
             ending: RequestEnding::Abandoned,
@@ -219,12 +219,12 @@ impl Handle {
         &self,
         process: &ProcessKey,
         demand: Demand,
-        client: Option<ClientId>,
+        caller: Option<Caller>,
     ) -> (RequestId, impl Future<Output = Result<Option<Grant>, Error>> + use<>) {
         let request = RequestId(NEXT_REQUEST.fetch_add(1, Ordering::Relaxed));
         let (reply, outcome) = oneshot::channel();
         let process = process.clone();
-        self.mailbox.send(Message::Request { request, process, demand, client, reply });
+        self.mailbox.send(Message::Request { request, process, demand, caller, reply });
         (request, async { outcome.await.unwrap_or_else(|_| Err(errors::shutting_down())) })
     }
 }

@@ -114,6 +114,11 @@ impl Instances {
         self.plans.insert(process, plan);
     }
 
+    /// The plan that the next start of `process` will use.
+    pub fn plan_of(&self, process: &ProcessKey) -> Option<&Plan> {
+        self.plans.get(process).map(Box::as_ref)
+    }
+
     /// Launches `process` by its plan. All that follows comes through `report`.
     pub fn start(
         &mut self,

@@ -1,6 +1,6 @@
 //! The messages to the gateway's task, and the channel that carries them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -9,6 +9,7 @@ use super::memory_monitor::MemorySample;
 use super::overview::{DeviceSnapshot, Overview};
 use super::reservation::Reservation;
 use super::sections::CatalogSwitch;
+use crate::backend::llama::warm::signature::Prompt;
 use crate::backend::report::Report;
 use crate::base::error::Error;
 use crate::base::ids::{ClientId, InstanceId, ModelName, ProcessKey, RequestId};
@@ -23,6 +24,13 @@ pub type Reply = oneshot::Sender<Result<Option<Grant>, Error>>;
 /// An order to the reloader's task to read the preset again. It carries the outcome back.
 pub type ReloadOrder = oneshot::Sender<Result<(), Error>>;
 
+/// Who sends a request, and what it says.
+pub struct Caller {
+    pub client: Option<ClientId>,
+    /// For reading its conversation ahead. It is weak so that its memory goes with the request.
+    pub prompt: Weak<Prompt>,
+}
+
 /// Something that the gateway's task is told, by a handle, a child or its own background work.
 pub enum Message {
     /// An event that goes to the scheduler as it is.
@@ -32,7 +40,7 @@ pub enum Message {
         request: RequestId,
         process: ProcessKey,
         demand: Demand,
-        client: Option<ClientId>,
+        caller: Option<Caller>,
         reply: Reply,
     },
     /// A request has had its whole answer.

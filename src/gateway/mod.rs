@@ -13,6 +13,7 @@ pub mod memory;
 pub mod memory_monitor;
 pub mod message;
 pub mod overview;
+pub mod read_ahead;
 pub mod reload;
 pub mod reservation;
 pub mod sections;

@@ -23,6 +23,7 @@
 
 pub mod expectation;
 pub mod forecast;
+pub mod load_inputs;
 pub mod machine;
 pub mod preflight;
 pub mod sizing;

@@ -11,6 +11,7 @@ use tracing::info;
 
 use super::expectation::Expectation;
 use super::forecast::{Forecast, Forecasts};
+use super::load_inputs::LoadInputs;
 use super::sizing::{MemoryPlanner, SizedModel};
 use super::too_large::memory_warnings;
 use super::warm_setup;
@@ -39,6 +40,8 @@ pub struct Plan {
     pub profile: ModelProfile,
     pub launch: Launch,
     pub expectation: Expectation,
+    /// What to read ahead while the load waits. `None` for nothing.
+    pub inputs: Option<LoadInputs>,
 }
 
 /// The launch of `backend` under a section's name and timeouts.
@@ -242,6 +245,7 @@ impl CheckedSection {
             profile: ModelProfile { only_downloads: true, ..self.bare_profile() },
             launch,
             expectation: Expectation::default(),
+            inputs: None,
         }
     }
 
@@ -276,7 +280,18 @@ impl CheckedSection {
         if !expectation.gpus.is_empty() {
             invocation.ask_for_buffer_sizes();
         }
+        let warm_key = warm_setup.iter().flatten().next().map(|setup| setup.key);
+        let inputs = if policy.reads_ahead {
+            LoadInputs::of(&invocation.effective_options(), &passed.files, warm_key)
+        } else {
+            None
+        };
         let server = LlamaServer::new(invocation).with_warm_setup(warm_setup);
-        Plan { profile, launch: launch_of(&self.entry, Backend::Llama(server)), expectation }
+        Plan {
+            profile,
+            launch: launch_of(&self.entry, Backend::Llama(server)),
+            expectation,
+            inputs,
+        }
     }
 }

@@ -8,6 +8,7 @@ pub mod fs;
 pub mod listen;
 pub mod net;
 pub mod nvidia;
+pub mod page_cache;
 pub mod process;
 pub mod process_stats;
 pub mod procfs;

@@ -9,9 +9,19 @@ use crate::base::units::Size;
 /// A limit of this size or more means none: cgroup v1 writes "unlimited" as a huge number.
 const UNLIMITED: Size = Size::mib(1 << 30);
 
+/// The files with a cgroup's hard limit, in v2 and v1.
+const HARD_LIMITS: &[&str] = &["memory.max", "memory.limit_in_bytes"];
+/// The files with the limits at which the kernel begins to drop a cgroup's cached files.
+const CACHE_LIMITS: &[&str] = &["memory.max", "memory.high", "memory.limit_in_bytes"];
+
 /// The RAM and swap that this process can have now.
 pub fn current() -> Option<Ram> {
-    read(Path::new("/"))
+    read(Path::new("/"), HARD_LIMITS)
+}
+
+/// The RAM that cached files can fill, those that are cached now included.
+pub fn for_page_cache() -> Option<Size> {
+    read(Path::new("/"), CACHE_LIMITS).map(|ram| ram.available)
 }
 
 /// The machine's whole RAM, whatever a cgroup allows of it.
@@ -19,8 +29,9 @@ pub fn installed() -> Option<Size> {
     kib_field(&std::fs::read_to_string("/proc/meminfo").ok()?, "MemTotal:")
 }
 
-/// Reads the figures from the `proc` and `sys` folders in `root`.
-fn read(root: &Path) -> Option<Ram> {
+/// Reads the figures from the `proc` and `sys` folders in `root`. `limits` names the files of a
+/// cgroup that count.
+fn read(root: &Path, limits: &[&str]) -> Option<Ram> {
     let text_of = |path| std::fs::read_to_string(root.join(path)).unwrap_or_default();
     let meminfo = text_of("proc/meminfo");
     let zfs_cache = reclaimable_zfs_cache(&text_of("proc/spl/kstat/zfs/arcstats"));
@@ -30,7 +41,7 @@ fn read(root: &Path) -> Option<Ram> {
         free_swap: kib_field(&meminfo, "SwapFree:").unwrap_or_default(),
     };
     for cgroup in cgroup_folders(root, &text_of("proc/self/cgroup")) {
-        apply_limits(&mut ram, &cgroup);
+        apply_limits(&mut ram, &cgroup, limits);
     }
     Some(ram)
 }
@@ -58,7 +69,7 @@ fn cgroup_folders(root: &Path, memberships: &str) -> Vec<PathBuf> {
 }
 
 /// Lowers `ram` to what one cgroup leaves. A figure is looked for under its names in v2 and v1.
-fn apply_limits(ram: &mut Ram, cgroup: &Path) {
+fn apply_limits(ram: &mut Ram, cgroup: &Path, limits: &[&str]) {
     let size_in = |files: &[&str]| {
         files.iter().filter_map(|file| number_in(&cgroup.join(file))).map(Size).min()
     };
@@ -66,7 +77,7 @@ fn apply_limits(ram: &mut Ram, cgroup: &Path) {
         let swap_used = size_in(&["memory.swap.current"]).unwrap_or_default();
         ram.free_swap = ram.free_swap.min(swap_limit - swap_used);
     }
-    let limit = size_in(&["memory.max", "memory.limit_in_bytes"]).unwrap_or(UNLIMITED);
+    let limit = size_in(limits).unwrap_or(UNLIMITED);
     if limit >= UNLIMITED {
         return;
     }
@@ -89,7 +100,7 @@ mod tests {
     fn in_mib(more: &[(&str, &str)]) -> [u64; 3] {
         let meminfo = "MemTotal: 32768000 kB\nMemAvailable: 20480000 kB\nSwapFree: 1024000 kB\n";
         let root = crate::platform::procfs::files(&[&[("proc/meminfo", meminfo)], more].concat());
-        let Ram { total, available, free_swap } = read(root.path()).unwrap();
+        let Ram { total, available, free_swap } = read(root.path(), HARD_LIMITS).unwrap();
         [total, available, free_swap].map(|size| size.0 >> 20)
     }
 
@@ -114,6 +125,17 @@ mod tests {
             ("sys/fs/cgroup/memory/memory.usage_in_bytes", "1073741824\n"),
         ]);
         assert_eq!(found, [2048, 1024, 1000]);
+    }
+
+    #[test]
+    fn a_soft_limit_bounds_only_the_page_cache() {
+        let root = crate::platform::procfs::files(&[
+            ("proc/meminfo", "MemTotal: 32768000 kB\nMemAvailable: 20480000 kB\n"),
+            ("proc/self/cgroup", "0::/\n"),
+            ("sys/fs/cgroup/memory.high", "2147483648\n"),
+        ]);
+        let available = |limits| read(root.path(), limits).unwrap().available;
+        assert_eq!([HARD_LIMITS, CACHE_LIMITS].map(available), [20000, 2048].map(Size::mib));
     }
 
     #[test]

@@ -22,7 +22,7 @@
 //! [`events`] only records what has happened. After each event, [`pass`] decides afresh for every
 //! waiting model, so a choice of victims can change until they stop. [`messages`] has the events
 //! and actions, [`instance`] the state of one process, and [`waiting`] explains a wait for the
-//! status page.
+//! status page. [`next_load`] tells the gateway what to read ahead.
 //!
 //! # Words
 //!
@@ -45,6 +45,7 @@ pub mod holds;
 pub mod instance;
 pub mod ledger;
 pub mod messages;
+pub mod next_load;
 pub mod pass;
 pub mod queue;
 pub mod ram;

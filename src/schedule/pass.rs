@@ -265,6 +265,7 @@ impl Scheduler {
             && let Inspection::Passed { has_waited, .. } = &mut group.inspection
         {
             *has_waited = true;
+            group.is_admitted = true;
         }
     }
 

@@ -56,6 +56,8 @@ pub struct WaitGroup {
     pub model: ProcessKey,
     pub waiters: Vec<Waiter>,
     pub inspection: Inspection,
+    /// Whether admission has let it wait. This outlasts a repeated inspection of the same section.
+    pub is_admitted: bool,
     /// The last try of this load, if it ran out of memory. The next must improve on it.
     pub last_oom: Option<OomFailure>,
     /// When the turn of the instance that it waits for will end.
@@ -123,6 +125,7 @@ impl Queue {
                 model,
                 waiters: vec![waiter],
                 inspection: Inspection::NotAsked,
+                is_admitted: false,
                 last_oom: None,
                 deferred_until: None,
                 deferred_for: None,
@@ -156,6 +159,7 @@ impl Queue {
     pub fn forget_inspection(&mut self, model: &ProcessKey) {
         if let Some(group) = self.group(model) {
             group.inspection = Inspection::NotAsked;
+            group.is_admitted = false;
         }
     }
 
@@ -190,6 +194,7 @@ impl Queue {
         if let Some(group) = self.group(model) {
             group.last_oom = Some(failure);
             group.inspection = Inspection::NotAsked;
+            group.is_admitted = false;
         }
     }
 }

@@ -22,6 +22,7 @@ mod plan;
 mod pools;
 mod preset_commands;
 mod proxying;
+mod read_ahead;
 mod real_engine;
 mod reloading;
 mod router_routes;

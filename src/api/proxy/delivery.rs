@@ -38,6 +38,7 @@ use crate::base::error::{Error, Subject};
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::catalog::Catalog;
 use crate::gateway::handle::{Handle, Lease};
+use crate::gateway::message::Caller;
 
 /// A request whose section is known, with all that is needed to send it.
 pub struct Delivery {
@@ -184,7 +185,8 @@ impl Delivery {
         loop {
             let process = self.gateway.prefer_running(candidates.processes.clone());
             let client = client_of(&self.parts.headers);
-            let outcome = self.gateway.lease(&process, self.may_load, client).await;
+            let caller = Caller { client, prompt: Arc::downgrade(&self.prompt) };
+            let outcome = self.gateway.lease(&process, self.may_load, Some(caller)).await;
             // An edit of the preset during the wait may have moved the section to another process.
             if !Arc::ptr_eq(&catalog, &self.gateway.catalog()) {
                 catalog = self.gateway.catalog();

@@ -1,0 +1,48 @@
+//! Bringing parts of a file into the kernel's page cache. Every function here blocks.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::SeekFrom;
+use rustix::io::{Errno, ReadWriteFlags};
+
+/// The bytes of one read, and the distance between the bytes that [`holds`] looks at.
+const STEP: usize = 1 << 20;
+
+/// The first offset at or after `from` that is on the disk. `None` if the rest of the file is a
+/// hole, as in a sparse file. Reading a hole would only fill the cache with zeros.
+pub fn next_data(file: &File, from: u64) -> Option<u64> {
+    match rustix::fs::seek(file, SeekFrom::Data(from)) {
+        Ok(offset) => Some(offset.max(from)),
+        Err(Errno::NXIO) => None,
+        Err(_) => Some(from),
+    }
+}
+
+/// Whether `range` is in the cache, by one byte of each MiB. It is false on a file system that
+/// cannot tell.
+pub fn holds(file: &File, range: Range<u64>) -> bool {
+    // From the end, because a read of what comes before brings in the start.
+    range.rev().step_by(STEP).all(|offset| {
+        let mut byte = [0];
+        let buffers = &mut [IoSliceMut::new(&mut byte)];
+        rustix::io::preadv2(file, buffers, offset, ReadWriteFlags::NOWAIT) == Ok(1)
+    })
+}
+
+/// Reads `range` until `should_stop`, and returns how many bytes that was.
+///
+/// Advice to the kernel would not do: it reads only a little for each call, cannot be called off,
+/// and does nothing on some file systems.
+pub fn fill(file: &File, range: Range<u64>, should_stop: impl Fn() -> bool) -> io::Result<u64> {
+    let mut buffer = vec![0; STEP];
+    let mut offset = range.start;
+    while offset < range.end && !should_stop() {
+        let length = (range.end - offset).min(STEP as u64);
+        file.read_exact_at(&mut buffer[..length as usize], offset)?;
+        offset += length;
+    }
+    Ok(offset - range.start)
+}
