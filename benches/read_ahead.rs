@@ -1,10 +1,11 @@
 //! What reading ahead gains a load that has had to wait: `cargo bench --bench read_ahead`.
 //!
 //! It copies a model into the temporary folder, which must be on a disk, and goes by that disk's
-//! speed. A fast one leaves little to gain. To throttle it, run the benchmark in a cgroup:
+//! speed. A fast one leaves little to gain. To throttle it, run the benchmark in a cgroup, which
+//! takes root:
 //!
 //! ```sh
-//! sudo -E systemd-run --scope --uid=$USER -p 'IOReadBandwidthMax=/tmp 200M' cargo bench --bench read_ahead
+//! systemd-run --scope -p 'IOReadBandwidthMax=/tmp 200M' cargo bench --bench read_ahead
 //! ```
 //!
 //! `WARMBUNK_BENCH_MODEL` names a larger model than the tests' own.
@@ -21,7 +22,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use support::{Gateway, Home, real_engine, real_model, stand_in_engine};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 
 fn drop_from_cache(path: &Path) {
     let file = File::open(path).unwrap();
@@ -90,14 +91,16 @@ fn main() {
         ("not read ahead", "plain", true, read_time),
     ];
     let mut times = cases.map(|_| Vec::new());
-    for _ in 0..ROUNDS {
-        for ((_, section, is_cold, wait), times) in cases.iter().zip(&mut times) {
-            if *is_cold {
+    for round in 0..ROUNDS {
+        // In another order each round, so that a periodic disturbance does not hit one case.
+        for index in (0..cases.len()).map(|step| (step + round) % cases.len()) {
+            let (_, section, is_cold, wait) = cases[index];
+            if is_cold {
                 drop_from_cache(&model);
             } else {
                 read(&model);
             }
-            times.push(load_after_waiting(&gateway, section, *wait));
+            times[index].push(load_after_waiting(&gateway, section, wait));
         }
     }
     println!("from the end of the wait to the first token, medians of {ROUNDS}:");

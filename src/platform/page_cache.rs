@@ -8,6 +8,8 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::SeekFrom;
 use rustix::io::{Errno, ReadWriteFlags};
 
+use super::procfs::field;
+
 /// The bytes of one read, and the distance between the bytes that [`holds`] looks at.
 const STEP: usize = 1 << 20;
 
@@ -24,12 +26,20 @@ pub fn next_data(file: &File, from: u64) -> Option<u64> {
 /// Whether `range` is in the cache, by one byte of each MiB. It is false on a file system that
 /// cannot tell.
 pub fn holds(file: &File, range: Range<u64>) -> bool {
+    let before = read_from_storage();
     // From the end, because a read of what comes before brings in the start.
-    range.rev().step_by(STEP).all(|offset| {
+    let has_all = range.rev().step_by(STEP).all(|offset| {
         let mut byte = [0];
         let buffers = &mut [IoSliceMut::new(&mut byte)];
         rustix::io::preadv2(file, buffers, offset, ReadWriteFlags::NOWAIT) == Ok(1)
-    })
+    });
+    // A read that may not wait still asks the disk, and a fast one can answer in time.
+    has_all && read_from_storage() == before
+}
+
+/// The bytes that this thread has had read from storage.
+fn read_from_storage() -> Option<u64> {
+    field(&std::fs::read_to_string("/proc/thread-self/io").ok()?, "read_bytes:")
 }
 
 /// Reads `range` until `should_stop`, and returns how many bytes that was.
