@@ -31,7 +31,7 @@ const SPAN: Size = Size::mib(32);
 const USABLE_SHARE: f64 = 0.875;
 
 /// The share of a saved conversation that a prompt must have for its file to be worth reading.
-const MIN_SHARED: f64 = 1.0 / 16.0;
+const MIN_SHARED: f64 = 1.0 / 64.0;
 
 /// How much of the next load's files may be in the page cache. `available` is the kernel's figure,
 /// which counts all cached files as free, and `reserved` is what the running models need of it.
@@ -189,9 +189,8 @@ fn conversation_file(archive: &Archive, key: u64, prompt: &Weak<Prompt>) -> Opti
 /// The index of the signature that shares the most text with `prompt`. Of equals it is the shortest.
 fn best_match<'a>(saved: impl Iterator<Item = &'a Signature>, prompt: &Prompt) -> Option<usize> {
     let ranked = saved.enumerate().filter_map(|(index, signature)| {
-        let share = signature.share_in(prompt);
-        let shared = (share * signature.length as f64).round() as u64;
-        (share >= MIN_SHARED).then_some((shared, Reverse(signature.length), index))
+        let rank = (signature.length_shared_with(prompt), Reverse(signature.length), index);
+        (signature.share_in(prompt) >= MIN_SHARED).then_some(rank)
     });
     ranked.max().map(|(_, _, index)| index)
 }
@@ -284,7 +283,7 @@ mod tests {
             let text: String = parts.chars().map(|part| part.to_string().repeat(1024)).collect();
             Prompt::new(text.into())
         };
-        let unrelated_after_its_start = format!("z{}", "y".repeat(40));
+        let unrelated_after_its_start = format!("z{}", "y".repeat(70));
         let saved = ["s", "sabx", "sab", "sc", &unrelated_after_its_start].map(prompt);
         let best = |next| best_match(saved.iter().map(|saved| &*saved.signature), &prompt(next));
         assert_eq!(best("sabd"), Some(2));
