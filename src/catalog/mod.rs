@@ -123,7 +123,7 @@ impl Catalog {
 
     /// The disk space for all saved conversations. The sections that leave `gateway.warm-disk` at
     /// its default share that much, and each of the others has its own besides.
-    pub fn largest_warm_disk(&self) -> Size {
+    pub fn whole_warm_disk(&self) -> Size {
         let shared = Policy::default().warm_disk;
         let budgets = self.entries.iter().map(|entry| entry.section.policy.warm_disk);
         let own: Size = budgets.clone().filter(|budget| *budget != shared).sum();

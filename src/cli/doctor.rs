@@ -85,7 +85,7 @@ pub async fn doctor(
             match open_catalog(&args.source, engine_args).await {
                 Ok((_, catalog)) => {
                     checks.extend(files(&catalog));
-                    warm_disk = catalog.largest_warm_disk();
+                    warm_disk = catalog.whole_warm_disk();
                 }
                 Err(Failure::Problem(error) | Failure::Usage(error)) => {
                     checks.push(Check::error("files", error))

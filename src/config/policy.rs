@@ -37,6 +37,8 @@ pub struct Policy {
     pub warm: bool,
     /// How much disk saved contexts may take.
     pub warm_disk: Size,
+    /// How long a model is idle before it saves its conversations. `None` for never.
+    pub warm_idle: Option<Duration>,
     /// Whether its files are read into the page cache while it waits for its place.
     pub reads_ahead: bool,
     /// The VRAM that it needs, in place of the estimate.
@@ -67,6 +69,7 @@ impl Default for Policy {
             may_share_process: true,
             warm: true,
             warm_disk: Size::mib(20 << 10),
+            warm_idle: Some(Duration::from_secs(3)),
             reads_ahead: true,
             vram: None,
             load_timeout: Some(Duration::from_secs(600)),
@@ -91,7 +94,7 @@ pub struct EngineChoice {
 
 impl Policy {
     /// The gateway's keys, apart from `version` and `env.NAME`.
-    pub const KEYS: [&str; 17] = [
+    pub const KEYS: [&str; 18] = [
         "load-on-startup",
         "stop-timeout",
         "dedup-cache-models",
@@ -103,6 +106,7 @@ impl Policy {
         "gateway.share",
         "gateway.warm",
         "gateway.warm-disk",
+        "gateway.warm-idle",
         "gateway.read-ahead",
         "gateway.vram",
         "gateway.load-timeout",
@@ -159,6 +163,7 @@ impl Policy {
             "gateway.share" => self.may_share_process = value.switch()?,
             "gateway.warm" => self.warm = value.switch()?,
             "gateway.warm-disk" => self.warm_disk = value.size()?,
+            "gateway.warm-idle" => self.warm_idle = value.limit()?.or(value.duration().ok()),
             "gateway.read-ahead" => self.reads_ahead = value.switch()?,
             "gateway.vram" => self.vram = Some(value.size()?),
             "gateway.engine" => self.engine = (!text.is_empty()).then(|| text.to_owned()),

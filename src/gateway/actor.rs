@@ -73,7 +73,7 @@ impl Gateway {
         bounds: Bounds,
     ) -> Result<Self, Error> {
         reload::log_problems(&catalog, None);
-        archive.set_whole_budget(catalog.largest_warm_disk());
+        archive.set_whole_budget(catalog.whole_warm_disk());
         tokio::spawn(planner.records.clone().prune_daily());
         let (mailbox, inbox) = Mailbox::channel();
         let (reloads, reload_orders) = mpsc::unbounded_channel();
@@ -336,7 +336,7 @@ impl Gateway {
     /// serving is started again.
     fn switch_catalog(&mut self, CatalogSwitch { catalog, changes }: CatalogSwitch) {
         self.catalog.send_replace(catalog.clone());
-        self.handle.preflight.archive.set_whole_budget(catalog.largest_warm_disk());
+        self.handle.preflight.archive.set_whole_budget(catalog.whole_warm_disk());
         self.chats.forget_removed(&catalog);
         let active = self.scheduler.phases();
         for ProcessChange { process, is_removed, needs_restart, pin, ttl, turns } in changes {

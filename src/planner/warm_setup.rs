@@ -1,7 +1,6 @@
 //! Whether a section's conversations are kept, and what makes a saved one valid for it.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use super::sizing::{SizedModel, is_incidental};
 use crate::backend::llama::invocation::Invocation;
@@ -125,7 +124,7 @@ pub fn prepare(
         prompt_cache: settings.prompt_cache,
         bytes_per_token: estimator.footprint().context().0 as f64 / cells as f64,
         fixed_bytes: Size::ZERO,
-        idle_delay: Some(Duration::from_secs(3)),
+        idle_delay: policy.warm_idle,
         budget: policy.warm_disk,
         own_folder,
     }))

@@ -14,7 +14,9 @@ const FOLDER: &str = ".local/state/warmbunk/warm";
 
 /// Sections `a` and `b`, which take turns. `lines` go into `a`.
 fn preset(lines: &str) -> String {
-    format!("[*]\nmodel = small.gguf\n[b]\nnp = 1\nc = 256\n[a]\n{lines}")
+    format!(
+        "[*]\nmodel = small.gguf\ngateway.warm-idle = never\n[b]\nnp = 1\nc = 256\n[a]\n{lines}"
+    )
 }
 
 fn serve(lines: &str) -> Gateway {
@@ -111,6 +113,22 @@ fn a_conversation_outlasts_a_restart_in_a_file_that_only_its_owner_can_read() {
     let mode = |path: &PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!([mode(&gateway.path(FOLDER)), mode(&files(&gateway, "slot")[0])], [0o700, 0o600]);
     assert_eq!(chat.turn(&gateway), 3000);
+}
+
+#[test]
+fn an_idle_model_saves_once_so_that_neither_an_eviction_nor_a_kill_needs_to() {
+    let mut gateway = serve_one_slot("gateway.warm-idle = 1ms");
+    let mut chat = Chat::about("cats");
+    chat.turn(&gateway);
+    gateway.await_log("saved a conversation");
+    gateway.ask("b").assert_ok();
+    assert_eq!(gateway.journal("save").len(), 1);
+    assert_eq!(chat.turn(&gateway), 3000);
+    gateway.await_log("saved a conversation of 3027");
+    gateway.signal(Signal::KILL);
+    gateway.exit_code();
+    gateway.start_again();
+    assert_eq!(chat.turn(&gateway), 3020);
 }
 
 #[test]
