@@ -12,7 +12,7 @@ use super::Backend;
 use super::failure::cannot_run;
 use super::recent_output::RecentOutput;
 use super::report::Report;
-use super::supervisor::{Supervisor, Timeouts};
+use super::supervisor::{Supervisor, Timeouts, WantsProgress};
 use super::upstream::{Address, Upstream};
 use crate::base::error::Error;
 use crate::base::ids::{InstanceId, ProcessKey};
@@ -30,6 +30,8 @@ pub struct Launch {
 pub struct Launcher {
     pub sockets: Sockets,
     pub recent_output: RecentOutput,
+    /// Says whether anybody wants the progress of loads. At first nobody does.
+    pub wants_progress: WantsProgress,
 }
 
 /// The owner's handle on a running child. Dropping it kills the child.
@@ -54,7 +56,11 @@ impl Launcher {
             let cause = format!("cannot make a folder for the engines' sockets: {error}");
             Error::permanent(cause, "set TMPDIR to a short path that you can write to")
         })?;
-        Ok(Self { sockets, recent_output: RecentOutput::default() })
+        Ok(Self {
+            sockets,
+            recent_output: RecentOutput::default(),
+            wants_progress: Arc::new(|| false),
+        })
     }
 
     /// Starts a child, and returns at once. Whether its program could be run comes as a report.
@@ -81,6 +87,7 @@ impl Launcher {
             timeouts,
             upstream: upstream.clone(),
             recent_output: self.recent_output.clone(),
+            wants_progress: self.wants_progress.clone(),
             ended,
             report: Box::new(report),
         };

@@ -48,10 +48,14 @@ pub struct Supervisor {
     pub timeouts: Timeouts,
     pub upstream: Upstream,
     pub recent_output: RecentOutput,
+    pub wants_progress: WantsProgress,
     /// Set once the child has ended, to what its open requests should be told.
     pub ended: watch::Sender<Option<Error>>,
     pub report: Box<dyn Fn(Report) + Send + Sync>,
 }
+
+/// Says whether anybody follows the progress of loads at this moment.
+pub type WantsProgress = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// What has ended a child.
 enum StopCause {
@@ -151,6 +155,11 @@ impl Supervisor {
     /// Waits for the load, and reports the child ready. Fails with the load's timeout if it stalls.
     async fn load(&self, pid: u32) -> Result<(), Duration> {
         let follow = async {
+            // llama-server takes a second to notice that its follower has left, and does not exit
+            // before. So a load is followed only for somebody.
+            while !(self.wants_progress)() {
+                sleep(PROGRESS_INTERVAL).await;
+            }
             self.backend.follow_load(&self.upstream, &self.report).await;
             pending().await
         };

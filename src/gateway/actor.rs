@@ -80,7 +80,7 @@ impl Gateway {
         let catalog = watch::Sender::new(Arc::new(catalog));
         let status = StatusPublisher::new();
         let preflight = Arc::new(Preflight::new(planner, archive.clone()));
-        let instances = Instances::new(preflight.clone())?;
+        let instances = Instances::new(preflight.clone(), status.reader())?;
         let handle = Handle {
             recent_output: instances.launcher().recent_output.clone(),
             preflight: preflight.clone(),

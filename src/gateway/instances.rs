@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::errors;
 use super::load_monitor::LoadMonitor;
 use super::memory::Readings;
-use super::status::StatusPublisher;
+use super::status::{StatusPublisher, StatusReader};
 use super::timeline::Timeline;
 use crate::backend::launcher::{Child, Launcher};
 use crate::backend::llama::warm::slot_manager::SlotManager;
@@ -64,10 +64,12 @@ pub struct Instances {
 }
 
 impl Instances {
-    pub fn new(preflight: Arc<Preflight>) -> Result<Self, Error> {
+    /// Loads report their progress while `status` has subscribers.
+    pub fn new(preflight: Arc<Preflight>, status: StatusReader) -> Result<Self, Error> {
+        let wants_progress = Arc::new(move || status.has_subscribers());
         Ok(Self {
             preflight,
-            launcher: Launcher::new()?,
+            launcher: Launcher { wants_progress, ..Launcher::new()? },
             plans: HashMap::new(),
             running: BTreeMap::new(),
             timeline: Timeline::default(),

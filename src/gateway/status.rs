@@ -226,6 +226,11 @@ impl StatusReader {
         self.statuses.borrow().get(process).cloned().unwrap_or(Status::Unloaded(None))
     }
 
+    /// Whether anybody has subscribed to the changes.
+    pub fn has_subscribers(&self) -> bool {
+        self.changes.upgrade().is_some_and(|changes| changes.receiver_count() > 0)
+    }
+
     /// Subscribes to the changes. `None` once the gateway has ended.
     pub fn changes(&self) -> Option<broadcast::Receiver<Change>> {
         self.changes.upgrade().map(|changes| changes.subscribe())

@@ -95,3 +95,11 @@ fn without_autoload_only_an_order_loads() {
         gateway.post("/tokenize?autoload=true", json!({"model": "a"})).assert_ok();
     }
 }
+
+#[test]
+fn a_loads_progress_reaches_a_client_that_subscribes_during_it() {
+    let gateway = Home::new("[telling]\nmodel = small.gguf\nload-gate = never").serve("");
+    gateway.post("/models/load", json!({"model": "telling"})).assert_ok();
+    let mut events = gateway.events("/models/sse", None);
+    assert!((0..3).any(|_| events.next().contains(r#""progress":{"value":0.5}"#)));
+}

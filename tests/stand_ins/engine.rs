@@ -203,6 +203,7 @@ async fn serve() -> std::io::Result<()> {
     }
     let routes = Router::new()
         .route("/health", get(health))
+        .route("/models/sse", get(progress))
         .route("/completions", post(flood::swallow))
         .route("/v1/realtime", get(websocket::echo))
         .fallback(answer);
@@ -229,6 +230,14 @@ async fn serve() -> std::io::Result<()> {
         // llama-server's backlog.
         axum::serve(socket.listen(5)?, routes).await
     }
+}
+
+/// Tells of a load that is half done, for a model with the alias `telling`.
+async fn progress() -> Result<String, StatusCode> {
+    if value("--alias").as_deref() != Some("telling") {
+        return Err(StatusCode::NOT_FOUND);
+    }
+    Ok(format!("data: {}\n\n", json!({"data": {"status": "loading", "progress": {"value": 0.5}}})))
 }
 
 async fn health() -> StatusCode {
