@@ -123,19 +123,22 @@ pub fn each_string(json: &[u8], mut found: impl FnMut(usize, usize)) -> Option<(
     let mut starts_escaped = false;
     // The start of the string that has not been closed yet.
     let mut open = None;
-    for (number, block) in whole.iter().chain([&last]).enumerate() {
+    for number in 0..=whole.len() {
         let offset = number * BLOCK;
-        let block = Block::new(block);
-        let escaped = escaped_by(block.equal_to(b"\\"), &mut starts_escaped);
+        let block = Block::new(whole.get(number).unwrap_or(&last));
+        let backslashes = block.equal_to(b'\\');
+        let quotes = block.equal_to(b'"');
+        let escaped = escaped_by(backslashes, &mut starts_escaped);
         if escaped != 0 {
-            let unusual = escaped & !block.equal_to(b"\"\\nt/rbf");
-            if !bits(unusual).all(|at| is_unicode_escape(json, offset + at)) {
+            let usual = quotes | backslashes | block.equal_to(b'n') | block.equal_to(b't');
+            let unusual = escaped & !usual;
+            if unusual != 0 && !bits(unusual).all(|at| is_rare_escape(json, offset + at)) {
                 return None;
             }
         }
         // A bit for each byte that is inside a string. Each quote flips all bits from its own on.
         let mut inside = if open.is_some() { u64::MAX } else { 0 };
-        for at in bits(block.equal_to(b"\"") & !escaped) {
+        for at in bits(quotes & !escaped) {
             inside ^= u64::MAX << at;
             match open.take() {
                 Some(start) => found(start, offset + at),
@@ -149,10 +152,13 @@ pub fn each_string(json: &[u8], mut found: impl FnMut(usize, usize)) -> Option<(
     if open.is_some() { None } else { Some(()) }
 }
 
-/// Whether `json` has a `u` and four hexadecimal digits at `start`.
-fn is_unicode_escape(json: &[u8], start: usize) -> bool {
-    match json.get(start..start + 5) {
-        Some([b'u', digits @ ..]) => digits.iter().all(u8::is_ascii_hexdigit),
+/// Whether `json` has one of JSON's other escapes at `start`, such as `r` or `u00e9`.
+fn is_rare_escape(json: &[u8], start: usize) -> bool {
+    match json.get(start) {
+        Some(b'/' | b'b' | b'f' | b'r') => true,
+        Some(b'u') => json
+            .get(start + 1..start + 5)
+            .is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)),
         _ => false,
     }
 }
@@ -160,6 +166,7 @@ fn is_unicode_escape(json: &[u8], start: usize) -> bool {
 /// A bit for each byte that is escaped: every second one from the start of a run of backslashes,
 /// up to the byte after the run. `carry` says whether this block's first byte is escaped, and is
 /// set to whether the next block's is.
+#[inline(always)]
 fn escaped_by(backslashes: u64, carry: &mut bool) -> u64 {
     let backslashes = backslashes & !u64::from(*carry);
     let after_one = (backslashes << 1) | u64::from(*carry);
@@ -180,21 +187,26 @@ fn bits(mut mask: u64) -> impl Iterator<Item = usize> {
 }
 
 /// 64 bytes in SIMD registers. Each test on them gives a bit for each byte.
-struct Block([u8x16; BLOCK / 16]);
+///
+/// The four parts are written out, because a build for size unrolls no loop.
+struct Block([u8x16; 4]);
 
 impl Block {
     #[inline(always)]
     fn new(bytes: &[u8; BLOCK]) -> Self {
-        Self(std::array::from_fn(|part| u8x16::new(bytes.as_chunks().0[part])))
+        let parts = bytes.as_chunks().0;
+        Self([
+            u8x16::new(parts[0]),
+            u8x16::new(parts[1]),
+            u8x16::new(parts[2]),
+            u8x16::new(parts[3]),
+        ])
     }
 
     #[inline(always)]
-    fn equal_to<const N: usize>(&self, any_of: &[u8; N]) -> u64 {
-        self.mask(|part| {
-            any_of
-                .iter()
-                .fold(u8x16::splat(0), |found, byte| found | part.simd_eq(u8x16::splat(*byte)))
-        })
+    fn equal_to(&self, byte: u8) -> u64 {
+        let wanted = u8x16::splat(byte);
+        self.mask(|part| part.simd_eq(wanted))
     }
 
     #[inline(always)]
@@ -204,7 +216,10 @@ impl Block {
 
     #[inline(always)]
     fn mask(&self, test: impl Fn(u8x16) -> u8x16) -> u64 {
-        self.0.iter().rev().fold(0, |mask, part| (mask << 16) | u64::from(test(*part).to_bitmask()))
+        u64::from(test(self.0[0]).to_bitmask())
+            | u64::from(test(self.0[1]).to_bitmask()) << 16
+            | u64::from(test(self.0[2]).to_bitmask()) << 32
+            | u64::from(test(self.0[3]).to_bitmask()) << 48
     }
 }
 
