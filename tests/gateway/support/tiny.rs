@@ -14,7 +14,8 @@ use gguf_rs_lib::prelude::{GGUFBuilder, GGUFTensorType};
 
 const CONSONANTS: &str = "bdfgklmnprstvz";
 const VOWELS: &str = "aeiou";
-const CONTROL_TOKENS: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
+const CONTROL_TOKENS: [&str; 5] =
+    ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<start_of_image>", "<end_of_image>"];
 const TAGS: [&str; 6] =
     ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];
 
