@@ -19,6 +19,8 @@ const LINES: &str = "model = tiny.gguf\nthreads = 1\nthreads-batch = 1\nctx-size
 
 /// How far a log-probability may be from the cold engine's, for rounding.
 const TOLERANCE: f64 = 0.03;
+/// The same with a cache of four bits, whose rounding depends more on how a prompt is batched.
+const FOUR_BIT_TOLERANCE: f64 = 0.1;
 
 /// Lines that leave the state as it is.
 const HARMLESS: &[&str] =
@@ -78,13 +80,13 @@ impl Prediction {
 
     /// Whether most tokens have the same log-probability in `other`. The least likely few may
     /// have changed places with some that are not listed.
-    fn agrees_with(&self, other: &Self) -> bool {
+    fn agrees_with(&self, other: &Self, tolerance: f64) -> bool {
         let differences: Vec<f64> = self
             .tokens
             .iter()
             .filter_map(|(token, own)| Some((own - other.tokens.get(token)?).abs()))
             .collect();
-        differences.len() >= 15 && differences.iter().all(|difference| *difference <= TOLERANCE)
+        differences.len() >= 15 && differences.iter().all(|difference| *difference <= tolerance)
     }
 }
 
@@ -106,6 +108,11 @@ impl Edit {
             replaces_weights: false,
             is_while_loaded: false,
         }
+    }
+
+    fn tolerance(&self) -> f64 {
+        // Both `q4_0` and `iq4_nl`.
+        if self.after.contains("q4_") { FOUR_BIT_TOLERANCE } else { TOLERANCE }
     }
 
     /// Runs the section, edits it and runs it again. Asserts that it agrees with a cold engine.
@@ -130,14 +137,20 @@ impl Edit {
         }
         let after = Prediction::at(&gateway.address);
         let cold = Prediction::at(&BareEngine::start(&gateway, &lines).address);
-        assert!(after.agrees_with(&cold), "{self:?}\nwarm: {after:?}\ncold: {cold:?}");
+        assert!(
+            after.agrees_with(&cold, self.tolerance()),
+            "{self:?}\nwarm: {after:?}\ncold: {cold:?}"
+        );
         Outcome { before, after, cold }
     }
 
     /// Like [`Self::check`], and asserts that the edit is one that changes the prediction.
     fn check_harmful(&self) {
         let outcome = self.check();
-        assert!(!outcome.before.agrees_with(&outcome.cold), "{self:?} changes nothing");
+        assert!(
+            !outcome.before.agrees_with(&outcome.cold, self.tolerance()),
+            "{self:?} changes nothing"
+        );
     }
 }
 
