@@ -108,6 +108,7 @@ pub fn prepare(
     {
         invocation.options.set(&slots.flag, Value::Switch(true), None);
     }
+    let caches_idle_slots = options.switch("cache-idle-slots") != Some(false);
     let mut state_options = options;
     state_options.retain(|flag| !flag.is_any(STATE_NEUTRAL_OPTIONS) && !is_incidental(flag));
     let cells = settings.context.largest(header).max(1);
@@ -120,7 +121,9 @@ pub fn prepare(
         can_rewind: settings.checkpoints > 0,
         slots: settings.slots as usize,
         context: estimator.context_length(),
-        clears_idle_slots: settings.unified_cache && settings.prompt_cache > Size::ZERO,
+        clears_idle_slots: settings.unified_cache
+            && settings.prompt_cache > Size::ZERO
+            && caches_idle_slots,
         prompt_cache: settings.prompt_cache,
         bytes_per_token: estimator.footprint().context().0 as f64 / cells as f64,
         fixed_bytes: Size::ZERO,

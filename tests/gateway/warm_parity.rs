@@ -252,9 +252,22 @@ fn a_new_session_after_a_restart_of_the_gateway() {
     });
 }
 
+/// Not with the default slots, which the engine empties when a request starts. A turn that ends in
+/// that very moment cannot be saved, so the outcome there depends on timing.
 #[test]
 fn eight_conversations_at_once() {
-    check(1, History::Grows, |script| {
+    const FOUR_SLOTS: &str = "parallel = 4";
+    let sections = [
+        (Kind::Plain, FOUR_SLOTS, Dialect::Responses),
+        (Kind::Sliding, ONE_SLOT, Dialect::Anthropic),
+        (Kind::Hybrid, FOUR_SLOTS, Dialect::Chat),
+    ];
+    let setups = sections.map(|(kind, lines, dialect)| {
+        // Older engines do not say what each of several slots holds, so a save may miss one.
+        let must_be_warm = *FILES_HAVE_CHECKPOINTS || lines == ONE_SLOT;
+        Setup { kind, lines: lines.to_owned(), form: Form { dialect, stream: true }, must_be_warm }
+    });
+    assert_parity(setups, |script| {
         let mut chats: Vec<Conversation> = (0..8).map(|_| script.opening()).collect();
         for round in 0..3 {
             if round > 0 {

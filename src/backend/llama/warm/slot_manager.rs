@@ -129,7 +129,12 @@ impl SlotManager {
                 let archive = state.archive.clone();
                 let _ = disk::on_folder(move || archive.mark_used(&saved)).await;
             }
-            save(state, &to_save, Occasion::BeforeLoss).await;
+            // Other turns may end during a save, and the request would displace those too.
+            let mut to_save = to_save;
+            while !to_save.is_empty() {
+                save(state, &to_save, Occasion::BeforeLoss).await;
+                to_save = state.index().to_save_before(&next);
+            }
             (restore_for(state, &next).await, admission)
         });
         let (restored, admission) = preparing.await.ok()?;
