@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify, OnceCell, OwnedMutexGuard, oneshot, watch};
+use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
@@ -41,6 +42,8 @@ pub struct SlotManager {
     turn_ended: Notify,
     /// Set once the key is known to be true of the running engine.
     key_confirmed: OnceCell<()>,
+    /// The task that waits for the idle time after the latest turn.
+    idle_timer: parking_lot::Mutex<Option<AbortHandle>>,
     /// How long the latest idle save took.
     idle_save_time: parking_lot::Mutex<Duration>,
 }
@@ -78,6 +81,7 @@ impl SlotManager {
             admission_lock: Arc::new(Mutex::new(Instant::now())),
             turn_ended: Notify::new(),
             key_confirmed: OnceCell::new(),
+            idle_timer: parking_lot::Mutex::default(),
             idle_save_time: parking_lot::Mutex::default(),
         });
         let admission = manager.admission_lock.clone().try_lock_owned();
@@ -199,12 +203,16 @@ impl SlotManager {
         let delay = delay.max(*self.idle_save_time.lock() * IDLE_TIME_PER_SAVE_TIME);
         // Weak, so that nothing is asked of an engine that has gone meanwhile.
         let manager = Arc::downgrade(self);
-        runtime.spawn(async move {
+        let timer = runtime.spawn(async move {
             sleep(delay).await;
             if let Some(manager) = manager.upgrade() {
-                manager.save_unless_used_after(last_turn).await;
+                // A task of its own, so that a later timer does not break off a save.
+                tokio::spawn(async move { manager.save_unless_used_after(last_turn).await });
             }
         });
+        if let Some(earlier) = self.idle_timer.lock().replace(timer.abort_handle()) {
+            earlier.abort();
+        }
     }
 
     async fn save_unless_used_after(&self, last_turn: u64) {
