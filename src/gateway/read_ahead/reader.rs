@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::backend::llama::warm::archive::Archive;
+use crate::backend::llama::warm::index::LEAST_USEFUL_SHARE;
 use crate::backend::llama::warm::signature::{Prompt, Signature};
 use crate::base::ids::ProcessKey;
 use crate::base::units::Size;
@@ -29,9 +30,6 @@ const SPAN: Size = Size::mib(32);
 /// The share of the spare RAM that may be filled. The rest is for the cached files of other
 /// programs, and for errors in the estimates.
 const USABLE_SHARE: f64 = 0.875;
-
-/// The share of a saved conversation that a prompt must have for its file to be worth reading.
-const MIN_SHARED: f64 = 1.0 / 64.0;
 
 /// How much of the next load's files may be in the page cache. `available` is the kernel's figure,
 /// which counts all cached files as free, and `reserved` is what the running models need of it.
@@ -183,14 +181,14 @@ fn conversation_file(archive: &Archive, key: u64, prompt: &Weak<Prompt>) -> Opti
     let prompt = prompt.upgrade().filter(|prompt| prompt.is_long())?;
     let saved = archive.list(key);
     let best = best_match(saved.iter().map(|saved| &*saved.signature), &prompt)?;
-    Some(archive.folder().ok()?.join(format!("{}.slot", saved.get(best)?.name)))
+    archive.path_of(saved.get(best)?).ok()
 }
 
 /// The index of the signature that shares the most text with `prompt`. Of equals it is the shortest.
 fn best_match<'a>(saved: impl Iterator<Item = &'a Signature>, prompt: &Prompt) -> Option<usize> {
     let ranked = saved.enumerate().filter_map(|(index, signature)| {
         let rank = (signature.length_shared_with(prompt), Reverse(signature.length), index);
-        (signature.share_in(prompt) >= MIN_SHARED).then_some(rank)
+        (signature.share_in(prompt) >= LEAST_USEFUL_SHARE).then_some(rank)
     });
     ranked.max().map(|(_, _, index)| index)
 }

@@ -102,7 +102,8 @@ impl Archive {
         Ok(folder)
     }
 
-    fn path_of(&self, saved: &SavedConversation) -> io::Result<PathBuf> {
+    /// The path of a conversation's `.slot` file.
+    pub fn path_of(&self, saved: &SavedConversation) -> io::Result<PathBuf> {
         Ok(self.folder()?.join(format!("{}.slot", saved.name)))
     }
 

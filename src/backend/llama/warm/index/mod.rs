@@ -28,7 +28,7 @@ const MOST_UNUSED_SAVES: u32 = 8;
 const USABLE_PROMPT_CACHE: f64 = 0.7;
 /// A file is restored only if at least this share of it is of use. Reading a token from a file is
 /// many times faster than computing it, and a system prompt is a small part of a long conversation.
-const LEAST_USEFUL_SHARE: f64 = 1.0 / 64.0;
+pub const LEAST_USEFUL_SHARE: f64 = 1.0 / 64.0;
 
 /// What one engine probably holds, and what is on disk for it. A *turn* is one request.
 pub struct ConversationIndex {
