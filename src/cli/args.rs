@@ -35,23 +35,6 @@ pub struct ReportArgs {
 }
 
 #[derive(Args)]
-pub struct PlanArgs {
-    /// A section's name or alias [default: all]
-    pub model: Option<String>,
-    /// Imagine one card of this size, such as 12GiB, in place of this machine's
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    pub vram: Option<Size>,
-    /// Imagine this much RAM
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    pub ram: Option<Size>,
-    #[command(flatten)]
-    pub source: SourceArgs,
-    /// Print one JSON value
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
 pub struct InitArgs {
     /// The folder of models [default: --models-dir, or this folder]
     #[arg(value_name = "DIR")]
@@ -234,7 +217,8 @@ fn margin(text: &str) -> Result<Size, &'static str> {
     }
 }
 
-fn size(text: &str) -> Result<Size, &'static str> {
+/// Parses a size that must have its unit.
+pub fn size(text: &str) -> Result<Size, &'static str> {
     Size::parse(text)
         .filter(|size| *size > Size::ZERO)
         .ok_or("write a size with its unit, such as 12GiB")

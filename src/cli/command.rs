@@ -4,13 +4,14 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::args::{InitArgs, PlanArgs, ReportArgs, ServeArgs, SetArgs};
+use super::args::{InitArgs, ReportArgs, ServeArgs, SetArgs};
 use super::connect::args::ConnectArgs;
 use super::control::GatewayArgs;
 use super::control::loading::{LoadArgs, UnloadArgs};
 use super::control::logs::LogsArgs;
 use super::doctor::DoctorArgs;
 use super::measure::args::{BenchArgs, TuneArgs};
+use super::plan::args::PlanArgs;
 use super::service::ServiceArgs;
 
 /// The end of the help of each command that takes llama-server's flags.

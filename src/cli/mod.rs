@@ -23,7 +23,6 @@ pub mod write;
 use std::process::ExitCode;
 
 use crate::base::diagnostic::Diagnostic;
-use crate::planner::machine::available_without_engines;
 use command::Command;
 use failure::{Failure, cannot_start};
 use output::{print, remark};
@@ -73,15 +72,7 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
             let (_, catalog) = open_catalog(&args.source, engine_args).await?;
             Ok(export::export(&catalog, &planner(&args.source).await.1, args.json).await)
         }
-        Command::Plan(args) => {
-            let (opened, (_, mut planner, readings)) =
-                tokio::join!(open_catalog(&args.source, engine_args), planner(&args.source));
-            planner.machine.imagined_card = args.vram;
-            planner.machine.installed_ram = args.ram.or(planner.machine.installed_ram);
-            let ram = args.ram.or(planner.machine.ram.map(|ram| ram.total));
-            Ok(plan::plan(&args, &opened?.1, &planner, &available_without_engines(&readings), ram)
-                .await?)
-        }
+        Command::Plan(args) => plan::plan(&args, engine_args).await,
         Command::Tune(args) => measure::tune::tune(&args, engine_args).await,
         Command::Bench(args) => measure::bench::bench(&args, engine_args).await,
         Command::Init(args) => finished(write::init(args).await),

@@ -2,6 +2,7 @@
 //!
 //! [`report`] works out the figures, and [`text`] draws them.
 
+pub mod args;
 pub mod report;
 pub mod text;
 
@@ -9,19 +10,33 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::args::PlanArgs;
+use super::failure::Failure;
 use super::output::print;
+use super::sources::{open_catalog, planner};
 use crate::base::devices::Available;
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::catalog::Catalog;
 use crate::catalog::files::HeaderCache;
+use crate::planner::machine::available_without_engines;
 use crate::planner::sizing::MemoryPlanner;
+use args::PlanArgs;
 use report::SectionPlan;
+
+/// Runs `warmbunk plan`, for this machine or the one that the flags imagine.
+pub async fn plan(args: &PlanArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
+    let (opened, (_, mut planner, readings)) =
+        tokio::join!(open_catalog(&args.source, engine_args), planner(&args.source));
+    planner.machine.imagined_card = args.vram;
+    planner.machine.installed_ram = args.ram.or(planner.machine.installed_ram);
+    let ram = args.ram.or(planner.machine.ram.map(|ram| ram.total));
+    let available = available_without_engines(&readings);
+    Ok(print_plans(args, &opened?.1, &planner, &available, ram).await?)
+}
 
 /// Prints the plan of one section or of all, and fails the command if any does not fit. `available`
 /// and `ram` are what can be had of the cards and of RAM.
-pub async fn plan(
+async fn print_plans(
     args: &PlanArgs,
     catalog: &Catalog,
     planner: &MemoryPlanner,

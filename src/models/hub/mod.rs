@@ -1,0 +1,1 @@
+//! The Hugging Face Hub: listing a repository, and reading and downloading its files.

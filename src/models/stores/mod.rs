@@ -1,0 +1,1 @@
+//! The places in which people already keep models.

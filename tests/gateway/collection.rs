@@ -1,0 +1,1 @@
+//! Finding, adding, listing and removing models.

@@ -1,0 +1,1 @@
+//! Downloads from a stand-in hub.

@@ -1,0 +1,1 @@
+//! Forecasts of speed, and what refines them.

@@ -1,0 +1,1 @@
+//! `plan` for files and repositories, and the sections that are written for them.
