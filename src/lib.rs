@@ -11,6 +11,7 @@ mod catalog;
 mod cli;
 mod config;
 mod connect;
+mod download;
 mod estimate;
 mod gateway;
 mod gguf;

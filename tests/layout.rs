@@ -16,7 +16,7 @@ const ROWS: &[&[&str]] = &[
     &["estimate", "schedule"],
     &["blocking"],
     &["platform"],
-    &["hardware", "state"],
+    &["hardware", "state", "download"],
     &["models"],
     &["backend"],
     &["catalog"],

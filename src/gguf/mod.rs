@@ -7,6 +7,8 @@ pub mod types;
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::units::Size;
 
 /// The keys of the chat template. The engine prefers the first, where a file has both and a request
@@ -15,7 +17,7 @@ const TEMPLATE_KEYS: [&str; 2] = ["tokenizer.chat_template.tool_use", "tokenizer
 
 /// A metadata value, of the kinds that are needed. The reader skips the rest, the vocabulary above
 /// all.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Meta {
     Number(u64),
     Numbers(Vec<u64>),
@@ -23,7 +25,7 @@ pub enum Meta {
 }
 
 /// What a tensor is for, where that decides its place or a cache.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     /// Input embeddings, which stay in RAM.
     Lookup,
@@ -56,7 +58,7 @@ impl Role {
 }
 
 /// One tensor's entry in the header.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tensor {
     pub name: String,
     pub size: Size,
@@ -84,7 +86,7 @@ impl Tensor {
 }
 
 /// A model's metadata and the list of its tensors.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub metadata: HashMap<String, Meta>,
     pub tensors: Vec<Tensor>,

@@ -2,7 +2,7 @@
 //!
 //! The GGUF crates decode the whole vocabulary, and reject a file over one unknown tensor type.
 
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use super::{Header, Meta, TEMPLATE_KEYS, Tensor, types};
 use crate::base::units::Size;
@@ -48,10 +48,33 @@ const MAX_KEPT_ARRAY_LENGTH: u64 = 1024;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
+/// The outline of a long list of texts, such as a vocabulary. Only reading all of a list finds its
+/// end, but the quants of one model have the same lists, so one outline serves them all.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListOutline {
+    count: u64,
+    /// Its length in bytes.
+    length: u64,
+    /// Its last bytes, by which its end is recognised.
+    ending: [u8; ENDING_LENGTH],
+}
+
+const ENDING_LENGTH: usize = 64;
+
 /// Reads the header of a file of `length` bytes, and checks that all tensor data is there.
 pub fn read(file: impl Read + Seek, length: u64) -> Result<Header> {
+    read_with_outlines(file, length, &mut Vec::new())
+}
+
+/// Like [`read`], but jumps over the lists that match one of `outlines`, and adds those of the
+/// other long lists.
+pub fn read_with_outlines(
+    file: impl Read + Seek,
+    length: u64,
+    outlines: &mut Vec<ListOutline>,
+) -> Result<Header> {
     let file = BufReader::with_capacity(1 << 14, file);
-    let mut reader = BoundedReader { file, position: 0, length, texts: 0, numbers: 0 };
+    let mut reader = BoundedReader { file, position: 0, length, texts: 0, numbers: 0, outlines };
     if reader.bytes()? != *b"GGUF" {
         return Err(GgufError::NotGguf);
     }
@@ -142,7 +165,7 @@ fn size_tensors(
 }
 
 /// Reads GGUF's values, never past the file's length and never more of them than the limits allow.
-struct BoundedReader<R> {
+struct BoundedReader<'a, R> {
     file: BufReader<R>,
     position: u64,
     length: u64,
@@ -150,9 +173,10 @@ struct BoundedReader<R> {
     texts: u64,
     /// How many numbers all kept lists so far have held.
     numbers: u64,
+    outlines: &'a mut Vec<ListOutline>,
 }
 
-impl<R: Read + Seek> BoundedReader<R> {
+impl<R: Read + Seek> BoundedReader<'_, R> {
     /// Counts bytes as read, and fails if the file does not have them.
     fn advance(&mut self, count: u64) -> Result<()> {
         self.position = (self.position.checked_add(count))
@@ -237,10 +261,7 @@ impl<R: Read + Seek> BoundedReader<R> {
             if self.texts > MAX_TEXTS {
                 return Err(GgufError::Corrupt("its lists are too long"));
             }
-            for _ in 0..count {
-                let length = self.u64()?;
-                self.skip(length)?;
-            }
+            self.skip_texts(count)?;
             return Ok(None);
         }
         if count > MAX_KEPT_ARRAY_LENGTH {
@@ -253,6 +274,38 @@ impl<R: Read + Seek> BoundedReader<R> {
         }
         let numbers: Vec<_> = (0..count).map(|_| self.number(kind)).collect::<Result<_>>()?;
         Ok(numbers.into_iter().collect())
+    }
+
+    /// Goes to the end of a list of `count` texts.
+    fn skip_texts(&mut self, count: u64) -> Result<()> {
+        let start = self.position;
+        let known = self.outlines.iter().find(|outline| outline.count == count).cloned();
+        if let Some(known) = known.filter(|known| known.length <= self.length - start) {
+            if self.bytes_before(start + known.length)? == known.ending {
+                return Ok(());
+            }
+            self.go_to(start)?;
+        }
+        for _ in 0..count {
+            let length = self.u64()?;
+            self.skip(length)?;
+        }
+        if count > MAX_KEPT_ARRAY_LENGTH {
+            let ending = self.bytes_before(self.position)?;
+            self.outlines.insert(0, ListOutline { count, length: self.position - start, ending });
+        }
+        Ok(())
+    }
+
+    /// Reads the bytes that end at `end`, and so goes there.
+    fn bytes_before(&mut self, end: u64) -> Result<[u8; ENDING_LENGTH]> {
+        self.go_to(end.saturating_sub(ENDING_LENGTH as u64))?;
+        self.bytes()
+    }
+
+    fn go_to(&mut self, position: u64) -> Result<()> {
+        self.position = self.file.seek(SeekFrom::Start(position))?;
+        Ok(())
     }
 
     fn tensor(&mut self) -> Result<TensorEntry> {

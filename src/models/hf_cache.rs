@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::folder::sorted_entries;
-use super::shards::without_shard;
+use super::shards::{later_shards, without_shard};
 use crate::config::Source;
 use crate::config::merge::DiscoveredModel;
 use crate::llama::names::last_tag;
@@ -112,8 +112,26 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// The files that the hub lists, in the order of their paths. The paths that it gives out are
+    /// those in the repository.
+    pub fn listed(files: Vec<String>, tag: &str) -> Self {
+        Self { root: PathBuf::new(), files, tag: tag.to_uppercase() }
+    }
+
+    /// The paths of its files, relative to its folder.
+    pub fn files(&self) -> &[String] {
+        &self.files
+    }
+
+    /// Whether it has all shards of the model whose first is at `path`.
+    pub fn has_all_shards(&self, path: &str) -> bool {
+        let has =
+            |shard: &String| self.files.iter().any(|file| self.root.join(file) == Path::new(shard));
+        later_shards(path).iter().all(has)
+    }
+
     /// Lists the commit of `refs/main`, or else of the first other ref, in a repository's folder.
-    fn read(folder: &Path) -> Option<Self> {
+    pub fn read(folder: &Path) -> Option<Self> {
         let refs = sorted_entries(&folder.join("refs")).ok()?;
         let mut refs = [folder.join("refs/main")].into_iter().chain(refs);
         let commit = refs.find_map(|path| std::fs::read_to_string(path).ok())?;
@@ -132,7 +150,7 @@ impl Snapshot {
     }
 
     /// The same as [`Self::weights`], but relative to `root`.
-    fn model(&self, file: Option<&str>) -> Option<&str> {
+    pub fn model(&self, file: Option<&str>) -> Option<&str> {
         let files = self.files.iter().map(String::as_str);
         if let Some(wanted) = file.filter(|file| !file.is_empty()) {
             return files.clone().find(|file| *file == wanted);
@@ -195,7 +213,7 @@ fn folder_of(file: &str) -> &Path {
 }
 
 /// Whether `file` is a whole model, or the first shard of one.
-fn is_model(file: &str) -> bool {
+pub fn is_model(file: &str) -> bool {
     let name = file.rsplit('/').next().unwrap_or(file);
     let (_, is_first) = without_shard(name.trim_end_matches(".gguf"));
     is_first && !name.starts_with('.') && !name.contains("imatrix") && !Companion::is_named_in(name)

@@ -1,10 +1,10 @@
 //! Which GGUF files a section's options lead to, found as the engine finds them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::hf_cache::{Companion, HubCache, Snapshot};
 use super::paths;
-use super::shards::{later_shards, parts};
+use super::shards::parts;
 use crate::llama::options::{Options, Setting};
 
 const ADAPTER_OPTIONS: [&str; 4] =
@@ -50,7 +50,15 @@ pub struct LocatedFiles<'a> {
 
 /// Finds the files that `options` name, or lead to in the cache. It may block.
 pub fn locate<'a>(options: &'a Options, hub: &HubCache) -> LocatedFiles<'a> {
-    let repo = Repo::named_by(options, "hf-repo", "hf-file", hub);
+    locate_with(options, &|repo| hub.snapshot(repo))
+}
+
+/// Gives the files of `USER/MODEL[:QUANT]`.
+type Snapshots<'a> = &'a dyn Fn(&str) -> Snapshot;
+
+/// Finds the files that `options` name, or lead to in `snapshots`.
+pub fn locate_with<'a>(options: &'a Options, snapshots: Snapshots) -> LocatedFiles<'a> {
+    let repo = Repo::named_by(options, "hf-repo", "hf-file", snapshots);
     let mut weights = match &repo {
         Some(repo) => repo.weights(FilePurpose::Weights),
         None if options.names_download() => None,
@@ -65,7 +73,7 @@ pub fn locate<'a>(options: &'a Options, hub: &HubCache) -> LocatedFiles<'a> {
         others.extend(local_files(options, key, FilePurpose::Adapter));
     }
     others.extend(projector(options, repo.as_ref()));
-    let draft_repo = Repo::named_by(options, "hf-repo-draft", "model-draft", hub);
+    let draft_repo = Repo::named_by(options, "hf-repo-draft", "model-draft", snapshots);
     let draft = match &draft_repo {
         Some(draft_repo) => draft_repo.draft(options),
         None => local_files(options, "model-draft", FilePurpose::Draft)
@@ -121,10 +129,15 @@ struct Repo<'a> {
 
 impl<'a> Repo<'a> {
     /// The repository of the option `key`. The option `file_key` may name a file in it.
-    fn named_by(options: &'a Options, key: &str, file_key: &str, hub: &HubCache) -> Option<Self> {
+    fn named_by(
+        options: &'a Options,
+        key: &str,
+        file_key: &str,
+        snapshots: Snapshots,
+    ) -> Option<Self> {
         let setting = non_empty(options, key)?;
         let file = options.text(file_key).filter(|file| !file.is_empty());
-        Some(Self { setting, snapshot: hub.snapshot(setting.value.text()?), file })
+        Some(Self { setting, snapshot: snapshots(setting.value.text()?), file })
     }
 
     fn weights(&self, purpose: FilePurpose) -> Option<GgufFile<'a>> {
@@ -161,7 +174,7 @@ impl<'a> Repo<'a> {
     /// The file at `path`, or `None` while one of its shards has yet to be downloaded.
     fn if_whole(&self, path: PathBuf, purpose: FilePurpose) -> Option<GgufFile<'a>> {
         let path = path.into_os_string().into_string().ok()?;
-        let is_whole = later_shards(&path).iter().all(|shard| Path::new(shard).exists());
+        let is_whole = self.snapshot.has_all_shards(&path);
         is_whole.then_some(GgufFile { path, shards: Vec::new(), purpose, setting: self.setting })
     }
 }

@@ -9,6 +9,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::hub::StandInHub;
 use super::programs::{stand_in_engine, stand_in_nvml};
 use super::{Card, Gateway, eventually, write_model};
 
@@ -64,6 +65,10 @@ impl Home {
     pub fn with_variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.variables.push((name, value.into()));
         self
+    }
+
+    pub fn with_hub(self, hub: &StandInHub) -> Self {
+        self.with_variable("HF_ENDPOINT", &hub.url)
     }
 
     pub fn with_card(self, card: Card) -> Self {
@@ -185,6 +190,10 @@ impl Home {
         // So that no measurement looks for a gateway on the default port.
         command.env("LLAMA_ARG_PORT", "0");
         command.env("LLAMA_CACHE", self.path("hub"));
+        // Nothing listens there, so no test reaches the real hub or the real releases.
+        for name in ["HF_ENDPOINT", "WARMBUNK_RELEASES"] {
+            command.env(name, "http://127.0.0.1:1");
+        }
         command.envs(self.variables.clone());
         command
     }

@@ -7,6 +7,7 @@ mod client;
 pub mod dialect;
 mod gateway;
 mod home;
+pub mod hub;
 mod models;
 pub mod process;
 mod programs;

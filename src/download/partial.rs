@@ -1,0 +1,137 @@
+//! A file that is being downloaded, with the digest of what it holds so far.
+//!
+//! It only ever grows at its end, so its length is all that is needed to resume it. llama.cpp's
+//! partial files are the same, and each program can finish the other's.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
+
+use super::error::FetchError;
+use crate::blocking;
+
+/// How long one step on the disk may take. The last one waits for all that is not yet written.
+const DISK_TIMEOUT: Duration = Duration::from_secs(600);
+/// How much of an earlier attempt is hashed in one step.
+const REHASH_STEP: u64 = 8 << 20;
+
+/// The published digest of a file, in lower-case hex.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Digest {
+    Sha256(String),
+    /// Git's id of a small file.
+    GitBlob(String),
+}
+
+impl Digest {
+    /// Tells the kind of a digest by its length. `None` unless it is one.
+    pub fn parse(hex: &str) -> Option<Self> {
+        if !hex.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            return None;
+        }
+        match hex.len() {
+            64 => Some(Self::Sha256(hex.to_ascii_lowercase())),
+            40 => Some(Self::GitBlob(hex.to_ascii_lowercase())),
+            _ => None,
+        }
+    }
+
+    pub fn hex(&self) -> &str {
+        let (Self::Sha256(hex) | Self::GitBlob(hex)) = self;
+        hex
+    }
+
+    /// A hasher of this kind for a file of `size` bytes.
+    fn hasher(&self, size: u64) -> Context {
+        match self {
+            Self::Sha256(_) => Context::new(&SHA256),
+            Self::GitBlob(_) => {
+                let mut hasher = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+                hasher.update(format!("blob {size}\0").as_bytes());
+                hasher
+            }
+        }
+    }
+}
+
+/// An open partial file. Its methods do their work on another thread.
+pub struct Partial {
+    path: PathBuf,
+    file: File,
+    hasher: Context,
+    /// How many bytes have been hashed.
+    pub length: u64,
+}
+
+impl Partial {
+    /// Opens or creates the partial file for `size` bytes, and hashes what it holds. One that is
+    /// too long is emptied.
+    pub async fn open(path: PathBuf, size: u64, digest: &Digest) -> Result<Self, FetchError> {
+        let hasher = digest.hasher(size);
+        let mut partial = on_disk(path.clone(), move || {
+            let file = File::options().create(true).read(true).append(true).open(&path)?;
+            if file.metadata()?.len() > size {
+                file.set_len(0)?;
+            }
+            Ok(Self { path, file, hasher, length: 0 })
+        })
+        .await?;
+        loop {
+            let before = partial.length;
+            partial = on_disk(partial.path.clone(), move || partial.rehash_more()).await?;
+            if partial.length == before {
+                return Ok(partial);
+            }
+        }
+    }
+
+    fn rehash_more(mut self) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        self.length += (&self.file).take(REHASH_STEP).read_to_end(&mut bytes)? as u64;
+        self.hasher.update(&bytes);
+        Ok(self)
+    }
+
+    pub async fn append(mut self, bytes: Vec<u8>) -> Result<Self, FetchError> {
+        on_disk(self.path.clone(), move || {
+            self.file.write_all(&bytes)?;
+            self.hasher.update(&bytes);
+            self.length += bytes.len() as u64;
+            Ok(self)
+        })
+        .await
+    }
+
+    /// Renames it to `target` if it has the `digest`, and deletes it if not.
+    pub async fn finish(self, digest: &Digest, target: PathBuf) -> Result<(), FetchError> {
+        let Self { path, file, hasher, .. } = self;
+        let found: String =
+            hasher.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        if found != digest.hex() {
+            drop(file);
+            on_disk(path.clone(), move || fs::remove_file(path)).await?;
+            return Err(FetchError::Damaged);
+        }
+        on_disk(path.clone(), move || {
+            // A file with its final name is trusted, even after a power cut.
+            file.sync_all()?;
+            drop(file);
+            fs::rename(path, target)
+        })
+        .await
+    }
+}
+
+/// Runs `work`, which touches `path`, on another thread.
+pub async fn on_disk<T: Send + 'static>(
+    path: PathBuf,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, FetchError> {
+    let outcome = blocking::run(format!("download {}", path.display()), DISK_TIMEOUT, work).await;
+    outcome
+        .unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
+        .map_err(|error| FetchError::disk(&path, error))
+}
