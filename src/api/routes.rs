@@ -140,17 +140,20 @@ async fn health() -> impl IntoResponse {
     ([(SERVER, SERVER_NAME)], json(&HealthReply { status: "ok" }))
 }
 
-/// `GET /props`: a model's if the query names one, and otherwise the gateway's.
+/// `GET /props`: a model's if the query names one or `-m` does, and otherwise the gateway's.
 async fn props(app: AppState, query: Query, request: Request) -> Result<Response, Error> {
-    if query.model.is_some() {
+    if query.model.is_some() || app.gateway.catalog().single_model().is_some() {
         return status_get::proxy(app, query, request).await;
     }
     Ok(router_compat::props(&app))
 }
 
-/// `GET /metrics`: a model's if the query names one, and otherwise the gateway's.
+/// `GET /metrics`: a model's if the query names one, or `-m` does beside `--metrics`. Otherwise
+/// the gateway's.
 async fn metrics(app: AppState, query: Query, request: Request) -> Result<Response, Error> {
-    if query.model.is_some() {
+    let single_model = app.gateway.catalog().single_model().map(|entry| entry.effective_options());
+    let has_own = single_model.is_some_and(|options| options.switch("metrics") == Some(true));
+    if query.model.is_some() || has_own {
         return status_get::proxy(app, query, request).await;
     }
     metrics::metrics(&app).await

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
+use crate::base::units::Size;
 use crate::estimate::Model;
 use crate::gguf::{Header, Meta};
 use crate::llama::conflicts;
@@ -26,6 +27,8 @@ pub struct Files {
     /// machine, or not readable.
     pub model: Option<Model>,
     pub weights_path: Option<String>,
+    /// The size of the weights' files together.
+    pub file_size: Size,
     /// A hash that changes when the weights do, and is the same under any name for them.
     pub weights_id: u64,
     /// A hash that changes when any of its GGUF files does.
@@ -74,6 +77,8 @@ impl HeaderCache {
         let weights_path = weights.as_ref().map(|wanted| wanted.path.clone());
         let parts = weights.iter().chain(&others).flat_map(GgufFile::parts).map(PathBuf::from);
         let stamps = parts.map(|path| (path.clone(), Stamp::of(&path))).collect();
+        let sizes = weights.iter().flat_map(GgufFile::parts).flat_map(fs::metadata);
+        let file_size = sizes.map(|metadata| Size(metadata.len())).sum();
         let weights_id = weights.as_ref().map_or(0, |wanted| identity(&wanted.parts()));
         let other_ids: Vec<u64> = others.iter().map(|wanted| identity(&wanted.parts())).collect();
         let mut read = |wanted: &GgufFile| match self.read(wanted) {
@@ -107,7 +112,17 @@ impl HeaderCache {
             Model { header, ..model }
         });
         let id = fingerprint(&(weights_id, other_ids));
-        Files { model, weights_path, weights_id, id, stamps, awaits_download, sidecars, problems }
+        Files {
+            model,
+            weights_path,
+            file_size,
+            weights_id,
+            id,
+            stamps,
+            awaits_download,
+            sidecars,
+            problems,
+        }
     }
 
     fn read(&self, wanted: &GgufFile) -> Result<Arc<Header>, Diagnostic> {

@@ -18,12 +18,15 @@ use crate::blocking::{self, DISK_TIMEOUT};
 use crate::config::command_line::CommandLine;
 use crate::config::merge::DiscoveredModel;
 use crate::config::policy::EngineChoice;
-use crate::config::{Config, ini};
+use crate::config::{Config, Source, ini};
 use crate::models::discovery::Discovery;
 use crate::models::hf_cache::{self, HubCache};
 use crate::models::{folder, paths};
 use crate::state::stamp::Stamp;
 use crate::state::store::Store;
+
+/// What stands in for the preset when `-m` or `-hf` names a model. llama-server loads that at once.
+const SINGLE_MODEL_PRESET: &[u8] = b"[*]\nload-on-startup = true\n";
 
 /// Where a [`Loader`] looks.
 pub struct Sources {
@@ -108,7 +111,12 @@ impl Loader {
     }
 
     /// Builds the catalog from the preset as it is now. `engine` is the default one.
+    ///
+    /// As in llama-server, a model on the command line is then the only one, and no preset is read.
     pub async fn load(&self, engine: Arc<Engine>) -> Result<Catalog, Error> {
+        if self.command_line.single_model.is_some() {
+            return self.load_from(SINGLE_MODEL_PRESET, engine).await;
+        }
         let (stamp, file) = self.read_preset().await?;
         let mut catalog = self.load_from(&file, engine).await?;
         let Sources { preset, models_dir, .. } = &self.sources;
@@ -135,11 +143,18 @@ impl Loader {
         name: &str,
         settings: &[(String, String)],
     ) -> Result<Arc<Entry>, Error> {
+        self.catalog_with(catalog, settings).await?.find(name).cloned()
+    }
+
+    /// As [`Self::entry_with`], for every entry.
+    pub async fn catalog_with(
+        &self,
+        catalog: &Catalog,
+        settings: &[(String, String)],
+    ) -> Result<Catalog, Error> {
         let mut command_line = self.command_line.clone();
         command_line.add_overrides(settings);
-        let changed =
-            self.build(catalog.config.clone(), catalog.engine.clone(), command_line).await?;
-        changed.find(name).cloned()
+        self.build(catalog.config.clone(), catalog.engine.clone(), command_line).await
     }
 
     /// Joins `config` with its engines, the models on disk and the files that it names.
@@ -156,6 +171,7 @@ impl Loader {
             tokio::join!(self.open_engines(&config, &default_engine), self.discover(&hub, timeout));
         let discovered = discovered?;
 
+        let is_single_model = command_line.single_model.is_some();
         let builder = CatalogBuilder { config, default_engine, engines };
         let (builder, mut merged) = blocking::compute(move || {
             let merged = builder.merge(&command_line, &discovered);
@@ -171,7 +187,9 @@ impl Loader {
             }
             builder.finish(merged, Arc::new(path))
         });
-        Ok(catalog.await)
+        let mut catalog = catalog.await;
+        catalog.is_single_model = is_single_model;
+        Ok(catalog)
     }
 
     /// Opens every engine that `config` names, all at once.
@@ -182,7 +200,8 @@ impl Loader {
     ) -> BTreeMap<EngineChoice, OpenResult> {
         let preset = &self.preset_path();
         let open = |choice: EngineChoice| async move {
-            if choice == EngineChoice::default() {
+            if choice == EngineChoice::default() || (default.is_assumed && choice.program.is_none())
+            {
                 return (choice, Ok(default.clone()));
             }
             let opening = self.engines.open(&choice, &default.path, preset, self.section_timeout);
@@ -193,12 +212,16 @@ impl Loader {
     }
 
     /// Lists the models in the download cache, and then those in `--models-dir`. Only the latter
-    /// must be readable.
+    /// must be readable. A model on the command line takes the place of all.
     async fn discover(
         &self,
         hub: &HubCache,
         timeout: Duration,
     ) -> Result<Vec<DiscoveredModel>, Error> {
+        if let Some(name) = self.command_line.single_model.clone() {
+            // Its options are the command line's.
+            return Ok(vec![DiscoveredModel { name, options: Vec::new(), source: Source::Preset }]);
+        }
         let cached =
             async { self.in_cache.scan(hub.root()?, hf_cache::models_in, timeout).await.ok() };
         let in_folder = async {

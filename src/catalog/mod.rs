@@ -41,6 +41,8 @@ pub struct Catalog {
     /// The files whose change calls for a reload, each as it was when it was read: the preset and
     /// the engines, at least.
     pub watched: Vec<(PathBuf, Option<Stamp>)>,
+    /// Whether its one entry is from `-m` or `-hf`.
+    is_single_model: bool,
     entries: Vec<Arc<Entry>>,
     /// The entries by their names and their aliases.
     by_name: HashMap<String, Arc<Entry>>,
@@ -59,6 +61,7 @@ impl Catalog {
             engine,
             diagnostics: Vec::new(),
             watched: Vec::new(),
+            is_single_model: false,
             entries: Vec::new(),
             by_name: HashMap::new(),
             variants: HashMap::new(),
@@ -140,14 +143,19 @@ impl Catalog {
         self.by_name.get(name)
     }
 
-    /// Whether `name` stands for the chat model last used. A section of that name wins.
-    pub fn means_current(&self, name: &str) -> bool {
-        name == "current" && self.named(name).is_none()
+    /// The model of `-m` or `-hf`. As in llama-server, it answers to any name, and to none.
+    pub fn single_model(&self) -> Option<&Arc<Entry>> {
+        self.entries.first().filter(|_| self.is_single_model)
     }
 
-    /// [`Self::named`], with an error for a name that it does not know.
+    /// Whether `name` stands for the chat model last used. A section of that name wins.
+    pub fn means_current(&self, name: &str) -> bool {
+        name == "current" && self.named(name).is_none() && !self.is_single_model
+    }
+
+    /// [`Self::named`] or else [`Self::single_model`], with an error if there is neither.
     pub fn find(&self, name: &str) -> Result<&Arc<Entry>, Error> {
-        self.named(name).ok_or_else(|| self.not_found(name))
+        self.named(name).or(self.single_model()).ok_or_else(|| self.not_found(name))
     }
 
     /// The error for an unknown `name`, which suggests the nearest ones.

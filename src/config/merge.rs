@@ -115,7 +115,8 @@ impl<'a> Merger<'a> {
             OptionResolver { flags: self.inputs.default_flags, skips_unknown_keys: true };
         match self.inputs.engines.get(&written.policy.engine_choice()) {
             Some(Ok(flags)) => {
-                let skips_unknown_keys = written.policy.skips_unknown_keys;
+                let skips_unknown_keys = written.policy.skips_unknown_keys
+                    || self.inputs.command_line.skips_unknown_keys;
                 (OptionResolver { flags, skips_unknown_keys }, None)
             }
             Some(Err(problem)) => {

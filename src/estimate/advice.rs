@@ -7,7 +7,9 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::context::caches_by_block;
 use super::estimator::Estimator;
+use super::footprint::Footprint;
 use super::load_history::{LoadHistory, Tuned};
 use super::settings::{CELL_STEP, Context, Settings};
 use crate::base::devices::NOISE;
@@ -208,9 +210,45 @@ impl Estimator<'_> {
         settings.context_per_request(tokens, &model.header)
     }
 
-    /// What each of the usual quantised cache types would save, if anything. They need flash
-    /// attention.
+    /// Whether the engine takes a quantised cache for this model. That needs flash attention, and
+    /// heads that are a whole number of the type's blocks.
+    pub fn can_quantise_cache(&self) -> bool {
+        const QUANT_BLOCK: u64 = 32;
+        let header = &self.model.header;
+        let types = &self.settings.main.cache_types;
+        let caches = caches_by_block(header, self.settings, types, 0..header.main_blocks());
+        let keys = caches.iter().map(|cache| cache.key_length);
+        let values = ["attention.value_length", "attention.value_length_swa"];
+        let mut heads = keys.chain(values.into_iter().filter_map(|key| header.number(key)));
+        // The engine turns flash attention off for Grok.
+        self.settings.flash_attention
+            && header.architecture() != "grok"
+            && heads.all(|length| length.is_multiple_of(QUANT_BLOCK))
+    }
+
+    /// What all of the section takes of RAM, its mapped weights included.
+    pub fn ram_need(&self, footprint: &Footprint) -> Size {
+        let claim = self.ram_claim(footprint, 0);
+        claim.private.estimate + claim.mapped
+    }
+
+    /// The largest `ctx-size` that fits if `n-cpu-moe` makes way for it, as `auto` does.
+    pub fn largest_context_with_auto(&self) -> Option<u64> {
+        let blocks = self.model.header.blocks();
+        let fits_ram = |kept_on_gpu| {
+            let need = self.ram_need(&self.footprint_at(blocks - kept_on_gpu));
+            self.ram.is_none_or(|ram| need <= ram)
+        };
+        let mut settings = self.settings.clone();
+        settings.main.cpu_moe = blocks - lowest_fitting(0, blocks, fits_ram)?;
+        self.largest_context_of(&settings).max(self.largest_context())
+    }
+
+    /// What each of the usual quantised cache types would save, if anything.
     pub fn smaller_caches(&self) -> Vec<SmallerCache> {
+        if !self.can_quantise_cache() {
+            return Vec::new();
+        }
         let context = |settings: &Settings| self.footprint_with(settings).context();
         let now = context(self.settings);
         let smaller = |cache_type: &'static str| {
@@ -223,7 +261,7 @@ impl Estimator<'_> {
                 }
             }
             let saves = now - context(&changed);
-            (saves > Size::ZERO && changed.flash_attention).then(|| SmallerCache {
+            (saves > Size::ZERO).then(|| SmallerCache {
                 cache_type,
                 saves,
                 lowest_n_cpu_moe: self.lowest_cpu_moe_by(|count| {

@@ -8,7 +8,7 @@ use super::footprint::Footprint;
 use super::load_history::{LoadHistory, MeasuredLoad};
 use super::settings::Settings;
 use super::{Model, section};
-use crate::base::devices::{Device, MemorySource, NOISE, Need, RamClaim, has_more_free};
+use crate::base::devices::{Device, MemorySource, NOISE, Need, has_more_free};
 use crate::base::units::Size;
 use crate::llama::buffer_sizes::Buffers;
 
@@ -59,8 +59,7 @@ impl Estimator<'_> {
 
     /// Whether the whole estimate fits on each GPU, and into RAM if that is limited.
     pub fn has_room_for(&self, footprint: &Footprint) -> bool {
-        let RamClaim { private, mapped, .. } = self.ram_claim(footprint, 0);
-        self.ram.is_none_or(|ram| private.estimate + mapped <= ram)
+        self.ram.is_none_or(|ram| self.ram_need(footprint) <= ram)
             && footprint
                 .used()
                 .all(|(index, usage)| usage.total().estimate <= self.devices[index].room)

@@ -74,6 +74,11 @@ fn usual_room(reading: &CardReading) -> Size {
     reading.free.max(reading.card.capacity - MAX_DESKTOP_USE)
 }
 
+/// What the system and other programs are taken to need of so much RAM.
+pub fn ram_for_others(total: Size) -> Size {
+    total.times(0.125).min(Size::mib(4096))
+}
+
 /// What a gateway could have of each card now, if all engines were stopped.
 ///
 /// Where engines run but the driver shows none of their memory, it is the card's usual room.
@@ -106,6 +111,25 @@ impl Machine {
             listings: Mutex::default(),
             workers: Mutex::default(),
         }
+    }
+
+    /// Puts one empty card of `vram` in place of the real GPUs, and `ram` in place of the RAM.
+    pub fn imagine(&mut self, vram: Option<Size>, ram: Option<Size>) {
+        self.imagined_card = vram;
+        if let Some(total) = ram {
+            self.installed_ram = ram;
+            self.ram = Some(Ram { total, available: total, free_swap: Size::ZERO });
+        }
+    }
+
+    /// All the RAM that can be had; `None` if it cannot be read.
+    pub fn total_ram(&self) -> Option<Size> {
+        self.ram.map(|ram| ram.total)
+    }
+
+    /// The RAM that a model can take without crowding the system and other programs.
+    pub fn ram_for_a_model(&self) -> Option<Size> {
+        self.total_ram().map(|total| total - ram_for_others(total))
     }
 
     /// This machine with the cards of `readings`, if they show one that it lacks.
@@ -158,6 +182,14 @@ impl Machine {
 
     /// Asks the engine for its devices. If it cannot say, it is taken to use every NVIDIA card.
     async fn list_or_guess(&self, invocation: &Invocation) -> EngineDevices {
+        if invocation.engine.is_assumed {
+            let devices = self.assume_every_card();
+            return EngineDevices {
+                invocation: invocation.clone(),
+                devices,
+                unreliable_since: None,
+            };
+        }
         let listed = self.list(invocation).await;
         let unreliable_since = listed.as_ref().is_none_or(Vec::is_empty).then(Instant::now);
         let devices = listed.unwrap_or_else(|| {
@@ -166,6 +198,21 @@ impl Machine {
             list_devices::assume_cuda(&self.cards)
         });
         EngineDevices { invocation: invocation.clone(), devices, unreliable_since }
+    }
+
+    /// The devices of an engine that is yet to be installed: the NVIDIA cards, or else all others.
+    fn assume_every_card(&self) -> Vec<Device> {
+        let nvidia = list_devices::assume_cuda(&self.cards);
+        if !nvidia.is_empty() {
+            return nvidia;
+        }
+        let device = |(index, card): (usize, &Card)| Device {
+            name: format!("Vulkan{index}"),
+            description: card.name.clone(),
+            pool: card.id.clone(),
+            ..Device::imagined(card.capacity)
+        };
+        self.cards.iter().enumerate().map(device).collect()
     }
 
     /// Forgets the listings that failed or showed no GPU and are at least `age` old, so that those

@@ -21,11 +21,13 @@
 //! [`starter_preset`] sizes a folder of models for `warmbunk init`. `warmbunk plan` calls
 //! [`sizing`] directly.
 
+pub mod agent_settings;
 pub mod expectation;
 pub mod forecast;
 pub mod load_inputs;
 pub mod machine;
 pub mod preflight;
+pub mod section_plan;
 pub mod sizing;
 pub mod starter_preset;
 pub mod too_large;

@@ -1,10 +1,12 @@
 //! The errors for a section that can never fit, and the warnings for one that may be slow.
 
+use super::machine::ram_for_others;
 use crate::base::devices::{Device, Ram};
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::estimate::estimator::Estimator;
 use crate::estimate::footprint::Footprint;
+use crate::estimate::settings::Settings;
 
 const SKIP_HINT: &str = "(`gateway.vram = 0` skips this check)";
 
@@ -110,13 +112,54 @@ pub fn memory_warnings(
             } else {
                 "without limit".to_owned()
             };
+            let limits = ram_limits(estimator, footprint, ram);
+            let limits: Vec<String> =
+                limits.iter().map(|(key, value)| format!("`{key} = {value}`")).collect();
             warnings.push(format!(
                 "its prompt cache and checkpoints may grow {growth}, and only {} of RAM is left beside it; \
-                 lower cache-ram or ctx-checkpoints",
-                ram - need
+                 set {}",
+                ram - need,
+                limits.join(" and ")
             ));
         }
         _ => {}
     }
     warnings
+}
+
+/// The lower `cache-ram` and `ctx-checkpoints` with which the section cannot outgrow `ram`. Empty
+/// if it cannot as it is.
+///
+/// Checkpoints come first, since a model with a recurrent state reads a whole conversation again
+/// without one. They get up to three quarters of the room, and the prompt cache gets the rest.
+pub fn ram_limits(
+    estimator: &Estimator,
+    footprint: &Footprint,
+    ram: Size,
+) -> Vec<(&'static str, u64)> {
+    const CACHE_STEP_MIB: u64 = 256;
+    /// With fewer checkpoints than this, most turns of an agent would find none to go back to.
+    const FEWEST_CHECKPOINTS: u64 = 2;
+    let settings = estimator.settings;
+    let left = ram - estimator.ram_need(footprint);
+    if estimator.max_ram_growth() <= left {
+        return Vec::new();
+    }
+    let room = left - ram_for_others(ram).min(left.times(0.5));
+    let one_only = Settings { prompt_cache: Size::ZERO, checkpoints: 1, ..settings.clone() };
+    let checkpoint = Estimator { settings: &one_only, ..*estimator }.max_ram_growth();
+    let count_in = |size: Size| size.0.checked_div(checkpoint.0).unwrap_or(u64::MAX);
+    // A model that exceeds RAM already gains nothing by losing its last checkpoints.
+    let fewest = if left == Size::ZERO { u64::MAX } else { count_in(left) }.min(FEWEST_CHECKPOINTS);
+    let checkpoints = count_in(room.times(0.75)).max(fewest).min(settings.checkpoints);
+    let for_cache = room - checkpoint.times(checkpoints as f64);
+    let cache_mib = for_cache.in_mib() as u64 / CACHE_STEP_MIB * CACHE_STEP_MIB;
+    let mut limits = Vec::new();
+    if Size::mib(cache_mib) < settings.prompt_cache {
+        limits.push(("cache-ram", cache_mib));
+    }
+    if checkpoints < settings.checkpoints {
+        limits.push(("ctx-checkpoints", checkpoints));
+    }
+    limits
 }

@@ -1,5 +1,7 @@
 //! The flags and variables of `warmbunk serve`.
 
+use serde_json::json;
+
 use crate::support::*;
 
 #[test]
@@ -68,4 +70,35 @@ fn paths_are_found_beside_the_preset_and_in_the_home_folder() {
     let gateway = home.serve("");
     gateway.ask("a").assert_ok();
     gateway.ask("b").assert_ok();
+}
+
+#[test]
+fn a_model_on_the_command_line_is_the_only_one_and_answers_to_any_name() {
+    let home = Home::new(TWO_MODELS);
+    let (code, output) = home.run("-m absent.gguf --port 0");
+    assert_eq!(code, 1);
+    assert_says(&output, &["absent.gguf cannot be read"]);
+
+    let gateway = home.serve("-m ./small.gguf -c 512");
+    // It loads without being asked.
+    gateway.await_journal("start", 1);
+    let listed = gateway.get("/v1/models").assert_ok()["data"].clone();
+    assert_eq!(listed.as_array().unwrap().len(), 1);
+    assert_eq!(listed[0]["id"], "./small.gguf");
+    for name in ["./small.gguf", "a", "gpt-4o", "current"] {
+        gateway.ask(name).assert_ok();
+    }
+    let unnamed = json!({"messages": [{"role": "user", "content": "hi"}]});
+    gateway.post("/v1/chat/completions", unnamed).assert_ok();
+    assert_eq!(gateway.starts(), "./small.gguf");
+    assert_eq!(gateway.values_of("--ctx-size"), "512");
+}
+
+#[test]
+fn that_model_needs_no_preset_and_takes_its_first_alias_for_a_name() {
+    let home = Home::new("");
+    std::fs::remove_file(home.path("models-preset.ini")).unwrap();
+    let gateway = home.serve("--alias zeta,beta --model small.gguf");
+    gateway.ask("zeta").assert_ok();
+    assert_eq!(gateway.starts(), "beta");
 }

@@ -71,7 +71,7 @@ fn init_sizes_each_model_and_overwrites_nothing() {
     let written = home.read(PRESET);
     assert_says(
         &written,
-        &["n-cpu-moe = 4\n", "; broken is left out", "All of it fits into the 7.8 GiB"],
+        &["n-cpu-moe = auto\n", "; broken is left out", "All of it fits into the 7.8 GiB"],
     );
     assert_eq!(home.run("check").0, 0);
 

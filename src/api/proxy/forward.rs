@@ -55,13 +55,13 @@ pub async fn forward(
     let may_be_mistyped =
         route == Route::Other && !query.is_model_fixed && query.autoload != Some(true);
     if may_be_mistyped {
-        let name = fields.as_ref().ok().and_then(|fields| model_name(fields, query));
+        let name = fields.as_ref().ok().and_then(|fields| model_name(app, fields, query));
         if !is_loaded(app, name).await {
             return Err(unknown_route(&parts));
         }
     }
     let fields = fields?;
-    let name = model_name(&fields, query).ok_or_else(missing_model)?;
+    let name = model_name(app, &fields, query).ok_or_else(missing_model)?;
     let entry = app.gateway.resolve(name).await?;
     request_log.set_model(&entry.section.id);
     if route == Route::Slots {
@@ -138,11 +138,19 @@ pub async fn admit(
 }
 
 /// The name in the path, or else in the body, or else in the query.
-fn model_name<'a>(fields: &'a BodyFields, query: &'a Query) -> Option<&'a str> {
+fn model_name<'a>(app: &App, fields: &'a BodyFields, query: &'a Query) -> Option<&'a str> {
     if query.is_model_fixed {
         return query.model.as_deref();
     }
-    fields.model.as_deref().or(query.model.as_deref())
+    fields.model.as_deref().or_else(|| model_in_query(app, query).ok())
+}
+
+/// The name in the query. The model of `-m` or `-hf` needs none, since it answers to any.
+pub fn model_in_query<'a>(app: &App, query: &'a Query) -> Result<&'a str, Error> {
+    if query.model.is_none() && app.gateway.catalog().single_model().is_some() {
+        return Ok("");
+    }
+    query.required_model()
 }
 
 async fn is_loaded(app: &App, name: Option<&str>) -> bool {

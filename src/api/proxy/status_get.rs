@@ -4,6 +4,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
 
+use super::forward::model_in_query;
 use super::headers::{client_response, upstream_request};
 use crate::api::app::AppState;
 use crate::api::request::query::Query;
@@ -19,7 +20,7 @@ pub async fn proxy(
     query: Query,
     request: Request,
 ) -> Result<Response, Error> {
-    let entry = app.gateway.resolve(query.required_model()?).await?;
+    let entry = app.gateway.resolve(model_in_query(&app, &query)?).await?;
     // The engine would answer, because warm return has switched the route on for its own use.
     if decode_path(request.uri().path()) == "/slots"
         && entry.effective_options().switch("slots") == Some(false)

@@ -18,7 +18,7 @@ use tungstenite::handshake::server::create_response_with_body;
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use super::forward::{ProxiedRequest, admit};
+use super::forward::{ProxiedRequest, admit, model_in_query};
 use super::headers::{client_response, upstream_request};
 use crate::api::app::{App, AppState};
 use crate::api::dialect::openai;
@@ -89,7 +89,7 @@ async fn connect_to_engine(
     client: OnUpgrade,
     request_log: &RequestLog,
 ) -> Result<Response, Error> {
-    let name = query.required_model()?;
+    let name = model_in_query(app, query)?;
     let entry = app.gateway.resolve(name).await?;
     request_log.set_model(&entry.section.id);
     let request = ProxiedRequest {

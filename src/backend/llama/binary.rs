@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tokio::process::Command;
 
+use super::assumed_options;
 use super::config_file::{ConfigFile, EngineConfig};
 use super::help::{Program, SERVE};
 use crate::base::error::Error;
@@ -29,6 +30,8 @@ pub struct Engine {
     pub watched: Vec<(PathBuf, Option<Stamp>)>,
     /// A fingerprint that changes with the binary or its libraries.
     pub build: u64,
+    /// Whether it is only [`Self::assumed`], and cannot be run.
+    pub is_assumed: bool,
 }
 
 /// Which program to open, and the variables of a section that change what it is.
@@ -105,7 +108,21 @@ impl Engine {
             path,
             flags,
             watched,
+            is_assumed: false,
         })
+    }
+
+    /// A current llama-server as far as sizing needs to know it, for a machine that has none.
+    pub fn assumed() -> Self {
+        Self {
+            path: PathBuf::from(USUAL_NAMES[0]),
+            is_all_in_one: false,
+            flags: Arc::new(assumed_options::table()),
+            config: EngineConfig::default(),
+            watched: Vec::new(),
+            build: 0,
+            is_assumed: true,
+        }
     }
 
     /// The words that start the server, before its options.

@@ -86,6 +86,9 @@ impl Invocation {
     /// The command for `llama-fit-params`: a subcommand of the all-in-one binary, or else a program
     /// beside the engine.
     async fn fit_params(&self) -> Option<Command> {
+        if self.engine.is_assumed {
+            return None;
+        }
         let engine = self.engine.path.clone();
         if self.engine.is_all_in_one {
             let mut command = Command::new(engine);

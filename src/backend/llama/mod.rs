@@ -1,5 +1,6 @@
 //! llama-server as a back end: finding the program, asking it questions, and running it.
 
+pub mod assumed_options;
 pub mod binary;
 pub mod config_file;
 pub mod environment;

@@ -3,7 +3,6 @@
 //! [`report`] works out the figures, and [`text`] draws them.
 
 pub mod args;
-pub mod report;
 pub mod text;
 
 use std::process::ExitCode;
@@ -19,17 +18,16 @@ use crate::base::units::Size;
 use crate::catalog::Catalog;
 use crate::catalog::files::HeaderCache;
 use crate::planner::machine::available_without_engines;
+use crate::planner::section_plan::{self, SectionPlan};
 use crate::planner::sizing::MemoryPlanner;
 use args::PlanArgs;
-use report::SectionPlan;
 
 /// Runs `warmbunk plan`, for this machine or the one that the flags imagine.
 pub async fn plan(args: &PlanArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
     let (opened, (_, mut planner, readings)) =
         tokio::join!(open_catalog(&args.source, engine_args), planner(&args.source));
-    planner.machine.imagined_card = args.vram;
-    planner.machine.installed_ram = args.ram.or(planner.machine.installed_ram);
-    let ram = args.ram.or(planner.machine.ram.map(|ram| ram.total));
+    planner.machine.imagine(args.vram, args.ram);
+    let ram = planner.machine.total_ram();
     let available = available_without_engines(&readings);
     Ok(print_plans(args, &opened?.1, &planner, &available, ram).await?)
 }
@@ -48,13 +46,11 @@ async fn print_plans(
     let mut reports = Vec::new();
     // Every section is sized even if only one is shown, to find those that run beside it.
     for entry in catalog.entries() {
-        let mut invocation = entry.invocation();
-        let files = headers.open(&invocation);
-        let sized = planner.size(&mut invocation, &files, available).await;
-        reports.push(SectionPlan::new(entry, &files, sized, &planner.machine, ram));
+        let files = headers.open(&entry.invocation());
+        reports.push(SectionPlan::of_entry(entry, &files, planner, available).await);
     }
     planner.records.flush();
-    let all_together = report::find_neighbours(&mut reports, ram);
+    let all_together = section_plan::find_neighbours(&mut reports, ram);
     reports.retain(|report| only.is_none_or(|entry| entry.section.id == report.id));
     if args.json {
         print(&format!("{}\n", json!({"models": reports})));

@@ -1,9 +1,9 @@
 //! The plans as bars and sentences, legible without colour.
 
-use super::report::{PoolPlan, SectionPlan};
 use crate::base::units::Size;
 use crate::estimate::advice::SmallerCache;
 use crate::estimate::footprint::{Basis, MemoryUsage};
+use crate::planner::section_plan::{PoolPlan, SectionPlan};
 
 /// The columns of a bar.
 const BAR_WIDTH: f64 = 48.0;
@@ -26,7 +26,7 @@ pub fn render(reports: &[SectionPlan], all_together: bool) -> String {
 
 /// One section's paragraph.
 fn section(report: &SectionPlan, all_together: bool) -> String {
-    let is_sized = report.host.total > Size::ZERO;
+    let is_sized = report.is_sized();
     let verdict = match (is_sized, report.fits) {
         (false, _) => "cannot be sized",
         (true, true) if report.fit.is_some() => "fits, once --fit has cut it down",

@@ -28,6 +28,8 @@ use crate::api::server;
 use crate::backend::llama::invocation::Invocation;
 use crate::backend::llama::warm::archive::Archive;
 use crate::base::error::Error;
+use crate::catalog::Catalog;
+use crate::catalog::files::HeaderCache;
 use crate::gateway::actor::{Bounds, Gateway};
 use crate::gateway::handle::Handle;
 use crate::platform::fs::is_locked;
@@ -51,6 +53,7 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
         planner(&args.source)
     );
     let (loader, catalog) = opened?;
+    check_single_model(&args, &catalog)?;
     // A key in llama.cpp's own `config.ini` guards the router, so the gateway must not be open.
     keys.extend(catalog.engine.config.api_keys.iter().cloned());
     // Listing the devices takes some VRAM, so it is done while nothing is loaded.
@@ -84,6 +87,17 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
     let serving = start_server(&args, gateway, app, sockets.listeners, control, &record)?;
     tools.supervise_during(serving).await;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Fails if `-m` or `-hf` names a model that cannot load, since there would be nothing to serve.
+fn check_single_model(args: &ServeArgs, catalog: &Catalog) -> Result<(), Error> {
+    let Some(entry) = catalog.single_model() else {
+        return Ok(());
+    };
+    if args.source.models_preset.is_some() || args.source.models_dir.is_some() {
+        warn!("only the model on the command line is served; leave it out to serve the others");
+    }
+    entry.check(&HeaderCache::default().open(&entry.invocation()))
 }
 
 /// The most models that may be loaded at once. `--models-max 0` means no limit.

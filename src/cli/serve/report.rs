@@ -35,6 +35,10 @@ pub fn addresses(record: &GatewayRecord) {
 
 /// Logs how many models are usable, and which preset and engine they come from.
 pub fn preset(catalog: &Catalog) {
+    if let Some(entry) = catalog.single_model() {
+        info!("serving {}, run by {}", entry.section.id, catalog.engine.path.display());
+        return;
+    }
     let usable = catalog.entries().iter().filter(|entry| entry.section.error.is_none()).count();
     let (path, engine) = (catalog.path.display(), catalog.engine.path.display());
     info!("{usable} of {} models from {path}, run by {engine}", catalog.entries().len());

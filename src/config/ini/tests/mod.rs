@@ -216,7 +216,7 @@ fn the_command_line_refuses_what_cannot_be_shared() {
         ("--ctx-sise 3", "`ctx-size`"),
         ("-c", "needs a value"),
         ("-c 32k", "32768"),
-        ("-m x.gguf", "one model"),
+        ("-m", "names no model"),
         ("--api-prefix /x", "`warmbunk serve`"),
         ("--list-devices", "llama-server itself"),
         ("--jinja on", "unexpected word"),

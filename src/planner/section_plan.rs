@@ -1,9 +1,15 @@
-//! One section's plan. The names of the serialised fields are those of `plan --json`.
+//! One section's plan: its size, whether it fits, and what would change that.
+//!
+//! The names of the serialised fields are those of `plan --json`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::machine::Machine;
+use super::sizing::{MemoryPlanner, SizedModel};
+use super::too_large::memory_warnings;
+use crate::backend::llama::invocation::Invocation;
 use crate::base::devices::{Available, MemorySource, RamClaim, ram_demand};
 use crate::base::error::Error;
 use crate::base::ids::{ModelName, PoolId};
@@ -16,9 +22,6 @@ use crate::estimate::engine_fit::Fitted;
 use crate::estimate::estimator::Estimator;
 use crate::estimate::footprint::{Basis, Footprint, MemoryUsage};
 use crate::gguf::{Header, Role};
-use crate::planner::machine::Machine;
-use crate::planner::sizing::SizedModel;
-use crate::planner::too_large::memory_warnings;
 
 /// What a section takes of one GPU, or of RAM.
 #[derive(Default, Serialize)]
@@ -116,6 +119,8 @@ struct PoolDemand {
 pub struct SectionPlan {
     pub id: ModelName,
     pub fits: bool,
+    /// The size of the weights' files together.
+    pub file_size: Size,
     pub devices: Vec<PoolPlan>,
     pub host: PoolPlan,
     /// What `auto` comes to, or the section's own value.
@@ -145,41 +150,69 @@ pub struct SectionPlan {
 }
 
 impl SectionPlan {
-    /// The plan of a section. `ram` is what can be had of RAM.
-    pub fn new(
+    /// The plan of a section of the preset, against what is `available` of each card.
+    pub async fn of_entry(
         entry: &Entry,
         files: &Files,
-        sized: Result<SizedModel, Error>,
-        machine: &Machine,
-        ram: Option<Size>,
+        planner: &MemoryPlanner,
+        available: &Available,
     ) -> Self {
-        let mut report = Self {
-            id: entry.section.id.clone(),
-            host: PoolPlan::new("RAM", &MemoryUsage::default(), ram, false),
-            error: entry.check(files).err().map(|error| error.to_string()),
-            ..Self::default()
-        };
+        let sized = planner.size(&mut entry.invocation(), files, available).await;
+        let mut plan = Self::new(entry.section.id.clone(), files, &sized, &planner.machine);
+        plan.error = entry.check(files).err().map(|error| error.to_string()).or(plan.error);
+        if let Ok(sized) = &sized
+            && sized.model.is_some()
+        {
+            plan.apply_declared(entry.section.policy.vram, sized, &planner.machine);
+        }
+        plan
+    }
+
+    /// The plan of a model that has no section yet, against what is usually free.
+    pub async fn of_invocation(
+        id: ModelName,
+        mut invocation: Invocation,
+        files: &Files,
+        planner: &MemoryPlanner,
+    ) -> Self {
+        let sized = planner.size(&mut invocation, files, &planner.machine.usually_available).await;
+        let mut plan = Self::new(id, files, &sized, &planner.machine);
+        let problem = files.error().map(|problem| format!("{}; {}", problem.message, problem.hint));
+        plan.error = problem.or(plan.error);
+        plan
+    }
+
+    fn new(
+        id: ModelName,
+        files: &Files,
+        sized: &Result<SizedModel, Error>,
+        machine: &Machine,
+    ) -> Self {
+        let ram = machine.total_ram();
+        let host = PoolPlan::new("RAM", &MemoryUsage::default(), ram, false);
+        let mut plan = Self { id, host, file_size: files.file_size, ..Self::default() };
         match sized.as_ref().map(|sized| (sized, sized.estimator())) {
-            Err(error) => {
-                report.error.get_or_insert(error.to_string());
-            }
+            Err(error) => plan.error = Some(error.to_string()),
             Ok((_, None)) => {
                 let reason =
                     "its weights are not on this machine yet; load it once to download them";
-                report.error.get_or_insert(reason.to_owned());
+                plan.error = Some(reason.to_owned());
             }
             Ok((sized, Some(estimator))) => {
                 let listed: Vec<&str> =
                     estimator.devices.iter().map(|device| &*device.name).collect();
-                let unknown = estimator.unknown_device().map(|name| {
+                plan.error = estimator.unknown_device().map(|name| {
                     format!("the engine has no device {name}; it lists [{}]", listed.join(", "))
                 });
-                report.error = report.error.or(unknown);
-                report.describe(sized, &estimator, ram);
-                report.apply_declared(entry.section.policy.vram, sized, machine);
+                plan.describe(sized, &estimator, ram);
             }
         }
-        report
+        plan
+    }
+
+    /// Whether there are any figures. There are none without the model's header.
+    pub fn is_sized(&self) -> bool {
+        self.host.total > Size::ZERO
     }
 
     /// Fills in the figures for each GPU and for RAM. `footprint` is what the section takes after
