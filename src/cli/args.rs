@@ -1,4 +1,4 @@
-//! The flags of `serve`, of the commands that only read or write the preset, and those that all share.
+//! The flags of `serve`, and those that several commands share.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use clap::{Args, FromArgMatches, value_parser};
 use super::listener::args::{self, CorsArgs, UrlArgs, is_off};
 use crate::base::units::{Size, parse_duration};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct SourceArgs {
     /// [default: models-preset.ini here, in ~/.config/warmbunk or in /etc/warmbunk]
     #[arg(long, value_name = "FILE", env = "LLAMA_ARG_MODELS_PRESET")]
@@ -32,31 +32,6 @@ pub struct ReportArgs {
     /// Print one JSON value
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Args)]
-pub struct InitArgs {
-    /// The folder of models [default: --models-dir, or this folder]
-    #[arg(value_name = "DIR")]
-    pub folder: Option<PathBuf>,
-    #[command(flatten)]
-    pub source: SourceArgs,
-    /// Print one JSON value
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub struct SetArgs {
-    /// A section's name or alias, or `*`
-    pub model: String,
-    /// An option in any of its spellings, without dashes
-    pub key: String,
-    /// Its new value
-    #[arg(allow_negative_numbers = true)]
-    pub value: String,
-    #[command(flatten)]
-    pub source: SourceArgs,
 }
 
 #[derive(Args)]

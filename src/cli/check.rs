@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use serde_json::{Value, json};
 
-use super::output::print;
+use super::output::{print, remark};
+use super::sources::GET_A_MODEL;
 use crate::base::diagnostic::{Diagnostic, Severity};
 use crate::base::redact;
 use crate::catalog::Catalog;
@@ -35,6 +36,9 @@ pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
         let reports = render_all(&problems, catalog);
         let usable = models.iter().filter(|model| model["usable"] == true).count();
         print(&format!("{reports}{usable} of {} models usable\n", models.len()));
+        if models.is_empty() {
+            remark(&format!("hint: {GET_A_MODEL}"));
+        }
     }
     if problems.iter().any(Diagnostic::is_error) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -4,7 +4,10 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::args::{InitArgs, ReportArgs, ServeArgs, SetArgs};
+use super::args::{ReportArgs, ServeArgs};
+use super::collection::add::AddArgs;
+use super::collection::init::InitArgs;
+use super::collection::remove::RemoveArgs;
 use super::connect::args::ConnectArgs;
 use super::control::GatewayArgs;
 use super::control::loading::{LoadArgs, UnloadArgs};
@@ -13,6 +16,7 @@ use super::doctor::DoctorArgs;
 use super::measure::args::{BenchArgs, TuneArgs};
 use super::plan::args::PlanArgs;
 use super::service::ServiceArgs;
+use super::set::SetArgs;
 
 /// The end of the help of each command that takes llama-server's flags.
 const PASSED_ON: &str = "Any other llama-server flag, such as `-ngl 99`, applies to every section.";
@@ -47,9 +51,16 @@ pub enum Command {
     /// Print or write a coding agent's config for the preset's models
     #[command(after_help = PASSED_ON)]
     Connect(ConnectArgs),
-    /// Write a first preset for the models in a folder, sized for this machine
+    /// Write a first preset for the models that you have, sized for this machine
     Init(InitArgs),
-    /// Change one value in the preset, and nothing else in it
+    /// Add a file, a folder, or the models of LM Studio and Ollama to the preset
+    Add(AddArgs),
+    /// Take a model out of the preset, and delete its download if asked
+    Remove(RemoveArgs),
+    /// List the models, with their size, fit and speed
+    #[command(after_help = PASSED_ON)]
+    List(ReportArgs),
+    /// Change or remove one key in the preset, and nothing else in it
     Set(SetArgs),
     /// Show the running gateway's models, and who waits
     Ps(GatewayArgs),
@@ -59,7 +70,7 @@ pub enum Command {
     Unload(UnloadArgs),
     /// Print what its engines have printed lately
     Logs(LogsArgs),
-    /// Check the engine, driver, devices, files, port and state folder
+    /// Check the engine, driver, devices, files, port and state folder, and a model's tool calls
     #[command(after_help = PASSED_ON)]
     Doctor(DoctorArgs),
     /// Print or install a systemd unit that serves with these flags

@@ -2,6 +2,7 @@
 
 pub mod args;
 pub mod check;
+pub mod collection;
 pub mod command;
 pub mod connect;
 pub mod control;
@@ -16,6 +17,7 @@ pub mod output;
 pub mod plan;
 pub mod serve;
 pub mod service;
+pub mod set;
 pub mod sources;
 pub mod table;
 pub mod write;
@@ -75,8 +77,11 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
         Command::Plan(args) => plan::plan(&args, engine_args).await,
         Command::Tune(args) => measure::tune::tune(&args, engine_args).await,
         Command::Bench(args) => measure::bench::bench(&args, engine_args).await,
-        Command::Init(args) => finished(write::init(args).await),
-        Command::Set(args) => finished(write::set(args).await),
+        Command::Init(args) => finished(collection::init::init(args).await),
+        Command::Add(args) => finished(collection::add::add(args).await),
+        Command::Remove(args) => finished(collection::remove::remove(args).await),
+        Command::List(args) => finished(collection::list::list(&args, engine_args).await),
+        Command::Set(args) => finished(set::set(args).await),
         Command::Ps(args) => finished(control::ps::ps(args).await),
         Command::Load(args) => finished(control::loading::load(args).await),
         Command::Unload(args) => finished(control::loading::unload(args).await),

@@ -1,5 +1,6 @@
 //! From a key as someone typed it to the option that they mean.
 
+use super::foreign_keys;
 use super::policy::Policy;
 use crate::base::diagnostic::{Diagnostic, by_similarity, shorten};
 use crate::llama::flags::{DASHES, FlagTable, Spelling, normalise};
@@ -33,10 +34,12 @@ pub fn unknown(key: &str, flags: &FlagTable) -> Diagnostic {
     }
     let is_variable = key.contains('_') && key == key.to_uppercase();
     let typed = if is_variable { key } else { &normalised };
-    let hint = if let Some(name) = nearest_key(typed, flags)
+    let hint = if let Some(advice) = foreign_keys::advice(typed) {
+        advice.to_owned()
+    } else if let Some(name) = intended_key(typed, flags)
         && (!is_variable || name.starts_with("LLAMA"))
     {
-        format!("did you mean `{name}`?")
+        suggestion(key, name)
     } else if is_variable {
         format!("to set a variable for the engine, write `env.{}`", shorten(key))
     } else if typed.starts_with("gateway.") {
@@ -47,7 +50,28 @@ pub fn unknown(key: &str, flags: &FlagTable) -> Diagnostic {
     Diagnostic::error(format!("unknown option `{}`", shorten(key)), hint)
 }
 
-/// The key of the engine or of the gateway that `typed` is probably a mistake for.
+fn suggestion(written: &str, name: &str) -> String {
+    if written.starts_with(DASHES) && Policy::KEYS.contains(&name) {
+        return format!("write `{name} = ...` on a line of the preset; under `[*]` it is for all");
+    }
+    format!("did you mean `{name}`?")
+}
+
+/// The key of the engine or of the gateway that `typed` probably stands for.
+fn intended_key<'a>(typed: &str, flags: &'a FlagTable) -> Option<&'a str> {
+    let is_known = |name: &&str| flags.find(name).is_some() || Policy::KEYS.contains(name);
+    let without_prefix = |name: &&str| name.strip_prefix("gateway.") == Some(typed);
+    let is_first_words =
+        |name: &&str| name.strip_prefix(typed).is_some_and(|rest| rest.starts_with('-'));
+    let shortest_completion =
+        || flags.keys().filter(is_first_words).min_by_key(|name| (name.len(), *name));
+    (foreign_keys::translation(typed).filter(is_known))
+        .or_else(|| Policy::KEYS.into_iter().find(without_prefix))
+        .or_else(|| shortest_completion().filter(|_| typed.len() > 2))
+        .or_else(|| nearest_key(typed, flags))
+}
+
+/// The key that `typed` is probably a misspelling of.
 fn nearest_key<'a>(typed: &str, flags: &'a FlagTable) -> Option<&'a str> {
     // Only names of about its length, which keeps a file with many mistakes quick to check.
     let known = flags.keys().chain(Policy::KEYS);

@@ -6,6 +6,7 @@
 
 pub mod command_line;
 pub mod duplicates;
+pub mod foreign_keys;
 pub mod ini;
 pub mod key_value;
 pub mod keys;

@@ -36,7 +36,8 @@ fn ends_mid_line(new: &SourceText, old: &SourceText) -> bool {
     had_last_line_end || old.lines.iter().any(|line| line.starts_with(last))
 }
 
-fn has_sections(config: &Config) -> bool {
+/// Whether the file has any header, even if only `[*]`.
+pub fn has_sections(config: &Config) -> bool {
     config.all_sections().any(|section| section.header.is_some())
 }
 

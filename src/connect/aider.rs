@@ -8,11 +8,11 @@ use yaml_rust2::Yaml;
 use super::error::MergeError;
 use super::json;
 use super::model::Model;
-use super::setup::{Merge, Setup};
+use super::setup::{Merge, PREFIX, Setup};
 use super::yaml::{Document, quoted};
 
-/// What the names of the gateway's models start with in Aider.
-const PREFIX: &str = "warmbunk/";
+/// The keys that name the models for commit messages and summaries, and for edits.
+pub const SIDE_MODELS: [&str; 2] = ["weak-model", "editor-model"];
 /// The provider through which Aider reaches the gateway.
 /// Aider's `openai` provider insists on a key, and would send the one that is meant for OpenAI.
 /// This one speaks the same dialect and has a variable of its own.
@@ -37,8 +37,9 @@ fn merge_config(setup: &Setup, text: &str) -> Result<String, MergeError> {
         document.set("model", &quoted(&name))?;
     }
     // Without these, commit messages, summaries and edits go to the main model.
-    for key in ["weak-model", "editor-model"] {
-        if document.get(key).is_some_and(is_ours) {
+    for key in SIDE_MODELS {
+        if document.get(key).and_then(Yaml::as_str).is_some_and(|name| setup.is_gone(name, PREFIX))
+        {
             document.remove(key);
         }
     }
@@ -78,7 +79,7 @@ fn settings(setup: &Setup, model: &Model) -> String {
 fn merge_metadata(setup: &Setup, text: &str) -> Result<String, MergeError> {
     json::edit(text, |root| {
         for name in root.keys() {
-            if name.strip_prefix(PREFIX).is_some_and(|id| setup.find(id).is_none()) {
+            if setup.is_gone(&name, PREFIX) {
                 root.remove(&name);
             }
         }

@@ -5,12 +5,15 @@ use super::json;
 use super::setup::{KEY_VARIABLE, Setup};
 
 /// The variables that name the model for the conversation itself.
-const MAIN_MODELS: [&str; 4] = [
+pub const MAIN_MODELS: [&str; 4] = [
     "ANTHROPIC_MODEL",
     "ANTHROPIC_DEFAULT_FABLE_MODEL",
     "ANTHROPIC_DEFAULT_OPUS_MODEL",
     "ANTHROPIC_DEFAULT_SONNET_MODEL",
 ];
+
+/// The variables that name the model for side requests. The second is the older, and wins.
+pub const SIDE_MODELS: [&str; 2] = ["ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_SMALL_FAST_MODEL"];
 
 /// Points Claude Code at the gateway, and at one of its models.
 pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
@@ -23,10 +26,15 @@ pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
         for variable in MAIN_MODELS {
             env.set(variable, model.id.as_str());
         }
-        // Side requests use this one. With `current` they follow the conversation's model.
-        env.set("ANTHROPIC_DEFAULT_HAIKU_MODEL", "current");
-        // The older name for that, and it would win.
-        env.remove("ANTHROPIC_SMALL_FAST_MODEL");
+        let is_served = |variable| env.text(variable).is_some_and(|id| setup.find(&id).is_some());
+        let [side_model, older_side_model] = SIDE_MODELS;
+        if !is_served(side_model) {
+            // Side requests then follow the conversation's model.
+            env.set(side_model, "current");
+        }
+        if !is_served(older_side_model) {
+            env.remove(older_side_model);
+        }
         let context = model.limits.map(|limits| limits.context.to_string());
         let output = model.limits.map(|limits| limits.output.to_string());
         env.set_or_remove("CLAUDE_CODE_MAX_CONTEXT_TOKENS", context);

@@ -4,6 +4,7 @@
 //! and returns it with the gateway's models in it. A new config is the merge into an empty text.
 
 pub mod aider;
+pub mod choices;
 pub mod claude_code;
 pub mod codex;
 pub mod continue_dev;
@@ -15,10 +16,13 @@ pub mod opencode;
 pub mod setup;
 #[cfg(test)]
 mod tests;
+pub mod tool_call;
+pub mod tool_cure;
 pub mod yaml;
 
 use std::path::PathBuf;
 
+use crate::estimate::advice::AGENT_CONTEXT;
 use environment::Environment;
 use setup::{KEY_VARIABLE, Merge};
 
@@ -62,6 +66,14 @@ impl Client {
     /// Whether its config is JSON, and so can be printed as it is under `--json`.
     pub fn has_json_config(self) -> bool {
         matches!(self, Self::Opencode | Self::ClaudeCode)
+    }
+
+    /// The least context, in tokens, that leaves room for work beside its own prompt and tools.
+    pub fn least_context(self) -> u64 {
+        match self {
+            Self::Opencode | Self::ClaudeCode | Self::Codex => AGENT_CONTEXT,
+            Self::Aider | Self::Continue => AGENT_CONTEXT / 4,
+        }
     }
 
     /// How to start it on the gateway's models.

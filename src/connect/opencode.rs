@@ -8,7 +8,10 @@ use super::environment::Environment;
 use super::error::MergeError;
 use super::json;
 use super::model::Model;
-use super::setup::{KEY_VARIABLE, NAME, Setup};
+use super::setup::{KEY_VARIABLE, NAME, PREFIX, Setup};
+
+/// The key that names the model for titles.
+pub const SIDE_MODEL: &str = "small_model";
 
 /// Where OpenCode's config is, or would be.
 pub fn config_path(environment: &Environment) -> PathBuf {
@@ -27,14 +30,13 @@ pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
         if root.text("$schema").is_none() {
             root.set("$schema", "https://opencode.ai/config.json");
         }
-        let prefix = format!("{NAME}/");
-        if let Some(name) = setup.new_default(root.text("model").as_deref(), &prefix) {
+        if let Some(name) = setup.new_default(root.text("model").as_deref(), PREFIX) {
             root.set("model", name);
         }
         // Without one, a title goes to the conversation's own model. `current` would do worse:
         // the title is asked for first, when that name stands for another model or for none.
-        if root.text("small_model").is_some_and(|name| name.starts_with(&prefix)) {
-            root.remove("small_model");
+        if root.text(SIDE_MODEL).is_some_and(|name| setup.is_gone(&name, PREFIX)) {
+            root.remove(SIDE_MODEL);
         }
         let provider = root.object("provider")?.object(NAME)?;
         provider.set("npm", "@ai-sdk/openai-compatible");

@@ -5,6 +5,8 @@ use super::model::Model;
 
 /// What the gateway is called in a client's config, and how its entries are found again.
 pub const NAME: &str = "warmbunk";
+/// What the names of the gateway's models start with, in a client that knows several providers.
+pub const PREFIX: &str = "warmbunk/";
 /// The variable from which a client reads the key. `LLAMA_API_KEY` may hold a list, so it is not used.
 pub const KEY_VARIABLE: &str = "WARMBUNK_API_KEY";
 
@@ -29,6 +31,12 @@ impl Setup {
         self.models.iter().find(|model| model.id == id)
     }
 
+    /// Whether a client's `name` for a model is of the gateway, as `prefix` tells, and the gateway
+    /// has no such model.
+    pub fn is_gone(&self, name: &str, prefix: &str) -> bool {
+        name.strip_prefix(prefix).is_some_and(|id| self.find(id).is_none())
+    }
+
     /// The model for a client that knows only one. `earlier` is the one that its config names now.
     pub fn only_model(&self, earlier: Option<&str>) -> &Model {
         if self.is_chosen {
@@ -40,9 +48,7 @@ impl Setup {
     /// The default model to write for a client that knows several providers, whose name for the
     /// gateway's models starts with `prefix`. `None` if its `earlier` default stays.
     pub fn new_default(&self, earlier: Option<&str>, prefix: &str) -> Option<String> {
-        let is_gone =
-            |name: &str| name.strip_prefix(prefix).is_some_and(|id| self.find(id).is_none());
-        if self.is_chosen || earlier.is_none_or(is_gone) {
+        if self.is_chosen || earlier.is_none_or(|name| self.is_gone(name, prefix)) {
             return Some(format!("{prefix}{}", self.main.id));
         }
         None

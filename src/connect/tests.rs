@@ -92,7 +92,7 @@ fn an_earlier_choice_stands_until_another_is_named() {
 }
 
 #[test]
-fn a_side_model_that_would_evict_the_main_one_goes() {
+fn a_side_model_stays_while_the_gateway_has_it() {
     for (client, old) in [
         (Client::Opencode, r#"{"small_model": "warmbunk/tiny"}"#),
         (Client::ClaudeCode, r#"{"env": {"ANTHROPIC_SMALL_FAST_MODEL": "tiny"}}"#),
@@ -100,6 +100,11 @@ fn a_side_model_that_would_evict_the_main_one_goes() {
     ] {
         let new = merge_main(client, &setup(&["a"]), old).unwrap();
         assert!(!new.contains("tiny"), "{new}");
+        let chosen = choices::Choices::read(client, old).side_models;
+        let kept = merge_main(client, &setup(&["a", "tiny"]), old).unwrap();
+        let after = choices::Choices::read(client, &kept);
+        assert_eq!((chosen.len(), after.side_models), (1, chosen), "{kept}");
+        assert_eq!(after.main.as_deref(), Some("a"));
     }
 }
 

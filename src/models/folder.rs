@@ -10,7 +10,7 @@ use crate::config::merge::DiscoveredModel;
 
 /// What a file's name says that it is.
 #[derive(Clone, Copy, PartialEq)]
-enum FileRole {
+pub enum FileRole {
     /// A whole model, or its first shard.
     Weights,
     Projector,
@@ -19,7 +19,11 @@ enum FileRole {
 }
 
 fn role_of(path: &Path) -> FileRole {
-    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    role_by_name(path.file_name().and_then(|name| name.to_str()).unwrap_or_default())
+}
+
+/// What the router takes a file of this name for.
+pub fn role_by_name(name: &str) -> FileRole {
     let Some(stem) = name.strip_suffix(".gguf") else {
         return FileRole::Other;
     };
@@ -50,14 +54,8 @@ pub fn unreadable(folder: &Path, error: &io::Error) -> Error {
     )
 }
 
-/// Lists the models in a folder. Each GGUF file is one, and so is each subfolder, with the
-/// projector and draft inside it.
-pub fn models(folder: &Path) -> Result<Vec<DiscoveredModel>, Error> {
-    let entries = sorted_entries(folder).map_err(|error| unreadable(folder, &error))?;
-    Ok(entries.iter().filter_map(|path| model_at(path)).collect())
-}
-
-/// The model that one file or subfolder stands for.
+/// The model that one file or subfolder stands for. A subfolder has the projector and the draft
+/// inside it.
 pub fn model_at(path: &Path) -> Option<DiscoveredModel> {
     let name = path.file_name()?.to_str()?;
     let (name, files) = match sorted_entries(path) {

@@ -1,7 +1,6 @@
 //! The text that `init`, `add` and `pull` write: a preset's first lines, and a section for a model
 //! with the settings that [`super::agent_settings`] chooses.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use super::agent_settings::{AgentSettings, Line};
@@ -14,7 +13,6 @@ use crate::catalog::files::{Files, HeaderCache};
 use crate::config::ini::edit;
 use crate::config::merge::DiscoveredModel;
 use crate::llama::options::Value;
-use crate::models::folder;
 use crate::models::shards::without_shard;
 
 /// The lines that a new preset starts with.
@@ -89,41 +87,4 @@ pub fn check_usable(files: &Files) -> Result<(), Error> {
         )),
         None => Err(Error::permanent("its weights are not on this machine", "download them first")),
     }
-}
-
-/// The text of a preset for the models in `folder`, and how many sections it has. Fails if none is
-/// usable.
-pub async fn first_preset(
-    folder: &Path,
-    engine: &Arc<Engine>,
-    planner: &MemoryPlanner,
-) -> Result<(String, usize), Error> {
-    let found = folder::models(&std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned()))?;
-    let mut text = preamble().to_owned();
-    let mut names = Vec::new();
-    for model in &found {
-        let mut name = section_name(&model.name);
-        while names.contains(&name) {
-            name.push('_');
-        }
-        let named = DiscoveredModel { name: name.clone(), ..model.clone() };
-        match section(&named, engine, planner).await {
-            Ok(section) => {
-                text += &format!("\n{section}");
-                names.push(name);
-            }
-            Err(error) => {
-                let reason = error.cause.replace(['\n', '\r'], " ");
-                text += &format!("\n; {name} is left out: {reason}\n");
-            }
-        }
-    }
-    if names.is_empty() {
-        let cause = format!("{} holds no usable model", folder.display());
-        return Err(Error::permanent(
-            cause,
-            "name a folder that holds whole GGUF files, or a subfolder for each model",
-        ));
-    }
-    Ok((text, names.len()))
 }

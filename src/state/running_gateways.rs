@@ -72,6 +72,17 @@ pub struct GatewayRecord {
     pub uses_tls: bool,
     #[serde(default)]
     pub api_prefix: String,
+    /// `None` in the record of an older gateway.
+    #[serde(default)]
+    pub sources: Option<GatewaySources>,
+}
+
+/// What a gateway serves, and with which engine. The paths are absolute.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GatewaySources {
+    pub preset: Option<PathBuf>,
+    pub models_dir: Option<PathBuf>,
+    pub engine: PathBuf,
 }
 
 impl Stored for GatewayRecord {

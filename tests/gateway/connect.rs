@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use gguf_rs_lib::prelude::{GGUFBuilder, MetadataValue};
 use serde_json::{Value, json};
 
-use crate::support::{Home, TWO_MODELS, assert_says, stand_in_engine};
+use crate::support::{Home, TWO_MODELS, assert_says, real_engine, real_model, stand_in_engine};
 
 fn home(preset: &str) -> Home {
     Home::new(preset).with_variable("LLAMA_ARG_PORT", "8123")
@@ -168,4 +168,48 @@ fn one_bad_file_leaves_all_as_they_are() {
     );
     assert_eq!(fs::read_dir(home.path("project")).unwrap().count(), 1);
     assert_eq!(home.read("project/.aider.conf.yml"), "read: [a\n");
+}
+
+#[test]
+fn a_small_context_and_a_side_model_are_spoken_of() {
+    let home = home(&format!("{TWO_MODELS}ctx-size = 2048\n"));
+    let (_, said) = home.run("connect claude-code --model b --write");
+    assert_says(&said, &["'b' has a context of 2048 tokens", "warmbunk set b ctx-size 32768"]);
+    // The warning is of the model that the config has chosen, not of the first.
+    assert_says(&home.run("connect claude-code --write").1, &["'b' has a context of 2048"]);
+
+    let path = ".config/opencode/opencode.json";
+    for (name, says, stays) in [("b", "stays 'b'", true), ("gone", "is taken out", false)] {
+        home.write(path, &json!({"small_model": format!("warmbunk/{name}")}).to_string());
+        assert_says(&home.run("connect opencode --write").1, &["`small_model`", says]);
+        assert_eq!(home.read(path).contains("small_model"), stays);
+    }
+}
+
+#[test]
+fn doctor_tries_a_real_tool_call_and_connect_believes_it_until_the_template_changes() {
+    let preset = format!(
+        "[a]\nmodel = {}\nthreads = 1\nctx-size = 256\nchat-template-file = own.jinja\n",
+        real_model().display()
+    );
+    let home = Home::new(&preset).with_engine(real_engine());
+    // It has the word that `connect` goes by, and shows the model no tool.
+    let template = "{# tools #}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}\
+        <|im_end|>\n{% endfor %}<|im_start|>assistant\n";
+    let calls_tools = |home: &Home| provider(home, "--port 1")["models"]["a"]["tool_call"].take();
+    let try_call = |home: &Home, way: &str| {
+        assert_eq!(calls_tools(home), true);
+        let (code, said) = home.run("doctor a");
+        assert_says(&said, &[way, "answered without calling the tool", "chat-template-file"]);
+        assert_eq!((code, calls_tools(home)), (1, json!(false)));
+    };
+    home.write("own.jinja", template);
+    try_call(&home, "loading 'a'");
+    assert_eq!(home.run("set a ctx-size 512").0, 0);
+    assert_says(&home.run("connect codex --port 1").1, &["answered without calling the tool"]);
+
+    home.write("own.jinja", &format!("{{# edited #}}{template}"));
+    let gateway = home.serve("");
+    try_call(&gateway, "through the running gateway");
+    assert_eq!(gateway.json("ps")["models"][0]["state"], "loaded");
 }

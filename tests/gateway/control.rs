@@ -7,7 +7,7 @@ use std::process::Stdio;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{CARD, CHAT, Card, Home, TWO_MODELS, assert_says};
+use crate::support::{CARD, CHAT, Card, Home, TWO_MODELS, assert_says, eventually};
 
 #[test]
 fn the_commands_find_their_gateway_and_need_no_key_on_its_state_folder() {
@@ -87,4 +87,36 @@ fn doctor_names_each_fault_with_its_next_step() {
     let (code, said) = home.run(&format!("doctor {args} --engine nowhere"));
     assert_eq!(code, 1);
     assert_says(&said, &["nowhere is not on PATH", "small.gguf/state", "hint: stop the program"]);
+}
+
+#[test]
+fn logs_prints_only_the_last_lines_if_asked() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    for line in ["one", "two", "three"] {
+        gateway.post(CHAT, json!({"model": "b", "say": line})).assert_ok();
+    }
+    eventually("the last line is read", || gateway.run("logs b").1.contains("three"));
+    assert_eq!(gateway.run("logs -n 2 b"), (0, "two\nthree\n".to_owned()));
+    assert_eq!(gateway.run("logs -n 0"), (0, String::new()));
+    assert_eq!(gateway.json("logs -n 1")["lines"], json!([{"model": "b", "text": "three"}]));
+}
+
+#[test]
+fn commands_take_the_running_gateways_preset_and_engine() {
+    let home = Home::new("");
+    std::fs::remove_file(home.path("models-preset.ini")).unwrap();
+    home.write("served.ini", TWO_MODELS);
+    home.write(".config/warmbunk/models-preset.ini", "[other]\nmodel = small.gguf\n");
+    let gateway = home.serve("--models-preset served.ini");
+    // Naming the default engine is the same as naming none.
+    let run = |args: &str| gateway.run(&format!("{args} --engine llama-server"));
+    assert_says(&run("set first ctx-size 512").1, &["in [a] of", "served.ini"]);
+    assert_says(&run("plan a --json").1, &["\"context_length\":512"]);
+    assert_says(&run("connect claude-code --port 1").1, &["\"ANTHROPIC_MODEL\": \"a\""]);
+    assert_says(&run("add large.gguf").1, &["Added [large]", "served.ini"]);
+    eventually("the gateway has it", || gateway.run("ps").1.contains("large"));
+    // A new gateway is not about the one that runs, and a preset in the working folder is named.
+    assert_says(&gateway.run("service --port 1").1, &[".config/warmbunk/models-preset.ini"]);
+    gateway.write("models-preset.ini", "[local]\nmodel = small.gguf\n");
+    assert_eq!(gateway.check("")["models"][0]["id"], "local");
 }

@@ -89,7 +89,8 @@ fn set_writes_through_a_link_keeps_the_mode_and_refuses_a_mistake() {
     let home = Home::new(&format!("{TWO_MODELS}ctx_size:  1 ; mine\n"));
     std::fs::set_permissions(home.path(PRESET), std::fs::Permissions::from_mode(0o640)).unwrap();
     symlink(PRESET, home.path("link.ini")).unwrap();
-    assert_eq!(home.run("set b c 2 --models-preset link.ini"), (0, String::new()));
+    let said = "Set `ctx_size = 2` in [b] of link.ini. It had `ctx_size = 1`.\n";
+    assert_eq!(home.run("set b c 2 --models-preset link.ini"), (0, said.to_owned()));
     for (args, says) in [
         ("b c 32k", "32768"),
         ("first n-cpu-meo 1", "`n-cpu-moe`"),
@@ -103,4 +104,48 @@ fn set_writes_through_a_link_keeps_the_mode_and_refuses_a_mistake() {
     }
     assert_eq!(home.read(PRESET), format!("{TWO_MODELS}ctx_size:  2 ; mine\n"));
     assert_eq!(home.path(PRESET).metadata().unwrap().permissions().mode() & 0o777, 0o640);
+}
+
+#[test]
+fn set_removes_a_key_in_every_spelling_and_no_other() {
+    let home = Home::new(
+        "[a]\r\nc = 1\r\n-m small.gguf --ctx-size 2 -ngl 3\r\nCtx_Size: 3 ; x\r\n[b]\r\n",
+    );
+    assert_says(&home.run("set a ctx-size --unset").1, &["Removed `", "from [a]"]);
+    let left = "[a]\r\n-m small.gguf -ngl 3\r\n[b]\r\n";
+    assert_eq!(home.read(PRESET), left);
+    for (args, code, says) in [
+        ("a c --unset", 1, "does not set `c`"),
+        ("a model --unset", 1, "no model is set"),
+        ("a c", 2, "VALUE"),
+    ] {
+        let outcome = home.run(&format!("set {args}"));
+        assert_eq!(outcome.0, code, "{args}");
+        assert_says(&outcome.1, &[says]);
+    }
+    assert_eq!(home.read(PRESET), left);
+    let (_, said) = home.run("set * hf-token hf_secretsecretsecret");
+    assert!(said.starts_with("Set") && !said.contains("secret"), "{said}");
+    assert_eq!(home.read(PRESET), format!("{left}\r\n[*]\r\nhf-token = hf_secretsecretsecret\r\n"));
+}
+
+#[test]
+fn a_key_of_another_program_leads_to_ours() {
+    for (line, hint) in [
+        ("ctx = 8", "`ctx-size`"),
+        ("num_ctx = 8", "`ctx-size`"),
+        ("ubatch = 8", "`ubatch-size`"),
+        ("ttl = 300", "`gateway.ttl`"),
+        ("keep_alive = 5m", "`gateway.ttl`"),
+        ("pin = true", "`gateway.pin`"),
+        ("aliases = x", "`alias`"),
+        ("env = CUDA_VISIBLE_DEVICES=0", "`env.NAME = value`"),
+        ("healthCheckTimeout = 60", "`gateway.load-timeout`"),
+    ] {
+        let report = Home::new(&format!("{TWO_MODELS}{line}\n")).check("");
+        assert_says(report["diagnostics"][0]["hint"].as_str().unwrap(), &[hint]);
+    }
+    let home = Home::new(TWO_MODELS);
+    assert_says(&home.run("serve --config x.yaml").1, &["--models-preset FILE", "llama-swap"]);
+    assert_says(&home.run("serve --ttl 300").1, &["`gateway.ttl = ...` on a line of the preset"]);
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use reqwest::header::{HOST, SERVER};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 use tokio::time::timeout;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::CertificateDer;
@@ -93,6 +94,17 @@ impl GatewayClient {
     /// Reads the JSON at `path`, which may have a query.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         self.call(self.request(Method::GET, path)?, READ_TIMEOUT).await
+    }
+
+    /// Posts JSON to `path`, and reads the whole reply within `limit`.
+    pub async fn post(&self, path: &str, body: &Value, limit: Duration) -> Result<Value, Error> {
+        self.call(self.request(Method::POST, path)?.json(body), limit).await
+    }
+
+    /// Has the gateway read its preset again, and returns when that is in use.
+    pub async fn reload(&self) -> Result<(), Error> {
+        let request = self.request(Method::GET, "/models?reload=1")?;
+        self.call::<IgnoredAny>(request, ORDER_TIMEOUT).await.map(drop)
     }
 
     /// Has the gateway start to load a model, unless that is running already.

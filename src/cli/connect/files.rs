@@ -26,7 +26,7 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 pub struct FileEdit {
     pub path: PathBuf,
     /// The text before. `None` if there is no such file.
-    old: Option<String>,
+    pub old: Option<String>,
     pub new: String,
     /// Where [`write`](Self::write) has put the old text.
     pub backup: Option<PathBuf>,

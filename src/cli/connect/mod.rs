@@ -3,6 +3,7 @@
 pub mod args;
 pub mod files;
 pub mod setup;
+pub mod warnings;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 use super::failure::Failure;
 use super::output::{print, remark};
 use super::sources::{open_catalog, planner};
+use crate::state::store::Store;
 use args::ConnectArgs;
 use files::FileEdit;
 use setup::setup;
@@ -21,7 +23,8 @@ pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitC
     let url = args.url().map_err(Failure::Usage)?;
     let (opened, (_, planner, _)) =
         tokio::join!(open_catalog(&args.source, engine_args), planner(&args.source));
-    let setup = setup(url, args.model.as_deref(), &opened?.1, &planner).await?;
+    let store = Store::at(args.source.state_dir.clone());
+    let (setup, verdicts) = setup(url, args.model.as_deref(), &opened?.1, &planner, &store).await?;
     // Every edit is made before any is written, so that one bad file stops them all.
     let files = args.client.files(args.main_file()?).into_iter();
     let mut edits = files
@@ -31,6 +34,12 @@ pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitC
         edits.iter_mut().try_for_each(FileEdit::write)?;
     }
     print(&report(args, &edits));
+    // The main config is the last.
+    if let Some(edit) = edits.last() {
+        for warning in warnings::warnings(args.client, &setup, &verdicts, edit) {
+            remark(&warning);
+        }
+    }
     if args.json {
         return Ok(ExitCode::SUCCESS);
     }

@@ -1,28 +1,43 @@
 //! What a client is told of the preset's models.
 
+use std::collections::HashMap;
+
 use super::files::read_text;
 use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::HeaderCache;
 use crate::cli::output::remark;
+use crate::cli::sources::{GET_A_MODEL, find_model};
 use crate::connect::model::Model;
 use crate::connect::setup::Setup;
+use crate::connect::tool_call::{self, Verdict};
 use crate::planner::sizing::MemoryPlanner;
+use crate::state::store::Store;
 
-/// Describes the preset's chat models, and warns of those that will disappoint. `named` is `--model`.
+/// How the models' calls of a tool have come back, for those that `doctor` has tried.
+pub type Verdicts = HashMap<String, Verdict>;
+
+/// Describes the preset's chat models, and warns of those that are left out. `named` is `--model`.
 pub async fn setup(
     url: String,
     named: Option<&str>,
     catalog: &Catalog,
     planner: &MemoryPlanner,
-) -> Result<Setup, Error> {
-    let named = named.map(|name| catalog.find(name)).transpose()?.map(|entry| &*entry.section.id);
+    store: &Store,
+) -> Result<(Setup, Verdicts), Error> {
+    let named =
+        named.map(|name| find_model(catalog, name)).transpose()?.map(|entry| &*entry.section.id);
     let mut headers = HeaderCache::default();
     let mut models = Vec::new();
+    let mut verdicts = Verdicts::new();
     for entry in catalog.entries() {
-        match describe(entry, &mut headers, planner).await {
-            Ok(model) => models.extend(model),
+        match describe(entry, &mut headers, planner, store).await {
+            Ok(None) => {}
+            Ok(Some((model, verdict))) => {
+                verdicts.extend(verdict.map(|verdict| (model.id.clone(), verdict)));
+                models.push(model);
+            }
             Err(error) if named == Some(&entry.section.id) => return Err(error),
             Err(error) => remark(&format!("warning: '{}' is left out: {error}", entry.section.id)),
         }
@@ -31,41 +46,52 @@ pub async fn setup(
         Some(id) => models.iter().find(|model| model.id == id).ok_or_else(|| {
             Error::permanent(format!("model '{id}' embeds or ranks"), "pass --model one that chats")
         }),
-        None => models.iter().find(|model| model.calls_tools).or(models.first()).ok_or_else(|| {
+        None => best_for_agents(&models, &verdicts).ok_or_else(|| {
             let cause = format!("{} has no usable chat model", catalog.path.display());
-            Error::permanent(cause, "add one, or see `warmbunk check`")
+            Error::permanent(cause, format!("see `warmbunk check`, or {GET_A_MODEL}"))
         }),
     };
     let main = main?.clone();
-    if !main.calls_tools {
-        remark(&format!(
-            "warning: '{}' cannot call tools, which most agents need; see its template and `jinja`",
-            main.id
-        ));
-    }
     for Model { id, .. } in models.iter().filter(|model| model.limits.is_none()) {
         remark(&format!(
             "warning: the context of '{id}' is unknown; set `ctx-size`, or run this again once it is downloaded"
         ));
     }
-    Ok(Setup { url, models, main, is_chosen: named.is_some() })
+    Ok((Setup { url, models, main, is_chosen: named.is_some() }, verdicts))
 }
 
-/// Describes one section, or returns `None` if it does not chat.
+/// The first model that is known to call tools, or else the first that may, or else the first.
+fn best_for_agents<'a>(models: &'a [Model], verdicts: &Verdicts) -> Option<&'a Model> {
+    let has_called = |model: &Model| verdicts.get(&model.id) == Some(&Verdict::Called);
+    models.iter().min_by_key(|model| (!has_called(model), !model.calls_tools))
+}
+
+/// Describes one section, with the stored verdict on its tool calls. `None` if it does not chat.
 async fn describe(
     entry: &Entry,
     headers: &mut HeaderCache,
     planner: &MemoryPlanner,
-) -> Result<Option<Model>, Error> {
+    store: &Store,
+) -> Result<Option<(Model, Option<Verdict>)>, Error> {
     let invocation = entry.invocation();
     let options = invocation.effective_options();
     let files = headers.open(&invocation);
     entry.check(&files)?;
+    let verdict = tool_call::stored_verdict(store, &invocation, &files);
     let context = planner
         .size_against_usual_room(invocation, &files)
         .await
         .and_then(|sized| sized.context_length());
     let template =
         options.text("chat-template-file").and_then(|path| read_text(path.as_ref()).ok());
-    Ok(Model::of(&entry.section.id, &options, files.model.as_ref(), template.as_deref(), context))
+    let id = &entry.section.id;
+    let Some(mut model) =
+        Model::of(id, &options, files.model.as_ref(), template.as_deref(), context)
+    else {
+        return Ok(None);
+    };
+    if let Some(verdict) = verdict {
+        model.calls_tools = verdict == Verdict::Called;
+    }
+    Ok(Some((model, verdict)))
 }

@@ -17,24 +17,30 @@ pub struct LogsArgs {
     /// Go on printing new lines
     #[arg(short, long, conflicts_with = "json")]
     follow: bool,
+    /// Print only the last N of the lines so far
+    #[arg(short = 'n', long, visible_alias = "tail", value_name = "N")]
+    lines: Option<usize>,
     #[command(flatten)]
     gateway: GatewayArgs,
 }
 
 /// Runs the command. With `--follow` it outlasts a restart of the gateway.
-pub async fn logs(LogsArgs { model, follow, gateway }: LogsArgs) -> Result<(), Error> {
+pub async fn logs(LogsArgs { model, follow, mut lines, gateway }: LogsArgs) -> Result<(), Error> {
     let mut client = gateway.find().await?;
     let model = model.as_deref();
     if gateway.json {
         // Untyped, so that the fields of a newer gateway are printed too.
-        let reply: Value = client.get(&logs_path(model, 0)).await?;
+        let mut reply: Value = client.get(&logs_path(model, 0)).await?;
+        if let Some(Value::Array(all)) = reply.get_mut("lines") {
+            keep_last(all, lines);
+        }
         print(&format!("{reply}\n"));
         return Ok(());
     }
     let mut seen = 0;
     let mut has_answered = false;
     loop {
-        let reply = match client.get::<LogsReply>(&logs_path(model, seen)).await {
+        let mut reply = match client.get::<LogsReply>(&logs_path(model, seen)).await {
             Ok(reply) => reply,
             Err(error) if has_answered && error.kind != ErrorKind::Permanent => {
                 remark("waiting for the gateway to come back");
@@ -46,6 +52,7 @@ pub async fn logs(LogsArgs { model, follow, gateway }: LogsArgs) -> Result<(), E
         };
         has_answered = true;
         seen = reply.next;
+        keep_last(&mut reply.lines, lines.take());
         let text: String = reply.lines.iter().map(|line| render(line, model.is_none())).collect();
         let has_reader = try_print(&text);
         if !has_reader || !follow {
@@ -53,6 +60,10 @@ pub async fn logs(LogsArgs { model, follow, gateway }: LogsArgs) -> Result<(), E
         }
         sleep(POLL_INTERVAL).await;
     }
+}
+
+fn keep_last<T>(lines: &mut Vec<T>, count: Option<usize>) {
+    lines.drain(..lines.len().saturating_sub(count.unwrap_or(usize::MAX)));
 }
 
 /// The path and query that ask for the lines after the first `seen`.

@@ -110,7 +110,7 @@ impl GatewayArgs {
         let tried: Vec<String> = addresses.iter().map(ListenAddress::to_string).collect();
         Err(Error::permanent(
             format!("no gateway answers at {}", tried.join(" or ")),
-            "start one with `warmbunk serve`, or pass its --port, and its --api-prefix and --ssl-cert-file if it has them",
+            "start one with `warmbunk serve` or `warmbunk run USER/REPO`, or pass its --port, and its --api-prefix and --ssl-cert-file if it has them",
         ))
     }
 }

@@ -34,6 +34,7 @@ pub async fn open(
         addresses: sockets.addresses.clone(),
         uses_tls,
         api_prefix: api_prefix.to_owned(),
+        sources: None,
     };
     Ok((record, control))
 }

@@ -20,7 +20,7 @@ use super::listener;
 use super::listener::keys;
 use super::listener::sockets::{self, ClientSockets};
 use super::service::notify;
-use super::sources::{open_catalog_within, planner};
+use super::sources::{open_catalog_within, planner, served_sources};
 use crate::api::access::Access;
 use crate::api::app::App;
 use crate::api::request::body::Limits;
@@ -70,9 +70,11 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
     let mut tools = Tools::start(tool_settings, &sockets, &keys).await?;
 
     let store = Store::at(args.source.state_dir.clone());
-    let (record, control) = control_port::open(&sockets, &args.url.api_prefix, !keys.is_empty())
-        .await
-        .map_err(cannot_start)?;
+    let (mut record, control) =
+        control_port::open(&sockets, &args.url.api_prefix, !keys.is_empty())
+            .await
+            .map_err(cannot_start)?;
+    record.sources = served_sources(&args.source, &catalog);
     let _registration = running_gateways::register(&store, &record)
         .inspect_err(|error| debug!("not registered: {error}"));
     let measurement = running_gateways::measuring_file(&store).ok().filter(is_locked);

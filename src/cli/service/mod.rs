@@ -14,7 +14,7 @@ use super::failure::Failure;
 use super::listener;
 use super::listener::keys;
 use super::output::{print, remark};
-use super::sources::{loader, open_catalog};
+use super::sources::{open_catalog_within, serving_loader};
 use crate::base::error::Error;
 use crate::base::redact;
 use crate::platform::user;
@@ -126,8 +126,8 @@ fn path_flags(serve: &ServeArgs) -> Result<Vec<String>, Error> {
     let source = &serve.source;
     // With a folder of models, the preset is optional.
     let preset = match source.models_dir {
-        Some(_) => loader(source).preset().ok().map(absolute),
-        None => Some(absolute(loader(source).preset()?)),
+        Some(_) => serving_loader(source).preset().ok().map(absolute),
+        None => Some(absolute(serving_loader(source).preset()?)),
     };
     let engine = match which::which(&source.engine) {
         Ok(path) => Some(absolute(&path)),
@@ -175,7 +175,7 @@ fn refuse_secrets(
 /// flag would fail at every start, and so is an error.
 async fn warn_of_what_would_fail(serve: &ServeArgs, engine_args: &[String]) -> Result<(), Failure> {
     let warn = |error: Error| remark(&format!("warning: {error}"));
-    match open_catalog(&serve.source, engine_args).await {
+    match open_catalog_within(&serve.source, engine_args, None).await {
         Ok(_) => {}
         Err(Failure::Problem(error)) => warn(error),
         Err(wrong_usage) => return Err(wrong_usage),

@@ -1,4 +1,6 @@
-//! Changing one value in a file, and no other byte.
+//! Changing or removing one key in a file, and no other byte.
+
+use std::ops::Range;
 
 use super::block::{Block, last_of_each_name};
 use super::encoding::{self, FileLine};
@@ -6,7 +8,7 @@ use super::quoting::read_value;
 use super::{lines, pasted};
 use crate::base::diagnostic::{Diagnostic, Span, shorten};
 use crate::config::duplicates::deduplicate;
-use crate::config::key_value::KeyValue;
+use crate::config::key_value::{KeyValue, KeyValueSpans};
 use crate::config::keys;
 use crate::config::policy::Policy;
 use crate::config::resolver::OptionResolver;
@@ -39,18 +41,10 @@ pub fn set(
     flags: &FlagTable,
 ) -> Result<Vec<u8>, Diagnostic> {
     let lines = encoding::decode(file);
-    let (blocks, _) = last_of_each_name(lines::blocks(&lines));
-    let Some(block) = blocks.iter().find(|block| block.name == section && block.header.is_some())
-    else {
-        let message = format!("the preset has no section [{}]", shorten(section));
-        return Err(Diagnostic::error(message, "add that header first"));
-    };
-    let resolver = OptionResolver { flags, skips_unknown_keys: false };
-    let option_of = |key: &str| Policy::own_key(key).unwrap_or_else(|| resolver.option_of(key));
-    let (entries, _) = deduplicate(&block.entries, option_of);
-    let splice = match entries.into_iter().find(|entry| option_of(&entry.key) == option_of(key)) {
+    let block = block_named(section, &lines)?;
+    let splice = match deciding_entry(&block, key, flags) {
         Some(entry) => replace_value(entry, key, value, &lines, flags),
-        None => add_line(block, key, value, &lines, file),
+        None => add_line(&block, key, value, &lines, file),
     };
     splice.and_then(|splice| splice.apply(file, &lines)).ok_or_else(|| {
         Diagnostic::error(
@@ -58,6 +52,66 @@ pub fn set(
             "edit the file by hand",
         )
     })
+}
+
+/// The setting that decides `key` in `section`, however spelt.
+pub fn get(file: &[u8], section: &str, key: &str, flags: &FlagTable) -> Option<KeyValue> {
+    let block = block_named(section, &encoding::decode(file)).ok()?;
+    deciding_entry(&block, key, flags).cloned()
+}
+
+/// Removes `key` from `section`, in every spelling. A pasted command keeps its other flags.
+pub fn unset(
+    file: &[u8],
+    section: &str,
+    key: &str,
+    flags: &FlagTable,
+) -> Result<Vec<u8>, Diagnostic> {
+    let lines = encoding::decode(file);
+    let block = block_named(section, &lines)?;
+    let wanted = option_of(key, flags);
+    let mut edited = file.to_vec();
+    // From the end, so that the places of the others stay true.
+    for entry in block.entries.iter().rev().filter(|entry| option_of(&entry.key, flags) == wanted) {
+        let Some(bytes) = bytes_of_entry(entry, &block, &lines) else {
+            let message = format!("`{}` cannot be removed there", shorten(key));
+            return Err(Diagnostic::error(message, "edit the file by hand"));
+        };
+        edited.drain(bytes);
+    }
+    Ok(edited)
+}
+
+/// Where `entry` lies in the file: its whole line, unless it shares that with other entries.
+fn bytes_of_entry(entry: &KeyValue, block: &Block, lines: &[FileLine]) -> Option<Range<usize>> {
+    let KeyValueSpans { key, value } = entry.spans?;
+    let line = lines.get(key.line - 1)?;
+    let spans = block.entries.iter().filter_map(KeyValue::key_span);
+    if spans.filter(|span| span.line == key.line).count() == 1 {
+        return Some(lines.get(key.line.checked_sub(2)?)?.end()?..line.end()?);
+    }
+    let rest = line.text.get(value.end..)?.trim_start_matches(is_blank);
+    line.bytes_of(key.start..line.text.len() - rest.len())
+}
+
+fn block_named(section: &str, lines: &[FileLine]) -> Result<Block, Diagnostic> {
+    let (blocks, _) = last_of_each_name(lines::blocks(lines));
+    let found = blocks.into_iter().find(|block| block.name == section && block.header.is_some());
+    found.ok_or_else(|| {
+        let message = format!("the preset has no section [{}]", shorten(section));
+        Diagnostic::error(message, "add that header first")
+    })
+}
+
+/// A name for what `key` sets, which is the same for all of its spellings.
+fn option_of(key: &str, flags: &FlagTable) -> String {
+    let resolver = OptionResolver { flags, skips_unknown_keys: false };
+    Policy::own_key(key).unwrap_or_else(|| resolver.option_of(key))
+}
+
+fn deciding_entry<'a>(block: &'a Block, key: &str, flags: &FlagTable) -> Option<&'a KeyValue> {
+    let (entries, _) = deduplicate(&block.entries, |key| option_of(key, flags));
+    entries.into_iter().find(|entry| option_of(&entry.key, flags) == option_of(key, flags))
 }
 
 /// Gives `entry` the meaning of `key = value`, and keeps its own spelling of the key.
@@ -113,12 +167,11 @@ fn add_line(
 }
 
 /// The line end that the file uses after its first line, or `\n` if it has none.
-fn line_end_of(file: &[u8], lines: &[FileLine]) -> Option<&'static str> {
+pub fn line_end_of(file: &[u8], lines: &[FileLine]) -> Option<&'static str> {
     let [first, second, ..] = lines else {
         return Some("\n");
     };
-    let first_end = first.bytes_of(0..first.text.len())?.end;
-    let between = file.get(first_end..second.offset);
+    let between = file.get(first.end()?..second.offset);
     let is_used = |ending: &&str| first.encode(ending).as_deref() == between;
     Some(["\r\n", "\r"].into_iter().find(is_used).unwrap_or("\n"))
 }

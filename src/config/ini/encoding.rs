@@ -129,6 +129,20 @@ impl FileLine {
         }
     }
 
+    /// Encodes lines that are to follow this one. They are in UTF-8 even after a line in
+    /// Windows-1252, which could not hold every path.
+    pub fn encode_following(&self, text: &str) -> Option<Vec<u8>> {
+        match self.encoding {
+            LineEncoding::Windows1252 => Some(text.into()),
+            _ => self.encode(text),
+        }
+    }
+
+    /// Where its text ends in the file.
+    pub fn end(&self) -> Option<usize> {
+        Some(self.bytes_of(0..self.text.len())?.end)
+    }
+
     /// Where a range of [`Self::text`] lies in the file.
     pub fn bytes_of(&self, range: Range<usize>) -> Option<Range<usize>> {
         let offset = |column| Some(self.offset + self.encode(self.text.get(..column)?)?.len());

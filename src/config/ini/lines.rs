@@ -51,7 +51,7 @@ pub fn blocks(lines: &[FileLine]) -> Vec<Block> {
 }
 
 /// Whether a line is empty, a comment, or the fence that came with an example from a chat.
-fn is_ignored(text: &str) -> bool {
+pub fn is_ignored(text: &str) -> bool {
     text.is_empty()
         || text.starts_with(COMMENT)
         || text.starts_with("//")

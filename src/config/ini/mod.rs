@@ -11,6 +11,7 @@ pub mod export;
 pub mod lines;
 pub mod pasted;
 pub mod quoting;
+pub mod sections;
 #[cfg(test)]
 pub mod tests;
 

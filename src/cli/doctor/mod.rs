@@ -1,10 +1,13 @@
 //! `warmbunk doctor`: what on this machine stands in the way of serving.
 
+pub mod check;
+pub mod temporary_load;
+pub mod tools;
+
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Args;
-use serde::Serialize;
 use serde_json::json;
 
 use super::args::ServeArgs;
@@ -12,7 +15,7 @@ use super::failure::Failure;
 use super::listener;
 use super::listener::keys;
 use super::output::print;
-use super::sources::{loader, open_catalog, planner};
+use super::sources::{GET_A_MODEL, default_engine, find_model, loader, open_catalog, planner};
 use crate::backend::llama::invocation::Invocation;
 use crate::base::error::Error;
 use crate::base::units::Size;
@@ -23,9 +26,12 @@ use crate::planner::sizing::MemoryPlanner;
 use crate::platform::fs::free_space;
 use crate::state::running_gateways::GatewayAddress;
 use crate::state::store::Store;
+use check::{Check, CheckStatus, render};
 
 #[derive(Args)]
 pub struct DoctorArgs {
+    /// A section's name or alias, to try a real tool call with
+    model: Option<String>,
     #[command(flatten)]
     serve: ServeArgs,
     /// Print one JSON value
@@ -33,47 +39,16 @@ pub struct DoctorArgs {
     json: bool,
 }
 
-/// How a check has turned out. Only an error makes the command fail.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum CheckStatus {
-    Ok,
-    Warning,
-    Error,
-}
-
-/// The result of one check: a line of the text, or an entry of the JSON.
-#[derive(Serialize)]
-struct Check {
-    name: &'static str,
-    status: CheckStatus,
-    message: String,
-    hint: Option<String>,
-}
-
-impl Check {
-    fn ok(name: &'static str, message: impl Into<String>) -> Self {
-        Self { name, status: CheckStatus::Ok, message: message.into(), hint: None }
-    }
-
-    fn warning(name: &'static str, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { status: CheckStatus::Warning, hint: Some(hint.into()), ..Self::ok(name, message) }
-    }
-
-    fn error(name: &'static str, error: Error) -> Self {
-        Self { status: CheckStatus::Error, ..Self::warning(name, error.summary(), error.next_step) }
-    }
-}
-
 /// Runs all checks, and prints their results.
 pub async fn doctor(
-    DoctorArgs { serve: args, json }: DoctorArgs,
+    DoctorArgs { model, serve: args, json }: DoctorArgs,
     engine_args: &[String],
 ) -> ExitCode {
     let loader = loader(&args.source);
-    let (engine, (_, planner, _)) = tokio::join!(loader.default_engine(), planner(&args.source));
+    let (engine, (_, planner, _)) = tokio::join!(default_engine(&loader), planner(&args.source));
     let mut checks = Vec::new();
     let mut warm_disk = Size::ZERO;
+    let mut opened = None;
     match engine {
         Err(error) => checks.extend([Check::error("engine", error), driver(&planner).await]),
         Ok(engine) => {
@@ -86,6 +61,7 @@ pub async fn doctor(
                 Ok((_, catalog)) => {
                     checks.extend(files(&catalog));
                     warm_disk = catalog.whole_warm_disk();
+                    opened = Some(catalog);
                 }
                 Err(Failure::Problem(error) | Failure::Usage(error)) => {
                     checks.push(Check::error("files", error))
@@ -95,6 +71,13 @@ pub async fn doctor(
     }
     checks.push(port(&args).await.unwrap_or_else(|error| Check::error("port", error)));
     checks.push(state_folder(&Store::at(args.source.state_dir.clone()), warm_disk));
+    if let (Some(name), Some(catalog)) = (model, opened) {
+        let trial =
+            tools::Trial { args: &args, has_own_flags: !engine_args.is_empty(), planner: &planner };
+        let outcome = async { trial.run(find_model(&catalog, &name)?).await };
+        checks.push(outcome.await.unwrap_or_else(|error| Check::error("tools", error)));
+    }
+    planner.records.flush();
     if json {
         print(&format!("{}\n", json!({"checks": checks})));
     } else {
@@ -102,17 +85,6 @@ pub async fn doctor(
     }
     let has_error = checks.iter().any(|check| check.status == CheckStatus::Error);
     if has_error { ExitCode::FAILURE } else { ExitCode::SUCCESS }
-}
-
-/// One check as a line of text, with its hint below it.
-fn render(Check { name, status, message, hint }: &Check) -> String {
-    let label = match status {
-        CheckStatus::Ok => "ok",
-        CheckStatus::Warning => "warning",
-        CheckStatus::Error => "error",
-    };
-    let hint = hint.as_ref().map(|hint| format!("{:18}hint: {hint}\n", "")).unwrap_or_default();
-    format!("{label:<8} {name:<8} {message}\n{hint}")
 }
 
 /// Checks the GPU's driver.
@@ -164,7 +136,9 @@ fn files(catalog: &Catalog) -> Vec<Check> {
     let usable = all - broken.len();
     let message = format!("{}: {usable} of {all} models usable", catalog.path.display());
     let has_error = catalog.diagnostics.iter().any(|problem| problem.is_error());
-    let summary = if usable == 0 || has_error {
+    let summary = if all == 0 && !has_error {
+        Check::warning("files", message, GET_A_MODEL)
+    } else if usable == 0 || has_error {
         Check::warning("files", message, "`warmbunk check` shows every problem in its place")
     } else {
         Check::ok("files", message)
