@@ -22,6 +22,8 @@ pub struct Card {
     pub name: String,
     /// What programs can have of it: the total, less the driver's own reserve.
     pub capacity: Size,
+    /// The nominal bandwidth of its memory, in GB/s, if the driver tells.
+    pub bandwidth: Option<f64>,
 }
 
 /// The state of a card at one moment.

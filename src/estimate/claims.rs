@@ -94,7 +94,7 @@ impl Estimator<'_> {
         let caches = context::caches_by_block(header, settings, types, 0..header.main_blocks());
         // A checkpoint holds what the engine cannot rewind: recurrent states and sliding windows.
         let checkpoint = caches.iter().map(|cache| {
-            let has_window = cache.slides && !settings.swa_full;
+            let has_window = cache.window.is_some() && !settings.swa_full;
             if has_window { cache.state.estimate + cache.kv.estimate } else { cache.state.estimate }
         });
         settings.prompt_cache + checkpoint.sum::<Size>().times(settings.checkpoints as f64)

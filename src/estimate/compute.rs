@@ -106,7 +106,7 @@ impl<'a> Graph<'a> {
     /// ones.
     pub fn masks(&self) -> Size {
         let cells = |slides| {
-            let alike = self.caches.iter().filter(|cache| cache.slides == slides);
+            let alike = self.caches.iter().filter(|cache| cache.window.is_some() == slides);
             alike.map(|cache| cache.cells).max().unwrap_or(0) as f64
         };
         // With flash attention a mask is in `f16`.

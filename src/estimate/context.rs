@@ -84,8 +84,11 @@ pub struct BlockCache {
     pub kv: Need,
     /// Its recurrent state, for all slots.
     pub state: Need,
-    /// Whether it attends only to a sliding window.
-    pub slides: bool,
+    /// The tokens that it attends to, if that is only a sliding window.
+    pub window: Option<u64>,
+    /// The bytes of one token's key and value in `f16`. Attention unpacks a quantised cache, and
+    /// so is no faster with one. Latent keys count twice, since they serve as values too.
+    pub unpacked_cell: f64,
     /// How many cells one token can attend to.
     pub cells: u64,
     /// The elements in the key of one head.
@@ -134,7 +137,8 @@ pub fn caches_by_block(
             block: layer.block,
             kv: Need { certain, estimate }.certain_if(is_certain),
             state: Need::exact(state).certain_if(is_certain),
-            slides: layer.window.is_some(),
+            window: layer.window,
+            unpacked_cell: F16_BYTES * (layer.key + if value > 0.0 { value } else { layer.key }),
             cells: all_cells / settings.streams(),
             key_length: layer.head[0],
             gpu_copy: estimate.times(if value > 0.0 { 1.5 } else { 2.0 }),

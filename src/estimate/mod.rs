@@ -22,7 +22,8 @@
 //!
 //! Two files try that estimate with other settings: [`advice`] finds those that fit, and what
 //! `n-cpu-moe = auto` comes to; [`engine_fit`] predicts what llama-server's `--fit` will change.
-//! [`slowdown`] stands apart, and notices when a running model has become slow.
+//! [`speed`] forecasts tokens a second from the same placement, and [`slowdown`] notices when a
+//! running model has become slow.
 //!
 //! # Words
 //!
@@ -51,6 +52,7 @@ pub mod rules;
 pub mod section;
 pub mod settings;
 pub mod slowdown;
+pub mod speed;
 #[cfg(test)]
 mod tests;
 pub mod weights;

@@ -49,6 +49,7 @@ impl Settings {
             cache_on_gpu: read.is_on("kv-offload", true),
             swa_full: read.is_on("swa-full", false),
             flash_attention: read.is_on("flash-attn", true),
+            threads: read.positive("threads"),
             ubatch,
             draft_ubatch: read.positive("spec-draft-n-ubatch").unwrap_or(ubatch).min(batch),
             embeds: read.embeds(),

@@ -1,4 +1,4 @@
-//! The options that bear on memory, with the engine's defaults filled in.
+//! The options that bear on memory and on speed, with the engine's defaults filled in.
 //!
 //! [`super::option_reader`] reads them from a section.
 
@@ -128,6 +128,8 @@ pub struct Settings {
     /// Whether sliding-window layers cache the whole context all the same.
     pub swa_full: bool,
     pub flash_attention: bool,
+    /// `threads`; `None` for the engine's own choice.
+    pub threads: Option<u64>,
     /// The tokens of a micro-batch.
     pub ubatch: u64,
     /// The same for the drafter.

@@ -15,7 +15,7 @@ const MIN_REPLIES: usize = 3;
 const SLOW_SHARE: f64 = 0.5;
 
 // A phase with fewer tokens is too short to time.
-const MIN_PROMPT_TOKENS: u64 = 32;
+pub const MIN_PROMPT_TOKENS: u64 = 32;
 const MIN_GENERATED_TOKENS: u64 = 4;
 /// The tokens of context in the first class of depth. Each further class is twice as wide.
 const DEPTH_STEP: u64 = 2048;
@@ -35,9 +35,14 @@ struct PhaseSpeed {
     speed: f64,
 }
 
+/// The class of a context of so many `tokens`. Speeds within one class are comparable.
+pub fn depth_class(tokens: u64) -> u32 {
+    (tokens / DEPTH_STEP + 1).ilog2()
+}
+
 /// The speed of each phase of a reply that is long enough to time.
 fn phase_speeds(usage: &TokenUsage) -> impl Iterator<Item = PhaseSpeed> {
-    let depth = (usage.reused_tokens.saturating_add(usage.read_tokens) / DEPTH_STEP + 1).ilog2();
+    let depth = depth_class(usage.reused_tokens.saturating_add(usage.read_tokens));
     // Drafting alone changes the speed severalfold from one text to the next.
     let drafted = usage.accepted_tokens.saturating_mul(DRAFT_STEPS) / usage.generated_tokens.max(1);
     let timed = |phase, tokens: u64, millis: f64, min_tokens: u64, drafted: u64| {
@@ -112,6 +117,11 @@ impl SpeedMonitor {
             latest.push(speed);
             latest.drain(..latest.len().saturating_sub(REMEMBERED_SPEEDS));
         }
+    }
+
+    /// Whether the latest reply that could be judged was slow.
+    pub fn is_slow(&self) -> bool {
+        !self.slow.is_empty()
     }
 
     /// The slowdown, if enough replies in a row have shown one.

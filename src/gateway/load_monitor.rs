@@ -1,6 +1,7 @@
 //! One load, compared with its plan: what can be learnt from it, and whether it runs badly.
 
 use super::memory::Readings;
+use super::speed_check::{SlowStart, SpeedCheck};
 use super::spill::{self, ALL_WEIGHTS, NOTICEABLE, Observed, Purpose, Shortfall, Spill};
 use super::status::{DeviceUsage, Health};
 use crate::backend::report::Ready;
@@ -11,6 +12,7 @@ use crate::base::usage::TokenUsage;
 use crate::estimate::footprint::MemoryUsage;
 use crate::estimate::load_history::{MeasuredLoad, MeasuredUsage, OomRecord, buffers_on};
 use crate::estimate::slowdown::{Slowdown, SpeedMonitor};
+use crate::estimate::speed::record::Timing;
 use crate::llama::buffer_sizes::{Buffers, DeviceBuffers};
 use crate::planner::expectation::Expectation;
 use crate::platform::clock::unix_seconds;
@@ -27,11 +29,13 @@ pub struct LoadMonitor {
     /// The most that it has held of each card; `None` until the first reading after its load.
     held: Option<Available>,
     speed: SpeedMonitor,
+    /// `None` if its speed cannot be forecast.
+    speed_check: Option<SpeedCheck>,
     /// The warning that its weights are not where they were planned.
     placement_warning: Option<String>,
     /// The warning that its context is shorter than planned.
     context_warning: Option<String>,
-    /// The warning that it is slower than usual.
+    /// The warning that it is slower than usual, or than its forecast.
     speed_warning: Option<String>,
 }
 
@@ -39,7 +43,9 @@ impl LoadMonitor {
     pub fn new(mut expected: Expectation, records: LoadRecords, readings: &Readings) -> Self {
         let free =
             |(device, _): &(Device, _)| Some((device.pool.clone(), readings.free(&device.pool)?));
+        let check = |work| SpeedCheck::new(work, records.speeds.clone());
         Self {
+            speed_check: expected.work.clone().map(check),
             free_at_start: expected.gpus.iter().filter_map(free).collect(),
             speed: SpeedMonitor::new(std::mem::take(&mut expected.speeds)),
             expected,
@@ -94,13 +100,17 @@ impl LoadMonitor {
     /// Takes in the speed of a reply that had the machine to itself.
     pub fn answered(&mut self, usage: &TokenUsage, readings: &Readings) {
         self.speed.record(usage);
-        match self.speed.slowdown() {
-            None => self.speed_warning = None,
-            Some(slowdown) if self.speed_warning.is_none() => {
-                self.speed_warning = Some(self.explain_slowdown(slowdown, readings));
-            }
-            // The first wording stays, so that the warning is logged once.
-            Some(_) => {}
+        let is_sound = self.placement_warning.is_none() && !self.speed.is_slow();
+        if let Some(check) = &mut self.speed_check {
+            check.answered(Timing::of_reply(usage), is_sound);
+        }
+        let warning = match self.speed.slowdown() {
+            Some(slowdown) => Some(self.explain_slowdown(slowdown, readings)),
+            None => self.explain_slow_start(readings),
+        };
+        // The first wording stays, so that the warning is logged once.
+        if warning.is_none() || self.speed_warning.is_none() {
+            self.speed_warning = warning;
         }
         self.record();
     }
@@ -118,6 +128,7 @@ impl LoadMonitor {
             degraded: problems.reduce(|first, next| format!("{first}. Also, {next}")),
             warnings: self.expected.warnings.clone(),
             devices: self.expected.gpus.iter().map(usage_of).collect(),
+            work: self.expected.work.clone(),
         }
     }
 
@@ -205,28 +216,44 @@ impl LoadMonitor {
 
     fn explain_slowdown(&self, slowdown: Slowdown, readings: &Readings) -> String {
         let Slowdown { phase, speed, usual } = slowdown;
-        let cause = self.cause_of_slowdown(readings);
+        let cause = self.cause_in_memory(readings).unwrap_or_else(|| {
+            "other programs use the CPU or GPU, or one of them is throttled; check their load, temperature and power limit".to_owned()
+        });
         format!(
             "its {phase} speed has fallen to {speed:.1} tokens/s from a usual {usual:.1}, most likely because {cause}"
         )
     }
 
-    /// The likeliest cause of a slowdown, with the next step.
-    fn cause_of_slowdown(&self, readings: &Readings) -> String {
+    /// The warning for a load whose replies have all been far below their forecast. Weights in the
+    /// wrong place have a warning of their own.
+    fn explain_slow_start(&self, readings: &Readings) -> Option<String> {
+        let check = self.speed_check.as_ref().filter(|_| self.placement_warning.is_none())?;
+        let SlowStart { speed, forecast } = check.slow_start()?;
+        let cause =
+            self.cause_in_memory(readings).unwrap_or_else(|| check.likely_cause().to_owned());
+        Some(format!(
+            "it generates {speed:.1} tokens/s where {forecast} were forecast, most likely because {cause}. If that is its real speed here, `warmbunk bench` teaches the forecast so"
+        ))
+    }
+
+    /// The cause of a low speed, with the next step, if the readings of memory show one.
+    fn cause_in_memory(&self, readings: &Readings) -> Option<String> {
         let Expectation { cpu_moe, usual_cpu_moe, .. } = self.expected;
         if cpu_moe > usual_cpu_moe {
-            return format!(
+            return Some(format!(
                 "less VRAM was free at its load, and n-cpu-moe = auto came to {cpu_moe} instead of {usual_cpu_moe}; free the card, then unload it"
-            );
+            ));
         }
         let mut gpus = self.expected.gpus.iter();
         if let Some(cause) = gpus.find_map(|(device, _)| self.cause_on_card(device, readings)) {
-            return cause;
+            return Some(cause);
         }
         if readings.ram.is_some_and(|ram| ram.available < self.expected.mapped) {
-            return "its weights no longer fit in RAM and come from disk; free some RAM".to_owned();
+            return Some(
+                "its weights no longer fit in RAM and come from disk; free some RAM".to_owned(),
+            );
         }
-        "other programs use the CPU or GPU, or one of them is throttled; check their load, temperature and power limit".to_owned()
+        None
     }
 
     /// The cause of a slowdown, if `device` is full or another program has begun to use it.
@@ -285,7 +312,8 @@ impl LoadMonitor {
                 }
             }
         }
-        if self.placement_warning.is_none() && cpu_moe <= usual_cpu_moe {
+        let has_slow_start = self.speed_check.as_ref().is_some_and(SpeedCheck::has_been_slow);
+        if self.placement_warning.is_none() && !has_slow_start && cpu_moe <= usual_cpu_moe {
             load.speeds = self.speed.speeds.clone();
         }
         self.records.update(key, |history| history.loaded(cpu_moe, load, &self.free_at_start));

@@ -17,6 +17,8 @@ pub mod read_ahead;
 pub mod reload;
 pub mod reservation;
 pub mod sections;
+mod speed_check;
+mod speeds;
 pub mod spill;
 pub mod status;
 pub mod timeline;

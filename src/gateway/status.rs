@@ -13,6 +13,7 @@ use crate::backend::upstream::Upstream;
 use crate::base::error::Error;
 use crate::base::ids::{InstanceId, ProcessKey};
 use crate::base::units::Size;
+use crate::planner::speed::PlannedWork;
 use crate::schedule::messages::Phase;
 
 /// What one process is doing.
@@ -73,6 +74,8 @@ pub struct Health {
     pub degraded: Option<String>,
     pub warnings: Vec<String>,
     pub devices: Vec<DeviceUsage>,
+    /// What the speed of this very load is forecast from.
+    pub work: Option<Arc<PlannedWork>>,
 }
 
 /// What a model takes of one GPU.

@@ -2,6 +2,7 @@
 
 pub mod cards;
 pub mod nvml;
+pub mod ram_speed;
 
 use std::time::Duration;
 

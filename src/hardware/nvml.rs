@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use nvml_wrapper::enum_wrappers::device::Clock;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
@@ -82,6 +83,7 @@ fn read_card(device: &Device) -> Result<(PciAddress, CardReading), NvmlError> {
             vendor: Vendor::Nvidia,
             name: device.name()?,
             capacity: Size(memory.total) - Size(memory.reserved),
+            bandwidth: bandwidth(device),
         },
         // Never total less used: drivers differ on whether `used` includes their reserve.
         free: Size(memory.free),
@@ -90,6 +92,14 @@ fn read_card(device: &Device) -> Result<(PciAddress, CardReading), NvmlError> {
     };
     let address = device.pci_info().ok().map(|pci| (pci.domain, pci.bus, pci.device));
     Ok((address, reading))
+}
+
+/// The nominal bandwidth of a card's memory, in GB/s. Each line of its bus carries two bits in a
+/// cycle of the clock that NVML reports.
+fn bandwidth(device: &Device) -> Option<f64> {
+    let lines = f64::from(device.memory_bus_width().ok()?);
+    let megahertz = f64::from(device.max_clock_info(Clock::Memory).ok()?);
+    Some(2.0 * lines / 8.0 * megahertz / 1000.0)
 }
 
 /// The processes that hold memory on a card.

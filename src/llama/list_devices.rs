@@ -182,6 +182,7 @@ mod tests {
                 vendor: if name == "amd" { Vendor::Amd } else { Vendor::Nvidia },
                 name: name.to_owned(),
                 capacity: Size::mib(mib.parse().unwrap()),
+                bandwidth: None,
             }
         };
         let cards: Vec<Card> = cards.split_terminator('|').zip(0..).map(card).collect();

@@ -1,7 +1,10 @@
 //! What a load should look like, to be compared with what it does look like.
 
+use std::sync::Arc;
+
 use super::machine::Machine;
 use super::sizing::SizedModel;
+use super::speed::PlannedWork;
 use crate::base::devices::Device;
 use crate::base::units::Size;
 use crate::estimate::footprint::MemoryUsage;
@@ -33,6 +36,8 @@ pub struct Expectation {
     /// Its usual speeds, and the `n-cpu-moe` that they were measured at.
     pub speeds: Speeds,
     pub usual_cpu_moe: u64,
+    /// What its speed is forecast from.
+    pub work: Option<Arc<PlannedWork>>,
     pub warnings: Vec<String>,
 }
 
@@ -65,6 +70,7 @@ impl Expectation {
             mapped: if settings.is_mapped { footprint.host.weights.estimate } else { Size::ZERO },
             speeds: usual.map(|(_, load)| load.speeds.clone()).unwrap_or_default(),
             usual_cpu_moe: usual.map_or(main.cpu_moe, |(value, _)| *value),
+            work: PlannedWork::of(sizing, machine),
             warnings,
         }
     }

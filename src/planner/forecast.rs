@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::sizing::MemoryPlanner;
+use super::speed::PlannedWork;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::devices::{Available, NOISE};
 use crate::base::diagnostic::Diagnostic;
@@ -45,6 +46,8 @@ pub struct Forecast {
     pub file_problems: Vec<Diagnostic>,
     /// The trials of its latest `warmbunk tune`.
     pub sweep: Option<Sweep>,
+    /// What its speed is forecast from.
+    pub work: Option<Arc<PlannedWork>>,
 }
 
 /// Whether a section fits the GPUs that it uses as they are now, or RAM if it uses none.
@@ -165,6 +168,7 @@ async fn forecast(
         modalities: files.model.as_ref().map(Modalities::of),
         sidecars: files.sidecars,
         file_problems: files.problems,
+        work: sized.as_ref().and_then(|sized| PlannedWork::of(sized, &planner.machine)),
         sweep: sized.and_then(|sized| sized.history.sweep),
     })
     .await

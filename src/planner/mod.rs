@@ -29,6 +29,7 @@ pub mod machine;
 pub mod preflight;
 pub mod section_plan;
 pub mod sizing;
+pub mod speed;
 pub mod starter_preset;
 pub mod too_large;
 pub mod warm_setup;

@@ -24,7 +24,7 @@ fn read_card(folder: &Path) -> Option<CardReading> {
     let used = Size(number_in(&folder.join("mem_info_vram_used"))?);
     let address = folder.file_name()?.to_str()?;
     let name = format!("AMD GPU at {address}");
-    let card = Card { id: address.into(), vendor: Vendor::Amd, name, capacity };
+    let card = Card { id: address.into(), vendor: Vendor::Amd, name, capacity, bandwidth: None };
     let busy_percent =
         number_in(&folder.join("gpu_busy_percent")).and_then(|percent| percent.try_into().ok());
     Some(CardReading { card, free: capacity - used, busy_percent, processes: Vec::new() })

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
+use super::speed_records::SpeedRecords;
 use super::store::{Store, Stored};
 use crate::blocking::{self, BRIEF_TIMEOUT, DISK_TIMEOUT, STATE_TIMEOUT};
 use crate::estimate::load_history::LoadHistory;
@@ -57,6 +58,8 @@ impl RecordCache {
 pub struct LoadRecords {
     store: Store,
     cache: Arc<Mutex<RecordCache>>,
+    /// What all loads together have shown of the machine's speed.
+    pub speeds: SpeedRecords,
 }
 
 fn file_name(key: u64) -> String {
@@ -65,13 +68,13 @@ fn file_name(key: u64) -> String {
 
 impl LoadRecords {
     pub fn new(store: Store) -> Self {
-        Self { store, cache: Arc::default() }
+        Self { speeds: SpeedRecords::new(store.clone()), store, cache: Arc::default() }
     }
 
     /// Reads a record from the disk, where another process may have written it. If the disk
     /// hangs, it returns what is in memory.
     pub async fn read(&self, key: u64) -> LoadHistory {
-        let Self { store, cache } = self.clone();
+        let Self { store, cache, .. } = self.clone();
         let refresh = move || {
             let history = store.read(&file_name(key)).unwrap_or_default();
             cache.lock().on_disk.insert(key, history);
@@ -134,6 +137,7 @@ impl LoadRecords {
             }
             cache.on_disk.insert(key, history);
         }
+        self.speeds.flush();
     }
 
     /// Prunes the folder now, and then once a day.

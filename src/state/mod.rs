@@ -2,5 +2,6 @@
 
 pub mod load_records;
 pub mod running_gateways;
+pub mod speed_records;
 pub mod stamp;
 pub mod store;

@@ -57,6 +57,9 @@ scenario("every panel shows its part of the status", {}, async (page) => {
   assert.deepEqual(await names(page), ["coder", "embed", "chat", "vision", "llama-70b"]);
   assert.deepEqual(await texts(page, ".pill"), ["loaded", "loaded", "waiting", "unloaded", "unloaded"]);
   await shows(page, "[data-model=llama-70b]", "does not fit: 42.4 GiB of 15.3 GiB");
+  assert.deepEqual(await texts(page, ".forecast"), ["39.1 tokens/s, measured", "46.4 to 80.7 tokens/s, estimated"]);
+  assert.equal(await page.locator("[data-model=coder] .forecast").getAttribute("title"), "limited by RAM");
+  await shows(page, "[data-model=coder]", "prompts at 726 tokens/s");
   await shows(page, "[data-model=vision]", "line 31: ctx-size is set twice hint: remove one of them");
   await shows(page, "#timeline", "6 loads, 1 min 51 s spent loading");
   const newest = await texts(page, "#requests tbody tr:first-child .number");

@@ -2,6 +2,7 @@
 
 const NOW = Date.UTC(2026, 0, 15, 14, 32, 10) / 1000;
 const CARD = "NVIDIA GeForce RTX 4060 Ti";
+const ESTIMATE = { expected: 61.2, low: 46.4, high: 80.7, basis: "estimated", limit: "gpu" };
 
 const gib = (count) => Math.round(count * 2 ** 30);
 const fit = (need) => ({ fits: need <= 15.3, need: gib(need), available: gib(15.3) });
@@ -63,6 +64,8 @@ export function busyStatus() {
         open_requests: 1,
         context_length: 65536,
         fit: fit(13.1),
+        generation_tps: { expected: 39.1, low: 35.7, high: 42.8, basis: "measured", limit: "ram" },
+        prompt_tps: 726,
         devices: [{ name: CARD, planned: gib(13.1), actual: gib(12.9) }],
         warm: { saves: 5, restores: 3, tokens_reused: 84213 },
         tuning: {
@@ -80,7 +83,7 @@ export function busyStatus() {
           ],
         },
       }),
-      model("chat", { aliases: ["gpt-oss-20b"], state: "loading", fit: fit(12.8) }),
+      model("chat", { aliases: ["gpt-oss-20b"], state: "loading", fit: fit(12.8), generation_tps: ESTIMATE }),
       model("embed", {
         state: "loaded",
         context_length: 8192,

@@ -95,6 +95,24 @@ extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: Device, memory: &mut Memory) ->
     SUCCESS
 }
 
+/// The width in bits is in the test's file `bus-width`. Without it the driver does not tell.
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryBusWidth(_: Device, width: &mut u32) -> u32 {
+    let text = std::fs::read_to_string(card::folder().join("bus-width")).unwrap_or_default();
+    let Ok(bits) = text.parse() else {
+        return NOT_SUPPORTED;
+    };
+    *width = bits;
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMaxClockInfo(_: Device, clock: u32, megahertz: &mut u32) -> u32 {
+    const MEMORY_CLOCK: u32 = 2;
+    *megahertz = if clock == MEMORY_CLOCK { 7000 } else { 2100 };
+    SUCCESS
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     device: Device,

@@ -30,7 +30,8 @@ use crate::platform::clock::unix_seconds;
 pub async fn status(State(app): AppState) -> Result<Response, Error> {
     // The overview comes first, so that each fit is judged by the reading that is shown beside it.
     let overview = app.gateway.overview(true).await?;
-    let (forecasts, ram) = tokio::join!(app.gateway.forecasts(), hardware::read_ram());
+    let (forecasts, ram, ()) =
+        tokio::join!(app.gateway.forecasts(), hardware::read_ram(), app.gateway.refresh_speeds());
     let mut status = StatusReply {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         now: unix_seconds(),
@@ -140,6 +141,10 @@ fn describe_model(
         warm,
         ..ModelStatus::default()
     };
+    if let Some(speed) = gateway.speed_of(&status, forecast) {
+        model.generation_tps = Some(speed.generation);
+        model.prompt_tps = speed.prompt_tps;
+    }
     match status {
         Status::Loaded(loaded) => add_loaded_fields(&mut model, &loaded),
         Status::Unloaded(Some(failure)) => {

@@ -29,6 +29,8 @@
  * @property {number} open_requests
  * @property {number | null} context_length
  * @property {{fits: boolean, need: number, available: number} | null} fit
+ * @property {{expected: number, low: number, high: number, basis: string, limit: string, notes?: string[]} | null} [generation_tps]
+ * @property {number | null} [prompt_tps]
  * @property {{severity: string, line: number | null, message: string, hint: string | null}[]} diagnostics
  * @property {Tuning | null} tuning
  * @property {string} [error]

@@ -2,7 +2,7 @@
 
 import { named, tint } from "./colours.js";
 import { h, render } from "./dom.js";
-import { count, plural, share, size } from "./format.js";
+import { count, plural, share, size, speed } from "./format.js";
 
 /**
  * @typedef {import("./api.js").Model} Model
@@ -11,6 +11,8 @@ import { count, plural, share, size } from "./format.js";
  */
 
 const ORDER = ["loaded", "loading", "waiting", "downloading", "failed", "unloaded"];
+/** @type {Record<string, string>} */
+const LIMITS = { ram: "RAM", gpu: "the GPU", depth: "the depth of the context" };
 
 /**
  * The models that match, busiest first, and otherwise in the preset's order.
@@ -79,7 +81,7 @@ function row({ model, state }, commands) {
     h("h3", {}, named(id), model.aliases.length > 0 && h("span.quiet", {}, model.aliases.join(", "))),
     h("span.state", {}, h("span.pill", {}, state), model.open_requests > 0 && h("span.quiet", {}, `${model.open_requests} open`)),
     fit(model.fit),
-    h("span.facts.quiet", {}, facts(model).map((fact) => h("span", {}, fact))),
+    h("span.facts.quiet", {}, forecast(model.generation_tps), facts(model).map((fact) => h("span", {}, fact))),
     h(
       "span.actions",
       {},
@@ -103,9 +105,19 @@ function fit(figures) {
   );
 }
 
+/** @param {Model["generation_tps"]} figures */
+function forecast(figures) {
+  if (!figures) return false;
+  const { expected, low, high, basis, limit, notes = [] } = figures;
+  const title = [`limited by ${LIMITS[limit] ?? limit}`, ...notes].join("; ");
+  const text = basis === "measured" ? `${speed(expected)} tokens/s, measured` : `${speed(low)} to ${speed(high)} tokens/s, estimated`;
+  return h("span.forecast", { title }, text);
+}
+
 /** @param {Model} model */
-function facts({ id, process, context_length, devices = [], warm }) {
+function facts({ id, process, context_length, prompt_tps, devices = [], warm }) {
   return [
+    prompt_tps && `prompts at ${speed(prompt_tps)} tokens/s`,
     context_length !== null && `${count(context_length)} context`,
     process !== id && `runs as ${process}`,
     ...devices.map(({ name, planned, actual }) => {

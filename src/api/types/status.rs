@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
 use crate::estimate::load_history::Sweep;
+use crate::estimate::speed::forecast::GenerationSpeed;
 
 /// The `Server` header of `GET /health`.
 pub const SERVER_NAME: &str = "warmbunk";
@@ -103,6 +104,10 @@ pub struct ModelStatus {
     pub context_length: Option<u64>,
     /// `None` if its weights cannot be read.
     pub fit: Option<FitStatus>,
+    /// Its forecast with an empty context; `None` if there is no telling.
+    pub generation_tps: Option<GenerationSpeed>,
+    /// How fast it reads a prompt; `None` until that has been measured.
+    pub prompt_tps: Option<f64>,
     pub diagnostics: Vec<Problem>,
     /// The trials of the latest `warmbunk tune`.
     pub tuning: Option<Sweep>,

@@ -2,6 +2,7 @@
 
 mod current;
 mod fixtures;
+mod speed;
 
 use super::footprint::MemoryUsage;
 use super::load_history::OomRecord;
