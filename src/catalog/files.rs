@@ -23,12 +23,14 @@ use crate::state::stamp::{Stamp, fingerprint};
 /// What was found of a section's files.
 #[derive(Debug, Default)]
 pub struct Files {
-    /// The headers of its weights and their companions. `None` if the weights are not on this
-    /// machine, or not readable.
+    /// The headers of its weights and their companions. `None` if the weights are not
+    /// readable, or are not on this machine and the hub was not asked.
     pub model: Option<Model>,
     pub weights_path: Option<String>,
     /// The size of the weights' files together.
     pub file_size: Size,
+    /// The size of those of its files that are known only from the hub.
+    pub download_size: Size,
     /// A hash that changes when the weights do, and is the same under any name for them.
     pub weights_id: u64,
     /// A hash that changes when any of its GGUF files does.
@@ -47,6 +49,16 @@ impl Files {
     pub fn error(&self) -> Option<&Diagnostic> {
         self.problems.iter().find(|problem| problem.is_error())
     }
+}
+
+/// A model, a projector or a draft that is known by its header on the hub.
+pub struct RemoteFile {
+    pub purpose: FilePurpose,
+    pub header: Arc<Header>,
+    /// The size of all its shards.
+    pub size: Size,
+    /// A hash that tells it from other files.
+    pub id: u64,
 }
 
 /// The outcome of reading a model's files.
@@ -70,6 +82,11 @@ pub fn download_folder(invocation: &Invocation) -> Option<PathBuf> {
 impl HeaderCache {
     /// Finds and checks the files that `invocation` names. It blocks on the disk.
     pub fn open(&mut self, invocation: &Invocation) -> Files {
+        self.open_with(invocation, &[])
+    }
+
+    /// As [`Self::open`], with `remote` in place of the files that are not on this machine.
+    pub fn open_with(&mut self, invocation: &Invocation, remote: &[RemoteFile]) -> Files {
         let options = invocation.effective_options();
         let LocatedFiles { weights, others, awaits_download, sidecars } =
             locate(&options, &hub_of(invocation));
@@ -78,8 +95,8 @@ impl HeaderCache {
         let parts = weights.iter().chain(&others).flat_map(GgufFile::parts).map(PathBuf::from);
         let stamps = parts.map(|path| (path.clone(), Stamp::of(&path))).collect();
         let sizes = weights.iter().flat_map(GgufFile::parts).flat_map(fs::metadata);
-        let file_size = sizes.map(|metadata| Size(metadata.len())).sum();
-        let weights_id = weights.as_ref().map_or(0, |wanted| identity(&wanted.parts()));
+        let mut file_size = sizes.map(|metadata| Size(metadata.len())).sum();
+        let mut weights_id = weights.as_ref().map_or(0, |wanted| identity(&wanted.parts()));
         let other_ids: Vec<u64> = others.iter().map(|wanted| identity(&wanted.parts())).collect();
         let mut read = |wanted: &GgufFile| match self.read(wanted) {
             Ok(header) => Some(header),
@@ -88,7 +105,7 @@ impl HeaderCache {
                 None
             }
         };
-        let header = weights.as_ref().and_then(&mut read);
+        let mut header = weights.as_ref().and_then(&mut read);
         let companions: Vec<_> = others.iter().map(read).collect();
         let all = weights.iter().zip([&header]).chain(others.iter().zip(&companions));
         for (wanted, own) in all {
@@ -104,6 +121,23 @@ impl HeaderCache {
                 FilePurpose::Adapter | FilePurpose::Weights => model.adapters.extend(companion),
             }
         }
+        let mut download_size = Size::ZERO;
+        for file in remote {
+            let place = match file.purpose {
+                FilePurpose::Weights => &mut header,
+                FilePurpose::Projector => &mut model.projector,
+                FilePurpose::Draft => &mut model.draft,
+                FilePurpose::Adapter => continue,
+            };
+            if place.is_none() {
+                *place = Some(file.header.clone());
+                download_size += file.size;
+            }
+            if file.purpose == FilePurpose::Weights && weights.is_none() {
+                file_size = file.size;
+                weights_id = file.id;
+            }
+        }
         let model = header.map(|mut header| {
             if let Some(overrides) = options.text("override-kv") {
                 Arc::make_mut(&mut header).override_with(overrides);
@@ -116,6 +150,7 @@ impl HeaderCache {
             model,
             weights_path,
             file_size,
+            download_size,
             weights_id,
             id,
             stamps,

@@ -86,13 +86,25 @@ impl Loader {
         }
     }
 
+    /// The default engine, or else [`Engine::assumed`] and the reason why there is none. That is
+    /// enough to size models, but not to run them.
+    pub async fn default_or_assumed_engine(&self) -> (Arc<Engine>, Option<Error>) {
+        match self.default_engine().await {
+            Ok(engine) => (engine, None),
+            Err(error) => (Arc::new(Engine::assumed()), Some(error)),
+        }
+    }
+
     async fn open_program(&self, program: &Path) -> OpenResult {
         let source = EngineSource { program: program.to_owned(), ..EngineSource::default() };
         Engine::open(&source, &self.sources.store).await.map(Arc::new)
     }
 
-    /// Where the preset is, or would be.
+    /// Where the preset is, or would be. A model on the command line is from none.
     fn preset_path(&self) -> PathBuf {
+        if self.command_line.single_model.is_some() {
+            return "the command line".into();
+        }
         self.sources.preset.clone().unwrap_or_else(|| source::PRESET_NAME.into())
     }
 
@@ -162,8 +174,9 @@ impl Loader {
         &self,
         config: Arc<Config>,
         default_engine: Arc<Engine>,
-        command_line: CommandLine,
+        mut command_line: CommandLine,
     ) -> Result<Catalog, Error> {
+        command_line.skips_unknown_keys |= default_engine.is_assumed;
         let path = self.preset_path();
         let timeout = self.section_timeout.unwrap_or(DISK_TIMEOUT);
         let hub = HubCache::locate(|name| std::env::var(name).ok());

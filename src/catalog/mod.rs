@@ -8,6 +8,7 @@ pub mod engines;
 pub mod entry;
 pub mod files;
 pub mod loader;
+pub mod remote;
 pub mod review;
 pub mod source;
 pub mod variants;

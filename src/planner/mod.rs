@@ -17,9 +17,13 @@
 //!
 //! # Without a load
 //!
-//! [`forecast`] sizes every section for the lists of models that clients poll, and
-//! [`starter_preset`] sizes a folder of models for `warmbunk init`. `warmbunk plan` calls
-//! [`sizing`] directly.
+//! | Module | Gives |
+//! |---|---|
+//! | [`forecast`] | every section's size, for the lists of models that clients poll |
+//! | [`section_plan`] | one section's size, fit, limits and speed, for `plan` and `list` |
+//! | [`agent_settings`] | the settings for a model that has no section yet |
+//! | [`starter_preset`] | the text of that section |
+//! | [`quants`] | the plan of each quant of a repository, of which [`recommendation`] picks one |
 
 pub mod agent_settings;
 pub mod expectation;
@@ -27,6 +31,8 @@ pub mod forecast;
 pub mod load_inputs;
 pub mod machine;
 pub mod preflight;
+pub mod quants;
+pub mod recommendation;
 pub mod section_plan;
 pub mod sizing;
 pub mod speed;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::machine::Machine;
 use super::sizing::{MemoryPlanner, SizedModel};
+use super::speed::SpeedPlanner;
 use super::too_large::memory_warnings;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::devices::{Available, MemorySource, RamClaim, ram_demand};
@@ -21,7 +22,11 @@ use crate::estimate::context;
 use crate::estimate::engine_fit::Fitted;
 use crate::estimate::estimator::Estimator;
 use crate::estimate::footprint::{Basis, Footprint, MemoryUsage};
+use crate::estimate::speed::forecast::GenerationSpeed;
 use crate::gguf::{Header, Role};
+
+const REPACKING_WARNING: &str = "without a GPU, --fit overlooks the weights that the engine repacks \
+    for the processor, so it may choose a longer context than RAM holds; set ctx-size";
 
 /// What a section takes of one GPU, or of RAM.
 #[derive(Default, Serialize)]
@@ -121,6 +126,8 @@ pub struct SectionPlan {
     pub fits: bool,
     /// The size of the weights' files together.
     pub file_size: Size,
+    /// What is yet to be downloaded of its weights, projector and draft.
+    pub download_size: Size,
     pub devices: Vec<PoolPlan>,
     pub host: PoolPlan,
     /// What `auto` comes to, or the section's own value.
@@ -131,10 +138,19 @@ pub struct SectionPlan {
     pub fit: Option<FitChanges>,
     pub lowest_n_cpu_moe: Option<u64>,
     pub largest_ctx_size: Option<u64>,
+    /// Under `n-cpu-moe = auto`, the largest that fits once more experts have gone to RAM.
+    pub largest_ctx_size_with_auto: Option<u64>,
     pub most_n_gpu_layers: Option<u64>,
     pub smaller_caches: Vec<SmallerCache>,
     /// The sections that each fit beside this one.
     pub runs_beside: Vec<ModelName>,
+    /// `None` until [`Self::add_speed`], and where there is no telling.
+    pub generation_tps: Option<GenerationSpeed>,
+    /// The speed of reading a prompt, once it has been measured with these settings.
+    pub prompt_tps: Option<f64>,
+    /// Why the speed of a chat model cannot be forecast.
+    #[serde(skip)]
+    pub speed_error: Option<Error>,
     pub warnings: Vec<String>,
     /// Why it cannot load, or cannot be sized.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,10 +159,16 @@ pub struct SectionPlan {
     pub is_auto: bool,
     #[serde(skip)]
     pub has_experts: bool,
+    /// `n-gpu-layers`, if that leaves some layers in RAM beside a GPU.
+    #[serde(skip)]
+    pub layers_on_gpu: Option<u64>,
     #[serde(skip)]
     demands: BTreeMap<PoolId, PoolDemand>,
     #[serde(skip)]
     ram: RamClaim,
+    /// What the figures were worked out from.
+    #[serde(skip)]
+    sized: Option<SizedModel>,
 }
 
 impl SectionPlan {
@@ -158,13 +180,9 @@ impl SectionPlan {
         available: &Available,
     ) -> Self {
         let sized = planner.size(&mut entry.invocation(), files, available).await;
-        let mut plan = Self::new(entry.section.id.clone(), files, &sized, &planner.machine);
+        let mut plan = Self::new(entry.section.id.clone(), files, sized, &planner.machine);
         plan.error = entry.check(files).err().map(|error| error.to_string()).or(plan.error);
-        if let Ok(sized) = &sized
-            && sized.model.is_some()
-        {
-            plan.apply_declared(entry.section.policy.vram, sized, &planner.machine);
-        }
+        plan.apply_declared(entry.section.policy.vram, &planner.machine);
         plan
     }
 
@@ -176,7 +194,7 @@ impl SectionPlan {
         planner: &MemoryPlanner,
     ) -> Self {
         let sized = planner.size(&mut invocation, files, &planner.machine.usually_available).await;
-        let mut plan = Self::new(id, files, &sized, &planner.machine);
+        let mut plan = Self::new(id, files, sized, &planner.machine);
         let problem = files.error().map(|problem| format!("{}; {}", problem.message, problem.hint));
         plan.error = problem.or(plan.error);
         plan
@@ -185,29 +203,65 @@ impl SectionPlan {
     fn new(
         id: ModelName,
         files: &Files,
-        sized: &Result<SizedModel, Error>,
+        sized: Result<SizedModel, Error>,
         machine: &Machine,
     ) -> Self {
         let ram = machine.total_ram();
         let host = PoolPlan::new("RAM", &MemoryUsage::default(), ram, false);
-        let mut plan = Self { id, host, file_size: files.file_size, ..Self::default() };
-        match sized.as_ref().map(|sized| (sized, sized.estimator())) {
-            Err(error) => plan.error = Some(error.to_string()),
-            Ok((_, None)) => {
-                let reason =
-                    "its weights are not on this machine yet; load it once to download them";
-                plan.error = Some(reason.to_owned());
-            }
-            Ok((sized, Some(estimator))) => {
-                let listed: Vec<&str> =
-                    estimator.devices.iter().map(|device| &*device.name).collect();
-                plan.error = estimator.unknown_device().map(|name| {
-                    format!("the engine has no device {name}; it lists [{}]", listed.join(", "))
-                });
-                plan.describe(sized, &estimator, ram);
-            }
+        let mut plan = Self {
+            id,
+            host,
+            file_size: files.file_size,
+            download_size: files.download_size,
+            ..Self::default()
+        };
+        let mut sized = match sized {
+            Ok(sized) => sized,
+            Err(error) => return Self { error: Some(error.to_string()), ..plan },
+        };
+        let is_cut_to_ram =
+            sized.estimator().is_some_and(|estimator| is_cut_to_ram(&estimator, machine));
+        if is_cut_to_ram {
+            sized.settings.installed_ram = machine.installed_ram;
         }
-        plan
+        let Some(estimator) = sized.estimator() else {
+            let reason = "its weights are not on this machine yet; load it once to download them";
+            return Self { error: Some(reason.to_owned()), ..plan };
+        };
+        let listed: Vec<&str> = estimator.devices.iter().map(|device| &*device.name).collect();
+        plan.error = estimator.unknown_device().map(|name| {
+            format!("the engine has no device {name}; it lists [{}]", listed.join(", "))
+        });
+        plan.describe(&sized, &estimator, ram);
+        if is_cut_to_ram {
+            plan.warnings.push(REPACKING_WARNING.to_owned());
+        }
+        Self { sized: Some(sized), ..plan }
+    }
+
+    /// Forecasts its speed with `depth` tokens in the context. The figures take it to fit.
+    pub fn add_speed(&mut self, speeds: &SpeedPlanner, depth: u64) {
+        let Some(sized) = self.sized.as_ref().filter(|sized| !sized.settings.embeds) else {
+            return;
+        };
+        match speeds.forecast(sized, depth) {
+            Ok(forecast) => {
+                self.generation_tps = Some(forecast.generation);
+                self.prompt_tps = forecast.prompt_tps;
+            }
+            Err(error) => self.speed_error = Some(error),
+        }
+    }
+
+    /// The plan of a model that cannot be sized.
+    pub fn unusable(id: ModelName, error: &Error) -> Self {
+        let host = PoolPlan::new("RAM", &MemoryUsage::default(), None, false);
+        Self { id, host, error: Some(error.to_string()), ..Self::default() }
+    }
+
+    /// What it takes of RAM, with its mapped weights and any integrated GPU's buffers.
+    pub fn ram_need(&self) -> Size {
+        self.ram.private.estimate + self.ram.mapped
     }
 
     /// Whether there are any figures. There are none without the model's header.
@@ -247,7 +301,7 @@ impl SectionPlan {
         let header = &estimator.model.header;
         let footprint = estimator.footprint_after_fit();
         self.ram = estimator.ram_claim(&footprint, sized.weights_id);
-        let in_ram = ram.is_none_or(|ram| self.ram.private.estimate + self.ram.mapped <= ram);
+        let in_ram = ram.is_none_or(|ram| self.ram_need() <= ram);
         self.fits = in_ram && estimator.has_room_with_overflow(&footprint);
         let fitted =
             estimator.fitted().filter(|fitted| fitted.shrinks_context || fitted.moves_weights);
@@ -256,13 +310,17 @@ impl SectionPlan {
         self.is_auto = sized.is_auto;
         self.has_experts = header.has_experts();
         self.n_cpu_moe = self.has_experts.then_some(settings.main.cpu_moe.min(header.blocks()));
-        self.context_length = sized.context_length();
+        self.context_length = Some(estimator.context_length()).filter(|tokens| *tokens > 0);
         self.warnings = memory_warnings(estimator, &footprint, ram);
         let advisor = Estimator { ram, ..*estimator };
         self.largest_ctx_size = advisor.largest_context();
         self.smaller_caches = advisor.smaller_caches();
         if !self.devices.is_empty() {
             self.lowest_n_cpu_moe = estimator.lowest_cpu_moe();
+            self.layers_on_gpu = settings.main.gpu_layers.filter(|count| *count <= header.blocks());
+            if self.is_auto && self.has_experts {
+                self.largest_ctx_size_with_auto = advisor.largest_context_with_auto();
+            }
             if !estimator.fits() {
                 self.most_n_gpu_layers = estimator.most_gpu_layers();
             }
@@ -283,8 +341,8 @@ impl SectionPlan {
     }
 
     /// Lets `gateway.vram`, if it is set, decide whether the section fits and what runs beside it.
-    fn apply_declared(&mut self, declared: Option<Size>, sized: &SizedModel, machine: &Machine) {
-        let Some(size) = declared else {
+    fn apply_declared(&mut self, declared: Option<Size>, machine: &Machine) {
+        let (Some(size), Some(sized)) = (declared, &self.sized) else {
             return;
         };
         let (claim, _) = sized.claims(machine, declared).unwrap_or_default();
@@ -301,6 +359,18 @@ impl SectionPlan {
     pub fn is_problem(&self) -> bool {
         !self.fits || self.error.is_some()
     }
+}
+
+/// Whether it is a section without a GPU whose trained context exceeds RAM, so that `--fit` will
+/// shrink that. How far can be told only roughly.
+fn is_cut_to_ram(estimator: &Estimator, machine: &Machine) -> bool {
+    let settings = estimator.settings;
+    if !settings.fit_chooses_context() || settings.installed_ram.is_some() {
+        return false;
+    }
+    let footprint = estimator.footprint();
+    footprint.used().next().is_none()
+        && machine.installed_ram.is_some_and(|ram| estimator.ram_need(&footprint) > ram)
 }
 
 /// Whether these sections can all be loaded at once.

@@ -103,7 +103,7 @@ pub async fn bench(
 }
 
 /// Every combination of one value for each key. The last key varies fastest.
-fn combinations(sweeps: &[(String, Vec<String>)]) -> Vec<Changes> {
+pub fn combinations(sweeps: &[(String, Vec<String>)]) -> Vec<Changes> {
     let mut all = vec![Changes::new()];
     for (key, values) in sweeps {
         let mut longer = Vec::new();

@@ -134,13 +134,146 @@ fn the_legend_has_one_unit_however_small_a_part_is() {
 }
 
 #[test]
-fn without_a_gpu_fit_is_predicted_only_where_no_weights_are_repacked() {
+fn without_a_gpu_fit_is_predicted_for_sure_only_where_no_weights_are_repacked() {
     let preset =
         "[a]\nmodel = large.gguf\ndevice = none\noverride-kv = toy.context_length=int:10000000";
     let home = Home::new(preset).with_engine(real_engine());
-    assert_eq!(home.plan("--ram 16GiB")["fit"], Value::Null);
+    let rough = home.plan("--ram 16GiB");
+    assert_eq!(rough["fits"], true);
+    assert_says(&rough["warnings"].to_string(), &["repacks", "set ctx-size"]);
     let context =
         |ram: &str| home.plan(&format!("--ram {ram} --no-repack"))["fit"]["ctx_size"].take();
     let [tight, roomy] = ["16GiB", "20GiB"].map(|ram| context(ram).as_u64().unwrap());
     assert!(4096 < tight && tight < roomy && roomy < 10_000_000, "{tight} {roomy}");
+}
+
+#[test]
+fn the_name_may_stand_anywhere_among_the_flags() {
+    let home = Home::new(PRESET);
+    for args in ["light -c 512 --jinja", "-c 512 light --jinja", "-c 512 --jinja light"] {
+        let plan = home.plan(&format!("{args} --vram 8GiB"));
+        assert_eq!(
+            [&plan["id"], &plan["context_length"]],
+            [&json!("light"), &json!(512)],
+            "{args}"
+        );
+    }
+    let (code, text) = home.run("plan light -c 512 small");
+    assert_eq!(code, 2);
+    assert_says(&text, &["unexpected word `small`"]);
+}
+
+#[test]
+fn a_file_needs_no_preset_and_gets_the_settings_for_an_agent() {
+    let home = Home::new("[small.gguf]\nmodel = large.gguf");
+    assert!(home.plan("small.gguf")["file_size"].as_u64() > Some(10_000 * MIB));
+    std::fs::remove_file(home.path("models-preset.ini")).unwrap();
+    write_dense_model(&home.path("dense.gguf"));
+    let long = "--override-kv toy.context_length=int:131072 --vram 8GiB --ram 64GiB";
+
+    let experts = home.plan(&format!("large.gguf {long}"));
+    assert_eq!([&experts["fits"], &experts["warnings"]], [&json!(true), &json!([])]);
+    assert_eq!([&experts["chosen"]["n-cpu-moe"], &experts["chosen"]["parallel"]], ["auto", "1"]);
+    assert_eq!(experts["context_length"], 32768);
+    assert_eq!(experts["largest_ctx_size_with_auto"], 131072);
+
+    // Layers go before the context does, and the cache shrinks to keep one more of them.
+    let dense = home.plan(&format!("dense.gguf {long} -c 65536"));
+    assert_eq!([&dense["fits"], &dense["context_length"]], [&json!(true), &json!(65536)]);
+    assert_eq!(dense["chosen"]["cache-type-k"], "q8_0");
+    let (code, text) = home.run(&format!("plan dense.gguf {long}"));
+    assert_eq!(code, 0);
+    assert_says(&text, &["ctx-size = 32768"]);
+    assert!(!text.contains("n-cpu-moe"), "{text}");
+
+    let whole = home.plan(&format!("small.gguf {long}"));
+    assert_eq!(whole["chosen"]["cache-type-k"], Value::Null);
+    for (source, says) in [("a/b.gguf", "cannot be read"), (".", "is a folder"), ("x", "no preset")]
+    {
+        let (code, text) = home.run(&format!("plan {source}"));
+        assert_eq!(code, 1);
+        assert_says(&text, &[says]);
+    }
+}
+
+#[test]
+fn the_warning_on_ram_names_values_that_end_it() {
+    let home = Home::new("[a]\nmodel = small.gguf\nc = 512\ncache-ram = 8192");
+    let warnings = home.plan("--ram 4GiB")["warnings"].to_string();
+    assert_says(&warnings, &["set `cache-ram = 3072`"]);
+    assert_eq!(home.plan("--ram 4GiB --cache-ram 3072")["warnings"], json!([]));
+}
+
+#[test]
+fn set_makes_a_table_of_models_by_its_values() {
+    let home = Home::new(PRESET);
+    let machine = "--vram 8GiB --ram 64GiB";
+    let rows =
+        home.json(&format!("plan auto {machine} --set ctx-size=4096,65536"))["models"].take();
+    assert_eq!(
+        [&rows[0]["settings"]["ctx-size"], &rows[1]["settings"]["ctx-size"]],
+        ["4096", "65536"]
+    );
+    assert_eq!([&rows[0]["n_cpu_moe"], &rows[1]["n_cpu_moe"]], [4, 7]);
+    let text = home.run(&format!("plan {machine} --set c=4096,65536 --set ctk=f16,q8_0")).1;
+    assert_says(&text, &["ctk f16", "ctk q8_0", "no: needs n-cpu-moe 4"]);
+    assert_eq!(text.lines().filter(|line| line.starts_with("auto ")).count(), 2, "{text}");
+    assert_eq!(home.plan(&format!("a {machine} --set n-cpu-moe=7"))["fits"], true);
+
+    let many = "--set c=1,2,3,4,5,6,7,8,9 --set np=1,2,3,4,5,6,7,8";
+    for (args, says) in [
+        ("--set ctx-sise=1,2", "`ctx-size`"),
+        ("--set c=4096,32k", "32768"),
+        ("--set c=1 --set ctx-size=2", "second time"),
+        (many, "72 combinations"),
+    ] {
+        let (code, text) = home.run(&format!("plan {args}"));
+        assert_eq!(code, 2);
+        assert_says(&text, &[says]);
+    }
+}
+
+#[test]
+fn without_an_engine_the_figures_are_those_of_a_current_one() {
+    let preset = "[a]\nmodel = large.gguf\nngl = all\nncmoe = auto\nctk = q8_0\nc = 8192\nnp = 2\n\
+        no-mmap = true\ntemp = 0.6";
+    let home = Home::new(preset).with_card(CARD).with_engine(real_engine());
+    let assumed = home.json("plan --engine llama-server --top-k 1");
+    assert_says(&assumed["notes"].to_string(), &["no engine was asked", "not counted: --top-k"]);
+    assert_eq!(assumed["models"][0]["devices"][0]["weights"], 10_000 * MIB);
+    assert_eq!(home.json("plan")["notes"], json!([]));
+    if crate::accuracy::is_current() {
+        let machine = "--vram 8GiB --ram 12GiB";
+        assert_eq!(home.plan(&format!("{machine} --engine llama-server")), home.plan(machine));
+    }
+}
+
+#[test]
+fn the_speed_follows_the_bandwidths_and_the_depth() {
+    let home = Home::new("[a]\nmodel = dense.gguf\nngl = 99\nc = 4096");
+    write_dense_model(&home.path("dense.gguf"));
+    let machine = "--vram 16GiB --ram 64GiB --ram-bandwidth 50";
+    let speed = |flags: &str| home.plan(&format!("{machine} {flags}"))["generation_tps"].take();
+    let expected = |flags: &str| speed(flags)["expected"].as_f64().unwrap();
+    // No card can read 10.5 GB more than 38 times a second at 400 GB/s.
+    let on_gpu = expected("--gpu-bandwidth 400");
+    assert!((19.0..38.2).contains(&on_gpu), "{on_gpu}");
+    assert!(expected("--gpu-bandwidth 800") > 1.5 * on_gpu);
+    assert!(expected("--gpu-bandwidth 400 --depth 4096") < on_gpu);
+    assert_eq!(speed("--gpu-bandwidth 400")["limit"], "gpu");
+    assert_eq!(speed("--gpu-bandwidth 400 -ngl 5")["limit"], "ram");
+    let text = home.run(&format!("plan {machine} --gpu-bandwidth 400")).1;
+    assert_says(&text, &["speed: about", "estimated), limited by the GPU"]);
+    assert!(!text.contains("prompts at"), "{text}");
+
+    assert_eq!(speed(""), Value::Null);
+    assert_says(
+        &home.run(&format!("plan {machine}")).1,
+        &["no speed is forecast", "--gpu-bandwidth"],
+    );
+    for flags in ["--gpu-bandwidth 0", "--ram-bandwidth -5", "--gpu-bandwidth nan", "--depth -1"] {
+        let (code, text) = home.run(&format!("plan {flags}"));
+        assert_eq!(code, 2);
+        assert_says(&text, &["expected a"]);
+    }
 }

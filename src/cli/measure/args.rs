@@ -81,7 +81,7 @@ pub struct BenchArgs {
 }
 
 /// Parses `KEY=VALUE,VALUE`. Semicolons separate values that have commas of their own.
-fn parse_sweep(text: &str) -> Result<(String, Vec<String>), &'static str> {
+pub fn parse_sweep(text: &str) -> Result<(String, Vec<String>), &'static str> {
     const HINT: &str = "write KEY=VALUE,VALUE, such as ctx-size=19000,32768";
     let (key, values) = text.split_once('=').ok_or(HINT)?;
     let separator = if values.contains(';') { ';' } else { ',' };

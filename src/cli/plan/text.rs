@@ -1,5 +1,6 @@
 //! The plans as bars and sentences, legible without colour.
 
+use super::report::{Report, Row};
 use crate::base::units::Size;
 use crate::estimate::advice::SmallerCache;
 use crate::estimate::footprint::{Basis, MemoryUsage};
@@ -12,20 +13,32 @@ const SHADES: [char; 4] = ['█', '▓', '▒', '░'];
 /// How many sections are named as running beside one.
 const MAX_NAMES: usize = 6;
 
-/// The text of all plans. `all_together` says whether every section fits beside all others.
-pub fn render(reports: &[SectionPlan], all_together: bool) -> String {
+/// The text of all plans.
+pub fn render(report: &Report) -> String {
+    let Report { models, all_together, .. } = report;
     let mut paragraphs: Vec<String> =
-        reports.iter().map(|report| section(report, reports.len() > 1 && all_together)).collect();
-    if reports.is_empty() {
+        models.iter().map(|row| section(row, *all_together)).collect();
+    if models.is_empty() {
         paragraphs.push("The preset has no models.\n".to_owned());
-    } else if all_together && reports.len() > 1 {
-        paragraphs.push(format!("All {} can run together.\n", reports.len()));
+    } else if *all_together {
+        paragraphs.push(format!("All {} can run together.\n", models.len()));
     }
     paragraphs.join("\n")
 }
 
-/// One section's paragraph.
-fn section(report: &SectionPlan, all_together: bool) -> String {
+/// The GPUs and the RAM that a plan is for, in words.
+pub fn machine_of(plan: &SectionPlan) -> String {
+    let gpus = plan.devices.iter().map(|device| {
+        format!("{} with {} to spare", device.description, device.available.unwrap_or_default())
+    });
+    let gpus = gpus.reduce(|first, next| format!("{first}, {next}"));
+    let ram = plan.host.available.map(|ram| format!(", and {ram} of RAM")).unwrap_or_default();
+    format!("{}{ram}", gpus.as_deref().unwrap_or("the processor alone"))
+}
+
+/// One model's paragraph.
+fn section(row: &Row, all_together: bool) -> String {
+    let report = &row.plan;
     let is_sized = report.is_sized();
     let verdict = match (is_sized, report.fits) {
         (false, _) => "cannot be sized",
@@ -34,8 +47,17 @@ fn section(report: &SectionPlan, all_together: bool) -> String {
         (true, false) => "does not fit",
     };
     let mut lines = Vec::new();
+    if !row.chosen.is_empty() {
+        let chosen = row.chosen.iter().map(|(key, value)| format!("{key} = {value}"));
+        lines.push(format!("with {}", chosen.collect::<Vec<_>>().join(", ")));
+    }
+    if report.download_size > Size::ZERO {
+        lines
+            .push(format!("{} to download; sized by its headers on the hub", report.download_size));
+    }
     if is_sized {
         lines.extend(report.devices.iter().chain([&report.host]).flat_map(pool));
+        lines.extend(speed(report));
         lines.extend(limits(report));
         lines.extend(report.smaller_caches.iter().map(|cache| smaller_cache(cache, report)));
     }
@@ -97,6 +119,18 @@ fn pool(pool: &PoolPlan) -> [String; 2] {
     ]
 }
 
+/// The lines on its speed. One that does not fit has none.
+fn speed(report: &SectionPlan) -> Vec<String> {
+    let Some(speed) = report.generation_tps.as_ref().filter(|_| report.fits) else {
+        return Vec::new();
+    };
+    let mut line = format!("speed: {speed}, limited by {}", speed.limit);
+    if let Some(prompt) = report.prompt_tps {
+        line += &format!("; prompts at {prompt:.0} tokens/s (measured)");
+    }
+    [line].into_iter().chain(speed.notes.iter().map(|note| format!("  {note}"))).collect()
+}
+
 /// The line with the limit of each option. Each holds with the other settings as they are written.
 fn limits(report: &SectionPlan) -> Option<String> {
     // Where `--fit` finds a way, it is no news that one option alone is not enough.
@@ -116,6 +150,11 @@ fn limits(report: &SectionPlan) -> Option<String> {
         Some(tokens) => limits.push(format!("largest ctx-size: {tokens}")),
         None if says_what_fails => limits.push("no ctx-size is small enough".to_owned()),
         None => {}
+    }
+    if let Some(tokens) = report.largest_ctx_size_with_auto
+        && Some(tokens) > report.largest_ctx_size
+    {
+        limits.push(format!("with more experts in RAM: {tokens}"));
     }
     if report.lowest_n_cpu_moe.is_none()
         && let Some(count) = report.most_n_gpu_layers
