@@ -194,6 +194,8 @@ fn ollamas_models_keep_their_names_and_those_that_cannot_load_say_why() {
         manifest(&home, "o", name, layers);
     }
     home.write("o/manifests/registry.ollama.ai/library/torn/latest", "{");
+    assert_says(&home.run("add o/blobs/sha256-ee").1, &["stock llama.cpp cannot load it"]);
+    assert_says(&home.run("add o/blobs/sha256-bb").1, &["Added [hf.co/u/Eye:Q4_0]"]);
     let (code, said) = home.run("add o");
     assert_eq!(code, 0);
     let left_out = ["far:cloud", "lost", "odd", "torn"].map(|name| format!("{name} is left out"));

@@ -89,6 +89,15 @@ pub fn is_context_overflow(error: &Value) -> bool {
     error["type"] == "exceed_context_size_error"
 }
 
+/// An error reply of the engine's, with the option named that its advice only describes.
+pub fn with_option_named(reply: &[u8]) -> Option<Vec<u8>> {
+    const ADVICE: &str = "increase the physical batch size";
+    let end = memchr::memmem::find(reply, ADVICE.as_bytes())? + ADVICE.len();
+    let option =
+        b": set `ubatch-size` and `batch-size` in its section to the input's length or more";
+    Some([&reply[..end], option, &reply[end..]].concat())
+}
+
 /// An error with which the engine has answered a request.
 pub struct EngineError {
     pub status: StatusCode,
@@ -99,8 +108,18 @@ pub struct EngineError {
 impl EngineError {
     /// Reads a reply's body. `None` if it has no error with a message.
     pub fn read(status: StatusCode, reply: &[u8]) -> Option<Self> {
-        let mut reply: Value = serde_json::from_slice(reply).ok()?;
+        let named = with_option_named(reply);
+        let mut reply: Value = serde_json::from_slice(named.as_deref().unwrap_or(reply)).ok()?;
         let object = reply.get_mut("error")?.take();
         object["message"].is_string().then_some(Self { status, object })
     }
+}
+
+#[test]
+fn the_advice_to_raise_the_physical_batch_names_its_option() {
+    let reply = br#"{"error":{"message":"input is too large to process. increase the physical batch size (current batch size: 512)"}}"#;
+    let error = EngineError::read(StatusCode::INTERNAL_SERVER_ERROR, reply).unwrap();
+    let message = error.object["message"].as_str().unwrap();
+    assert!(message.contains("set `ubatch-size`") && message.ends_with("512)"), "{message}");
+    assert_eq!(with_option_named(br#"{"error":{"message":"other"}}"#), None);
 }

@@ -54,7 +54,7 @@ impl Download {
     pub fn of(entry: &Entry, catalog: &Catalog) -> Result<Self, String> {
         let invocation = entry.invocation();
         let Some(repo) = invocation.options.text("hf-repo").filter(|repo| !repo.is_empty()) else {
-            return Err("warmbunk deletes only downloads, and this model is none".to_owned());
+            return Err("only downloads ever are".to_owned());
         };
         let file = invocation.options.text("hf-file");
         let cache = HubCache::locate(|name| invocation.variable(name));

@@ -39,7 +39,11 @@ pub struct RemoveArgs {
 pub async fn remove(args: RemoveArgs) -> Result<(), Error> {
     let loader = creating_loader(&args.source);
     let engine = engine_or_assumed(&loader, &args.source).await?;
-    let mut preset = PresetEdit::open_or_create(&loader, engine).await?;
+    // A download can be deleted without any preset, but a named one that is absent is a mistake.
+    let mut preset = match args.source.models_preset {
+        Some(_) => PresetEdit::open(&loader, engine).await?,
+        None => PresetEdit::open_or_create(&loader, engine).await?,
+    };
     let entry = preset.find(&args.model)?.clone();
     let name = entry.section.id.to_string();
     let path = preset.path().display().to_string();

@@ -63,6 +63,14 @@ const PATCHED_ARCHITECTURES: [&str; 13] = [
     "qwen3vlmoe",
 ];
 
+/// A manifest, with what its place in the store says.
+struct NamedManifest {
+    name: String,
+    /// Whether it comes from Ollama's own library.
+    is_ollamas: bool,
+    manifest: Manifest,
+}
+
 #[derive(Deserialize)]
 struct Manifest {
     layers: Option<Vec<Layer>>,
@@ -101,8 +109,28 @@ pub fn is_store(folder: &Path) -> bool {
 
 /// Adds the models of a store, under the names that Ollama gives them.
 pub fn search(store: &Path, findings: &mut Findings) {
-    let manifests = store.join("manifests");
-    let walk = WalkDir::new(&manifests).max_depth(4).follow_links(true).sort_by_file_name();
+    for manifest in manifests(store, findings) {
+        add_model(store, manifest, findings);
+    }
+}
+
+/// Adds the model of a store whose weights are `blob`.
+pub fn search_blob(store: &Path, blob: &Path, findings: &mut Findings) {
+    let mut all = manifests(store, &mut Findings::default()).into_iter();
+    match all.find(|named| named.manifest.blob(store, "model").as_deref() == Some(blob)) {
+        Some(manifest) => add_model(store, manifest, findings),
+        None => findings.warn(
+            format!("none of Ollama's models has {} as its weights", blob.display()),
+            format!("`warmbunk add {}` adds them all", store.display()),
+        ),
+    }
+}
+
+/// Reads the manifests of a store, and warns of those that cannot be read.
+fn manifests(store: &Path, findings: &mut Findings) -> Vec<NamedManifest> {
+    let mut all = Vec::new();
+    let folder = store.join("manifests");
+    let walk = WalkDir::new(&folder).max_depth(4).follow_links(true).sort_by_file_name();
     for entry in walk.into_iter().take(MAX_ENTRIES) {
         let entry = match entry {
             Ok(entry) => entry,
@@ -111,15 +139,27 @@ pub fn search(store: &Path, findings: &mut Findings) {
                 continue;
             }
         };
-        let relative = entry.path().strip_prefix(&manifests).unwrap_or(entry.path());
+        let relative = entry.path().strip_prefix(&folder).unwrap_or(entry.path());
         let parts: Vec<_> = relative.iter().map(|part| part.to_string_lossy()).collect();
         if let [host, namespace, model, tag] = &parts[..]
             && !tag.starts_with('.')
         {
             let name = name_of(host, namespace, model, tag);
-            add_model(store, entry.path(), name, host == REGISTRY, findings);
+            match read_small(entry.path()).and_then(|text| serde_json::from_str(&text).ok()) {
+                Some(manifest) => {
+                    all.push(NamedManifest { name, is_ollamas: host == REGISTRY, manifest })
+                }
+                None => findings.warn(
+                    format!(
+                        "Ollama's {name} is left out: {} cannot be read",
+                        entry.path().display()
+                    ),
+                    "check its permissions, or pull it again with Ollama",
+                ),
+            }
         }
     }
+    all
 }
 
 /// A model's name as people type it, without the parts that Ollama assumes.
@@ -132,13 +172,9 @@ fn name_of(host: &str, namespace: &str, model: &str, tag: &str) -> String {
     if tag == "latest" { path } else { format!("{path}:{tag}") }
 }
 
-/// Adds the model of the manifest at `path`, or a warning that says why not.
-fn add_model(store: &Path, path: &Path, name: String, is_ollamas: bool, findings: &mut Findings) {
-    let manifest = read_small(path).and_then(|text| serde_json::from_str::<Manifest>(&text).ok());
-    let Some(manifest) = manifest else {
-        let cause = format!("Ollama's {name} is left out: {} cannot be read", path.display());
-        return findings.warn(cause, "check its permissions, or pull it again with Ollama");
-    };
+/// Adds the model of a manifest, or a warning that says why not.
+fn add_model(store: &Path, named: NamedManifest, findings: &mut Findings) {
+    let NamedManifest { name, is_ollamas, manifest } = named;
     let Some(weights) = manifest.blob(store, "model") else {
         return findings.warn(format!("Ollama's {name} is left out: it has no GGUF"), OTHER_COPY);
     };

@@ -23,7 +23,11 @@ const MAX_MODELS: usize = 500;
 pub fn search(path: &Path, hub: &HubCache, findings: &mut Findings) -> Result<(), Error> {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     if path.is_file() {
-        findings.models.push(model_of_file(&path));
+        let is_blob = file_name(&path).starts_with("sha256-");
+        match path.ancestors().nth(2).filter(|store| is_blob && ollama::is_store(store)) {
+            Some(store) => ollama::search_blob(store, &path, findings),
+            None => findings.models.push(model_of_file(&path)),
+        }
         return Ok(());
     }
     path.read_dir().map_err(|error| unreadable(&path, &error))?;
@@ -32,16 +36,14 @@ pub fn search(path: &Path, hub: &HubCache, findings: &mut Findings) -> Result<()
     // reads a folder again for each link to it.
     let mut waiting = VecDeque::from([path.clone()]);
     let mut seen = HashSet::new();
+    let mut skipped = Vec::new();
     while let Some(folder) = waiting.pop_front() {
         if folder.canonicalize().is_ok_and(|real| !seen.insert(real)) {
             continue;
         }
         match walk.visit(&folder) {
             Ok(subfolders) => waiting.extend(subfolders),
-            Err(error) => {
-                let cause = format!("{} is skipped: {error}", folder.display());
-                walk.findings.warn(cause, "check its permissions, if it holds models");
-            }
+            Err(error) => skipped.push(format!("{}: {error}", folder.display())),
         }
         if walk.entries_left == 0 || walk.findings.models.len() > MAX_MODELS {
             findings.models.truncate(MAX_MODELS);
@@ -52,6 +54,14 @@ pub fn search(path: &Path, hub: &HubCache, findings: &mut Findings) -> Result<()
             findings.warn(cause, "`warmbunk add DIR` searches a smaller folder");
             break;
         }
+    }
+    if let Some((first, others)) = skipped.split_first() {
+        let more = match others.len() {
+            0 => String::new(),
+            count => format!(", and {count} more folders"),
+        };
+        findings
+            .warn(format!("skipped {first}{more}"), "check the permissions, if models lie there");
     }
     Ok(())
 }
