@@ -236,3 +236,36 @@ fn a_gateway_drops_even_the_last_model_that_is_removed() {
     assert_eq!(gateway.run("remove only").0, 0);
     eventually("it has gone", || gateway.json("ps")["models"] == json!([]));
 }
+
+#[test]
+fn list_has_the_size_fit_and_speed_that_plan_gives() {
+    let preset = "[*]\nc = 4096\n[cpu]\nm = large.gguf\nngl = 0\n[whole]\nm = large.gguf\nngl = 99\n\
+        [gone]\nm = gone.gguf\n";
+    let home = Home::new(preset).with_card(Card { total_mib: 8000, ..CARD });
+    let listed = home.json("list")["models"].take();
+    let planned = home.plan("cpu");
+    assert!(listed[0]["generation_tps"]["expected"].as_f64().unwrap() > 0.0);
+    assert_eq!(listed[0]["file_size"], planned["file_size"]);
+    assert_eq!(listed[0]["generation_tps"], planned["generation_tps"]);
+
+    let (code, table) = home.run("list");
+    let rows: Vec<&str> = table.lines().collect();
+    assert_eq!((code, rows.len()), (0, 4), "{table}");
+    assert_says(rows[2], &["whole", "9.8 GiB", "4096", " no ", "warmbunk plan whole"]);
+    assert_says(rows[3], &["gone", "gone.gguf"]);
+}
+
+#[test]
+fn without_a_model_or_an_engine_each_error_names_the_way_out() {
+    let home = bare_home();
+    for command in ["serve", "check", "list", "add", "init", "remove x", "set x c 1", "doctor"] {
+        let (code, said) = home.run(command);
+        assert_eq!(code, 1, "{command}");
+        assert_says(&said, &["warmbunk run USER/REPO", "warmbunk pull"]);
+    }
+    for command in ["serve", "check", "connect codex --port 1", "set x c 1", "tune x", "doctor"] {
+        let (code, said) = home.run(&format!("{command} --engine llama-server"));
+        assert_eq!(code, 1, "{command}");
+        assert_says(&said, &["warmbunk engine install"]);
+    }
+}

@@ -120,3 +120,13 @@ fn commands_take_the_running_gateways_preset_and_engine() {
     gateway.write("models-preset.ini", "[local]\nmodel = small.gguf\n");
     assert_eq!(gateway.check("")["models"][0]["id"], "local");
 }
+
+#[test]
+fn doctor_names_the_models_that_ram_holds_back() {
+    let preset = "[*]\nm = large.gguf\nc = 4096\n[on-card]\nngl = 99\n[in-ram]\nngl = 0\n";
+    let checks = Home::new(preset).with_card(CARD).json("doctor")["checks"].take();
+    let speed = checks.as_array().unwrap().iter().find(|check| check["name"] == "speed").unwrap();
+    let message = speed["message"].as_str().unwrap();
+    assert_says(message, &["GB/s", "the ceiling for 'in-ram' at about"]);
+    assert!(!message.contains("on-card") && speed["status"] == "ok", "{speed}");
+}

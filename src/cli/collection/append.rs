@@ -17,6 +17,7 @@ use crate::config::ini::edit;
 use crate::config::ini::sections::is_section_name;
 use crate::config::merge::DiscoveredModel;
 use crate::config::{GLOBAL, Source};
+use crate::models::stores::ollama;
 use crate::planner::sizing::MemoryPlanner;
 use crate::planner::starter_preset::{self, section_name};
 
@@ -162,10 +163,8 @@ impl<'a> Appender<'a> {
     async fn section_text(&self, model: &DiscoveredModel, name: &str) -> Result<String, Error> {
         let flags = &self.engine.flags;
         let mut named = DiscoveredModel { name: name.to_owned(), ..model.clone() };
-        // Another program's sampling is worth having, but not worth failing for.
-        named
-            .options
-            .retain(|(key, value)| value.parse::<f64>().is_err() || flags.find(key).is_some());
+        let sampling: Vec<_> =
+            named.options.extract_if(.., |(key, _)| ollama::is_sampling(key)).collect();
         let inherited: Vec<(&str, String)> = SIZING_KEYS
             .into_iter()
             .filter(|key| flags.find(key).is_some())
@@ -178,6 +177,9 @@ impl<'a> Appender<'a> {
             text = edit::unset(&text, name, key, flags).map_err(|problem| unchanged(&problem))?;
         }
         let mut text = String::from_utf8_lossy(&text).into_owned();
+        for (key, value) in sampling {
+            text += &format!("{key} = {value}\n");
+        }
         if option_of(model, "hf-repo").is_some_and(|repo| repo != name) {
             text += "; List it under this name only, and not under its repository's too.\n";
             text += "dedup-cache-models = true\n";

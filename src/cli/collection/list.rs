@@ -1,4 +1,4 @@
-//! `warmbunk list`: each model on a line, with its size and whether it fits.
+//! `warmbunk list`: each model on a line, with its size, its fit and its speed.
 
 use serde_json::json;
 
@@ -11,7 +11,9 @@ use crate::cli::sources::{
     GET_A_MODEL, NO_ENGINE_YET, engine_or_assumed, loader, planner, read_catalog,
 };
 use crate::cli::table;
+use crate::estimate::speed::forecast::{GenerationSpeed, SpeedBasis};
 use crate::planner::section_plan::SectionPlan;
+use crate::planner::speed::{ImaginedBandwidths, SpeedPlanner};
 
 /// Runs the command.
 pub async fn list(args: &ReportArgs, engine_args: &[String]) -> Result<(), Failure> {
@@ -19,12 +21,15 @@ pub async fn list(args: &ReportArgs, engine_args: &[String]) -> Result<(), Failu
     let (engine, (_, planner, _)) =
         tokio::join!(engine_or_assumed(&loader, &args.source), planner(&args.source));
     let (_, catalog) = read_catalog(loader, engine?, engine_args).await?;
+    let speeds = SpeedPlanner::new(&planner, ImaginedBandwidths::default());
     let mut headers = HeaderCache::default();
     let mut plans = Vec::new();
     for entry in catalog.entries() {
         let files = headers.open(&entry.invocation());
         let available = &planner.machine.usually_available;
-        plans.push(SectionPlan::of_entry(entry, &files, &planner, available).await);
+        let mut plan = SectionPlan::of_entry(entry, &files, &planner, available).await;
+        plan.add_speed(&speeds, 0);
+        plans.push(plan);
     }
     planner.records.flush();
     if args.json {
@@ -35,7 +40,7 @@ pub async fn list(args: &ReportArgs, engine_args: &[String]) -> Result<(), Failu
         remark(&format!("There are no models yet.\nhint: {GET_A_MODEL}"));
         return Ok(());
     }
-    let mut rows = vec![table::heading(&["model", "size", "context", "fits", "note"])];
+    let mut rows = vec![table::heading(&["model", "size", "context", "fits", "tokens/s", "note"])];
     rows.extend(plans.iter().map(row));
     print(&table::aligned(&rows));
     if catalog.engine.is_assumed {
@@ -45,11 +50,33 @@ pub async fn list(args: &ReportArgs, engine_args: &[String]) -> Result<(), Failu
 }
 
 fn row(plan: &SectionPlan) -> Vec<String> {
+    let fits = match (plan.is_sized(), plan.fits) {
+        (false, _) => "",
+        (true, true) => "yes",
+        (true, false) => "no",
+    };
     vec![
         plan.id.to_string(),
         if plan.file_size == Size::ZERO { String::new() } else { plan.file_size.to_string() },
         plan.context_length.map(|tokens| tokens.to_string()).unwrap_or_default(),
-        if plan.is_problem() { "no" } else { "yes" }.to_owned(),
-        plan.error.clone().unwrap_or_default(),
+        fits.to_owned(),
+        plan.generation_tps.as_ref().filter(|_| plan.fits).map(speed).unwrap_or_default(),
+        note(plan),
     ]
+}
+
+/// The expected speed. One that no reply on this machine has borne out is marked with `~`.
+fn speed(speed: &GenerationSpeed) -> String {
+    let mark = if speed.basis == SpeedBasis::Measured { "" } else { "~" };
+    let places = usize::from(speed.expected < 10.0);
+    format!("{mark}{:.places$}", speed.expected)
+}
+
+fn note(plan: &SectionPlan) -> String {
+    let details = format!("see `warmbunk plan {}`", shell_words::quote(&plan.id));
+    match &plan.error {
+        Some(error) => error.clone(),
+        None if !plan.fits || !plan.warnings.is_empty() || plan.speed_error.is_some() => details,
+        None => String::new(),
+    }
 }

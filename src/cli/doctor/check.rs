@@ -27,12 +27,16 @@ impl Check {
         Self { name, status: CheckStatus::Ok, message: message.into(), hint: None }
     }
 
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
     pub fn warning(
         name: &'static str,
         message: impl Into<String>,
         hint: impl Into<String>,
     ) -> Self {
-        Self { status: CheckStatus::Warning, hint: Some(hint.into()), ..Self::ok(name, message) }
+        Self { status: CheckStatus::Warning, ..Self::ok(name, message).with_hint(hint) }
     }
 
     pub fn error(name: &'static str, error: Error) -> Self {

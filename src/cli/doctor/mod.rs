@@ -1,6 +1,7 @@
 //! `warmbunk doctor`: what on this machine stands in the way of serving.
 
 pub mod check;
+pub mod ram_speed;
 pub mod temporary_load;
 pub mod tools;
 
@@ -27,6 +28,8 @@ use crate::platform::fs::free_space;
 use crate::state::running_gateways::GatewayAddress;
 use crate::state::store::Store;
 use check::{Check, CheckStatus, render};
+use ram_speed::ram_ceiling;
+use tools::Trial;
 
 #[derive(Args)]
 pub struct DoctorArgs {
@@ -71,11 +74,10 @@ pub async fn doctor(
     }
     checks.push(port(&args).await.unwrap_or_else(|error| Check::error("port", error)));
     checks.push(state_folder(&Store::at(args.source.state_dir.clone()), warm_disk));
-    if let (Some(name), Some(catalog)) = (model, opened) {
+    if let Some(catalog) = &opened {
         let trial =
-            tools::Trial { args: &args, has_own_flags: !engine_args.is_empty(), planner: &planner };
-        let outcome = async { trial.run(find_model(&catalog, &name)?).await };
-        checks.push(outcome.await.unwrap_or_else(|error| Check::error("tools", error)));
+            Trial { args: &args, has_own_flags: !engine_args.is_empty(), planner: &planner };
+        checks.extend(models(catalog, model.as_deref(), &trial).await);
     }
     planner.records.flush();
     if json {
@@ -85,6 +87,20 @@ pub async fn doctor(
     }
     let has_error = checks.iter().any(|check| check.status == CheckStatus::Error);
     if has_error { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// Checks how the models will run: all of them, or the one called `name` with a tool call too.
+async fn models(catalog: &Catalog, name: Option<&str>, trial: &Trial<'_>) -> Vec<Check> {
+    let Some(name) = name else {
+        return Vec::from_iter(ram_ceiling(catalog.entries(), trial.planner).await);
+    };
+    let entry = match find_model(catalog, name) {
+        Ok(entry) => entry,
+        Err(error) => return vec![Check::error("tools", error)],
+    };
+    let mut checks = Vec::from_iter(ram_ceiling(std::slice::from_ref(entry), trial.planner).await);
+    checks.push(trial.run(entry).await.unwrap_or_else(|error| Check::error("tools", error)));
+    checks
 }
 
 /// Checks the GPU's driver.

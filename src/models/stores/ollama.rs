@@ -204,6 +204,11 @@ fn add_model(store: &Path, named: NamedManifest, findings: &mut Findings) {
     findings.models.push(DiscoveredModel { name, options, source: Source::ModelsDir });
 }
 
+/// Whether one of a model's options is a number for sampling, and not a file.
+pub fn is_sampling(key: &str) -> bool {
+    PARAMETERS.iter().any(|(_, own)| *own == key)
+}
+
 /// The sampling that the model has in Ollama, as keys of a preset.
 fn sampling(blob: &Path) -> Vec<(&'static str, String)> {
     let text = read_small(blob).unwrap_or_default();

@@ -58,7 +58,7 @@ pub fn search(path: &Path, hub: &HubCache, findings: &mut Findings) -> Result<()
     if let Some((first, others)) = skipped.split_first() {
         let more = match others.len() {
             0 => String::new(),
-            count => format!(", and {count} more folders"),
+            count => format!(", and {count} more"),
         };
         findings
             .warn(format!("skipped {first}{more}"), "check the permissions, if models lie there");
