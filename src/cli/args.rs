@@ -25,6 +25,13 @@ pub struct SourceArgs {
     pub engine: PathBuf,
 }
 
+// Flags that a command takes and does not use, so that one alias with them serves every command.
+#[derive(Args)]
+pub struct UnusedSources {
+    #[arg(long = "engine", aliases = ["models-preset", "models-dir", "state-dir"], hide = true, global = true)]
+    _paths: Vec<PathBuf>,
+}
+
 #[derive(Args)]
 pub struct ReportArgs {
     #[command(flatten)]

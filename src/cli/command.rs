@@ -13,8 +13,12 @@ use super::control::GatewayArgs;
 use super::control::loading::{LoadArgs, UnloadArgs};
 use super::control::logs::LogsArgs;
 use super::doctor::DoctorArgs;
+use super::engine::EngineArgs;
 use super::measure::args::{BenchArgs, TuneArgs};
 use super::plan::args::PlanArgs;
+use super::pull::PullArgs;
+use super::run::RunArgs;
+use super::search::SearchArgs;
 use super::service::ServiceArgs;
 use super::set::SetArgs;
 
@@ -33,6 +37,17 @@ pub enum Command {
     /// Serve the preset's models, loading each on demand (the default)
     #[command(after_help = PASSED_ON)]
     Serve(ServeArgs),
+    /// Ask a model or chat with it, and first get whatever is missing for that
+    #[command(
+        after_help = "Any other llama-server flag, such as `--temp 0`, applies to this run only."
+    )]
+    Run(RunArgs),
+    /// Download the quant that fits from Hugging Face, and add it to the preset
+    Pull(PullArgs),
+    /// Find repositories with GGUF files on Hugging Face
+    Search(SearchArgs),
+    /// Install llama.cpp's official build, or choose among the installed ones
+    Engine(EngineArgs),
     /// Report the problems in a preset file
     #[command(after_help = PASSED_ON)]
     Check(ReportArgs),
@@ -127,6 +142,11 @@ fn separate(command: &clap::Command, words: Vec<OsString>) -> (Vec<OsString>, Ve
     while let Some(word) = words.next() {
         let word = with_dashes(command, word);
         let text = word.to_string_lossy().into_owned();
+        if text == "--" {
+            others.push(text);
+            others.extend(words.by_ref().map(|word| word.to_string_lossy().into_owned()));
+            break;
+        }
         let name = text.split('=').next().and_then(|name| name.strip_prefix("--"));
         match command.get_arguments().find(|arg| name.is_some() && arg.get_long() == name) {
             Some(arg) if arg.get_action().takes_values() && !text.contains('=') => {

@@ -7,6 +7,7 @@ pub mod command;
 pub mod connect;
 pub mod control;
 pub mod doctor;
+pub mod engine;
 pub mod export;
 pub mod failure;
 pub mod listener;
@@ -15,6 +16,10 @@ pub mod manual;
 pub mod measure;
 pub mod output;
 pub mod plan;
+pub mod progress;
+pub mod pull;
+pub mod run;
+pub mod search;
 pub mod serve;
 pub mod service;
 pub mod set;
@@ -61,6 +66,10 @@ pub fn run() -> ExitCode {
 async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, Failure> {
     match command {
         Command::Serve(args) => serve::serve(args, engine_args).await,
+        Command::Run(args) => run::run(args, engine_args).await,
+        Command::Pull(args) => finished(pull::pull(args).await),
+        Command::Search(args) => finished(search::search(args).await),
+        Command::Engine(args) => finished(engine::engine(args).await),
         Command::Check(args) => {
             let opened = open_catalog(&args.source, engine_args).await;
             if args.json

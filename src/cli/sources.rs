@@ -65,7 +65,7 @@ fn is_same_file(first: &Path, second: &Path) -> bool {
 }
 
 /// The flags, with the running gateway's preset, folder and engine for those that are left out.
-fn completed(source: &SourceArgs) -> SourceArgs {
+pub fn completed(source: &SourceArgs) -> SourceArgs {
     let mut source = source.clone();
     if let Some(served) = running_gateway(&source).and_then(|record| record.sources) {
         let local = Path::new(PRESET_NAME);

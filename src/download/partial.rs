@@ -16,7 +16,7 @@ use crate::blocking;
 /// How long one step on the disk may take. The last one waits for all that is not yet written.
 const DISK_TIMEOUT: Duration = Duration::from_secs(600);
 /// How much of an earlier attempt is hashed in one step.
-const REHASH_STEP: u64 = 8 << 20;
+const REHASH_STEP: u64 = 1 << 20;
 
 /// The published digest of a file, in lower-case hex.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -16,7 +16,7 @@ use super::range::RemoteFile;
 
 const CONNECTIONS: usize = 6;
 const SMALLEST_PIECE: u64 = 256 << 10;
-const LARGEST_PIECE: u64 = 6 << 20;
+const LARGEST_PIECE: u64 = 4 << 20;
 /// A small file has small pieces, since those under way are lost if the download is interrupted.
 const FEWEST_PIECES: u64 = 64;
 

@@ -1,6 +1,7 @@
 //! Readings of the cards, of RAM and of processes. The calls block, so they run on other threads.
 
 pub mod cards;
+pub mod cuda;
 pub mod nvml;
 pub mod ram_speed;
 

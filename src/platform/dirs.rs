@@ -26,6 +26,14 @@ pub fn state() -> Option<PathBuf> {
     }
 }
 
+/// The folder for the user's data, which all programs share: `~/.local/share` by default.
+pub fn data() -> Option<PathBuf> {
+    match Xdg::new() {
+        Ok(folders) => Some(folders.data_dir()),
+        Err(_) => absolute_path_in("XDG_DATA_HOME"),
+    }
+}
+
 /// The state folder that the service manager has made for this service alone.
 pub fn service_state() -> Option<PathBuf> {
     absolute_path_in("STATE_DIRECTORY")

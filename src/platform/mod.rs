@@ -16,4 +16,5 @@ pub mod ram;
 pub mod service;
 pub mod signals;
 pub mod sockets;
+pub mod system;
 pub mod user;

@@ -4,6 +4,15 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// Who has asked this process to stop.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StopRequest {
+    /// The user, with Ctrl-C.
+    Interrupt,
+    /// Another program.
+    Terminate,
+}
+
 /// The requests to stop: SIGTERM and Ctrl-C.
 pub struct StopSignals {
     terminate: Signal,
@@ -21,9 +30,14 @@ impl StopSignals {
 
     /// Waits for the next request.
     pub async fn next(&mut self) {
+        self.next_request().await;
+    }
+
+    /// Waits for the next request, and tells who has made it.
+    pub async fn next_request(&mut self) -> StopRequest {
         tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => StopRequest::Terminate,
+            _ = self.interrupt.recv() => StopRequest::Interrupt,
         }
     }
 }

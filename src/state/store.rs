@@ -72,7 +72,8 @@ impl Store {
         written.is_ok()
     }
 
-    fn write<T: Stored>(&self, name: &str, content: &T) -> io::Result<()> {
+    /// Writes a record atomically.
+    pub fn write<T: Stored>(&self, name: &str, content: &T) -> io::Result<()> {
         let folder = self.folder::<T>()?;
         let mut file = NamedTempFile::new_in(&folder)?;
         file.write_all(&serde_json::to_vec(&Envelope { format: T::FORMAT, content })?)?;

@@ -17,6 +17,7 @@ mod downloads;
 mod engines;
 mod faults;
 mod forecasts;
+mod installing;
 mod isolation;
 mod learning;
 mod limits;
@@ -30,6 +31,7 @@ mod read_ahead;
 mod real_engine;
 mod reloading;
 mod router_routes;
+mod running;
 mod service;
 #[path = "../../benches/memory/shapes.rs"]
 mod shapes;

@@ -1,5 +1,6 @@
 //! A client of warmbunk's own API, with which commands talk to a gateway that is running.
 
+pub mod chat;
 pub mod pinned;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

@@ -9,9 +9,11 @@ use tokio::process::Command;
 use super::assumed_options;
 use super::config_file::{ConfigFile, EngineConfig};
 use super::help::{Program, SERVE};
+use super::install::installed::program_in_use;
 use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::llama::flags::FlagTable;
+use crate::platform::system::PACKAGE_MANAGERS;
 use crate::state::stamp::{Stamp, fingerprint};
 use crate::state::store::Store;
 
@@ -139,8 +141,14 @@ impl Engine {
     }
 }
 
-/// Looks the program up as a shell would. Also takes `llama serve`, with its subcommand.
+/// Looks the program up as a shell would. Also takes `llama serve`, with its subcommand. The
+/// installed build that is in use comes before the `llama-server` on PATH.
 fn find(program: &Path) -> Option<PathBuf> {
+    if program == Path::new(USUAL_NAMES[0])
+        && let Some(installed) = program_in_use()
+    {
+        return Some(installed);
+    }
     let without_subcommand = || program.to_str()?.strip_suffix(SERVE)?.strip_suffix(' ');
     which::which(program).ok().or_else(|| which::which(without_subcommand()?.trim_end()).ok())
 }
@@ -174,7 +182,8 @@ fn not_found(program: &Path) -> Error {
     } else {
         format!("{name} does not exist")
     };
-    let next_step = "pass --engine PATH, or install llama.cpp: `conda install -c conda-forge llama.cpp`, \
-        `brew install llama.cpp`, or a build from https://github.com/ggml-org/llama.cpp/releases";
+    let next_step = format!(
+        "run `warmbunk engine install`, pass --engine PATH, or install llama.cpp with {PACKAGE_MANAGERS}"
+    );
     Error::permanent(cause, next_step)
 }

@@ -6,6 +6,7 @@ pub mod config_file;
 pub mod environment;
 pub mod failure;
 pub mod help;
+pub mod install;
 pub mod invocation;
 pub mod listing;
 pub mod progress;

@@ -12,7 +12,7 @@ use crate::catalog::entry::Entry;
 use crate::catalog::loader::Loader;
 use crate::cli::args::SourceArgs;
 use crate::cli::sources::{creating_loader, engine_or_assumed, planner};
-use crate::cli::write::{PresetEdit, unchanged};
+use crate::cli::write::{PresetEdit, check_writable, unchanged};
 use crate::config::ini::edit;
 use crate::config::ini::sections::is_section_name;
 use crate::config::merge::DiscoveredModel;
@@ -157,6 +157,14 @@ impl<'a> Appender<'a> {
         }
         self.added.push((name.clone(), identity));
         Ok(AddedSection { name, is_new: true, preset })
+    }
+
+    /// Fails if `model` could not be added under `name`, as far as that shows without its files.
+    pub fn check(&self, model: &DiscoveredModel, name: Option<&str>) -> Result<(), Error> {
+        match self.existing_section(&Identity::of_model(model), name)? {
+            Some(_) => Ok(()),
+            None => check_writable(self.preset.loader),
+        }
     }
 
     /// The lines of a new section. What `[*]` has decided is counted in, and not repeated.

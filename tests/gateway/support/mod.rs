@@ -20,7 +20,9 @@ pub use card::{Card, OTHER_PID};
 pub use client::{CHAT, Reply};
 pub use gateway::{Gateway, is_alive, signal};
 pub use home::{Home, TWO_MODELS};
-pub use models::{write_dense_model, write_hybrid_model, write_model, write_projector};
+pub use models::{
+    write_dense_model, write_hybrid_model, write_model, write_model_with, write_projector,
+};
 pub use programs::{real_engine, real_model, stand_in_disk, stand_in_engine};
 pub use router::Router;
 

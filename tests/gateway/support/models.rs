@@ -10,17 +10,22 @@ use gguf_rs_lib::format::{GGUFHeader, Metadata, MetadataValue, TensorInfo};
 /// Writes `blocks` of a ten-block model. Each has `experts_mib` of experts, and caches 1 MiB for
 /// 256 tokens. A file with fewer than ten is one of two shards.
 pub fn write_model(path: &Path, blocks: Range<u64>, experts_mib: u64) {
-    write(path, blocks, experts_mib, "ffn_up_exps");
+    write(path, blocks, experts_mib, "ffn_up_exps", Metadata::new());
+}
+
+/// Writes a small model that also has this metadata.
+pub fn write_model_with(path: &Path, metadata: Metadata) {
+    write(path, 0..10, 1, "ffn_up_exps", metadata);
 }
 
 /// Writes a model of 10,000 MiB that has no experts.
 pub fn write_dense_model(path: &Path) {
-    write(path, 0..10, 1000, "ffn_up");
+    write(path, 0..10, 1000, "ffn_up", Metadata::new());
 }
 
 /// Writes a small model whose blocks are recurrent.
 pub fn write_hybrid_model(path: &Path) {
-    write(path, 0..10, 1, "ssm_out");
+    write(path, 0..10, 1, "ssm_out", Metadata::new());
 }
 
 /// Writes a projector without weights. `sense` is `vision` or `audio`.
@@ -33,8 +38,7 @@ pub fn write_projector(path: &Path, sense: &str) {
     metadata.write_to(&mut file).unwrap();
 }
 
-fn write(path: &Path, blocks: Range<u64>, mib: u64, part: &str) {
-    let mut metadata = Metadata::new();
+fn write(path: &Path, blocks: Range<u64>, mib: u64, part: &str, mut metadata: Metadata) {
     metadata.insert("general.architecture".into(), MetadataValue::String("toy".into()));
     metadata
         .insert("split.count".into(), MetadataValue::U16(if blocks == (0..10) { 1 } else { 2 }));

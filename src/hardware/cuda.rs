@@ -1,0 +1,20 @@
+//! Which version of CUDA this machine can run.
+
+use nvml_wrapper::{Nvml, cuda_driver_version_major, cuda_driver_version_minor};
+
+/// NVIDIA's driver, on a machine with one of its cards.
+pub struct CudaDriver {
+    /// The major and minor version of the newest CUDA that it runs, if it says.
+    pub newest_cuda: Option<(u32, u32)>,
+}
+
+/// Asks the driver, and may block. `None` without an NVIDIA card.
+pub fn driver() -> Option<CudaDriver> {
+    let nvml = Nvml::init().ok().filter(|nvml| nvml.device_count().is_ok_and(|count| count > 0))?;
+    let newest_cuda = nvml.sys_cuda_driver_version().ok().map(|version| {
+        let (major, minor) =
+            (cuda_driver_version_major(version), cuda_driver_version_minor(version));
+        (major.unsigned_abs(), minor.unsigned_abs())
+    });
+    Some(CudaDriver { newest_cuda })
+}
