@@ -165,9 +165,12 @@ impl Catalog {
         let nearest: Vec<String> =
             ranked.iter().take(3).map(|(_, name)| format!("'{name}'")).collect();
         let next_step = if nearest.is_empty() {
-            format!("add a section for it to {}", self.path.display())
+            format!("add a section for it to {}; or {}", self.path.display(), source::GET_A_MODEL)
         } else {
-            format!("the nearest names are {}, and GET /v1/models lists all", nearest.join(", "))
+            let nearest = nearest.join(", ");
+            format!(
+                "the nearest names are {nearest}, and `warmbunk list` or GET /v1/models lists all"
+            )
         };
         Error::permanent("not found", next_step).about_model(&shorten(name))
     }

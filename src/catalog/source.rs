@@ -9,6 +9,9 @@ use crate::platform::fs::open_without_waiting;
 
 /// The file name of a preset that is found without `--models-preset`.
 pub const PRESET_NAME: &str = "models-preset.ini";
+/// The next step for somebody who has no model.
+pub const GET_A_MODEL: &str = "get a model with `warmbunk run USER/REPO` or `warmbunk pull USER/REPO`, \
+    or let `warmbunk init` or `warmbunk add` find those that you have";
 /// The most bytes that a preset may have.
 const LARGEST_PRESET: u64 = 4 << 20;
 
@@ -32,7 +35,7 @@ pub fn not_found() -> Error {
     let tried: Vec<String> = default_paths().map(|path| path.display().to_string()).collect();
     Error::permanent(
         format!("no preset file at {}", tried.join(", ")),
-        "pass --models-preset FILE, or let `warmbunk init DIR` write one for the models in a folder",
+        format!("{GET_A_MODEL}; or pass --models-preset FILE"),
     )
 }
 

@@ -8,11 +8,11 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use serde_json::{Value, json};
 
 use super::output::{print, remark};
-use super::sources::GET_A_MODEL;
 use crate::base::diagnostic::{Diagnostic, Severity};
 use crate::base::redact;
 use crate::catalog::Catalog;
 use crate::catalog::review::FileChecker;
+use crate::catalog::source::GET_A_MODEL;
 
 /// Prints the problems, and how many models are usable. Fails if any problem is an error.
 pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::args::SourceArgs;
 use super::output::print;
-use super::sources::{default_engine, loader};
+use super::sources::loader;
 use super::write::{PresetEdit, unchanged};
 use crate::base::diagnostic::shorten;
 use crate::base::error::Error;
@@ -30,7 +30,7 @@ pub struct SetArgs {
 /// Runs the command, and prints what it has done.
 pub async fn set(args: SetArgs) -> Result<(), Error> {
     let loader = loader(&args.source);
-    let mut preset = PresetEdit::open(&loader, default_engine(&loader).await?).await?;
+    let mut preset = PresetEdit::open(&loader, loader.default_engine().await?).await?;
     let old = shown_setting(&preset, &args)?;
     let (section, flags) = preset.section(&args.model)?;
     match &args.value {

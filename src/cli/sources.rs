@@ -11,9 +11,8 @@ use super::args::SourceArgs;
 use super::failure::Failure;
 use crate::backend::llama::binary::{Engine, USUAL_NAMES};
 use crate::base::devices::CardReading;
-use crate::base::error::{Error, ErrorKind};
+use crate::base::error::Error;
 use crate::catalog::Catalog;
-use crate::catalog::entry::Entry;
 use crate::catalog::loader::{Loader, Sources};
 use crate::catalog::source::{self, PRESET_NAME};
 use crate::config::command_line::CommandLine;
@@ -29,10 +28,6 @@ use crate::state::store::Store;
 /// What a command says that has done its work without an engine.
 pub const NO_ENGINE_YET: &str =
     "hint: there is no engine yet to run models; `warmbunk engine install` gets one";
-
-/// The next step for somebody who has no model.
-pub const GET_A_MODEL: &str = "get a model with `warmbunk run USER/REPO` or `warmbunk pull USER/REPO`, \
-    or let `warmbunk add` find those that you have";
 
 impl SourceArgs {
     /// The engine that the flags name. `None` if it is left at its default.
@@ -115,19 +110,9 @@ pub fn serving_loader(source: &SourceArgs) -> Loader {
     })
 }
 
-/// Opens the default engine. If that cannot be done, the error says how to get one.
-pub async fn default_engine(loader: &Loader) -> Result<Arc<Engine>, Error> {
-    loader.default_engine().await.map_err(|mut error| {
-        if error.kind == ErrorKind::Permanent {
-            error.next_step = format!("run `warmbunk engine install`; or {}", error.next_step);
-        }
-        error
-    })
-}
-
 /// The default engine, or an assumed one if none is named and none is found.
 pub async fn engine_or_assumed(loader: &Loader, source: &SourceArgs) -> Result<Arc<Engine>, Error> {
-    match default_engine(loader).await {
+    match loader.default_engine().await {
         Err(_) if source.named_engine().is_none() => Ok(Arc::new(Engine::assumed())),
         opened => opened,
     }
@@ -150,7 +135,7 @@ pub async fn open_catalog_within(
 ) -> Result<(Loader, Catalog), Failure> {
     let mut loader = serving_loader(source);
     loader.section_timeout = section_timeout;
-    let engine = default_engine(&loader).await?;
+    let engine = loader.default_engine().await?;
     read_catalog(loader, engine, engine_args).await
 }
 
@@ -162,27 +147,8 @@ pub async fn read_catalog(
 ) -> Result<(Loader, Catalog), Failure> {
     loader.command_line = CommandLine::read(engine_args, &engine.flags)
         .map_err(|problem| Failure::Usage(Error::permanent(problem.message, problem.hint)))?;
-    let catalog = loader.load(engine).await.map_err(with_way_to_a_model)?;
+    let catalog = loader.load(engine).await?;
     Ok((loader, catalog))
-}
-
-/// Adds the commands that get a first model to the error that there is no preset.
-pub fn with_way_to_a_model(mut error: Error) -> Error {
-    if error == source::not_found() {
-        error.next_step = format!("{GET_A_MODEL}; or {}", error.next_step);
-    }
-    error
-}
-
-/// The model with this name or alias. The error speaks of commands, where the catalog's own speaks
-/// of routes.
-pub fn find_model<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Arc<Entry>, Error> {
-    catalog.find(name).map_err(|error| {
-        if catalog.entries().is_empty() {
-            return Error { next_step: GET_A_MODEL.to_owned(), ..error };
-        }
-        Error { next_step: error.next_step.replace("GET /v1/models", "`warmbunk list`"), ..error }
-    })
 }
 
 /// Starts the probe of the GPUs, and returns it with a planner for this machine and its first readings.

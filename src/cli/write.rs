@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use tempfile::NamedTempFile;
 
-use super::sources::{find_model, with_way_to_a_model};
 use crate::backend::llama::binary::Engine;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
@@ -51,7 +50,7 @@ pub struct PresetEdit<'a> {
 impl<'a> PresetEdit<'a> {
     /// Starts an edit of a preset that must exist. `engine` is the default one.
     pub async fn open(loader: &'a Loader, engine: Arc<Engine>) -> Result<Self, Error> {
-        let path = loader.preset().map_err(with_way_to_a_model)?;
+        let path = loader.preset()?;
         if !path.exists() {
             read_preset(path)?;
         }
@@ -81,7 +80,7 @@ impl<'a> PresetEdit<'a> {
 
     /// The model with this name or alias, as it was before the edit.
     pub fn find(&self, model: &str) -> Result<&Arc<Entry>, Error> {
-        find_model(&self.before, model)
+        self.before.find(model)
     }
 
     /// The name of the section that `model` stands for, and the options of its engine.

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use super::backlog::{Backlog, LARGEST_BACKLOG};
 use super::chunks::WholeEvents;
 use super::reply_summary::{AnswerReport, ReplySummary};
-use crate::api::dialect::{self, Dialect, sse};
+use crate::api::dialect::{self, Dialect, llama_server, sse};
 use crate::api::json_bytes::Rename;
 use crate::api::request::budget::{Account, guarded};
 use crate::api::request_log::RequestLog;
@@ -124,6 +124,9 @@ impl Relay {
                 Err(_) => return Err(self.upstream_error().await),
             }
             self.answer.note_work();
+        }
+        if self.status.is_server_error() {
+            body = llama_server::with_option_named(&body).unwrap_or(body);
         }
         let body = Bytes::from(body);
         self.summary.push(&body);

@@ -4,12 +4,11 @@ use serde_json::json;
 
 use crate::base::units::Size;
 use crate::catalog::files::HeaderCache;
+use crate::catalog::source::GET_A_MODEL;
 use crate::cli::args::ReportArgs;
 use crate::cli::failure::Failure;
 use crate::cli::output::{print, remark};
-use crate::cli::sources::{
-    GET_A_MODEL, NO_ENGINE_YET, engine_or_assumed, loader, planner, read_catalog,
-};
+use crate::cli::sources::{NO_ENGINE_YET, engine_or_assumed, loader, planner, read_catalog};
 use crate::cli::table;
 use crate::estimate::speed::forecast::{GenerationSpeed, SpeedBasis};
 use crate::planner::section_plan::SectionPlan;

@@ -7,8 +7,8 @@ use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::HeaderCache;
+use crate::catalog::source::GET_A_MODEL;
 use crate::cli::output::remark;
-use crate::cli::sources::{GET_A_MODEL, find_model};
 use crate::connect::model::Model;
 use crate::connect::setup::Setup;
 use crate::connect::tool_call::{self, Verdict};
@@ -26,8 +26,7 @@ pub async fn setup(
     planner: &MemoryPlanner,
     store: &Store,
 ) -> Result<(Setup, Verdicts), Error> {
-    let named =
-        named.map(|name| find_model(catalog, name)).transpose()?.map(|entry| &*entry.section.id);
+    let named = named.map(|name| catalog.find(name)).transpose()?.map(|entry| &*entry.section.id);
     let mut headers = HeaderCache::default();
     let mut models = Vec::new();
     let mut verdicts = Verdicts::new();

@@ -16,12 +16,13 @@ use super::failure::Failure;
 use super::listener;
 use super::listener::keys;
 use super::output::print;
-use super::sources::{GET_A_MODEL, default_engine, find_model, loader, open_catalog, planner};
+use super::sources::{loader, open_catalog, planner};
 use crate::backend::llama::invocation::Invocation;
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::catalog::Catalog;
 use crate::catalog::review::FileChecker;
+use crate::catalog::source::GET_A_MODEL;
 use crate::hardware::nvml;
 use crate::planner::sizing::MemoryPlanner;
 use crate::platform::fs::free_space;
@@ -48,7 +49,7 @@ pub async fn doctor(
     engine_args: &[String],
 ) -> ExitCode {
     let loader = loader(&args.source);
-    let (engine, (_, planner, _)) = tokio::join!(default_engine(&loader), planner(&args.source));
+    let (engine, (_, planner, _)) = tokio::join!(loader.default_engine(), planner(&args.source));
     let mut checks = Vec::new();
     let mut warm_disk = Size::ZERO;
     let mut opened = None;
@@ -94,7 +95,7 @@ async fn models(catalog: &Catalog, name: Option<&str>, trial: &Trial<'_>) -> Vec
     let Some(name) = name else {
         return Vec::from_iter(ram_ceiling(catalog.entries(), trial.planner).await);
     };
-    let entry = match find_model(catalog, name) {
+    let entry = match catalog.find(name) {
         Ok(entry) => entry,
         Err(error) => return vec![Check::error("tools", error)],
     };

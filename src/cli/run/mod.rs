@@ -20,7 +20,7 @@ use super::engine::install::{InstallArgs, install};
 use super::engine::{engines, users_builds};
 use super::failure::{Failure, cannot_start};
 use super::output::remark;
-use super::sources::{creating_loader, default_engine};
+use super::sources::creating_loader;
 use crate::backend::llama::binary::Engine;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
@@ -100,13 +100,13 @@ fn no_source() -> Failure {
 
 /// The default engine. If none is named and none is found, it installs one.
 async fn engine_or_install(source: &SourceArgs) -> Result<Arc<Engine>, Error> {
-    match default_engine(&creating_loader(source)).await {
+    match creating_loader(source).default_engine().await {
         Err(_) if source.named_engine().is_none() && engines(&users_builds()?).is_empty() => {
             remark(
                 "There is no llama-server yet, so llama.cpp's official build is installed first.",
             );
             remark(install(&InstallArgs::default(), &users_builds()?).await?.trim_end());
-            default_engine(&creating_loader(source)).await
+            creating_loader(source).default_engine().await
         }
         opened => opened,
     }

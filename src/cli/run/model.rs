@@ -15,7 +15,7 @@ use crate::cli::collection::append::{AddedSection, add_model};
 use crate::cli::collection::search::{models_at, nothing_found};
 use crate::cli::output::remark;
 use crate::cli::pull::{download, pull_and_add};
-use crate::cli::sources::{creating_loader, find_model};
+use crate::cli::sources::creating_loader;
 use crate::config::Source;
 use crate::config::merge::DiscoveredModel;
 use crate::models::hub::repo::RepoSpec;
@@ -118,5 +118,5 @@ fn unknown_name(catalog: &Catalog, name: &str) -> Error {
     let next_step =
         "name a section of `warmbunk list`, a GGUF file, or a USER/REPO of `warmbunk search`";
     let unknown = Error::permanent(format!("there is no model `{}`", shorten(name)), next_step);
-    find_model(catalog, name).err().filter(|_| !catalog.entries().is_empty()).unwrap_or(unknown)
+    catalog.find(name).err().filter(|_| !catalog.entries().is_empty()).unwrap_or(unknown)
 }
