@@ -234,7 +234,7 @@ impl Instances {
         if running.is_ready
             && *reason != StopReason::Unreachable
             && let Some(slot_manager) = &running.slot_manager
-            && let Some(saving) = slot_manager.save_before_stop()
+            && let Some(saving) = slot_manager.save_before_stop(is_eviction)
         {
             return Some(saving);
         }

@@ -82,10 +82,10 @@ pub fn prepare(
     };
     let header = &estimator.model.header;
     let settings = estimator.settings;
-    let has_window = header.number("attention.sliding_window").is_some_and(|window| window > 0);
+    let window = header.number("attention.sliding_window").unwrap_or(0);
     let cache_kind = if header.has_recurrent_layers() {
         CacheKind::Recurrent
-    } else if has_window && !settings.swa_full {
+    } else if window > 0 && !settings.swa_full {
         CacheKind::Sliding
     } else {
         CacheKind::Full
@@ -111,6 +111,7 @@ pub fn prepare(
     let caches_idle_slots = options.switch("cache-idle-slots") != Some(false);
     let mut state_options = options;
     state_options.retain(|flag| !flag.is_any(STATE_NEUTRAL_OPTIONS) && !is_incidental(flag));
+    let sharing_slots = if settings.unified_cache { settings.slots } else { 1 };
     let cells = settings.context.largest(header).max(1);
     Ok(Some(WarmSetup {
         key: key(engine.build, files.id, &state_options.args(), &state_variables(invocation)),
@@ -118,6 +119,8 @@ pub fn prepare(
         key_needs_context: header.tensors.iter().any(|tensor| tensor.name.contains("rope_factors")),
         files: files.stamps.clone(),
         cache_kind,
+        window,
+        window_capacity: window.saturating_mul(sharing_slots).saturating_add(settings.ubatch),
         can_rewind: settings.checkpoints > 0,
         slots: settings.slots as usize,
         context: estimator.context_length(),

@@ -4,7 +4,7 @@
 mod edits;
 mod replay;
 
-use replay::{FILES_HAVE_CHECKPOINTS, PLAIN_CHAT, Script, Setup, Stop};
+use replay::{FILES_HAVE_CHECKPOINTS, OPAQUE_TEMPLATE, PLAIN_CHAT, Script, Setup, Stop};
 
 use crate::support::dialect::{Conversation, Dialect, Form, Turn};
 use crate::support::tiny::Kind;
@@ -133,6 +133,42 @@ fn a_question_edited_in_a_conversation_that_has_come_back_before() {
     });
 }
 
+/// With this template the engine makes no checkpoint before a question. A sliding window that
+/// never stops goes back there all the same, since it holds more tokens than a file does.
+#[test]
+fn a_question_edited_where_the_engine_does_not_find_the_users_messages() {
+    let setups = |more: &str| {
+        let sections = [
+            (ONE_SLOT, Dialect::Chat),
+            ("", Dialect::Anthropic),
+            ("parallel = 2", Dialect::Responses),
+        ];
+        sections.map(|(slots, dialect)| {
+            let lines = format!("chat-template-file = {OPAQUE_TEMPLATE}\n{slots}\n{more}");
+            setup(Kind::Sliding, &lines, Form { dialect, stream: false }, History::GoesBack)
+        })
+    };
+    assert_parity(setups("gateway.warm-idle = never"), |script| {
+        let mut chat = script.opening();
+        script.ask(&chat);
+        script.stop(Stop::Swap);
+        replace_question(script, &mut chat, 0);
+        script.turn(&mut chat);
+        script.stop(Stop::Unload);
+        script.ask(&chat);
+        script.stop(Stop::Restart);
+        replace_question(script, &mut chat, 2);
+        script.ask(&chat);
+    });
+    assert_parity(setups("gateway.warm-idle = 1s"), |script| {
+        let mut chat = script.opening();
+        script.ask(&chat);
+        script.stop(Stop::UnloadOnceSaved);
+        replace_question(script, &mut chat, 0);
+        script.ask(&chat);
+    });
+}
+
 #[test]
 fn an_earlier_question_edited() {
     check(4, History::GoesBack, |script| {
@@ -252,8 +288,30 @@ fn a_new_session_after_a_restart_of_the_gateway() {
     });
 }
 
+/// The budget holds the first session's first turn and two of the other conversations. It does not
+/// hold the whole session and all three.
+#[test]
+fn a_new_session_after_the_budget_has_pushed_out_the_one_before() {
+    let lines = format!("{ONE_SLOT}\ngateway.warm-disk = 8MiB");
+    assert_parity([setup(Kind::Hybrid, &lines, PLAIN_CHAT, History::GoesBack)], |script| {
+        let mut chat = script.opening();
+        chat.system = script.text(4500);
+        for _ in 0..12 {
+            script.turn(&mut chat);
+        }
+        for _ in 0..3 {
+            let other = Conversation { system: script.text(3700), ..script.opening() };
+            script.ask(&other);
+        }
+        script.stop(Stop::Restart);
+        replace_question(script, &mut chat, 0);
+        script.ask(&chat);
+    });
+}
+
 /// Not with the default slots, which the engine empties when a request starts. A turn that ends in
-/// that very moment cannot be saved, so the outcome there depends on timing.
+/// that very moment cannot be saved, so the outcome there depends on timing, unless
+/// `cache-idle-slots` is off.
 #[test]
 fn eight_conversations_at_once() {
     const FOUR_SLOTS: &str = "parallel = 4";
@@ -261,6 +319,7 @@ fn eight_conversations_at_once() {
         (Kind::Plain, FOUR_SLOTS, Dialect::Responses),
         (Kind::Sliding, ONE_SLOT, Dialect::Anthropic),
         (Kind::Hybrid, FOUR_SLOTS, Dialect::Chat),
+        (Kind::Hybrid, "cache-idle-slots = false", Dialect::Chat),
     ];
     let setups = sections.map(|(kind, lines, dialect)| {
         // Older engines do not say what each of several slots holds, so a save may miss one.

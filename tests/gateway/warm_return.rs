@@ -241,6 +241,21 @@ fn a_damaged_file_or_other_weights_or_cache_flags_never_reach_the_engine() {
 }
 
 #[test]
+fn a_file_is_checked_while_its_engine_still_loads() {
+    let gateway = serve_one_slot("load-gate = load");
+    gateway.open_gate("load");
+    let mut chat = Chat::about("cats");
+    chat.turn(&gateway);
+    gateway.ask("b").assert_ok();
+    std::fs::remove_file(gateway.path("load")).unwrap();
+    std::fs::write(&files(&gateway, "slot")[0], [0; 64]).unwrap();
+    let reply = gateway.post_in_background(CHAT, chat.request());
+    gateway.await_log("its file is damaged");
+    gateway.open_gate("load");
+    reply.join().unwrap().assert_ok();
+}
+
+#[test]
 fn a_full_disk_or_an_unusable_state_folder_costs_only_the_prefill() {
     let gateway = serve_one_slot("disk-is-full = 1");
     let mut chat = Chat::about("cats");

@@ -25,8 +25,8 @@ pub async fn answer(uri: &Uri, request: &Value) -> Option<Response> {
     if id >= SLOTS.lock().slots.len() {
         return Some(error(StatusCode::BAD_REQUEST, "Invalid slot ID"));
     }
-    while action == "save" && card::folder().join("saves-are-slow").exists() {
-        note("slow save", json!({}));
+    while card::folder().join(format!("{action}s-are-slow")).exists() {
+        note(&format!("slow {action}"), json!({}));
         pause().await;
     }
     let act = |all: &mut Slots| match action {

@@ -14,7 +14,7 @@ use super::form;
 use super::media::Media;
 use super::object::{Object, json_text};
 use super::outline::{Outline, each_string};
-use super::prompt_text::{ends_with_tool_result, find_text};
+use super::prompt_text::{Ending, find_ending, find_text};
 use super::route::Route;
 use crate::api::dialect::{MESSAGE_KEYS, PROMPT_KEYS, llama_server};
 use crate::backend::llama::warm::signature::Prompt;
@@ -149,9 +149,19 @@ fn read_prompt(request: &Object, outline: &Outline, account: &Account) -> Result
     let charge = account.reserve(Prompt::memory_for(length))?;
     let mut text = Vec::new();
     text.try_reserve_exact(length).map_err(|_| out_of_memory())?;
-    find_text(&parts, outline, |piece| text.extend_from_slice(piece.as_bytes()));
+    let ending =
+        if Prompt::is_long_at(length) { find_ending(&parts, outline) } else { Ending::default() };
+    let mut question = None;
+    find_text(&parts, outline, |piece| {
+        if !ending.is_tool_result && std::ptr::eq(piece, ending.last_text) {
+            question = Some(text.len()..text.len() + piece.len());
+        }
+        text.extend_from_slice(piece.as_bytes());
+    });
     let mut prompt = Prompt::new(guarded(text, charge));
-    prompt.is_tool_step = prompt.is_long() && ends_with_tool_result(&parts);
+    prompt.is_tool_step = ending.is_tool_result;
+    prompt.has_reply = ending.has_reply;
+    prompt.question = question;
     Ok(prompt)
 }
 

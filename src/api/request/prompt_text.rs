@@ -16,8 +16,20 @@ pub fn find_text(parts: &[&str], outline: &Outline, mut found: impl FnMut(&str))
     }
 }
 
-/// Whether the prompt ends with the result of a tool, and not with a message that the user wrote.
-pub fn ends_with_tool_result(parts: &[&str]) -> bool {
+/// How a prompt's messages end.
+#[derive(Default)]
+pub struct Ending<'a> {
+    /// Whether the last is the result of a tool, and not a message that the user wrote.
+    pub is_tool_result: bool,
+    /// Whether any of them is the model's.
+    pub has_reply: bool,
+    /// The last text of the last message, as it stands in the request.
+    pub last_text: &'a str,
+}
+
+/// Finds out how the messages in `parts` end.
+pub fn find_ending<'a>(parts: &[&'a str], outline: &'a Outline) -> Ending<'a> {
+    let mut ending = Ending::default();
     // Anthropic's results stand inside a user's message, whose role may come before or after them.
     let mut has_result_in_message = false;
     let mut has_result_of_its_own = false;
@@ -36,12 +48,15 @@ pub fn ends_with_tool_result(parts: &[&str]) -> bool {
                 ("role", "assistant") => {
                     has_result_in_message = false;
                     has_result_of_its_own = false;
+                    ending.has_reply = true;
                 }
+                ("" | "content" | "text", _) => ending.last_text = outline.original(string),
                 _ => {}
             }
         });
     }
-    has_result_in_message || has_result_of_its_own
+    ending.is_tool_result = has_result_in_message || has_result_of_its_own;
+    ending
 }
 
 /// Calls `found` with the text in one JSON value.
@@ -110,9 +125,26 @@ mod tests {
             json!({"type": "function_call_output", "output": "x"}),
             json!({"role": "user", "content": [{"type": "tool_result"}]}),
         ] {
-            let ends = |messages: Value| ends_with_tool_result(&[&messages.to_string()]);
+            let ends = |messages: Value| {
+                let json = messages.to_string();
+                let outline = Outline::of(&json).unwrap();
+                find_ending(&[&outline.text], &outline).is_tool_result
+            };
             assert!(ends(json!([user, reply, result])), "{result}");
             assert!(!ends(json!([user, reply, result, reply, user])), "{result}");
+        }
+    }
+
+    #[test]
+    fn the_last_text_is_found_whatever_the_order_of_the_keys() {
+        for (json, has_reply) in [
+            (r#""Why?""#, false),
+            (r#"[{"content":"x","role":"system"},{"content":"Why?","role":"user"}]"#, false),
+            (r#"[{"role":"assistant"},{"content":[{"text":"Why?","type":"text"}]}]"#, true),
+        ] {
+            let outline = Outline::of(json).unwrap();
+            let ending = find_ending(&[&outline.text], &outline);
+            assert_eq!((ending.last_text, ending.has_reply), ("Why?", has_reply), "{json}");
         }
     }
 

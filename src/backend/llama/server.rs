@@ -153,8 +153,16 @@ impl LlamaServer {
                 return None;
             }
         };
-        let stats = stats.open(process, setup.key);
-        Some(SlotManager::start(process.clone(), upstream.clone(), setup, archive.clone(), stats))
+        let own_stats = stats.open(process, setup.key);
+        let manager = SlotManager::start(
+            process.clone(),
+            upstream.clone(),
+            setup,
+            archive.clone(),
+            own_stats,
+        );
+        stats.note_manager(process, &manager);
+        Some(manager)
     }
 }
 

@@ -54,6 +54,7 @@ impl ReadAhead {
 
     /// Starts or stops the reading, so that it is for the scheduler's next load.
     pub fn follow(&mut self, scheduler: &Scheduler, instances: &Instances) {
+        self.hand_over_prompts(instances);
         self.prompts.retain(|(process, prompt)| {
             prompt.strong_count() > 0 && !scheduler.is_serving(process)
         });
@@ -64,6 +65,20 @@ impl ReadAhead {
             return;
         }
         self.job = wanted.map(|(process, inputs)| self.start(process, inputs, scheduler));
+    }
+
+    /// Gives the prompts to the instances that are loading for them. Each then checks the file of
+    /// a conversation during its load, and not after it.
+    fn hand_over_prompts(&mut self, instances: &Instances) {
+        for (_, running) in instances.iter().filter(|(_, running)| !running.is_ready) {
+            let Some(slot_manager) = instances.warm_stats().manager_of(&running.process) else {
+                continue;
+            };
+            let waiting = self.prompts.extract_if(.., |(process, _)| *process == running.process);
+            for prompt in waiting.filter_map(|(_, prompt)| prompt.upgrade()) {
+                slot_manager.check_file_ahead(prompt);
+            }
+        }
     }
 
     fn start(&self, process: &ProcessKey, inputs: &LoadInputs, scheduler: &Scheduler) -> Job {

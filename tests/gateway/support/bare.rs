@@ -51,6 +51,8 @@ impl BareEngine {
         for (key, value) in entries(lines) {
             if let Some(variable) = key.strip_prefix("env.") {
                 command.env(variable, value);
+            } else if value == "false" {
+                command.arg(format!("--no-{key}"));
             } else if !key.starts_with("gateway.") {
                 command.args([&format!("--{key}"), value]);
             }

@@ -29,6 +29,14 @@ const TOLERANCE: u64 = 8;
 /// A plain request for a chat completion.
 pub const PLAIN_CHAT: Form = Form { dialect: Dialect::Chat, stream: false };
 
+/// The file of a template that adds a system prompt of its own, as SmolLM2's does. The engine takes
+/// that for a part of the mark before each message of the user's, and so never finds one.
+pub const OPAQUE_TEMPLATE: &str = "opaque.jinja";
+const OPAQUE_TEMPLATE_TEXT: &str = "{% for message in messages %}\
+    {% if loop.first and message.role != 'system' %}<|im_start|>system\nHelp.<|im_end|>{% endif %}\
+    <|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>{% endfor %}\
+    {% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
 /// Whether the engine's slot files have the slot's checkpoints, as one file shows.
 pub static FILES_HAVE_CHECKPOINTS: LazyLock<bool> = LazyLock::new(|| {
     let home = home_with(Kind::Hybrid, "");
@@ -58,6 +66,8 @@ pub enum Stop {
     /// Another model takes its place.
     Swap,
     Unload,
+    /// An unload after the first save, which an idle model makes by itself.
+    UnloadOnceSaved,
     /// The gateway itself is stopped and started.
     Restart,
 }
@@ -72,6 +82,13 @@ impl Stop {
             }
             Self::Unload => {
                 gateway.post("/models/unload", json!({"model": "a"})).assert_ok();
+            }
+            Self::UnloadOnceSaved => {
+                // Older engines may need a rewind, which an idle model does not make.
+                if *FILES_HAVE_CHECKPOINTS {
+                    gateway.await_log("saved a conversation");
+                }
+                Self::Unload.apply(gateway);
             }
             Self::Restart => {
                 gateway.signal(Signal::TERM);
@@ -182,6 +199,7 @@ impl Setup {
         let other = "model = tiny.gguf\nthreads = 1\nctx-size = 256\nparallel = 1";
         let home = home_with(self.kind, &(section("a", &lines) + &section("b", other)));
         tiny::write_projector(&home.path("projector.gguf"));
+        home.write(OPAQUE_TEMPLATE, OPAQUE_TEMPLATE_TEXT);
         let engine = BareEngine::start(&home, &lines);
         let mut script =
             Script { engine, form: self.form, dice: Rng::with_seed(1), steps: Vec::new() };

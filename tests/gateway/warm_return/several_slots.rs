@@ -173,6 +173,24 @@ fn a_long_answer_is_saved_although_others_have_taken_turns_beside_it() {
 }
 
 #[test]
+fn a_turn_that_ends_during_a_restore_is_saved_before_the_engine_clears_its_slot() {
+    for gateway in each_kind_of_engine("") {
+        let [mut cats, mut dogs] = ["cats", "dogs"].map(Chat::about);
+        cats.turn(&gateway);
+        gateway.ask("b").assert_ok();
+        let open = OpenTurn::start(&gateway, &mut dogs);
+        gateway.write("restores-are-slow", "");
+        let returning = OpenTurn::send(&gateway, &mut cats);
+        gateway.await_journal("slow restore", 1);
+        open.finish(&gateway);
+        gateway.await_open_requests("a", 1);
+        std::fs::remove_file(gateway.path("restores-are-slow")).unwrap();
+        assert_eq!(returning.finish(&gateway), 3000);
+        assert_eq!(dogs.turn_after_a_swap(&gateway), 3000);
+    }
+}
+
+#[test]
 fn a_clients_own_save_of_a_busy_slot_is_answered_when_the_turn_ends() {
     let gateway = serve("slot-save-path = .");
     let open = OpenTurn::start(&gateway, &mut Chat::about("cats"));

@@ -1,6 +1,7 @@
-//! Saved conversations on disk. Every function here blocks.
+//! Saved conversations on disk. Every function here that touches a file blocks.
 //!
 //! `KEY-ID.slot` is the engine's file, and counts only beside a `KEY-ID.json` that has its checksum.
+//! An `ID` that ends in `-start` is a session's first turn, which is kept for the sessions to come.
 
 use std::fs;
 use std::io::{self, Read};
@@ -10,8 +11,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::{RwLock, RwLockReadGuard};
 use xxhash_rust::xxh3::Xxh3;
 
+use super::budget::{ArchiveFile, Limit, START_SUFFIX, to_remove};
 use super::disk::TemporaryFile;
 use super::signature::Signature;
 use crate::base::units::Size;
@@ -47,6 +50,13 @@ pub struct SavedConversation {
     pub user_turns: Vec<u64>,
 }
 
+impl SavedConversation {
+    /// Whether it is kept for its system prompt and tools, with which new sessions start.
+    pub fn is_shared_start(&self) -> bool {
+        self.name.ends_with(START_SUFFIX)
+    }
+}
+
 impl Stored for SavedConversation {
     const FOLDER: &str = "warm";
     const FORMAT: u32 = 1;
@@ -58,6 +68,8 @@ pub struct Archive {
     store: Store,
     /// The bytes that all sections together may take.
     whole_budget: Arc<AtomicU64>,
+    /// Each save that may outlast its engine holds it for reading.
+    saves: Arc<RwLock<()>>,
 }
 
 /// A file that the engine is to write. Dropping it removes the file.
@@ -70,14 +82,16 @@ impl PendingFile {
     pub fn path(&self) -> &Path {
         self.file.path()
     }
-}
 
-/// Any file in the folder.
-struct ArchiveFile {
-    path: PathBuf,
-    /// When it was last written or restored.
-    used: SystemTime,
-    size: Size,
+    /// Has it go into the archive as a shared start.
+    pub fn name_as_shared_start(&mut self) {
+        self.name += START_SUFFIX;
+    }
+
+    /// Removes it now, so that it no longer counts against the budget.
+    pub async fn remove(self) {
+        self.file.remove().await;
+    }
 }
 
 fn name_prefix(key: u64) -> String {
@@ -86,7 +100,17 @@ fn name_prefix(key: u64) -> String {
 
 impl Archive {
     pub fn new(store: Store) -> Self {
-        Self { store, whole_budget: Arc::default() }
+        Self { store, whole_budget: Arc::default(), saves: Arc::default() }
+    }
+
+    /// Returns a guard for a save that may outlast its engine.
+    pub async fn begin_save(&self) -> RwLockReadGuard<'_, ()> {
+        self.saves.read().await
+    }
+
+    /// Waits until the saves have ended that hold such a guard.
+    pub async fn until_saves_end(&self) {
+        drop(self.saves.write().await);
     }
 
     /// Sets how much all sections together may take.
@@ -131,7 +155,7 @@ impl Archive {
                 let _ = fs::remove_file(path);
             } else if has_pair
                 && name.starts_with(&name_prefix(key))
-                && has_extension(&path, "json")
+                && path.extension().is_some_and(|extension| extension == "json")
             {
                 let saved: Option<SavedConversation> = self.store.read(&format!("{name}.json"));
                 found.extend(saved.map(|saved| Arc::new(SavedConversation { name, ..saved })));
@@ -141,7 +165,6 @@ impl Archive {
     }
 
     /// Removes conversations until `more` fits both the `budget` of `key` and the whole budget.
-    /// The `outgrown` ones go first, and then the least recently used.
     pub fn make_room(
         &self,
         key: u64,
@@ -151,30 +174,14 @@ impl Archive {
     ) {
         let whole_budget = Size(self.whole_budget.load(Ordering::Relaxed)).max(budget);
         let most_own = if more > Size::ZERO { MOST_SAVED - 1 } else { MOST_SAVED };
-        remove_until_within(
-            &self.in_removal_order(&name_prefix(key), outgrown),
-            more,
-            budget,
-            most_own,
-        );
-        remove_until_within(&self.in_removal_order("", outgrown), more, whole_budget, usize::MAX);
-    }
-
-    /// The files whose names start with `prefix`, those to remove first at the front.
-    fn in_removal_order(
-        &self,
-        prefix: &str,
-        outgrown: &[Arc<SavedConversation>],
-    ) -> Vec<ArchiveFile> {
-        let mut files = self.files();
-        files.retain(|file| {
-            file.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
-        });
-        let is_outgrown = |file: &ArchiveFile| {
-            outgrown.iter().any(|saved| file.path.file_stem() == Some(saved.name.as_ref()))
-        };
-        files.sort_by_key(|file| (!is_outgrown(file), file.used));
-        files
+        let own = Limit { prefix: &name_prefix(key), bytes: budget, count: most_own };
+        let whole = Limit { prefix: "", bytes: whole_budget, count: usize::MAX };
+        let outgrown: Vec<&str> = outgrown.iter().map(|saved| saved.name.as_str()).collect();
+        for limit in [own, whole] {
+            for path in to_remove(&self.files(), &limit, more, &outgrown) {
+                remove_pair(path);
+            }
+        }
     }
 
     /// Names a new file of about `size`. It fails unless the disk has room for twice that: a cache
@@ -211,14 +218,12 @@ impl Archive {
         Ok(saved)
     }
 
-    /// Checks a conversation's file against its record, and returns its path. An engine would abort
-    /// on a truncated file.
-    pub fn verify(&self, saved: &SavedConversation) -> io::Result<PathBuf> {
-        let path = self.path_of(saved)?;
-        if length_and_checksum(&path)? != (saved.bytes, saved.checksum) {
+    /// Checks a conversation's file against its record. An engine would abort on a truncated file.
+    pub fn verify(&self, saved: &SavedConversation) -> io::Result<()> {
+        if length_and_checksum(&self.path_of(saved)?)? != (saved.bytes, saved.checksum) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "its file is damaged"));
         }
-        Ok(path)
+        Ok(())
     }
 
     /// Makes a conversation the most recently used one.
@@ -237,25 +242,6 @@ impl Archive {
 /// The error for a file that is shorter than the engine says.
 pub fn partly_written() -> io::Error {
     io::Error::other("the engine wrote only a part of it; is the disk full?")
-}
-
-/// Removes conversations from the front of `files` until at most `most` are left, and they fit
-/// `budget` together with `more`.
-fn remove_until_within(files: &[ArchiveFile], more: Size, budget: Size, most: usize) {
-    let mut taken = more + files.iter().map(|file| file.size).sum();
-    let slots: Vec<_> = files.iter().filter(|file| has_extension(&file.path, "slot")).collect();
-    for (removed, slot) in slots.iter().enumerate() {
-        if taken <= budget && slots.len() - removed <= most {
-            return;
-        }
-        let pair = files.iter().filter(|file| file.path.file_stem() == slot.path.file_stem());
-        taken = taken - pair.map(|file| file.size).sum();
-        remove_pair(&slot.path);
-    }
-}
-
-fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own == extension)
 }
 
 fn remove_pair(path: &Path) {

@@ -1,4 +1,4 @@
-//! The checkpoints at the end of a slot's file: finding them, and dropping those that do not matter.
+//! The checkpoints at the end of a slot's file: finding, dropping and adding them.
 //!
 //! A hybrid or sliding-window model can go back in a conversation only to a *checkpoint*, a copy of
 //! its state at one token. Recent engines append all of a slot's checkpoints to its file. Each can
@@ -40,6 +40,8 @@ const KEPT_FOR_A_TURN: usize = 4;
 struct Checkpoint {
     /// How many of the conversation's tokens it has seen.
     tokens: u64,
+    /// The earliest token that the engine's cache still held when it was made.
+    earliest: u64,
     bytes: Range<u64>,
 }
 
@@ -53,9 +55,12 @@ struct CheckpointList {
 }
 
 /// What is left of a file after [`trim`].
+#[derive(Default)]
 pub struct Trimmed {
     /// The tokens at each of its checkpoints.
     pub checkpoints: Vec<u64>,
+    /// The earliest token that the engine's cache still held at the last of them.
+    pub earliest: u64,
     pub length: u64,
     /// How much of `length` the checkpoints take.
     pub checkpoint_bytes: u64,
@@ -68,7 +73,7 @@ pub fn trim(path: &Path, turn_ends: &[u64]) -> io::Result<Trimmed> {
     let mut file = File::options().read(true).write(true).open(path)?;
     let length = file.metadata()?.len();
     let Some(list) = find_list(&mut file, length)? else {
-        return Ok(Trimmed { checkpoints: Vec::new(), length, checkpoint_bytes: 0 });
+        return Ok(Trimmed { length, ..Trimmed::default() });
     };
     let all: Vec<u64> = list.checkpoints.iter().map(|checkpoint| checkpoint.tokens).collect();
     let kept = worth_keeping(&all, turn_ends);
@@ -77,17 +82,57 @@ pub fn trim(path: &Path, turn_ends: &[u64]) -> io::Result<Trimmed> {
     let rest_length = list.rest.end - list.rest.start;
     let kept_bytes = kept.iter().map(|place| list.checkpoints[*place].bytes.clone());
     for bytes in kept_bytes.chain([list.rest]) {
-        move_down(&mut file, bytes.clone(), end)?;
+        move_bytes(&mut file, bytes.clone(), end)?;
         end += bytes.end - bytes.start;
     }
-    file.seek(SeekFrom::Start(list.start + LIST_TAG.len() as u64))?;
-    file.write_all(&(kept.len() as u32).to_le_bytes())?;
+    write_count(&mut file, list.start, kept.len())?;
     file.set_len(end)?;
     Ok(Trimmed {
         checkpoints: kept.iter().map(|place| all[*place]).collect(),
+        earliest: list.checkpoints.last().map_or(0, |checkpoint| checkpoint.earliest),
         length: end,
         checkpoint_bytes: end - rest_length - list.start,
     })
+}
+
+/// Copies the checkpoint at `tokens` from `source` into the file at `path`, and returns that file's
+/// new length. Both must be dumps of one conversation.
+///
+/// `None` if `source` has none there that holds a whole `window`. The file is then unchanged,
+/// whereas an error may leave it damaged.
+pub fn copy(source: &Path, tokens: u64, window: u64, path: &Path) -> io::Result<Option<u64>> {
+    let mut source = File::open(source)?;
+    let source_length = source.metadata()?.len();
+    let offered = find_list(&mut source, source_length)?.into_iter();
+    let Some(new) = offered
+        .flat_map(|list| list.checkpoints)
+        .find(|new| new.tokens == tokens && new.earliest <= tokens.saturating_sub(window))
+    else {
+        return Ok(None);
+    };
+    let mut file = File::options().read(true).write(true).open(path)?;
+    let length = file.metadata()?.len();
+    let Some(list) = find_list(&mut file, length)? else {
+        return Ok(None);
+    };
+    // The engine takes the last one that fits, so the list must stay in order.
+    let next = list.checkpoints.iter().find(|checkpoint| checkpoint.tokens > tokens);
+    let place = next.map_or(list.rest.start, |checkpoint| checkpoint.bytes.start);
+    let size = new.bytes.end - new.bytes.start;
+    move_bytes(&mut file, place..length, place + size)?;
+    source.seek(SeekFrom::Start(new.bytes.start))?;
+    file.seek(SeekFrom::Start(place))?;
+    if io::copy(&mut source.take(size), &mut file)? < size {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    write_count(&mut file, list.start, list.checkpoints.len() + 1)?;
+    Ok(Some(length + size))
+}
+
+/// Sets the number of checkpoints in the list whose tag is at `start`.
+fn write_count(file: &mut File, start: u64, count: usize) -> io::Result<()> {
+    file.seek(SeekFrom::Start(start + LIST_TAG.len() as u64))?;
+    file.write_all(&(count as u32).to_le_bytes())
 }
 
 /// The places in `checkpoints` of those to keep: the first ones, and the last ones of each turn.
@@ -141,8 +186,9 @@ fn read_list(file: &mut File, start: u64, length: u64) -> io::Result<CheckpointL
     for _ in 0..count {
         let first_byte = end;
         let tokens = u64::from_le_bytes(read_at(file, end)?);
+        let earliest = u32::from_le_bytes(read_at(file, end + 8)?).into();
         end = skip_buffers(file, end + 16, 3, length)?;
-        checkpoints.push(Checkpoint { tokens, bytes: first_byte..end });
+        checkpoints.push(Checkpoint { tokens, earliest, bytes: first_byte..end });
     }
     let ends_with_the_file = end == length
         || (read_at(file, end)? == *DRAFT_TAG && skip_buffers(file, end + 8, 2, length)? == length);
@@ -171,13 +217,17 @@ fn read_at<const LENGTH: usize>(file: &mut File, offset: u64) -> io::Result<[u8;
     Ok(bytes)
 }
 
-/// Copies `bytes` to `target`, which is not after their start.
-fn move_down(file: &mut File, bytes: Range<u64>, target: u64) -> io::Result<()> {
+/// Copies `bytes` to `target`. The two places may overlap.
+fn move_bytes(file: &mut File, bytes: Range<u64>, target: u64) -> io::Result<()> {
     if bytes.start == target {
         return Ok(());
     }
     let mut chunk = vec![0; CHUNK_LENGTH];
-    for offset in bytes.clone().step_by(CHUNK_LENGTH) {
+    let mut offsets: Vec<u64> = bytes.clone().step_by(CHUNK_LENGTH).collect();
+    if target > bytes.start {
+        offsets.reverse();
+    }
+    for offset in offsets {
         let chunk = &mut chunk[..(bytes.end - offset).min(CHUNK_LENGTH as u64) as usize];
         file.seek(SeekFrom::Start(offset))?;
         file.read_exact(chunk)?;
@@ -240,6 +290,40 @@ mod tests {
     fn a_checkpoint_goes_if_an_earlier_one_follows_it() {
         let file = slot_file(b"state", &[798, 1310, 1309, 1471, 1470, 1632], 10, false);
         assert_eq!(trimmed(&file, &[u64::MAX]).1, [798, 1309, 1470, 1632]);
+    }
+
+    /// The content of a file after the checkpoint at `tokens` has been copied into it.
+    fn with_copy(content: &[u8], source: &[u8], tokens: u64) -> Vec<u8> {
+        let folder = tempfile::tempdir().unwrap();
+        let [from, to] = ["from", "to"].map(|name| folder.path().join(name));
+        std::fs::write(&from, source).unwrap();
+        std::fs::write(&to, content).unwrap();
+        let length = copy(&from, tokens, 256, &to).unwrap().unwrap_or(content.len() as u64);
+        assert_eq!(length, to.metadata().unwrap().len());
+        std::fs::read(&to).unwrap()
+    }
+
+    #[test]
+    fn a_copied_checkpoint_takes_its_place_in_the_order() {
+        for (size, has_draft) in [(10, false), (CHUNK_LENGTH + 5, true)] {
+            let file = |checkpoints: &[u64]| slot_file(b"state", checkpoints, size, has_draft);
+            let source = slot_file(b"other", &[300, 500, 900], size, false);
+            let copied = |tokens| with_copy(&file(&[400, 600, 700]), &source, tokens);
+            assert!(copied(300) == file(&[300, 400, 600, 700]));
+            assert!(copied(500) == file(&[400, 500, 600, 700]));
+            assert!(copied(900) == file(&[400, 600, 700, 900]));
+            assert!(copied(501) == file(&[400, 600, 700]));
+        }
+    }
+
+    #[test]
+    fn a_checkpoint_that_lacks_a_part_of_its_window_is_not_copied() {
+        let file = slot_file(b"", &[600], 10, false);
+        for (earliest, is_copied) in [(244_u32, true), (245, false)] {
+            let mut source = slot_file(b"", &[500], 10, false);
+            source[LIST_HEADER as usize + 8..][..4].copy_from_slice(&earliest.to_le_bytes());
+            assert_eq!(with_copy(&file, &source, 500) != file, is_copied);
+        }
     }
 
     proptest! {

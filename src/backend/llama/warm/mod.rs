@@ -6,12 +6,15 @@
 //!
 //! Each request enters through [`slot_manager`]. That asks [`index`] what to do, and leaves the
 //! doing to [`saving`] and [`restoring`], which call the engine through [`slots`] and keep the files
-//! in the [`archive`].
+//! in the [`archive`]. A save starts with a [`dump`], whose [`checkpoints`] it then trims.
 
 pub mod archive;
+mod budget;
 pub mod checkpoints;
 pub mod disk;
+pub mod dump;
 pub mod index;
+pub mod question;
 pub mod restoring;
 pub mod saving;
 pub mod signature;
@@ -51,6 +54,10 @@ pub struct WarmSetup {
     /// The model's files as they were when the key was made.
     pub files: Vec<(PathBuf, Option<Stamp>)>,
     pub cache_kind: CacheKind,
+    /// The tokens in a sliding window.
+    pub window: u64,
+    /// The most tokens of one conversation that the cache for sliding windows holds.
+    pub window_capacity: u64,
     /// Whether the engine keeps checkpoints, from which it can go back to the end of a prompt.
     pub can_rewind: bool,
     /// How many requests the engine serves at once.

@@ -12,24 +12,33 @@ use super::disk;
 use super::signature::Prompt;
 use super::state::WarmState;
 use crate::backend::upstream::CallError;
+use crate::state::stamp::Stamp;
 
-/// Restores the file that the index picks for `prompt`, and returns it. A failure is logged.
+/// Checks the file that the index picks for `prompt`, and returns it with its path. A failure is
+/// logged. A file that has just been checked, and has not changed since, is not read again.
 ///
 /// Only a file that is damaged or gone is removed. If the engine fails, the next may take the file.
-pub async fn restore_for(state: &WarmState, prompt: &Prompt) -> Option<Arc<SavedConversation>> {
+pub async fn check_file_for(
+    state: &WarmState,
+    prompt: &Prompt,
+) -> Option<(Arc<SavedConversation>, PathBuf)> {
     let saved = state.index().to_restore(prompt)?;
-    let file = match verify(state, saved.clone()).await {
-        Ok(file) => file,
-        Err(error) => {
-            warn_not_restored(state, &error);
-            if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::NotFound) {
-                state.prune_files(vec![saved]).await;
-            } else {
-                state.index().note_unusable(&saved);
-            }
-            return None;
-        }
+    let error = match verify(state, saved.clone()).await {
+        Ok(file) => return Some((saved, file)),
+        Err(error) => error,
     };
+    warn_not_restored(state, &error);
+    if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::NotFound) {
+        state.prune_files(vec![saved]).await;
+    } else {
+        state.index().note_unusable(&saved);
+    }
+    None
+}
+
+/// Restores the file that the index picks for `prompt`, and returns it. A failure is logged.
+pub async fn restore_for(state: &WarmState, prompt: &Prompt) -> Option<Arc<SavedConversation>> {
+    let (saved, file) = check_file_for(state, prompt).await?;
     let Err(error) = restore(state, &file).await else {
         return Some(saved);
     };
@@ -46,10 +55,24 @@ fn warn_not_restored(state: &WarmState, error: &dyn Display) {
     warn!("a conversation of model '{}' is not restored, and is read again: {error}", state.model);
 }
 
-/// Checks a file against its checksum, and returns its path.
+/// Checks a file against its checksum, and returns its path. It also marks the file as used, which
+/// keeps a save from removing it to make room.
 async fn verify(state: &WarmState, saved: Arc<SavedConversation>) -> io::Result<PathBuf> {
     let archive = state.archive.clone();
-    disk::on_file(saved.name.clone(), move || archive.verify(&saved)).await
+    let checked = *state.checked_file.lock();
+    let verifying = disk::on_file(saved.name.clone(), move || {
+        let path = archive.path_of(&saved)?;
+        if checked.is_some() && checked == Stamp::of(&path) {
+            return Ok((path, checked));
+        }
+        let _ = archive.mark_used(&saved);
+        let stamp = Stamp::of(&path);
+        archive.verify(&saved)?;
+        Ok((path, stamp))
+    });
+    let (path, stamp) = verifying.await?;
+    *state.checked_file.lock() = stamp;
+    Ok(path)
 }
 
 /// Has the engine read a file into an empty slot, or else the least recently used idle one.

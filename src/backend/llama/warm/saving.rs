@@ -1,47 +1,57 @@
-//! Finding conversations in the engine's slots, and putting them on disk.
+//! Saving conversations: turning the dumps of their slots into files of the archive.
 
 use std::io;
-use std::time::Duration;
+use std::sync::Arc;
 
-use tokio::time::{Instant, sleep};
+use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
-use super::archive::{PendingFile, SavedConversation, partly_written};
+use super::archive::{SavedConversation, partly_written};
 use super::checkpoints::{self, Trimmed};
+use super::dump::{SlotDump, dump_all, too_large};
 use super::index::conversation::Conversation;
-use super::slots::{self, Slot, Written};
+use super::question::{add_checkpoint, find_missing_checkpoint};
+use super::slots::Written;
 use super::state::WarmState;
-use super::{CacheKind, WarmSetup, disk};
+use super::{CacheKind, disk};
 use crate::backend::upstream::CallError;
 use crate::base::units::Size;
 
-/// The pauses before each further look at a slot that is still busy. The engine needs about a
-/// second without requests to notice that a client has left, so looking more often would not help.
-const SETTLING_PAUSES: [Duration; 3] =
-    [Duration::from_millis(10), Duration::from_millis(1200), Duration::from_millis(1200)];
 /// About how many tokens a sliding window can go back, so that a shorter reply needs no rewind.
 const WINDOW_SLACK: u64 = 256;
 
 /// Why conversations are saved.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
-    /// The engine is about to lose them, so this is the last chance.
-    BeforeLoss,
+    /// The engine is about to stop, so nothing in its slots is needed any more.
+    BeforeStop,
+    /// A request is about to take their slots, or to move them where they cannot be saved.
+    BeforeRequest,
     /// The engine is idle, and they may well go on in their slots.
     Idle,
 }
 
-/// A slot that the engine has written to a file, which is not yet in the archive.
-struct SlotDump {
-    conversation: Conversation,
-    slot: u64,
-    file: PendingFile,
-    written: Written,
-    started: Instant,
+/// A dump that is ready for the archive.
+struct FinishedDump {
+    dump: SlotDump,
+    /// The tokens at each of its checkpoints.
+    checkpoints: Vec<u64>,
+    /// Whether a save before a stop would add one at its question.
+    lacks_checkpoint: bool,
 }
 
 /// Saves the conversations whose latest turns are `turns`. A failure is logged.
 pub async fn save(state: &WarmState, turns: &[u64], occasion: Occasion) {
+    save_and_release(state, turns, occasion, None).await;
+}
+
+/// Like [`save`]. It drops `engine_guard` as soon as all that is left is work on files.
+pub async fn save_and_release(
+    state: &WarmState,
+    turns: &[u64],
+    occasion: Occasion,
+    mut engine_guard: Option<oneshot::Sender<()>>,
+) {
     if turns.is_empty() {
         return;
     }
@@ -50,14 +60,25 @@ pub async fn save(state: &WarmState, turns: &[u64], occasion: Occasion) {
     if let Err(error) = dump_all(state, turns, &mut dumps).await {
         report_failure(state, &error);
     }
-    let mut are_slots_intact = true;
+    let may_rewind = state.index().saves_may_rewind();
+    if !may_rewind {
+        drop(engine_guard.take());
+    }
+    let mut rewinds = Rewinds { are_allowed: may_rewind, have_cleared_slots: false };
     let mut tried = turns.to_vec();
+    let mut finished = Vec::new();
     for dump in dumps {
         let turn = dump.conversation.turn;
-        match finish(state, dump, occasion, &mut are_slots_intact).await {
-            Ok(Finished::Saved) => {}
-            Ok(Finished::LeftForLater) => tried.retain(|other| *other != turn),
+        match finish(state, dump, occasion, &mut rewinds).await {
+            Ok(Some(dump)) => finished.push(dump),
+            Ok(None) => tried.retain(|other| *other != turn),
             Err(error) => report_failure(state, &error),
+        }
+    }
+    drop(engine_guard);
+    for dump in finished {
+        if let Err(error) = commit(state, dump).await {
+            report_failure(state, &error);
         }
     }
     for turn in tried {
@@ -76,97 +97,6 @@ fn report_failure(state: &WarmState, error: &CallError) {
     }
 }
 
-fn too_large(size: Size) -> CallError {
-    io::Error::other(format!("its {size} exceed gateway.warm-disk")).into()
-}
-
-/// Finds the slot of each of `turns`, and adds its dump to `dumps`, which keeps them at a failure.
-///
-/// The engine does not say which conversation a slot holds. But slots and conversations are both
-/// listed in the order of their last use, so they are paired in that order, where their counts
-/// agree. A newer conversation that is not to be saved still takes its slot out of the choice.
-async fn dump_all(
-    state: &WarmState,
-    turns: &[u64],
-    dumps: &mut Vec<SlotDump>,
-) -> Result<(), CallError> {
-    let mut slots = settled_slots(state).await?;
-    let mut conversations = state.index().conversations();
-    conversations.retain(|conversation| turns.iter().any(|turn| conversation.turn >= *turn));
-    // Those that have probably left their slots choose last. An interrupted one would fit any slot,
-    // so it chooses after the others of its kind, and gets only one try.
-    conversations.sort_by_key(|conversation| {
-        (!state.index().is_in_slot(conversation), conversation.is_interrupted)
-    });
-    for conversation in conversations {
-        let fitting = slots.iter().filter(|slot| conversation.may_be_in(slot));
-        let mut candidates: Vec<u64> = fitting.map(|slot| slot.id).collect();
-        if conversation.is_interrupted {
-            candidates.truncate(1);
-        }
-        let mut taken = candidates.first().copied();
-        if turns.contains(&conversation.turn) {
-            let dump = dump_first_match(state, conversation, &candidates).await?;
-            taken = dump.as_ref().map(|dump| dump.slot);
-            dumps.extend(dump);
-        }
-        slots.retain(|slot| Some(slot.id) != taken);
-    }
-    Ok(())
-}
-
-/// Lists the slots, and waits a little for one that is still busy although its client has left.
-async fn settled_slots(state: &WarmState) -> Result<Vec<Slot>, CallError> {
-    for pause in SETTLING_PAUSES {
-        let slots = state.slots.list().await?;
-        if state.index().open_turns() > 0 || slots.iter().all(|slot| !slot.is_busy) {
-            return Ok(slots);
-        }
-        sleep(pause).await;
-    }
-    state.slots.list().await
-}
-
-/// Dumps each of `candidates` in turn, until one has as many tokens as the conversation. Some
-/// builds tell a slot's count only by saving it.
-async fn dump_first_match(
-    state: &WarmState,
-    conversation: Conversation,
-    candidates: &[u64],
-) -> Result<Option<SlotDump>, CallError> {
-    for &slot in candidates {
-        let started = Instant::now();
-        let file = reserve_file(state, &conversation).await?;
-        let written = state.slots.save(slot, file.path()).await?;
-        if conversation.may_have(written.tokens) {
-            return Ok(Some(SlotDump { conversation, slot, file, written, started }));
-        }
-    }
-    debug!("a conversation of {} tokens is in no slot of {}", conversation.tokens(), state.model);
-    Ok(None)
-}
-
-/// Makes room in the archive for a conversation, and names its file.
-async fn reserve_file(
-    state: &WarmState,
-    conversation: &Conversation,
-) -> Result<PendingFile, CallError> {
-    let WarmSetup { key, budget, .. } = state.index().setup;
-    let size = state.index().size_of(conversation.tokens());
-    // The size is a guess. Up to twice the budget it is worth a try, but not the other files.
-    if size.times(0.5) > budget {
-        return Err(too_large(size));
-    }
-    let room = if size < budget { size } else { Size::ZERO };
-    let archive = state.archive.clone();
-    let earlier_files = conversation.earlier_files.clone();
-    let reserving = disk::on_folder(move || {
-        archive.make_room(key, room, budget, &earlier_files);
-        archive.pending_file(key, size)
-    });
-    Ok(reserving.await?)
-}
-
 /// Whether a conversation must be taken back to the end of its prompt before it is saved. Its next
 /// turn may differ from the reply on, and without checkpoints only a full cache can go back that far.
 fn needs_rewind(conversation: &Conversation, cache: CacheKind) -> bool {
@@ -179,54 +109,65 @@ fn needs_rewind(conversation: &Conversation, cache: CacheKind) -> bool {
     }
 }
 
-/// What has become of a dump.
-enum Finished {
-    Saved,
-    /// It needs a rewind, which waits until the engine is about to lose it.
-    LeftForLater,
+/// The requests with which one save takes slots back.
+struct Rewinds {
+    are_allowed: bool,
+    /// Whether one of them has made the engine empty its other slots.
+    have_cleared_slots: bool,
 }
 
-/// Puts a dump in the archive. One without checkpoints is first rewound and dumped again, if its
-/// model needs that. `are_slots_intact` turns false once a rewind has cleared the other slots.
+/// Trims a dump. One without checkpoints is rewound and dumped again, if its model needs that.
+/// `None` if that rewind waits until the engine is about to lose the conversation.
 async fn finish(
     state: &WarmState,
     mut dump: SlotDump,
     occasion: Occasion,
-    are_slots_intact: &mut bool,
-) -> Result<Finished, CallError> {
+    rewinds: &mut Rewinds,
+) -> Result<Option<FinishedDump>, CallError> {
     let setup = state.index().setup.clone();
-    let trimmed = trim(&dump, setup.cache_kind).await?;
+    let mut trimmed = trim(&dump, setup.cache_kind).await?;
     state.index().note_dump(dump.written.tokens, &trimmed);
     dump.written.bytes = Size(trimmed.length);
     if trimmed.checkpoints.is_empty()
-        && setup.can_rewind
+        && rewinds.are_allowed
         && needs_rewind(&dump.conversation, setup.cache_kind)
     {
         if occasion == Occasion::Idle {
-            return Ok(Finished::LeftForLater);
+            return Ok(None);
         }
-        match read_prompt(&dump).await {
+        match dump.read_prompt().await {
             Ok(prompt) => {
-                let slot =
-                    state.slots.rewind(are_slots_intact.then_some(dump.slot), &prompt).await?;
-                *are_slots_intact = !setup.clears_idle_slots;
+                let slot = if rewinds.have_cleared_slots { None } else { Some(dump.slot) };
+                let slot = state.slots.rewind(slot, &prompt).await?;
+                rewinds.have_cleared_slots = setup.clears_idle_slots;
                 dump.written = state.slots.save(slot, dump.file.path()).await?;
             }
             Err(error) => debug!("a conversation is saved without a rewind: {error}"),
         }
     }
+    let mut lacks_checkpoint = false;
+    if rewinds.are_allowed
+        && !rewinds.have_cleared_slots
+        && let Some(missing) = find_missing_checkpoint(state, &dump, &trimmed).await
+    {
+        if occasion == Occasion::BeforeStop {
+            rewinds.have_cleared_slots = setup.clears_idle_slots;
+            add_checkpoint(state, &mut dump, missing, &mut trimmed.checkpoints).await?;
+        } else {
+            lacks_checkpoint = true;
+        }
+    }
     if dump.written.bytes > setup.budget {
         return Err(too_large(dump.written.bytes));
     }
-    commit(state, dump, trimmed.checkpoints).await?;
-    Ok(Finished::Saved)
+    Ok(Some(FinishedDump { dump, checkpoints: trimmed.checkpoints, lacks_checkpoint }))
 }
 
 /// Drops the checkpoints that do not matter from a dump. A full cache needs no search for them.
 async fn trim(dump: &SlotDump, cache: CacheKind) -> io::Result<Trimmed> {
     let length = dump.written.bytes.0;
     if cache == CacheKind::Full {
-        return Ok(Trimmed { checkpoints: Vec::new(), length, checkpoint_bytes: 0 });
+        return Ok(Trimmed { length, ..Trimmed::default() });
     }
     let path = dump.file.path().to_owned();
     let turn_ends = dump.conversation.turn_ends();
@@ -239,18 +180,15 @@ async fn trim(dump: &SlotDump, cache: CacheKind) -> io::Result<Trimmed> {
     trimming.await
 }
 
-/// Reads the tokens of a conversation's prompt from its dump.
-async fn read_prompt(dump: &SlotDump) -> io::Result<Vec<i32>> {
-    let path = dump.file.path().to_owned();
-    let saved = dump.written.tokens;
-    let wanted = dump.conversation.prompt_tokens;
-    disk::on_file(dump.file.name.clone(), move || slots::tokens_in(&path, saved, wanted)).await
-}
-
 /// Puts a dump in the archive, and removes the files of the conversation's earlier turns.
-async fn commit(state: &WarmState, dump: SlotDump, checkpoints: Vec<u64>) -> Result<(), CallError> {
-    let SlotDump { conversation, file, written, started, .. } = dump;
-    let Conversation { signature, prompt_tokens, earlier_files, user_turns, .. } = conversation;
+async fn commit(state: &WarmState, finished: FinishedDump) -> Result<(), CallError> {
+    let FinishedDump { dump, checkpoints, lacks_checkpoint } = finished;
+    let SlotDump { conversation, mut file, written, started, .. } = dump;
+    if conversation.has_new_start && state.index().files_can_go_back() == Some(true) {
+        file.name_as_shared_start();
+    }
+    let outgrown_files = conversation.outgrown_files();
+    let Conversation { turn, signature, prompt_tokens, user_turns, .. } = conversation;
     let record = SavedConversation {
         signature,
         tokens: written.tokens,
@@ -262,9 +200,12 @@ async fn commit(state: &WarmState, dump: SlotDump, checkpoints: Vec<u64>) -> Res
     };
     let archive = state.archive.clone();
     let committing = disk::on_file(file.name.clone(), move || archive.commit(file, record));
-    committing.await?;
+    let saved = committing.await?;
     state.index().note_saved();
-    state.prune_files(earlier_files).await;
+    if lacks_checkpoint {
+        state.index().note_missing_checkpoint(turn, Arc::new(saved));
+    }
+    state.prune_files(outgrown_files).await;
     state.stats.send_modify(|stats| stats.saves += 1);
     let Written { tokens, bytes } = written;
     let elapsed = started.elapsed();

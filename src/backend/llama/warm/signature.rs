@@ -1,5 +1,6 @@
 //! A prompt's content in a form that shows how much of its start two prompts share.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,12 +15,19 @@ const BLOCK_LENGTH: usize = 256;
 /// The most bytes of ordinary text that make one token, on average.
 const MOST_BYTES_PER_TOKEN: u64 = 5;
 
+/// The most bytes of a question that are remembered. No sliding window goes back further.
+const LONGEST_QUESTION: usize = 32 << 10;
+
 /// A request's content. It is empty for one whose state is not to be kept.
 #[derive(Debug, Default)]
 pub struct Prompt {
     pub signature: Arc<Signature>,
     /// Whether it ends with the result of a tool, and not with a message that the user wrote.
     pub is_tool_step: bool,
+    /// Whether it holds a reply of the model's, and so is not a session's first.
+    pub has_reply: bool,
+    /// Where in its text the *question* is: the user's text with which it ends.
+    pub question: Option<Range<usize>>,
     text: Bytes,
 }
 
@@ -41,12 +49,35 @@ impl Prompt {
         }
         let signature =
             Signature { blocks, end: xxh3_64_with_seed(rest, hash), length: text.len() };
-        Self { signature: Arc::new(signature), is_tool_step: false, text }
+        Self { signature: Arc::new(signature), text, ..Self::default() }
     }
 
     /// Whether it could have enough tokens to be saved, at one token for each byte.
     pub fn is_long(&self) -> bool {
-        self.text.len() as u64 >= MIN_KEPT_TOKENS
+        Self::is_long_at(self.text.len())
+    }
+
+    /// Whether a prompt [is long](Self::is_long) if its text has this length.
+    pub fn is_long_at(length: usize) -> bool {
+        length as u64 >= MIN_KEPT_TOKENS
+    }
+
+    /// Its question without JSON's escapes. `None` also if that is very long.
+    pub fn question_text(&self) -> Option<String> {
+        let escaped = self.text.get(self.question.clone()?)?;
+        if escaped.len() > LONGEST_QUESTION {
+            return None;
+        }
+        serde_json::from_slice(&[b"\"", escaped, b"\""].concat()).ok()
+    }
+
+    /// The length of its *shared start*: all that a session's first prompt has before its question,
+    /// such as a system prompt and tools. It is 0 for any later prompt.
+    pub fn start_length(&self) -> usize {
+        match &self.question {
+            Some(question) if !self.has_reply => question.start,
+            _ => 0,
+        }
     }
 }
 
@@ -90,6 +121,11 @@ impl Signature {
     /// Whether `other` starts with all of this prompt. An empty one is the start of none.
     pub fn is_start_of(&self, other: &Prompt) -> bool {
         self.share_in(other) == 1.0
+    }
+
+    /// Whether this prompt has all of the shared start of `other`, as far as whole blocks show.
+    pub fn has_shared_start_of(&self, other: &Prompt) -> bool {
+        self.length_shared_with(other) + BLOCK_LENGTH > other.start_length()
     }
 
     /// Whether `other` has the same text as this prompt has after its last whole block.

@@ -12,12 +12,12 @@ use tracing::info;
 
 use super::archive::{Archive, SavedConversation};
 use super::index::turns::TurnOutcome;
-use super::restoring::restore_for;
-use super::saving::{Occasion, save};
+use super::restoring::{check_file_for, restore_for};
+use super::saving::{Occasion, save, save_and_release};
 use super::signature::Prompt;
 use super::state::WarmState;
 use super::stats::WarmStats;
-use super::{MIN_KEPT_TOKENS, WarmSetup, disk};
+use super::{MIN_KEPT_TOKENS, WarmSetup};
 use crate::backend::upstream::Upstream;
 use crate::base::ids::ProcessKey;
 use crate::base::usage::TokenUsage;
@@ -87,6 +87,7 @@ impl SlotManager {
         let admission = manager.admission_lock.clone().try_lock_owned();
         let starting = manager.clone();
         tokio::spawn(async move {
+            starting.state.archive.until_saves_end().await;
             starting.state.prune_files(Vec::new()).await;
             drop(admission);
         });
@@ -118,31 +119,56 @@ impl SlotManager {
             self.turn_ended.notified().await;
         }
         self.wait_for_pickup(&prompt, *admission).await;
-        let to_save = self.state.index().to_save_before(&prompt);
-        let to_restore = self.state.index().to_restore(&prompt);
-        if to_save.is_empty() && to_restore.is_none() {
+        let has_to_save = !self.state.index().to_save_before(&prompt).is_empty();
+        if !has_to_save && self.state.index().to_restore(&prompt).is_none() {
             return Some(self.begin(prompt, None, admission));
         }
         // A task of its own, so that a client that leaves does not break off a save.
         let manager = self.clone();
         let next = prompt.clone();
-        let preparing = tokio::spawn(async move {
-            let state = &manager.state;
-            // Marking the file as used keeps the saves from removing it to make room.
-            if let Some(saved) = to_restore {
-                let archive = state.archive.clone();
-                let _ = disk::on_folder(move || archive.mark_used(&saved)).await;
-            }
-            // Other turns may end during a save, and the request would displace those too.
-            let mut to_save = to_save;
-            while !to_save.is_empty() {
-                save(state, &to_save, Occasion::BeforeLoss).await;
-                to_save = state.index().to_save_before(&next);
-            }
-            (restore_for(state, &next).await, admission)
-        });
+        let preparing = tokio::spawn(async move { (manager.prepare(&next).await, admission) });
         let (restored, admission) = preparing.await.ok()?;
         Some(self.begin(prompt, restored, admission))
+    }
+
+    /// Saves the conversations that `next` endangers, and restores its own, which it returns.
+    ///
+    /// Other turns may end during each step, and `next` would displace those too.
+    async fn prepare(&self, next: &Prompt) -> Option<Arc<SavedConversation>> {
+        check_file_for(&self.state, next).await;
+        self.save_before(next).await;
+        let restored = restore_for(&self.state, next).await;
+        // Otherwise a save needs a rewind, which would clear the restored slot.
+        if self.state.index().files_can_go_back() == Some(true) {
+            self.save_before(next).await;
+        }
+        restored
+    }
+
+    /// Saves until no conversation is left that `next` endangers.
+    async fn save_before(&self, next: &Prompt) {
+        loop {
+            let to_save = self.state.index().to_save_before(next);
+            if to_save.is_empty() {
+                return;
+            }
+            save(&self.state, &to_save, Occasion::BeforeRequest).await;
+        }
+    }
+
+    /// Checks the file that will be restored for `prompt` in the background, while the engine loads.
+    pub fn check_file_ahead(self: &Arc<Self>, prompt: Arc<Prompt>) {
+        if !self.state.is_on() || !prompt.is_long() {
+            return;
+        }
+        let manager = self.clone();
+        tokio::spawn(async move {
+            let _admission = manager.admission_lock.lock().await;
+            let is_first = manager.state.checked_file.lock().is_none();
+            if is_first && manager.state.index().last_turn() == 0 {
+                check_file_for(&manager.state, &prompt).await;
+            }
+        });
     }
 
     /// Waits until the engine has given each open request a slot. Slots are told apart by the
@@ -168,6 +194,7 @@ impl SlotManager {
         mut admission: OwnedMutexGuard<Instant>,
     ) -> SlotGuard {
         *admission = Instant::now();
+        *self.state.checked_file.lock() = None;
         let mut index = self.state.index();
         let expected_reuse = match &restored {
             Some(saved) if saved.signature.is_start_of(&prompt) => {
@@ -229,7 +256,13 @@ impl SlotManager {
 
     /// Returns the work of saving what the engine would lose in a stop. `None` if there is nothing
     /// to save or to wait for, so that the engine can be stopped at once.
-    pub fn save_before_stop(self: &Arc<Self>) -> Option<impl Future<Output = ()> + use<>> {
+    ///
+    /// For an eviction, the work ends once the engine has done its part. The files are then
+    /// finished while the next model loads.
+    pub fn save_before_stop(
+        self: &Arc<Self>,
+        is_eviction: bool,
+    ) -> Option<impl Future<Output = ()> + use<>> {
         if !self.state.is_on() {
             return None;
         }
@@ -239,9 +272,19 @@ impl SlotManager {
         }
         let manager = self.clone();
         Some(async move {
-            let _admission = manager.admission_lock.lock().await;
-            let to_save = manager.state.index().to_save_at_stop();
-            save(&manager.state, &to_save, Occasion::BeforeLoss).await;
+            let (engine_guard, released) = oneshot::channel();
+            let saving = tokio::spawn(async move {
+                let state = &manager.state;
+                let _admission = manager.admission_lock.lock().await;
+                let _save = state.archive.begin_save().await;
+                let to_save = state.index().to_save_at_stop();
+                save_and_release(state, &to_save, Occasion::BeforeStop, Some(engine_guard)).await;
+            });
+            if is_eviction {
+                let _ = released.await;
+            } else {
+                let _ = saving.await;
+            }
         })
     }
 }

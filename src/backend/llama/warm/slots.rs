@@ -128,29 +128,49 @@ impl SlotClient {
         let long_rewind = prompt.len().saturating_sub(LONG_REWIND);
         let opens_thought = self.opens_thought(&prompt[long_rewind..short_rewind]).await;
         let kept = if opens_thought { long_rewind } else { short_rewind };
+        self.go_back(slot, &prompt[..kept], CALL_TIMEOUT).await?;
+        Ok(self.list().await?.first().map_or(0, |slot| slot.id))
+    }
+
+    /// Has the engine keep only `tokens` of a conversation, and process the last of them again.
+    pub async fn go_back(
+        &self,
+        slot: Option<u64>,
+        tokens: &[i32],
+        timeout: Duration,
+    ) -> Result<(), CallError> {
         let request = json!({
-            "prompt": prompt[..kept],
+            "prompt": tokens,
             "n_predict": 0,
             "temperature": 0,
             "id_slot": slot.map_or(-1, |id| id as i64),
             "cache_prompt": true,
         });
-        match self.upstream.call("/completion", Some(request), CALL_TIMEOUT).await {
+        match self.upstream.call("/completion", Some(request), timeout).await {
             // An error may only mean that the token that it sampled is half a character.
-            Ok(_) | Err(CallError::Refused(_)) => {
-                Ok(self.list().await?.first().map_or(0, |slot| slot.id))
-            }
+            Ok(_) | Err(CallError::Refused(_)) => Ok(()),
             Err(error) => Err(error),
         }
     }
 
     /// Whether `tokens` hold a tag such as `<think>`.
     async fn opens_thought(&self, tokens: &[i32]) -> bool {
-        let request = json!({"tokens": tokens});
-        let reply = self.upstream.call("/detokenize", Some(request), CALL_TIMEOUT).await;
-        let reply = reply.unwrap_or_default();
-        let text = reply["content"].as_str().unwrap_or_default();
+        let text = self.text_of(tokens).await.unwrap_or_default();
         text.contains("think") || text.contains("thought")
+    }
+
+    /// The text of `tokens`, with the template's tags. `None` on any failure.
+    pub async fn text_of(&self, tokens: &[i32]) -> Option<String> {
+        let request = json!({"tokens": tokens});
+        let reply = self.upstream.call("/detokenize", Some(request), CALL_TIMEOUT).await.ok()?;
+        reply["content"].as_str().map(str::to_owned)
+    }
+
+    /// How many tokens the model makes of `text`. `None` on any failure.
+    pub async fn count_tokens(&self, text: &str) -> Option<usize> {
+        let request = json!({"content": text});
+        let reply = self.upstream.call("/tokenize", Some(request), CALL_TIMEOUT).await.ok()?;
+        reply["tokens"].as_array().map(Vec::len)
     }
 }
 

@@ -24,6 +24,8 @@ pub struct WarmState {
     pub slots: SlotClient,
     pub archive: Archive,
     pub stats: watch::Sender<WarmStats>,
+    /// The file that has passed its check, and is about to be restored.
+    pub checked_file: Mutex<Option<Stamp>>,
     /// The key as it was before the load.
     planned_key: u64,
     index: Mutex<ConversationIndex>,
@@ -43,6 +45,7 @@ impl WarmState {
             slots,
             archive,
             stats,
+            checked_file: Mutex::default(),
             planned_key: setup.key,
             index: Mutex::new(ConversationIndex::new(setup)),
         }

@@ -1,11 +1,12 @@
 //! What restores have gained a model, by the engine's own count, and when to give up on them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::slot_manager::SlotManager;
 use super::{CacheKind, MIN_KEPT_TOKENS};
 use crate::base::ids::ProcessKey;
 use crate::base::usage::TokenUsage;
@@ -110,13 +111,17 @@ fn why_little_is_reused(cache: CacheKind) -> &'static str {
 
 /// The [`WarmStats`] of all processes. They outlive each run, so that a swap does not reset them.
 #[derive(Clone, Debug, Default)]
-pub struct WarmStatsByProcess(Arc<Mutex<HashMap<ProcessKey, watch::Sender<WarmStats>>>>);
+pub struct WarmStatsByProcess {
+    stats: Arc<Mutex<HashMap<ProcessKey, watch::Sender<WarmStats>>>>,
+    /// The manager of each process's latest run, which adds to its figures.
+    managers: Arc<Mutex<HashMap<ProcessKey, Weak<SlotManager>>>>,
+}
 
 impl WarmStatsByProcess {
     /// The figures of `model`, for its new run to add to. They start afresh if the model's files or
     /// options have changed `key`.
     pub fn open(&self, model: &ProcessKey, key: u64) -> watch::Sender<WarmStats> {
-        let mut all = self.0.lock();
+        let mut all = self.stats.lock();
         let stats = all.entry(model.clone()).or_default();
         if stats.borrow().key != key {
             stats.send_replace(WarmStats { key, ..WarmStats::default() });
@@ -124,9 +129,19 @@ impl WarmStatsByProcess {
         stats.clone()
     }
 
+    /// Notes the manager of a model's new run.
+    pub fn note_manager(&self, model: &ProcessKey, manager: &Arc<SlotManager>) {
+        self.managers.lock().insert(model.clone(), Arc::downgrade(manager));
+    }
+
+    /// The manager of a running model. `None` if it keeps no conversations warm.
+    pub fn manager_of(&self, model: &ProcessKey) -> Option<Arc<SlotManager>> {
+        self.managers.lock().get(model)?.upgrade()
+    }
+
     /// A copy of a model's figures. `None` if it has not run with warm return.
     pub fn get(&self, model: &ProcessKey) -> Option<WarmStats> {
-        self.0.lock().get(model).map(|stats| stats.borrow().clone())
+        self.stats.lock().get(model).map(|stats| stats.borrow().clone())
     }
 }
 

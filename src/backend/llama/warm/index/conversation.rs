@@ -23,6 +23,9 @@ const SIMILAR_SHARE_OF_PROMPT: f64 = 0.08;
 /// The speed at which a save is taken to write: a slow SSD's, 500 MB a second.
 const BYTES_SAVED_PER_MS: f64 = 500_000.0;
 
+/// A save that takes less than this is not noticed beside a load.
+const UNNOTICED_MS: f64 = 100.0;
+
 /// A conversation as its latest turn left it.
 #[derive(Clone, Debug)]
 pub struct Conversation {
@@ -36,8 +39,14 @@ pub struct Conversation {
     pub is_interrupted: bool,
     /// Whether the turn is worth a file, and no save of it has been tried.
     pub needs_saving: bool,
-    /// The files of its earlier turns, which a new save makes needless.
-    pub earlier_files: Vec<Arc<SavedConversation>>,
+    /// The question with which its prompt ends. Only a sliding window has a use for it.
+    pub question: Option<String>,
+    /// Whether it is a session's first turn, with a long shared start that has no file yet.
+    pub has_new_start: bool,
+    /// Whether its file lacks a checkpoint that only a save before a stop can add.
+    pub(super) lacks_checkpoint: bool,
+    /// The files of its earlier turns.
+    pub(super) earlier_files: Vec<Arc<SavedConversation>>,
     /// The lengths, in tokens, of its latest prompts that ended with a message of the user's.
     pub user_turns: Vec<u64>,
     /// The length of the prompt before its latest, in tokens.
@@ -93,6 +102,19 @@ impl Conversation {
         let unsaved = self.tokens().saturating_sub(self.tokens_on_disk) as f64;
         unsaved > self.tokens() as f64 * NEGLIGIBLE_SHARE
             || unsaved * self.ms_per_token > size.0 as f64 / BYTES_SAVED_PER_MS
+    }
+
+    /// Whether a second file of `size` is written unnoticed, or sooner than `tokens` are read.
+    pub fn is_worth_another_dump(&self, tokens: u64, size: Size) -> bool {
+        size.0 as f64 / BYTES_SAVED_PER_MS < UNNOTICED_MS.max(tokens as f64 * self.ms_per_token)
+    }
+
+    /// The files that a new save makes needless. A shared start stays, for the next session.
+    pub fn outgrown_files(&self) -> Vec<Arc<SavedConversation>> {
+        let is_outgrown = |file: &&Arc<SavedConversation>| {
+            !file.is_shared_start() || (self.has_new_start && file.signature == self.signature)
+        };
+        self.earlier_files.iter().filter(is_outgrown).cloned().collect()
     }
 
     /// The lengths of the prompts to whose ends a later request may go back.

@@ -101,6 +101,16 @@ impl ConversationIndex {
         self.last_save_had_checkpoints
     }
 
+    /// Whether a save may have to take a slot back, and so needs the engine after its first dump.
+    pub fn saves_may_rewind(&self) -> bool {
+        let is_needless = match self.setup.cache_kind {
+            CacheKind::Full => true,
+            CacheKind::Sliding => false,
+            CacheKind::Recurrent => self.files_can_go_back() == Some(true),
+        };
+        self.setup.can_rewind && !is_needless
+    }
+
     /// Whether it matters which of `next` and the open requests the engine takes first. It does if
     /// one of them may be saved later, since slots are told apart by the order of their requests.
     pub fn needs_order(&self, next: &Prompt) -> bool {
@@ -120,7 +130,11 @@ impl ConversationIndex {
 
     /// The turns of the conversations to save before the engine is stopped.
     pub fn to_save_at_stop(&self) -> Vec<u64> {
-        self.unsaved().map(|conversation| conversation.turn).collect()
+        let incomplete = self
+            .conversations
+            .iter()
+            .filter(|conversation| conversation.lacks_checkpoint && self.is_in_slot(conversation));
+        self.unsaved().chain(incomplete).map(|conversation| conversation.turn).collect()
     }
 
     /// The turns of the conversations to save while the engine is idle. There are none where a
@@ -142,14 +156,22 @@ impl ConversationIndex {
     /// which it cannot be saved. Two kinds are left out. One has grown only a little since its
     /// last save: so all its saves together write a few times its final size, however many turns
     /// it has. The other is a first turn in what looks like a batch job.
+    ///
+    /// A first turn with a new shared start is saved before its second, while its file is small.
     pub fn to_save_before(&self, next: &Prompt) -> Vec<u64> {
         let is_batch_job = self.unused_saves >= MOST_UNUSED_SAVES && next.is_long();
+        let is_endangered = |conversation: &Conversation| {
+            !self.survives(conversation, next)
+                && conversation.has_outgrown_its_file(self.size_of(conversation.tokens()))
+                && (conversation.has_returned || !is_batch_job)
+        };
+        let leaves_its_start = |conversation: &Conversation| {
+            conversation.has_new_start
+                && conversation.is_continued_by(next)
+                && self.files_can_go_back() != Some(false)
+        };
         self.unsaved()
-            .filter(|conversation| !self.survives(conversation, next))
-            .filter(|conversation| {
-                conversation.has_outgrown_its_file(self.size_of(conversation.tokens()))
-            })
-            .filter(|conversation| conversation.has_returned || !is_batch_job)
+            .filter(|conversation| is_endangered(conversation) || leaves_its_start(conversation))
             .map(|conversation| conversation.turn)
             .collect()
     }
@@ -274,6 +296,14 @@ impl ConversationIndex {
             if conversation.turn == turn {
                 conversation.needs_saving = false;
             }
+        }
+    }
+
+    /// Notes that the `file` of a turn lacks a checkpoint, so that it is replaced before a stop.
+    pub fn note_missing_checkpoint(&mut self, turn: u64, file: Arc<SavedConversation>) {
+        if let Some(conversation) = self.conversations.iter_mut().find(|old| old.turn == turn) {
+            conversation.lacks_checkpoint = true;
+            conversation.earlier_files = vec![file];
         }
     }
 

@@ -39,6 +39,13 @@ enum Event {
     AnsweredSlowly(&'static str),
     /// Answered, with a prompt that ends in a tool's result.
     ToolStep(&'static str),
+    /// Answered, with a session's first prompt, whose question is its last letter.
+    FirstTurn(&'static str),
+    /// The same, with all but its question reused.
+    WarmFirstTurn(&'static str),
+    StartOnDisk(&'static str),
+    /// The turn has been saved, without a checkpoint at its question.
+    SavedWithoutCheckpoint(u64),
     Interrupted(&'static str),
     Refused(&'static str),
     StillOpen(&'static str),
@@ -72,15 +79,17 @@ fn file(letters: &str) -> SavedConversation {
     }
 }
 
-/// The index of an engine with one slot, a full cache and no prompt cache, after `events`.
-fn after(events: &[Event]) -> ConversationIndex {
-    let mut index = ConversationIndex::new(WarmSetup {
+/// The index of an engine with one slot, a full cache and no prompt cache.
+fn fresh_index() -> ConversationIndex {
+    ConversationIndex::new(WarmSetup {
         key: 0,
         key_needs_context: false,
         files: Vec::new(),
         fixed_bytes: Size::ZERO,
         idle_delay: None,
         cache_kind: CacheKind::Full,
+        window: 0,
+        window_capacity: 0,
         can_rewind: true,
         slots: 1,
         context: 1 << 20,
@@ -89,7 +98,12 @@ fn after(events: &[Event]) -> ConversationIndex {
         bytes_per_token: 1.0,
         budget: Size::mib(1),
         own_folder: None,
-    });
+    })
+}
+
+/// A [`fresh_index`] after `events`.
+fn after(events: &[Event]) -> ConversationIndex {
+    let mut index = fresh_index();
     let run_turn = |index: &mut ConversationIndex, letters, outcome| {
         let turn = index.begin(prompt(letters));
         index.end(turn, outcome);
@@ -113,10 +127,7 @@ fn after(events: &[Event]) -> ConversationIndex {
                     .push(Arc::new(SavedConversation { checkpoints: vec![1], ..file(letters) }));
             }
             PlainDump => {
-                index.note_dump(
-                    1,
-                    &Trimmed { checkpoints: Vec::new(), length: 1, checkpoint_bytes: 0 },
-                );
+                index.note_dump(1, &Trimmed { length: 1, ..Trimmed::default() });
             }
             AnsweredSlowly(letters) => {
                 let usage = TokenUsage { prompt_ms: tokens(letters) as f64, ..usage(letters) };
@@ -127,6 +138,26 @@ fn after(events: &[Event]) -> ConversationIndex {
                 prompt.is_tool_step = true;
                 let turn = index.begin(Arc::new(prompt));
                 index.end(turn, TurnOutcome::Answered(usage(letters)));
+            }
+            FirstTurn(letters) | WarmFirstTurn(letters) => {
+                let mut prompt = Arc::into_inner(prompt(letters)).unwrap();
+                let start = tokens(letters) - TOKENS_PER_LETTER;
+                prompt.question = Some(start as usize..tokens(letters) as usize);
+                let mut usage = usage(letters);
+                if matches!(event, WarmFirstTurn(_)) {
+                    usage.reused_tokens = start;
+                    usage.read_tokens -= start;
+                }
+                let turn = index.begin(Arc::new(prompt));
+                index.end(turn, TurnOutcome::Answered(usage));
+            }
+            StartOnDisk(letters) => {
+                let name = format!("{letters}-start");
+                index.saved.push(Arc::new(SavedConversation { name, ..file(letters) }));
+            }
+            SavedWithoutCheckpoint(turn) => {
+                index.note_missing_checkpoint(turn, Arc::new(file(ALICE)));
+                index.note_tried(turn);
             }
             Interrupted(letters) => run_turn(&mut index, letters, TurnOutcome::Interrupted),
             Refused(letters) => run_turn(&mut index, letters, TurnOutcome::Refused),
@@ -154,6 +185,12 @@ fn what_is_saved_before_a_request() {
         ("not after a little growth", &[OnDisk(ALICE), Answered(ALICE_PLUS_A_LITTLE)], BOB, &[]),
         ("unless that takes longer to read than to save", &[OnDisk(ALICE), AnsweredSlowly(ALICE_PLUS_A_LITTLE)], BOB, &[1]),
         ("again after much growth", &[OnDisk(ALICE), Answered(ALICE_PLUS_A_LOT)], BOB, &[1]),
+        ("a new shared start, before its second turn", &[FirstTurn(ALICE_PLUS_A_LITTLE)], ALICE_PLUS_A_LOT, &[1]),
+        ("not a short one", &[FirstTurn(ALICE)], ALICE_PLUS_A_LOT, &[]),
+        ("nor one that has its file", &[StartOnDisk("aaaaaaaaaaaaaaaaq"), WarmFirstTurn(ALICE_PLUS_A_LITTLE)], ALICE_PLUS_A_LOT, &[]),
+        ("unless that was of no use", &[StartOnDisk("aaaaaaaaaaaaaaaaq"), FirstTurn(ALICE_PLUS_A_LITTLE)], ALICE_PLUS_A_LOT, &[1]),
+        ("another session's file is not its own", &[OnDisk("aaaaaaaaaaaaaaaaq"), WarmFirstTurn(ALICE_PLUS_A_LITTLE)], ALICE_PLUS_A_LOT, &[1]),
+        ("nor where files cannot go back", &[Cache(CacheKind::Recurrent), PlainDump, FirstTurn(ALICE_PLUS_A_LITTLE)], ALICE_PLUS_A_LOT, &[]),
         ("after seven unused saves", &[UnusedSaves(7), Answered(ALICE)], BOB, &[1]),
         ("not in a batch job", &[UnusedSaves(8), Answered(ALICE)], BOB, &[]),
         ("a side request is no batch job", &[UnusedSaves(8), Answered(ALICE)], SHORT, &[1]),
@@ -176,6 +213,8 @@ fn what_is_saved_before_a_stop() {
         ("even a little growth", &[OnDisk(ALICE), Answered(ALICE_PLUS_A_LITTLE)], &[1]),
         ("not the same prompt again", &[OnDisk(ALICE), Answered(ALICE)], &[]),
         ("no second try", &[Answered(ALICE), SaveTried(1)], &[]),
+        ("except to add a checkpoint", &[Answered(ALICE), SavedWithoutCheckpoint(1)], &[1]),
+        ("which takes its slot", &[Answered(ALICE), SavedWithoutCheckpoint(1), Answered(SHORT)], &[]),
         ("not during its next turn", &[Answered(ALICE), StillOpen(ALICE_PLUS_A_LOT)], &[]),
         ("a refusal changes nothing", &[Answered(ALICE), Refused(ALICE_PLUS_A_LOT)], &[1]),
         ("an interrupted turn", &[Interrupted(ALICE)], &[1]),
@@ -287,7 +326,8 @@ fn a_file_can_go_back_to_the_users_last_turn_however_many_tool_steps_follow() {
 #[test]
 fn the_size_of_a_file_is_its_tokens_and_its_checkpoints() {
     let mut index = after(&[]);
-    let file = Trimmed { checkpoints: vec![1, 2], length: 9300, checkpoint_bytes: 6000 };
+    let file =
+        Trimmed { checkpoints: vec![1, 2], earliest: 0, length: 9300, checkpoint_bytes: 6000 };
     index.note_dump(100, &file);
     assert_eq!([index.size_of(100), index.size_of(1000)], [Size(9300), Size(12_000)]);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::ConversationIndex;
 use super::conversation::Conversation;
 use crate::backend::llama::warm::signature::Prompt;
-use crate::backend::llama::warm::{MIN_KEPT_TOKENS, WarmSetup};
+use crate::backend::llama::warm::{CacheKind, MIN_KEPT_TOKENS, WarmSetup};
 use crate::base::usage::TokenUsage;
 
 /// The most conversations that are followed. The oldest is forgotten.
@@ -14,6 +14,8 @@ const MOST_CONVERSATIONS: usize = 32;
 const MOST_TOKENS: u64 = 1 << 40;
 /// How many of the user's latest turns a file can go back to. One of them may be a side request.
 const KEPT_USER_TURNS: usize = 3;
+/// The fewest tokens that a shared start must have to get a file of its own.
+const MIN_START_TOKENS: u64 = 4096;
 
 /// How a request has ended.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +79,10 @@ impl ConversationIndex {
             }
             user_turns.drain(..user_turns.len().saturating_sub(KEPT_USER_TURNS));
             conversation.needs_saving = conversation.is_worth_a_file(self.setup.cache_kind);
+            conversation.has_new_start = self.has_new_start(&prompt, &usage);
+            if self.setup.cache_kind == CacheKind::Sliding {
+                conversation.question = prompt.question_text();
+            }
         } else if let Some(earlier) = earlier
             && earlier.signature.is_start_of(&prompt)
         {
@@ -85,6 +91,9 @@ impl ConversationIndex {
                 turn,
                 is_interrupted: true,
                 is_lost: false,
+                question: None,
+                has_new_start: false,
+                lacks_checkpoint: false,
                 earlier_files: conversation.earlier_files,
                 ..earlier
             };
@@ -92,6 +101,15 @@ impl ConversationIndex {
             return;
         }
         self.remember(Conversation { previous_turn, user_turns, ..conversation });
+    }
+
+    /// Whether `prompt` has a long shared start, and that has no file or one that was of no use.
+    fn has_new_start(&self, prompt: &Prompt, usage: &TokenUsage) -> bool {
+        let share = prompt.start_length() as f64 / prompt.signature.length.max(1) as f64;
+        let tokens = (usage.reused_tokens.saturating_add(usage.read_tokens) as f64 * share) as u64;
+        let has_file = (self.saved.iter())
+            .any(|file| file.is_shared_start() && file.signature.has_shared_start_of(prompt));
+        tokens >= MIN_START_TOKENS && (!has_file || usage.reused_tokens < tokens / 2)
     }
 
     /// The earlier turns of the conversation that shares the most text with `prompt`, in the engine
@@ -143,6 +161,9 @@ impl ConversationIndex {
             is_interrupted: true,
             // Otherwise it would have to be rewound, which takes the prompt's true length.
             needs_saving: self.files_can_go_back() == Some(true),
+            question: None,
+            has_new_start: false,
+            lacks_checkpoint: false,
             user_turns: Vec::new(),
             previous_turn: None,
             ms_per_token: 0.0,
