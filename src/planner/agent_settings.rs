@@ -70,6 +70,12 @@ impl AgentSettings {
         self.invocation.options.get(key).is_some()
     }
 
+    /// Whether the user has placed the layers, and so is trying a setup of their own. Its slots and
+    /// its cache then stay at the engine's defaults, as they would in a section with those options.
+    fn is_placed_by_hand(&self) -> bool {
+        self.has("n-gpu-layers")
+    }
+
     /// Adds a setting, unless it is set already or the engine lacks it.
     fn add(&mut self, key: &'static str, value: impl ToString, remark: &str) {
         let Some(found) = self.invocation.engine.flags.find(key).filter(|_| !self.has(key)) else {
@@ -98,6 +104,7 @@ impl AgentSettings {
                 self.add("reranking", true, "It scores documents, and does not chat.")
             }
             Some(1..) => self.add("embeddings", true, "It embeds text, and does not chat."),
+            _ if self.is_placed_by_hand() => {}
             _ => self.add("parallel", 1, "One conversation at a time, with the whole context."),
         }
     }
@@ -159,7 +166,7 @@ async fn best_with_context(
     settings.add("ctx-size", tokens, &remark);
     let full = Attempt::place(settings.clone(), files, planner).await?;
     let is_chosen = settings.has("cache-type-k") || settings.has("cache-type-v");
-    if is_chosen || !full.sized.estimator()?.can_quantise_cache() {
+    if is_chosen || base.is_placed_by_hand() || !full.sized.estimator()?.can_quantise_cache() {
         return Some(full);
     }
     settings.add("cache-type-k", "q8_0", "Half the cache's size, which leaves room for weights.");

@@ -11,7 +11,7 @@ use super::sizing::{MemoryPlanner, SizedModel};
 use super::speed::SpeedPlanner;
 use super::too_large::memory_warnings;
 use crate::backend::llama::invocation::Invocation;
-use crate::base::devices::{Available, MemorySource, RamClaim, ram_demand};
+use crate::base::devices::{Available, Device, MemorySource, RamClaim, ram_demand};
 use crate::base::error::Error;
 use crate::base::ids::{ModelName, PoolId};
 use crate::base::units::Size;
@@ -244,6 +244,15 @@ impl SectionPlan {
         let Some(sized) = self.sized.as_ref().filter(|sized| !sized.settings.embeds) else {
             return;
         };
+        // The forecast would measure RAM before it found that it has to fail.
+        let is_unknown = |gpu: &Device| {
+            *gpu == Device::imagined(gpu.capacity) && speeds.gpu_bandwidth(gpu).is_none()
+        };
+        if !self.devices.is_empty() && sized.devices.iter().any(is_unknown) {
+            let next_step = "give its nominal GB/s with --gpu-bandwidth";
+            self.speed_error = Some(Error::permanent("the card is only imagined", next_step));
+            return;
+        }
         match speeds.forecast(sized, depth) {
             Ok(forecast) => {
                 self.generation_tps = Some(forecast.generation);

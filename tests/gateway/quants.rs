@@ -68,6 +68,12 @@ fn a_quant_gets_the_plan_of_the_same_file_on_disk_and_its_projector_counts() {
     for field in ["chosen", "devices", "host", "file_size", "n_cpu_moe", "largest_ctx_size"] {
         assert_eq!(remote[field], local[field], "{field}");
     }
+    // With its layers placed by hand, it is sized as a section with those options is.
+    home.write("models-preset.ini", "[local]\nmodel = source/Toy-UD-Q4_K_XL.gguf");
+    let by_hand = |source: &str| home.plan(&format!("{source} {machine} -ngl 99 -c 65536"));
+    let lowest = [by_hand("local"), by_hand(&format!("{REPO}:Q4_K_XL"))];
+    assert_eq!(lowest.map(|plan| plan["lowest_n_cpu_moe"].clone()), [7, 7]);
+
     let vram = |flags: &str| {
         home.plan(&format!("{REPO}:Q2_K {machine} {flags}"))["devices"][0]["total"].as_u64()
     };

@@ -20,7 +20,7 @@ pub fn quants(report: &Report) -> String {
         "layers",
         "cache",
         "context",
-        "up to",
+        "max context",
         "t/s",
         "limit",
     ])];
