@@ -113,14 +113,7 @@ impl HeaderCache {
                 own.as_ref().and_then(|own| wrong_kind_of_file(wanted, own, header.as_deref()));
             problems.extend(problem.map(|problem| problem.at(wanted.setting.span)));
         }
-        let mut model = Model::default();
-        for (wanted, companion) in others.iter().zip(companions) {
-            match wanted.purpose {
-                FilePurpose::Projector => model.projector = companion,
-                FilePurpose::Draft => model.draft = companion,
-                FilePurpose::Adapter | FilePurpose::Weights => model.adapters.extend(companion),
-            }
-        }
+        let mut model = sort_companions(&others, companions);
         let mut download_size = Size::ZERO;
         for file in remote {
             let place = match file.purpose {
@@ -173,6 +166,19 @@ impl HeaderCache {
         self.0.lock().insert(parts, CachedHeader { identity, header: header.clone() });
         header
     }
+}
+
+/// A model without weights, with the header of each of `others` in its place.
+fn sort_companions(others: &[GgufFile], companions: Vec<Option<Arc<Header>>>) -> Model {
+    let mut model = Model::default();
+    for (wanted, companion) in others.iter().zip(companions) {
+        match wanted.purpose {
+            FilePurpose::Projector => model.projector = companion,
+            FilePurpose::Draft => model.draft = companion,
+            FilePurpose::Adapter | FilePurpose::Weights => model.adapters.extend(companion),
+        }
+    }
+    model
 }
 
 /// What a GGUF file holds, by its own metadata.
