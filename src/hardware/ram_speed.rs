@@ -1,14 +1,14 @@
 //! Measures how fast all cores together read RAM.
 
 use std::hint::black_box;
-use std::sync::Barrier;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::base::units::Size;
 use crate::platform::process_stats;
 
 /// What all threads read together. It is several times a desktop processor's largest cache.
-const BUFFERS: Size = Size::mib(768);
+const BUFFERS: Size = Size::mib(512);
 /// The share of the available RAM that the buffers may take.
 const MAX_SHARE: f64 = 0.25;
 /// With less than this, too much would come from the processor's cache.
@@ -41,41 +41,49 @@ pub fn measure() -> Option<RamSpeed> {
     }
     let threads = super::processors().0.min(MAX_THREADS) as usize;
     let bytes = total.0 as usize / threads;
+    let buffers = on_threads(threads, |_| filled_buffer(bytes))?;
     let cpu_time = || process_stats::cpu_time(std::process::id());
-    let filled = Barrier::new(threads + 1);
-    std::thread::scope(|scope| {
-        let read = || {
-            // Not zeros, since the kernel backs all untouched pages by one.
-            let buffer = vec![1_u8; bytes];
-            filled.wait();
-            read_in_rounds(&buffer)
-        };
-        let readers: Vec<_> = (0..threads).map(|_| scope.spawn(read)).collect();
-        filled.wait();
-        let cpu_before = cpu_time();
-        let mut rounds = [0; ROUNDS];
-        for reader in readers {
-            for (sum, read) in rounds.iter_mut().zip(reader.join().ok()?) {
-                *sum += read;
-            }
-        }
-        let used = cpu_time().zip(cpu_before).map(|(after, before)| after.saturating_sub(before));
-        let undisturbed = ROUND.mul_f64((ROUNDS * threads) as f64 * UNDISTURBED_SHARE);
-        Some(RamSpeed {
-            bandwidth: rounds.into_iter().max()? as f64 / ROUND.as_secs_f64() / 1e9,
-            is_disturbed: used.is_some_and(|used| used < undisturbed),
-        })
+    let cpu_before = cpu_time();
+    let start = Instant::now();
+    let read = on_threads(threads, |nth| Some(read_in_rounds(&buffers[nth], start)))?;
+    let used = cpu_time().zip(cpu_before).map(|(after, before)| after.saturating_sub(before));
+    let undisturbed = ROUND.mul_f64((ROUNDS * threads) as f64 * UNDISTURBED_SHARE);
+    let in_round = |round: usize| read.iter().map(|rounds| rounds[round]).sum::<usize>();
+    Some(RamSpeed {
+        bandwidth: (0..ROUNDS).map(in_round).max()? as f64 / ROUND.as_secs_f64() / 1e9,
+        is_disturbed: used.is_some_and(|used| used < undisturbed),
     })
 }
 
-/// Reads `buffer` over and over, and returns the bytes that it has read in each round.
+/// Runs `work` on so many threads at once, and gives each its number. `None` if any fails.
+fn on_threads<T: Send>(count: usize, work: impl Fn(usize) -> Option<T> + Sync) -> Option<Vec<T>> {
+    let work = &work;
+    thread::scope(|scope| {
+        let spawn = |nth| thread::Builder::new().spawn_scoped(scope, move || work(nth)).ok();
+        let threads: Vec<_> = (0..count).map(spawn).collect();
+        threads.into_iter().map(|thread| thread?.join().ok()?).collect()
+    })
+}
+
+/// A buffer whose pages are all in RAM. Zeros would not do, since the kernel backs all untouched
+/// pages by one.
+fn filled_buffer(bytes: usize) -> Option<Vec<u8>> {
+    let ones = vec![1; CHUNK];
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(bytes).ok()?;
+    for _ in 0..bytes / CHUNK {
+        buffer.extend_from_slice(&ones);
+    }
+    Some(buffer)
+}
+
+/// Reads `buffer` over and over, and returns the bytes that it has read in each round since `start`.
 ///
 /// It compares the two halves. That is the C library's `memcmp`, which uses the widest
 /// instructions that the processor has, however this crate was compiled.
-fn read_in_rounds(buffer: &[u8]) -> [usize; ROUNDS] {
+fn read_in_rounds(buffer: &[u8], start: Instant) -> [usize; ROUNDS] {
     let (first, second) = buffer.split_at(buffer.len() / 2);
     let mut rounds = [0; ROUNDS];
-    let start = Instant::now();
     for (one, other) in first.chunks_exact(CHUNK).zip(second.chunks_exact(CHUNK)).cycle() {
         black_box(black_box(one) == black_box(other));
         let Some(read) = rounds.get_mut(start.elapsed().div_duration_f64(ROUND) as usize) else {

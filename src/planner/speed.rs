@@ -17,6 +17,7 @@ use crate::estimate::speed::record::{SpeedRecord, Timing};
 use crate::estimate::speed::work::SectionWork;
 use crate::hardware::ram_speed;
 use crate::platform::clock::unix_seconds;
+use crate::platform::ram;
 use crate::state::speed_records::{KnownSpeeds, RamRecord, SpeedRecords};
 
 /// The deepest context that a forecast is made for. No model is trained for more.
@@ -51,6 +52,7 @@ impl SpeedPlanner {
         let records = planner.records.speeds.clone();
         records.sync();
         let is_imagined = planner.machine.imagined_card.is_some()
+            || planner.machine.installed_ram != ram::installed()
             || imagined.gpu.is_some()
             || imagined.ram.is_some();
         let replies = if is_imagined { Arc::default() } else { records.known().replies };

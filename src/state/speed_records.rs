@@ -1,7 +1,6 @@
 //! What is known of this machine's speed, on disk: its RAM's bandwidth, and its replies.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -14,8 +13,6 @@ use crate::estimate::speed::record::{SpeedRecord, Timing};
 use crate::estimate::speed::work::SectionWork;
 use crate::platform::{cpu, ram};
 
-/// The pause between two writes. Every reply changes the record, and not each is worth a write.
-const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 /// The most replies that wait for a state folder that cannot be written.
 const MOST_UNWRITTEN: usize = 64;
 
@@ -51,8 +48,6 @@ struct SpeedCache {
     /// What the disk holds, with `unwritten` added.
     known: KnownSpeeds,
     unwritten: Vec<(Arc<SectionWork>, Timing)>,
-    /// Whether the task that writes is running.
-    has_writer: bool,
 }
 
 /// A handle to this machine's records.
@@ -82,7 +77,7 @@ impl SpeedRecords {
         self.cache.lock().known.clone()
     }
 
-    /// Adds a reply or a trial, without waiting for the disk.
+    /// Adds a reply or a trial. It is visible at once, and written along with the load histories.
     pub fn learn(&self, work: Arc<SectionWork>, timing: Timing) {
         let mut cache = self.cache.lock();
         Arc::make_mut(&mut cache.known.replies).learn(&work, timing);
@@ -90,17 +85,6 @@ impl SpeedRecords {
             cache.unwritten.remove(0);
         }
         cache.unwritten.push((work, timing));
-        if !cache.has_writer {
-            cache.has_writer = true;
-            tokio::spawn(self.clone().write_soon());
-        }
-    }
-
-    async fn write_soon(self) {
-        self.clone().refresh().await;
-        tokio::time::sleep(WRITE_INTERVAL).await;
-        self.cache.lock().has_writer = false;
-        self.refresh().await;
     }
 
     /// Runs [`sync`](Self::sync) on another thread.
@@ -110,7 +94,8 @@ impl SpeedRecords {
 
     /// Writes the new replies, if there are any. It blocks.
     pub fn flush(&self) {
-        if !self.cache.lock().unwritten.is_empty() {
+        // A write that is under way has taken its replies already, and must be waited for.
+        if self.disk.is_locked() || !self.cache.lock().unwritten.is_empty() {
             self.sync();
         }
     }

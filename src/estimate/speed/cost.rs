@@ -31,9 +31,6 @@ pub const READABLE_SHARE: f64 = 0.8;
 const LOWEST_RAM_SHARE: f64 = 0.4;
 /// The share of a plain read's speed at which a processor reads weights.
 const MEASURED_RAM_SHARE: f64 = 0.7;
-/// How much faster than weights a processor goes over the KV cache, which it reads again from its
-/// own cache for each head.
-const HOST_CACHE_SPEEDUP: f64 = 2.0;
 /// The seconds that a processor spends on a block's small steps.
 const HOST_BLOCK: f64 = 30e-6;
 
@@ -58,7 +55,7 @@ impl Cost {
         let mut cost = Self {
             host_weights: work.host.weights / ram,
             host_blocks: f64::from(work.host.blocks) * HOST_BLOCK,
-            host_cache: work.host.cache / (ram * HOST_CACHE_SPEEDUP),
+            host_cache: work.host.cache / ram,
             ..Self::default()
         };
         for (name, reads) in &work.gpus {
@@ -77,9 +74,9 @@ impl Cost {
         let knows_gpus = work.gpus.iter().all(|(name, _)| bandwidths.of_gpu(name).is_some());
         Self {
             gpu_weights: if knows_gpus { 0.2 } else { 0.7 },
-            gpu_blocks: 0.5,
+            gpu_blocks: 0.35,
             gpu_cache: 0.5,
-            host_weights: if bandwidths.ram == RamBandwidth::Unknown { 0.5 } else { 0.3 },
+            host_weights: if bandwidths.ram == RamBandwidth::Unknown { 0.5 } else { 0.35 },
             host_blocks: 0.5,
             host_cache: 0.6,
         }

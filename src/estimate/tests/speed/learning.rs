@@ -6,7 +6,7 @@ use crate::base::usage::TokenUsage;
 use crate::estimate::speed::bandwidth::Bandwidths;
 use crate::estimate::speed::forecast::{SpeedBasis, SpeedForecast, forecast};
 use crate::estimate::speed::record::{SpeedRecord, Timing};
-use crate::estimate::speed::work::SectionWork;
+use crate::estimate::speed::work::{Booster, SectionWork};
 
 fn on_moe(lines: &str) -> SectionWork {
     work(&model("qwen3-30b-a3b-q4_k_m"), lines)
@@ -57,7 +57,8 @@ fn slow_ram_carries_over_to_another_model_but_not_to_the_gpu() {
 #[test]
 fn outliers_speculation_and_odd_threads_do_not_mislead() {
     let plain = on_moe("n-cpu-moe = 48");
-    let drafting = on_moe("n-cpu-moe = 48, spec-type = ngram-mod, spec-ngram-mod-n-max = 48");
+    let mut drafting = plain.clone();
+    drafting.setup.boosters.push(Booster::Drafts);
     let one_thread = on_moe("n-cpu-moe = 48, threads = 1");
     let paging = work(&model("qwen3-coder-next-q4_k_m"), "n-cpu-moe = 48");
     let speed = truth(&plain);

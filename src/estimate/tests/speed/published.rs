@@ -231,21 +231,22 @@ fn errors_after(measured: &SweepPoint, sweep: &[SweepPoint], ram: f64) -> Vec<f6
 }
 
 #[test]
-fn one_load_gives_the_rest_of_a_sweep_within_8_percent() {
+fn one_load_gives_most_of_a_sweep_within_8_percent() {
     let points: Vec<SweepPoint> = table(include_str!("sweeps.tsv"));
     for sweep in points.chunk_by(|one, next| one.card == next.card) {
+        let mut errors = Vec::new();
         for ram in [38.4, 51.2, 89.6] {
-            let errors: Vec<f64> =
-                sweep.iter().flat_map(|measured| errors_after(measured, sweep, ram)).collect();
-            let worst = errors.iter().copied().fold(0.0, f64::max);
-            let typical = median(errors);
-            println!(
-                "{} with RAM of {ram} GB/s: median error {:.1}%, worst {:.1}%",
-                sweep[0].card,
-                100.0 * typical,
-                100.0 * worst
-            );
-            assert!(typical <= 0.08);
+            errors.extend(sweep.iter().flat_map(|measured| errors_after(measured, sweep, ram)));
         }
+        let pairs = errors.len();
+        let within = errors.iter().filter(|error| **error <= 0.08).count();
+        let worst = errors.iter().copied().fold(0.0, f64::max);
+        println!(
+            "{}: median error {:.1}%, worst {:.1}%, {within} of {pairs} within 8%",
+            sweep[0].card,
+            100.0 * median(errors),
+            100.0 * worst
+        );
+        assert!(4 * within >= 3 * pairs && worst <= 0.1);
     }
 }
