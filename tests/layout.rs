@@ -50,16 +50,21 @@ const IMPURE: &[&str] = &[
 /// What only `platform` may name.
 const SYSTEM: &[&str] = &[
     "std::os",
+    "dunce",
     "etcetera",
+    "libc",
     "listenfd",
+    "objc2_metal",
     "process_wrap",
     "rustix",
     "sd_notify",
     "socket2",
+    "sysinfo",
     "tokio::net::UnixListener",
     "tokio::net::UnixStream",
     "tokio::net::unix",
     "tokio::signal",
+    "windows",
 ];
 
 /// A path such as `["gateway", "handle"]`.
@@ -221,7 +226,9 @@ impl Source {
             if self.is_in_a_circle(module) {
                 found.push(format!("{name} is in a circle of imports"));
             }
-            if mentions.has_re_export {
+            // A topic of `platform` passes on what the system's own file offers.
+            let is_topic = module.len() == 2 && module[0] == "platform";
+            if mentions.has_re_export && !is_topic {
                 found.push(format!("{name} re-exports, which hides where an import leads"));
             }
             if PURE.contains(&module[0].as_str()) {

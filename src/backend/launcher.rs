@@ -1,7 +1,6 @@
 //! Starting a child: giving it an address, and a task that supervises it.
 
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +15,8 @@ use super::supervisor::{Supervisor, Timeouts, WantsProgress};
 use super::upstream::{Address, Upstream};
 use crate::base::error::Error;
 use crate::base::ids::{InstanceId, ProcessKey};
-use crate::platform::sockets::Sockets;
+use crate::platform::sockets::{self, Sockets};
+use crate::state::running_gateways::random_key;
 
 /// All that is needed to start one child.
 #[derive(Debug)]
@@ -71,15 +71,15 @@ impl Launcher {
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Result<Child, Error> {
         let Launch { process, backend, timeouts } = launch;
-        let address = self
-            .address(instance, &backend)
-            .map_err(|error| cannot_run(&backend.program().display().to_string(), &error))?;
-        let command = backend.command(&process, &address);
+        let cannot_start = |error| cannot_run(&backend.program().display().to_string(), &error);
+        let address = self.address(instance, &backend).map_err(cannot_start)?;
+        let own_key = sockets::NEEDS_KEYS.then(random_key).transpose().map_err(cannot_start)?;
+        let command = backend.command(&process, &address, own_key.as_deref());
         debug!("running {:?}", command.as_std().get_args().collect::<Vec<_>>());
 
         let (ended, ending) = watch::channel(None);
-        let upstream =
-            Upstream::new(address, backend.api_key(), ending).with_quiet_time(backend.quiet_time());
+        let key = own_key.as_deref().or(backend.api_key());
+        let upstream = Upstream::new(address, key, ending).with_quiet_time(backend.quiet_time());
         let backend = Arc::new(backend);
         let supervisor = Supervisor {
             process,
@@ -97,10 +97,11 @@ impl Launcher {
     }
 
     fn address(&self, instance: InstanceId, backend: &Backend) -> io::Result<Address> {
-        if backend.supports_unix_socket() {
-            return Ok(Address::Socket(self.sockets.path_for(instance)));
+        if backend.supports_unix_socket()
+            && let Some(path) = self.sockets.path_for(instance)
+        {
+            return Ok(Address::Socket(path));
         }
-        let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        Ok(Address::Loopback(free.local_addr()?.port()))
+        sockets::free_port().map(Address::Loopback)
     }
 }

@@ -52,10 +52,10 @@ impl Backend {
         }
     }
 
-    /// The command that serves `process` at `address`.
-    pub fn command(&self, process: &ProcessKey, address: &Address) -> Command {
+    /// The command that serves `process` at `address`. With a `key`, it answers no request without it.
+    pub fn command(&self, process: &ProcessKey, address: &Address, key: Option<&str>) -> Command {
         match self {
-            Self::Llama(server) => server.command(process, address),
+            Self::Llama(server) => server.command(process, address, key),
         }
     }
 

@@ -5,7 +5,6 @@
 
 use std::error::Error as _;
 use std::io;
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +14,6 @@ use http_body_util::{BodyExt, Limited};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{Request, Response};
 use serde_json::Value;
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -35,7 +33,7 @@ const LARGEST_REPLY: usize = 16 << 20;
 #[derive(Clone, Debug)]
 pub enum Address {
     Socket(PathBuf),
-    /// A port of 127.0.0.1, for a server that cannot listen on a Unix socket.
+    /// A port of 127.0.0.1, where the server or the system has no Unix sockets.
     Loopback(u16),
 }
 
@@ -79,7 +77,8 @@ impl SendError {
             .source()
             .and_then(|source| source.downcast_ref::<io::Error>())
             .map(io::Error::kind);
-        matches!(kind, Some(io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe))
+        sockets::RESET_MEANS_UNREAD
+            && matches!(kind, Some(io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe))
     }
 
     /// Whether nothing listens at the server's address any more.
@@ -194,7 +193,7 @@ impl Upstream {
                 Ok(exchange(stream.map_err(SendError::Connect)?, request).await?)
             }
             Address::Loopback(port) => {
-                let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, *port)).await;
+                let stream = sockets::connect_loopback(*port).await;
                 Ok(exchange(stream.map_err(SendError::Connect)?, request).await?)
             }
         }

@@ -19,7 +19,7 @@ use crate::catalog::source::read_preset;
 use crate::config::ini::{edit, sections};
 use crate::config::{GLOBAL, Source};
 use crate::llama::flags::FlagTable;
-use crate::platform::fs::replace_file;
+use crate::platform::fs::{lock_folder, real_path, replace_file};
 use crate::tune::trial_runner::Changes;
 
 /// The error for a file that cannot be written.
@@ -168,7 +168,7 @@ fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, Error> {
 
 /// The folder in which the preset really lies, links followed.
 fn folder_of(preset: &Path) -> io::Result<PathBuf> {
-    let target = preset.canonicalize().or_else(|_| std::path::absolute(preset))?;
+    let target = real_path(preset).or_else(|_| std::path::absolute(preset))?;
     Ok(target.parent().unwrap_or(&target).to_owned())
 }
 
@@ -176,9 +176,7 @@ fn folder_of(preset: &Path) -> io::Result<PathBuf> {
 fn lock_folder_of(preset: &Path) -> io::Result<File> {
     let folder = folder_of(preset)?;
     fs::create_dir_all(&folder)?;
-    let lock = File::open(folder)?;
-    lock.lock()?;
-    Ok(lock)
+    lock_folder(&folder)
 }
 
 /// Checks that the preset could be replaced, for a command that works a long time before it writes.

@@ -74,7 +74,8 @@ impl Partial {
         let mut partial = on_disk(path.clone(), move || {
             let file = File::options().create(true).read(true).append(true).open(&path)?;
             if file.metadata()?.len() > size {
-                file.set_len(0)?;
+                // Through another handle, since on Windows one that appends cannot shorten a file.
+                File::create(&path)?;
             }
             Ok(Self { path, file, hasher, length: 0 })
         })

@@ -1,7 +1,7 @@
 //! The Hugging Face cache, which llama-server downloads into, and the files that it picks there.
 
 use std::cmp::Reverse;
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use walkdir::WalkDir;
 
@@ -10,6 +10,7 @@ use super::shards::{later_shards, without_shard};
 use crate::config::Source;
 use crate::config::merge::DiscoveredModel;
 use crate::llama::names::last_tag;
+use crate::platform::dirs::HOME_VARIABLE;
 
 /// A file that goes with a model, and is known by a word anywhere in its name.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,7 +74,7 @@ impl HubCache {
             ("HUGGINGFACE_HUB_CACHE", ""),
             ("HF_HOME", "hub"),
             ("XDG_CACHE_HOME", "huggingface/hub"),
-            ("HOME", ".cache/huggingface/hub"),
+            (HOME_VARIABLE, ".cache/huggingface/hub"),
         ];
         let place = |(name, subfolder)| {
             variable(name)
@@ -105,7 +106,7 @@ impl HubCache {
 #[derive(Debug, Default)]
 pub struct Snapshot {
     root: PathBuf,
-    /// The paths of the files, relative to `root`, in the order of their names.
+    /// The paths of the files, relative to `root` and with `/` as on the hub, in the order of their names.
     files: Vec<String>,
     /// The quantisation that is asked for, in capitals; empty for the default one.
     tag: String,
@@ -138,7 +139,9 @@ impl Snapshot {
         let root = folder.join("snapshots").join(commit.trim());
         let entries = WalkDir::new(&root).sort_by_file_name().into_iter().flatten();
         let files = entries
-            .filter_map(|entry| Some(entry.path().strip_prefix(&root).ok()?.to_str()?.to_owned()))
+            .filter_map(|entry| {
+                Some(entry.path().strip_prefix(&root).ok()?.to_str()?.replace(MAIN_SEPARATOR, "/"))
+            })
             .filter(|file| file.ends_with(".gguf") && root.join(file).is_file())
             .collect();
         Some(Self { root, files, tag: String::new() })

@@ -1,4 +1,7 @@
 //! The only code that knows the operating system. What it cannot know is `None`, never 0.
+//!
+//! A topic that differs between systems is a folder. Its `mod.rs` has what they share, and takes the
+//! rest from the system's own file. Those files offer the same names.
 
 pub mod amdgpu;
 pub mod clock;
@@ -11,6 +14,7 @@ pub mod nvidia;
 pub mod page_cache;
 pub mod process;
 pub mod process_stats;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub mod procfs;
 pub mod ram;
 pub mod service;

@@ -15,3 +15,8 @@ pub fn release_processor() -> &'static str {
         other => other,
     }
 }
+
+/// Whether a file's name is that of one of llama.cpp's shared libraries.
+pub fn is_llama_library(name: &str) -> bool {
+    name.starts_with("libllama") || (name.starts_with("llama") && name.ends_with(".dll"))
+}

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::store::{Store, Stored};
-use crate::platform::fs::is_locked;
+use crate::platform::fs::{as_file_name, is_locked, lock_but_keep_readable};
 
 /// Where warmbunk's own commands reach a gateway: a port that speaks plain HTTP, with no prefix.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -128,15 +128,16 @@ pub fn register(store: &Store, record: &GatewayRecord) -> io::Result<Registratio
     // Listing the records removes those that killed gateways have left.
     records(store);
     let folder = store.folder::<GatewayRecord>()?;
-    let mut name = format!("{}.json", record.control.address);
+    let address = as_file_name(&record.control.address.to_string());
+    let mut name = format!("{address}.json");
     // With `--reuse-port`, two gateways have one address.
     if folder.join(&name).exists() {
-        name = format!("{}-{}.json", record.control.address, std::process::id());
+        name = format!("{address}-{}.json", std::process::id());
     }
     let path = folder.join(&name);
     store.cache(&name, record);
     let lock = File::open(&path)?;
-    lock.try_lock()?;
+    lock_but_keep_readable(&lock)?;
     Ok(Registration { path, _lock: lock })
 }
 

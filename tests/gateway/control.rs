@@ -4,10 +4,9 @@ use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::Stdio;
 
-use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{CARD, CHAT, Card, Home, TWO_MODELS, assert_says, eventually};
+use crate::support::{CARD, CHAT, Card, Home, Signal, TWO_MODELS, assert_says, eventually};
 
 #[test]
 fn the_commands_find_their_gateway_and_need_no_key_on_its_state_folder() {
@@ -62,6 +61,7 @@ fn load_tells_its_progress_and_logs_follows_across_a_restart() {
 }
 
 #[test]
+#[cfg(not(target_os = "macos"))]
 fn doctor_names_each_fault_with_its_next_step() {
     let verdicts = |home: &Home, args: &str| {
         let checks = home.json(&format!("doctor {args}"))["checks"].take();
@@ -122,6 +122,7 @@ fn commands_take_the_running_gateways_preset_and_engine() {
 }
 
 #[test]
+#[cfg(not(target_os = "macos"))]
 fn doctor_names_the_models_that_ram_holds_back() {
     let preset = "[*]\nm = large.gguf\nc = 4096\n[on-card]\nngl = 99\n[in-ram]\nngl = 0\n";
     let checks = Home::new(preset).with_card(CARD).json("doctor")["checks"].take();

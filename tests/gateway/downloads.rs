@@ -200,6 +200,7 @@ fn it_waits_for_whoever_holds_the_blobs_lock() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_file_larger_than_the_disk_is_refused_before_it_is_fetched() {
     let (home, hub) = one_quant();
     let free =

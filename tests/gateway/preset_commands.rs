@@ -1,5 +1,6 @@
 //! `check`, `export`, `init` and `set`.
 
+#[cfg(unix)]
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
@@ -45,6 +46,7 @@ fn too_large_a_file_is_refused() {
 }
 
 #[test]
+#[cfg(not(target_os = "macos"))]
 fn auto_is_resolved_for_a_load_and_for_an_export() {
     let preset =
         "[a]\nm = large.gguf\nngl = 99\nc = 4096\nn-cpu-moe = auto\nenv.X = 1\n[bad]\nnope = 1\n";
@@ -62,6 +64,7 @@ fn auto_is_resolved_for_a_load_and_for_an_export() {
 }
 
 #[test]
+#[cfg(not(target_os = "macos"))]
 fn init_sizes_each_model_and_overwrites_nothing() {
     let home = Home::new("").with_card(card(8000));
     home.add_small_models(&["d/tiny #1.gguf"]);
@@ -85,6 +88,7 @@ fn init_sizes_each_model_and_overwrites_nothing() {
 }
 
 #[test]
+#[cfg(unix)]
 fn set_writes_through_a_link_keeps_the_mode_and_refuses_a_mistake() {
     let home = Home::new(&format!("{TWO_MODELS}ctx_size:  1 ; mine\n"));
     std::fs::set_permissions(home.path(PRESET), std::fs::Permissions::from_mode(0o640)).unwrap();

@@ -1,6 +1,7 @@
 //! Requests and replies on their way between a client and an engine.
 
 mod events;
+#[cfg(target_os = "linux")]
 mod real_streams;
 mod refusals;
 

@@ -1,6 +1,5 @@
 //! Edits to the preset while the gateway runs.
 
-use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::*;
@@ -119,6 +118,7 @@ fn a_repaired_section_serves() {
 }
 
 #[test]
+#[cfg(unix)]
 fn sighup_looks_for_new_models_and_is_announced() {
     let home = Home::new("");
     home.add_small_models(&["models/one.gguf"]);

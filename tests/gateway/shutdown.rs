@@ -2,10 +2,10 @@
 
 use std::io::Read;
 use std::net::TcpStream;
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, getpgid};
 use serde_json::json;
 
 use crate::support::*;
@@ -43,6 +43,7 @@ fn the_deadline_or_a_second_signal_ends_an_answer_with_an_error() {
 }
 
 #[test]
+#[cfg(unix)]
 fn an_engine_that_will_not_stop_cannot_hold_up_the_exit() {
     let home = Home::new(&format!("{TWO_MODELS}ignore-sigterm = on\nstop-timeout = 1h"));
     let mut gateway = home.with_wrapper_script().serve("--drain-timeout 0");
@@ -68,14 +69,20 @@ fn sigkill_takes_the_children_along_even_behind_a_wrapper_script() {
     for home in [Home::new(TWO_MODELS), Home::new(TWO_MODELS).with_wrapper_script()] {
         let gateway = home.serve("");
         gateway.ask("a").assert_ok();
-        let group = getpgid(Pid::from_raw(gateway.last_pid() as i32)).unwrap();
-        assert_eq!(group.as_raw_pid() as u32, gateway.pid_of("a"));
+        #[cfg(unix)]
+        {
+            use rustix::process::{Pid, getpgid};
+            let group = getpgid(Pid::from_raw(gateway.last_pid() as i32)).unwrap();
+            assert_eq!(group.as_raw_pid() as u32, gateway.pid_of("a"));
+        }
+        assert!(is_alive(gateway.last_pid()));
         gateway.signal(Signal::KILL);
         eventually("the engine dies", || !is_alive(gateway.last_pid()));
     }
 }
 
 #[test]
+#[cfg(unix)]
 fn the_socket_folder_is_private_and_a_killed_gateways_is_cleared_away() {
     let mut gateway = Home::new(TWO_MODELS).serve("");
     gateway.ask("a").assert_ok();

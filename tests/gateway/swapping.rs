@@ -1,6 +1,5 @@
 //! The queue, evictions, idle timeouts and pins.
 
-use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::*;
@@ -65,6 +64,7 @@ fn an_idle_model_goes_after_its_ttl_however_often_it_is_looked_at() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_request_that_comes_while_its_ttl_stops_the_model_gets_a_new_process() {
     let preset = format!("{TWO_MODELS}gateway.ttl = 1ms\nignore-sigterm = on\nstop-timeout = 1h");
     let gateway = Home::new(&preset).serve("");

@@ -1,5 +1,6 @@
 //! Admission through the real NVML code, on the pretend card.
 
+#[cfg(target_os = "linux")]
 mod changes;
 mod two_cards;
 
@@ -104,8 +105,8 @@ fn while_nvml_fails_the_card_takes_one_model_at_a_time() {
 #[test]
 fn without_the_nvml_library_the_gateway_runs_all_the_same() {
     let home = Home::new(PRESET).with_card(CARD);
-    home.write("libnvidia-ml.so.1.new", "not a library");
-    std::fs::rename(home.path("libnvidia-ml.so.1.new"), home.path("libnvidia-ml.so.1")).unwrap();
+    home.write("library", "not a library");
+    std::fs::rename(home.path("library"), home.path(system::NVML)).unwrap();
     let gateway = home.serve("");
     gateway.ask("light").assert_ok();
     gateway.ask("a").assert_ok();

@@ -2,10 +2,10 @@
 
 mod several_slots;
 
+#[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -110,8 +110,10 @@ fn a_conversation_outlasts_a_restart_in_a_file_that_only_its_owner_can_read() {
     gateway.exit_code();
     gateway.start_again();
     assert_eq!(files(&gateway, "slot").len(), 1);
-    let mode = |path: &PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
-    assert_eq!([mode(&gateway.path(FOLDER)), mode(&files(&gateway, "slot")[0])], [0o700, 0o600]);
+    #[cfg(unix)]
+    for (path, mode) in [(&gateway.path(FOLDER), 0o700), (&files(&gateway, "slot")[0], 0o600)] {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, mode);
+    }
     assert_eq!(chat.turn(&gateway), 3000);
 }
 

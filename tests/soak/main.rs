@@ -1,5 +1,6 @@
 //! Many clients and many faults at once. `WARMBUNK_SOAK=100000 cargo test --release --test soak --
 //! --nocapture` is the long run; `WARMBUNK_FIRST_SEED` chooses the requests and the faults.
+#![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout)]
 
 mod clients;

@@ -1,7 +1,7 @@
 //! Pretend NVIDIA cards, kept in files so that a test and both stand-ins see the same ones.
 //!
-//! `cards/N/card.json` describes card N. A process takes some of its memory by writing the amount to
-//! `cards/N/held/PID` and locking that file; the kernel drops the lock when the process ends.
+//! `cards/N/card.json` describes card N. A process takes some of its memory by giving
+//! `cards/N/held/PID` a byte for each MiB, and locking that file until the process ends.
 
 // Each of the three programs that share this file uses a part of it.
 #![allow(dead_code)]
@@ -71,8 +71,8 @@ impl Card {
     pub fn take(&self, mib: u64) -> std::io::Result<File> {
         let pid = std::process::id().to_string();
         let draft = self.path(&pid);
-        fs::write(&draft, mib.to_string())?;
-        let file = File::open(&draft)?;
+        let file = File::create(&draft)?;
+        file.set_len(mib)?;
         file.lock()?;
         fs::rename(draft, self.path("held").join(pid))?;
         Ok(file)
@@ -88,7 +88,7 @@ impl Card {
         let mut live = Vec::new();
         for entry in fs::read_dir(self.path("held")).into_iter().flatten().flatten() {
             let path = entry.path();
-            let mib = fs::read_to_string(&path).ok().and_then(|mib| mib.parse().ok()).unwrap_or(0);
+            let mib = fs::metadata(&path).map_or(0, |file| file.len());
             let pid = entry.file_name().to_string_lossy().parse().unwrap_or(0);
             if File::open(&path).is_ok_and(|file| file.try_lock_shared().is_err()) {
                 live.push((pid, mib));

@@ -4,6 +4,7 @@
 //! holds `audit`, with a process id, that process's main thread notes each call in `audited`.
 //!
 //! Like libc, each function trusts its caller's pointers.
+#![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
 use std::cell::Cell;

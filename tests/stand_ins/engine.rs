@@ -29,7 +29,6 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
 
 use card::Card;
 
@@ -113,7 +112,10 @@ fn help() -> String {
     if std::env::var_os("STAND_IN_WITHOUT_SOCKETS").is_some() {
         help = help.replace(".sock", "");
     }
-    if std::env::args().next().is_some_and(|program| program.ends_with("fork")) {
+    if std::env::args()
+        .next()
+        .is_some_and(|program| program.trim_end_matches(".exe").ends_with("fork"))
+    {
         help = help
             .replace("--mlock ", "--fork-only ")
             .replace("--mmap, --no-mmap ", "--load-mode MODE ");
@@ -182,7 +184,9 @@ fn print_buffer_sizes() {
 }
 
 /// From now on, SIGTERM is only noted in the journal.
+#[cfg(unix)]
 fn ignore_sigterm() -> std::io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
     let mut signals = signal(SignalKind::terminate())?;
     tokio::spawn(async move {
         while signals.recv().await.is_some() {
@@ -193,6 +197,7 @@ fn ignore_sigterm() -> std::io::Result<()> {
 }
 
 async fn serve() -> std::io::Result<()> {
+    #[cfg(unix)]
     if has("--ignore-sigterm") {
         ignore_sigterm()?;
     }
@@ -219,17 +224,18 @@ async fn serve() -> std::io::Result<()> {
         IS_READY.store(true, Ordering::Relaxed);
     });
     let host = value("--host").unwrap_or_default();
-    if let Some(port) = value("--port") {
-        let listener = tokio::net::TcpListener::bind(format!("{host}:{port}")).await?;
-        // As llama-server does.
-        rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
-        axum::serve(listener, routes).await
-    } else {
+    #[cfg(unix)]
+    if !has("--port") {
         let socket = tokio::net::UnixSocket::new_stream()?;
         socket.bind(host)?;
         // llama-server's backlog.
-        axum::serve(socket.listen(5)?, routes).await
+        return axum::serve(socket.listen(5)?, routes).await;
     }
+    let port = value("--port").unwrap_or_default();
+    let listener = tokio::net::TcpListener::bind(format!("{host}:{port}")).await?;
+    // As llama-server does.
+    socket2::SockRef::from(&listener).set_tcp_nodelay(true)?;
+    axum::serve(listener, routes).await
 }
 
 /// Tells of a load that is half done, for a model with the alias `telling`.

@@ -1,4 +1,4 @@
-//! A `libnvidia-ml.so.1` for the pretend cards, so that the gateway's real NVML code runs.
+//! An NVML library for the pretend cards, so that the gateway's real NVML code runs.
 //!
 //! Like NVML, each function trusts its caller's pointers.
 #![allow(unsafe_code, non_snake_case)]

@@ -1,7 +1,7 @@
 //! `/v1/realtime`: a WebSocket that sends back what it gets.
 
 use std::io;
-use std::os::unix::net::UnixStream;
+use std::net::{TcpListener, TcpStream};
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -23,7 +23,9 @@ pub async fn echo(mut request: Request) -> Response {
 /// The WebSocket blocks, so it runs in a thread, at the other end of a pair of sockets.
 async fn serve(upgrade: hyper::upgrade::OnUpgrade) -> io::Result<()> {
     let mut client = TokioIo::new(upgrade.await.map_err(io::Error::other)?);
-    let (near, far) = UnixStream::pair()?;
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let near = TcpStream::connect(listener.local_addr()?)?;
+    let (far, _) = listener.accept()?;
     std::thread::spawn(move || {
         let mut socket = WebSocket::from_raw_socket(far, Role::Server, None);
         while let Ok(message) = socket.read() {
@@ -31,6 +33,6 @@ async fn serve(upgrade: hyper::upgrade::OnUpgrade) -> io::Result<()> {
         }
     });
     near.set_nonblocking(true)?;
-    let mut near = tokio::net::UnixStream::from_std(near)?;
+    let mut near = tokio::net::TcpStream::from_std(near)?;
     tokio::io::copy_bidirectional(&mut client, &mut near).await.map(drop)
 }

@@ -20,6 +20,7 @@ use super::types::models::{Accepted, ModelOrder};
 use super::types::status::{SERVER_NAME, StatusReply};
 use super::types::{LOAD_PATH, RESERVATION_PATH, STATUS_PATH, UNLOAD_PATH};
 use crate::base::error::{Error, ErrorKind};
+use crate::platform::net::through_socket;
 use crate::state::running_gateways::{GatewayAddress, ListenAddress};
 
 const LARGEST_REPLY: usize = 64 << 20;
@@ -194,7 +195,8 @@ impl GatewayClient {
                 format!("localhost:{}", address.port()),
             ),
             ListenAddress::Unix(socket) => {
-                (builder.unix_socket(socket.as_path()), "localhost".to_owned())
+                let builder = through_socket(builder, socket);
+                (builder.map_err(|error| self.no_answer(&error))?, "localhost".to_owned())
             }
         };
         let client = builder.build().map_err(|error| self.no_answer(&error))?;

@@ -87,9 +87,9 @@ impl Server {
     async fn accept_all(self: Arc<Self>, listener: Listener, permits: Arc<Semaphore>) {
         let write_timeout = match net::as_tcp(&listener) {
             Some(tcp) => {
-                // TCP has a timeout of its own, which also sees what a slow client has acknowledged.
+                // A timeout of TCP's own also sees what a slow client has acknowledged.
                 let _ = net::set_streaming_options(tcp, STALL_TIMEOUT);
-                None
+                (!net::HAS_STALL_TIMEOUT).then_some(STALL_TIMEOUT)
             }
             None => Some(STALL_TIMEOUT),
         };

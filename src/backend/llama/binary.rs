@@ -13,7 +13,7 @@ use super::install::installed::program_in_use;
 use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::llama::flags::FlagTable;
-use crate::platform::system::PACKAGE_MANAGERS;
+use crate::platform::system::{PACKAGE_MANAGERS, is_llama_library};
 use crate::state::stamp::{Stamp, fingerprint};
 use crate::state::store::Store;
 
@@ -160,7 +160,7 @@ fn build_files(binary: &Path) -> BTreeMap<String, Stamp> {
         binary.parent().into_iter().flat_map(|folder| [folder.to_owned(), folder.join("../lib")]);
     let libraries = folders.flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
     let libraries =
-        libraries.filter(|entry| entry.file_name().to_string_lossy().starts_with("libllama"));
+        libraries.filter(|entry| is_llama_library(&entry.file_name().to_string_lossy()));
     let paths = libraries.map(|entry| entry.path()).chain([binary.clone()]);
     paths.filter_map(|path| Some((path.display().to_string(), Stamp::of(&path)?))).collect()
 }

@@ -33,7 +33,7 @@ impl ConfigFile {
     pub fn read_all(config_home: Option<&Path>) -> Vec<Self> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let user = (config_home.map(Path::to_owned))
-            .or_else(|| variable("XDG_CONFIG_HOME").map(PathBuf::from))
+            .or_else(|| variable(dirs::CONFIG_VARIABLE).map(PathBuf::from))
             .or_else(|| Some(dirs::home()?.join(".config")));
         let folders = [dirs::system_config()].into_iter().chain(user);
         let paths = folders.map(|folder| folder.join("llama.cpp/config.ini"));

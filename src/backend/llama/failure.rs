@@ -39,6 +39,9 @@ impl FailedRun<'_> {
     }
 
     fn died(&self, status: &io::Result<ExitStatus>, was_ready: bool) -> Error {
+        if let Some((cause, next_step)) = status.as_ref().ok().and_then(process::loader_failure) {
+            return Error::permanent(format!("cannot run: {cause}"), next_step);
+        }
         let was_killed = status.as_ref().is_ok_and(|status| process::was_killed(*status));
         let how = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
         let has_aborted = status.as_ref().is_ok_and(|status| process::has_aborted(*status));

@@ -15,6 +15,7 @@ use super::query::{query, startup_error};
 use crate::base::error::Error;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::llama::flags::FlagTable;
+use crate::platform::dirs::CONFIG_VARIABLE;
 use crate::platform::process::LIBRARY_PATH_VARIABLE;
 use crate::state::stamp::{Stamp, fingerprint};
 use crate::state::store::{Store, Stored};
@@ -127,7 +128,7 @@ impl Program<'_> {
         command.args(is_all_in_one.then_some(SERVE)).arg(flag);
         environment::withhold_all_options(&mut command);
         command.envs(self.library_path.map(|folders| (LIBRARY_PATH_VARIABLE, folders)));
-        command.envs(self.config_home.map(|folder| ("XDG_CONFIG_HOME", folder)));
+        command.envs(self.config_home.map(|folder| (CONFIG_VARIABLE, folder)));
         query(command).await
     }
 

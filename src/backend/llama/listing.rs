@@ -98,7 +98,8 @@ impl Invocation {
         let lane = format!("beside {}", engine.display());
         let find = move || {
             let places = [Some(engine.clone()), engine.canonicalize().ok()].into_iter().flatten();
-            places.map(|path| path.with_file_name("llama-fit-params")).find(|path| path.exists())
+            let name = format!("llama-fit-params{}", std::env::consts::EXE_SUFFIX);
+            places.map(|path| path.with_file_name(&name)).find(|path| path.exists())
         };
         blocking::run(lane, DISK_TIMEOUT, find).await?.map(Command::new)
     }

@@ -17,7 +17,13 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 pub async fn query(command: Command) -> Result<Output, Error> {
     let program = command.as_std().get_program().display().to_string();
     match tokio::time::timeout(QUERY_TIMEOUT, process::output(command)).await {
-        Ok(output) => output.map_err(|error| cannot_run(&program, &error)),
+        Ok(Ok(output)) => match process::loader_failure(&output.status) {
+            Some((cause, next_step)) => {
+                Err(Error::permanent(format!("cannot run {program}: {cause}"), next_step))
+            }
+            None => Ok(output),
+        },
+        Ok(Err(error)) => Err(cannot_run(&program, &error)),
         Err(_) => Err(Error::retryable(
             format!("{program} hangs before it has read its options"),
             "check that the files which its options name can be read, and that the GPU driver answers",

@@ -72,8 +72,10 @@ impl LlamaServer {
         host.is_some_and(|host| host.flag.description.contains(".sock"))
     }
 
-    pub fn command(&self, process: &ProcessKey, address: &Address) -> Command {
+    pub fn command(&self, process: &ProcessKey, address: &Address, key: Option<&str>) -> Command {
         let mut command = self.invocation.command();
+        // In a variable, since other users may be able to read a command line.
+        command.envs(key.map(|key| ("LLAMA_API_KEY", key)));
         command.arg("--alias").arg(alias_for(process)).arg("--host");
         match address {
             Address::Socket(path) => command.arg(path),

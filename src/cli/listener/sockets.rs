@@ -95,7 +95,10 @@ fn explain_tcp(address: SocketAddr, error: &io::Error, follows_another: bool) ->
             "stop the program that uses it (`{}` names it), or pass another --port",
             listen::command_to_find_listener(port)
         ),
-        io::ErrorKind::PermissionDenied => "pass a --port above 1023".into(),
+        io::ErrorKind::PermissionDenied if port < 1024 => "pass a --port above 1023".into(),
+        // Windows reserves ranges of ports, as for Hyper-V.
+        io::ErrorKind::PermissionDenied => "pass another --port".into(),
+        io::ErrorKind::Unsupported => "leave out --reuse-port".into(),
         _ => "pass --host an IP address of this machine, such as 127.0.0.1 or 0.0.0.0".into(),
     };
     Error::permanent(format!("cannot listen on {} port {port}: {error}", address.ip()), next_step)
@@ -108,6 +111,7 @@ fn explain_unix(path: &Path, error: &io::Error) -> Error {
             "stop the program that uses it, or pass --host another path".into()
         }
         io::ErrorKind::AlreadyExists => "move that file away, or pass --host another path".into(),
+        io::ErrorKind::Unsupported => "pass --host an IP address, such as 127.0.0.1".into(),
         io::ErrorKind::InvalidInput => {
             format!("pass --host a path of at most {LONGEST_SOCKET_PATH} bytes, counted from /")
         }

@@ -27,6 +27,9 @@ pub async fn on_signal(
     close: oneshot::Sender<()>,
 ) {
     signals.next().await;
+    // Where the system will not wait, saving conversations gets the last seconds.
+    let longest = signals.time_allowed().unwrap_or(Duration::MAX).saturating_sub(KILL_TIMEOUT);
+    let drain_timeout = drain_timeout.min(longest);
     let shown = humantime::format_duration(drain_timeout);
     info!("shutting down: open answers get {shown}, and a second signal cuts them");
     let after_drain = KILL_TIMEOUT + FLUSH_TIMEOUT + CLEANUP_TIMEOUT;

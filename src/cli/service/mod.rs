@@ -17,6 +17,7 @@ use super::output::{print, remark};
 use super::sources::{open_catalog_within, serving_loader};
 use crate::base::error::Error;
 use crate::base::redact;
+use crate::platform::service::HAS_SYSTEMD;
 use crate::platform::user;
 use install::install;
 use unit::Unit;
@@ -72,6 +73,10 @@ pub struct ServiceArgs {
 
 /// Prints or installs the units that run `warmbunk serve` with the given flags.
 pub async fn service(args: ServiceArgs, engine_args: &[String]) -> Result<(), Failure> {
+    if !HAS_SYSTEMD {
+        let cause = "`service` writes units for systemd, which this system does not have";
+        return Err(Error::permanent(cause, "run `warmbunk serve` in a terminal").into());
+    }
     let unit = build_unit(&args, engine_args).await?;
     let mut files = vec![("warmbunk.service", unit.service())];
     if let Some(socket) = unit.socket() {
@@ -216,7 +221,7 @@ fn absolute(path: &Path) -> PathBuf {
 
 /// The account that a system unit runs as: the one that is named, or else the user's own.
 fn account(args: &ServiceArgs) -> Result<String, Error> {
-    let name = args.run_as.clone().or_else(user::name).unwrap_or_else(|| user::id().to_string());
+    let name = args.run_as.clone().or_else(user::name_or_id).unwrap_or_default();
     let is_allowed = |letter: char| letter.is_alphanumeric() || "-_.@".contains(letter);
     if name.is_empty() || !name.chars().all(is_allowed) {
         return Err(Error::permanent("that is no account's name", "pass --run-as NAME"));

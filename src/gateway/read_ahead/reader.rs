@@ -194,6 +194,7 @@ fn best_match<'a>(saved: impl Iterator<Item = &'a Signature>, prompt: &Prompt) -
 }
 
 #[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use std::fs::File;
     use std::io::{Seek, SeekFrom, Write};

@@ -8,6 +8,13 @@
 //! .locks/models--USER--NAME/DIGEST.lock               held while that file is written
 //! ```
 //!
+//! Where no link can be made, as on Windows or exFAT, the blob itself is moved into the snapshot. That
+//! loses its digest, so warmbunk notes where it went, and a later commit need not fetch it again:
+//!
+//! ```text
+//! models--USER--NAME/.moved-v1/DIGEST                 COMMIT/PATH
+//! ```
+//!
 //! Every method that does more than join paths may block.
 
 use std::fs::{self, File, TryLockError};
@@ -52,14 +59,29 @@ impl CacheFolder {
         self.path.join("snapshots")
     }
 
-    /// Whether the whole of `file` is there.
-    pub fn has(&self, file: &ListedFile) -> bool {
-        file.digest.as_ref().is_some_and(|digest| size_of(&self.blob(digest)) == Some(file.size))
+    fn note_of_move(&self, digest: &Digest) -> PathBuf {
+        self.path.join(".moved-v1").join(digest.hex())
+    }
+
+    /// Where the whole of `file`, which is listed at `commit`, lies: as a blob, or in a snapshot.
+    fn find(&self, commit: &str, file: &ListedFile) -> Option<PathBuf> {
+        let digest = file.digest.as_ref()?;
+        let moved_to = fs::read_to_string(self.note_of_move(digest)).ok();
+        let in_snapshots = [format!("{commit}/{}", file.path)].into_iter().chain(moved_to);
+        let moved = in_snapshots.map(|path| self.snapshots().join(path));
+        let mut places =
+            [self.blob(digest)].into_iter().chain(moved.filter(|path| !path.is_symlink()));
+        places.find(|path| size_of(path) == Some(file.size))
+    }
+
+    /// Whether the whole of `file`, which is listed at `commit`, is there.
+    pub fn has(&self, commit: &str, file: &ListedFile) -> bool {
+        self.find(commit, file).is_some()
     }
 
     /// How much of `file` is there, whole or partial.
-    pub fn amount_of(&self, file: &ListedFile) -> Size {
-        if self.has(file) {
+    pub fn amount_of(&self, commit: &str, file: &ListedFile) -> Size {
+        if self.has(commit, file) {
             return file.size;
         }
         let partial = file.digest.as_ref().and_then(|digest| size_of(&self.partial(digest)));
@@ -73,7 +95,8 @@ impl CacheFolder {
         let locks = self.path.with_file_name(".locks").join(name);
         fs::create_dir_all(&locks)?;
         let path = locks.join(format!("{}.lock", digest.hex()));
-        let lock = File::options().create(true).append(true).open(path)?;
+        // For reading too, since Windows locks no file that is only appended to.
+        let lock = File::options().create(true).read(true).append(true).open(path)?;
         match lock.try_lock() {
             Ok(()) => Ok(Some(lock)),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -81,7 +104,7 @@ impl CacheFolder {
         }
     }
 
-    /// Makes `file`, whose blob is there, appear in the snapshot of `commit`.
+    /// Makes `file`, which is there, appear in the snapshot of `commit`.
     pub fn link(&self, commit: &str, file: &ListedFile, digest: &Digest) -> io::Result<()> {
         let link = self.snapshots().join(commit).join(&file.path);
         if size_of(&link) == Some(file.size) {
@@ -90,8 +113,29 @@ impl CacheFolder {
         fs::create_dir_all(link.parent().unwrap_or(&link))?;
         // A link that leads nowhere may be in the way. If anything else is, linking says so.
         let _ = fs::remove_file(&link);
-        let to_folder = "../".repeat(file.path.matches('/').count() + 2);
-        symlink(&Path::new(&to_folder).join("blobs").join(digest.hex()), &link)
+        let found = self.find(commit, file).ok_or(io::ErrorKind::NotFound)?;
+        if found == self.blob(digest) {
+            let to_folder = "../".repeat(file.path.matches('/').count() + 2);
+            if symlink(&Path::new(&to_folder).join("blobs").join(digest.hex()), &link).is_ok() {
+                return Ok(());
+            }
+            fs::rename(found, link)?;
+        } else if fs::hard_link(&found, &link).is_err() {
+            // An engine may be reading the older snapshot's file, so that is moved only if need be.
+            self.move_or_copy(commit, &found, &link)?;
+        }
+        let note = self.note_of_move(digest);
+        fs::create_dir_all(note.parent().unwrap_or(&note))?;
+        fs::write(note, format!("{commit}/{}", file.path))
+    }
+
+    /// Moves a file of another snapshot to `target`. One that `commit` itself lists under another name
+    /// is copied.
+    fn move_or_copy(&self, commit: &str, file: &Path, target: &Path) -> io::Result<()> {
+        if file.starts_with(self.snapshots().join(commit)) {
+            return fs::copy(file, target).map(drop);
+        }
+        fs::rename(file, target)
     }
 
     /// Makes the listing's commit the one that engines see, with every blob that it still lists.
@@ -99,7 +143,7 @@ impl CacheFolder {
     /// or dropped them.
     pub fn make_current(&self, listing: &Listing) -> io::Result<Vec<String>> {
         let before = Snapshot::read(&self.path).unwrap_or_default();
-        for file in listing.files.iter().filter(|file| self.has(file)) {
+        for file in listing.files.iter().filter(|file| self.has(&listing.commit, file)) {
             if let Some(digest) = &file.digest {
                 self.link(&listing.commit, file, digest)?;
             }

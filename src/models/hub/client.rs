@@ -20,6 +20,7 @@ use crate::download::error::FetchError;
 use crate::download::partial::Digest;
 use crate::download::range::RemoteFile;
 use crate::models::hf_cache::HubCache;
+use crate::platform::dirs::HOME_VARIABLE;
 use crate::platform::fs::open_file;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
@@ -220,7 +221,7 @@ fn stored_token(variable: &impl Fn(&str) -> Option<String>) -> Option<String> {
     let places = [
         ("HF_HOME", "token"),
         ("XDG_CACHE_HOME", "huggingface/token"),
-        ("HOME", ".cache/huggingface/token"),
+        (HOME_VARIABLE, ".cache/huggingface/token"),
     ];
     let below = |(name, rest)| Some(Path::new(&variable(name)?).join(rest));
     let path = variable("HF_TOKEN_PATH").map(PathBuf::from);

@@ -54,7 +54,7 @@ impl Download {
         };
         let survey = on_disk(folder.clone(), move || {
             for each in &download.files {
-                each.progress.start_at(each.folder.amount_of(&each.file).0);
+                each.progress.start_at(each.folder.amount_of(&each.listing.commit, &each.file).0);
             }
             let existing = folder.ancestors().find(|folder| folder.exists());
             let free = existing.and_then(|folder| free_space(folder).ok());
@@ -124,8 +124,9 @@ impl Download {
             ));
         };
         let _lock = self.lock(folder, digest).await?;
-        let (place, wanted) = (folder.clone(), file.clone());
-        let look_again = move || fs::create_dir_all(place.blobs()).map(|()| place.has(&wanted));
+        let (place, commit, wanted) = (folder.clone(), listing.commit.clone(), file.clone());
+        let look_again =
+            move || fs::create_dir_all(place.blobs()).map(|()| place.has(&commit, &wanted));
         if on_disk(folder.path.clone(), look_again).await? {
             progress.start_at(file.size.0);
         } else {

@@ -1,5 +1,7 @@
 //! Deleting a downloaded model from the cache.
 
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -30,7 +32,7 @@ pub fn remove_download(cache: &HubCache, repo: &str, file: Option<&str>) -> Resu
     }
     remove_files(&folder, &doomed).map_err(|error| {
         let cause = format!("cannot delete {repo} from {}: {error}", folder.path.display());
-        Error::permanent(cause, "check that folder's permissions")
+        Error::permanent(cause, "unload the model, and check that folder's permissions")
     })
 }
 
@@ -46,11 +48,16 @@ fn remove_files(folder: &CacheFolder, paths: &[String]) -> io::Result<Size> {
         kept.iter().filter_map(|link| link.canonicalize().ok()).collect();
     let own_folder = folder.path.canonicalize()?;
     let mut freed = Size::ZERO;
+    let mut counted = HashSet::new();
     for link in doomed {
         // A link that somebody has pointed elsewhere loses only itself.
         let blob = link.canonicalize().ok().filter(|blob| blob.starts_with(&own_folder));
         if let Some(blob) = blob.filter(|blob| !kept_blobs.contains(blob)) {
-            freed += Size(blob.metadata()?.len());
+            // Where there are no symbolic links, several snapshots may share one file.
+            let size = blob.metadata()?.len();
+            if counted.insert((blob.file_name().map(OsStr::to_owned), size)) {
+                freed += Size(size);
+            }
             fs::remove_file(blob)?;
         }
         // Where there are no links, the snapshot held the file itself.

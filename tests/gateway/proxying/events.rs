@@ -3,7 +3,6 @@
 use std::io::Read;
 
 use reqwest::Method;
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -1,12 +1,10 @@
 //! A running `warmbunk serve`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::ops::Deref;
 use std::process::Child;
 
-use rustix::process::{Pid, Signal, kill_process};
-
-use super::{Home, eventually};
+use super::{Home, Signal, eventually, signal};
 
 /// A gateway's process, with its [`Home`]. Dropping it kills the process.
 pub struct Gateway {
@@ -100,13 +98,4 @@ impl Drop for Gateway {
             );
         }
     }
-}
-
-pub fn signal(pid: u32, kind: Signal) {
-    kill_process(Pid::from_raw(pid as i32).unwrap(), kind).unwrap();
-}
-
-/// Whether the process exists and is no zombie.
-pub fn is_alive(pid: u32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }

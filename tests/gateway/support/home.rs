@@ -1,8 +1,8 @@
 //! One test's folder: its preset, models, card, gates and journal.
 
+use std::env::consts::EXE_SUFFIX;
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::hub::StandInHub;
 use super::programs::{stand_in_engine, stand_in_nvml};
-use super::{Card, Gateway, eventually, write_model};
+use super::{Card, Gateway, eventually, system, write_model};
 
 /// A preset of two sections that are alike, each in a process of its own. Lines added to it land in
 /// `b`.
@@ -37,7 +37,7 @@ impl Home {
         home.write("models-preset.ini", preset);
         write_model(&home.path("small.gguf"), 0..10, 1);
         write_model(&home.path("large.gguf"), 0..10, 1000);
-        symlink(stand_in_nvml(), home.path("libnvidia-ml.so.1")).unwrap();
+        system::provide(stand_in_nvml(), &home.path(system::NVML));
         home
     }
 
@@ -45,21 +45,16 @@ impl Home {
         Self { engine: engine.to_owned(), ..self }
     }
 
-    /// Runs the stand-in engine from a shell script that stays its parent.
+    /// Runs the stand-in engine from a script that stays its parent.
     pub fn with_wrapper_script(self) -> Self {
-        self.write_script("wrapper", &format!("'{}' \"$@\"\nexit $?", stand_in_engine().display()));
-        let script = self.path("wrapper");
+        let script = self.path(system::write_wrapper(self.folder.path(), stand_in_engine()));
         self.with_engine(&script)
     }
 
     /// Writes an executable shell script.
+    #[cfg(unix)]
     pub fn write_script(&self, name: &str, lines: &str) {
-        self.write("script.txt", &format!("#!/bin/sh\n{lines}\n"));
-        // Copied by another process: a file that this one has open for writing when another test
-        // forks cannot be run.
-        let copied = Command::new("cp").arg(self.path("script.txt")).arg(self.path(name)).status();
-        assert!(copied.unwrap().success());
-        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+        system::write_script(&self.path(name), lines);
     }
 
     pub fn with_variable(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
@@ -107,7 +102,7 @@ impl Home {
 
     /// Adds the stand-in engine as a later build, at `./fork`.
     pub fn with_fork(self) -> Self {
-        symlink(stand_in_engine(), self.path("fork")).unwrap();
+        system::provide(stand_in_engine(), &self.path(&format!("fork{EXE_SUFFIX}")));
         self
     }
 
@@ -174,7 +169,7 @@ impl Home {
         let entries = fs::read_dir(self.folder.path()).unwrap().map(|entry| entry.unwrap());
         let ours =
             entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("warmbunk-"));
-        ours.map(|entry| entry.path()).collect()
+        ours.map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
     }
 
     /// A warmbunk command that sees nothing but this folder. `args` are split at whitespace.
@@ -184,9 +179,8 @@ impl Home {
         if !args.contains("--engine") {
             command.arg("--engine").arg(&self.engine);
         }
-        for name in ["HOME", "TMPDIR", "LD_LIBRARY_PATH", "STAND_IN_DIR"] {
-            command.env(name, self.folder.path());
-        }
+        system::confine(&mut command, self.folder.path());
+        command.env("STAND_IN_DIR", self.folder.path());
         // So that no measurement looks for a gateway on the default port.
         command.env("LLAMA_ARG_PORT", "0");
         command.env("LLAMA_CACHE", self.path("hub"));

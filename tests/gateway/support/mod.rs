@@ -12,19 +12,23 @@ mod models;
 pub mod process;
 mod programs;
 mod router;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+pub mod system;
 pub mod tiny;
 
 use std::time::{Duration, Instant};
 
 pub use card::{Card, OTHER_PID};
 pub use client::{CHAT, Reply};
-pub use gateway::{Gateway, is_alive, signal};
+pub use gateway::Gateway;
 pub use home::{Home, TWO_MODELS};
 pub use models::{
     write_dense_model, write_hybrid_model, write_model, write_model_with, write_projector,
 };
 pub use programs::{real_engine, real_model, stand_in_disk, stand_in_engine};
 pub use router::Router;
+pub use system::{Signal, is_alive, signal};
 
 /// An empty first card of 16,000 MiB whose driver works.
 pub const CARD: Card = Card {

@@ -60,5 +60,5 @@ fn write(path: &Path, blocks: Range<u64>, mib: u64, part: &str, mut metadata: Me
         TensorInfo::new(name, vec![size / 4], 0, place * size).write_to(&mut file).unwrap();
     }
     let data_start = file.stream_position().unwrap().next_multiple_of(32);
-    file.set_len(data_start + count * size).unwrap();
+    super::system::extend_sparsely(&file, data_start + count * size);
 }

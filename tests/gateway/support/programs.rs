@@ -1,5 +1,6 @@
 //! The programs and files that the tests run on, built or fetched at first use.
 
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX, EXE_SUFFIX};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
@@ -19,8 +20,12 @@ fn stdout_of(command: &mut Command) -> String {
 }
 
 /// The files of the stand-ins, built here because `cargo test` does not build them when it is given
-/// a filter or a target.
+/// a filter or a target. Under Wine there is no cargo, and `WARMBUNK_TEST_STAND_INS` names their folder.
 static STAND_INS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    if let Some(folder) = std::env::var_os("WARMBUNK_TEST_STAND_INS") {
+        let files = std::path::absolute(folder).unwrap().read_dir().unwrap();
+        return files.map(|file| file.unwrap().path()).collect();
+    }
     let build = "build --quiet --message-format=json --example stand-in-engine \
         --example stand_in_nvml --example stand_in_disk";
     let profile = (!cfg!(debug_assertions)).then_some("--release");
@@ -35,11 +40,11 @@ fn stand_in(file: &str) -> &'static Path {
 }
 
 pub fn stand_in_engine() -> &'static Path {
-    stand_in("stand-in-engine")
+    stand_in(&format!("stand-in-engine{EXE_SUFFIX}"))
 }
 
 pub fn stand_in_nvml() -> &'static Path {
-    stand_in("libstand_in_nvml.so")
+    stand_in(&format!("{DLL_PREFIX}stand_in_nvml{DLL_SUFFIX}"))
 }
 
 pub fn stand_in_disk() -> &'static Path {

@@ -18,7 +18,7 @@ use super::budget::{ArchiveFile, Limit, START_SUFFIX, to_remove};
 use super::disk::TemporaryFile;
 use super::signature::Signature;
 use crate::base::units::Size;
-use crate::platform::fs::{free_space, make_file_private, make_folder_private, open_file};
+use crate::platform::fs::{free_space, make_file_private, make_folder_private, open_file, touch};
 use crate::state::store::{Store, Stored};
 
 /// The most conversations that one section keeps. Each request is compared with all of them, and
@@ -228,7 +228,7 @@ impl Archive {
 
     /// Makes a conversation the most recently used one.
     pub fn mark_used(&self, saved: &SavedConversation) -> io::Result<()> {
-        open_file(&self.path_of(saved)?)?.set_modified(SystemTime::now())
+        touch(&self.path_of(saved)?)
     }
 
     /// Removes a conversation's two files.

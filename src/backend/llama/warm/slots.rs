@@ -78,24 +78,33 @@ impl SlotClient {
     }
 
     /// Calls a slot's `action` on `file`. In a section's own folder, a link stands for the file
-    /// meanwhile.
+    /// meanwhile, or a copy where no link can be made.
     async fn call_with_file(
         &self,
         slot: u64,
         action: &str,
         file: &Path,
     ) -> Result<Value, CallError> {
-        let mut name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let mut link = None;
-        if let Some(folder) = &self.own_folder {
-            name.insert_str(0, LINK_PREFIX);
-            link = Some(link_to(file.to_owned(), folder.join(&name)).await?);
-        }
         let path = format!("/slots/{slot}?action={action}");
-        let reply = self.upstream.call(&path, Some(json!({"filename": name})), FILE_TIMEOUT).await;
-        if let Some(link) = link {
-            link.remove().await;
-        }
+        let call = |name| self.upstream.call(&path, Some(json!({"filename": name})), FILE_TIMEOUT);
+        let name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let Some(folder) = &self.own_folder else {
+            return call(name).await;
+        };
+        let name = format!("{LINK_PREFIX}{name}");
+        let (link, is_linked) = link_to(file.to_owned(), folder.join(&name)).await?;
+        let reply = async {
+            if !is_linked && action == "restore" {
+                copy(file, link.path()).await?;
+            }
+            let reply = call(name).await?;
+            if !is_linked && action == "save" {
+                copy(link.path(), file).await?;
+            }
+            Ok(reply)
+        };
+        let reply = reply.await;
+        link.remove().await;
         reply
     }
 
@@ -174,14 +183,23 @@ impl SlotClient {
     }
 }
 
-/// Makes a link to `file`, in place of anything that has its name.
-async fn link_to(file: PathBuf, link: PathBuf) -> io::Result<TemporaryFile> {
+/// Makes a link to `file`, in place of anything that has its name. Also returns whether there is one
+/// now, since not every system has links.
+async fn link_to(file: PathBuf, link: PathBuf) -> io::Result<(TemporaryFile, bool)> {
     let linking = disk::on_path(link, move |link| {
         let _ = std::fs::remove_file(&link);
-        symlink(&file, &link)?;
-        Ok(TemporaryFile::new(link))
+        let is_linked = match symlink(&file, &link) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => false,
+            outcome => outcome.map(|()| true)?,
+        };
+        Ok((TemporaryFile::new(link), is_linked))
     });
     linking.await
+}
+
+async fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let (from, to) = (from.to_owned(), to.to_owned());
+    disk::on_file(from.display().to_string(), move || std::fs::copy(from, to).map(drop)).await
 }
 
 /// Reads the first `wanted` of the `saved` tokens in a slot's file. Their count stands just before

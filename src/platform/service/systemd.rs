@@ -1,6 +1,4 @@
-//! Running under the service manager, systemd: reports to it, its sockets and its journal.
-//!
-//! Without a service manager, the reports do nothing.
+//! Running under systemd: reports to it, its sockets and its journal.
 
 use std::io;
 use std::time::Duration;
@@ -10,7 +8,7 @@ use sd_notify::NotifyState;
 use tokio::net::{TcpListener, UnixListener};
 use tracing::warn;
 
-use super::listen::Listener;
+use crate::platform::listen::Listener;
 
 /// Whether a service manager has started this process, and waits for its reports.
 pub fn wants_reports() -> bool {

@@ -1,13 +1,11 @@
-//! What the kernel says of processes.
-//!
-//! A figure is `None` if it cannot be read: the process has gone, or there is no `/proc`.
+//! The figures in `/proc`.
 
 use std::collections::HashSet;
 use std::iter::Sum;
 use std::time::Duration;
 
-use super::procfs::{field, kib_field};
 use crate::base::units::Size;
+use crate::platform::procfs::{field, kib_field};
 
 fn read(pid: u32, file: &str) -> Option<String> {
     std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()
@@ -93,15 +91,6 @@ pub fn engine_groups() -> HashSet<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_figures_of_a_process_that_cannot_be_read_are_unknown() {
-        let nobody = u32::MAX;
-        assert_eq!((resident(nobody), cpu_time(nobody), work_done(nobody)), (None, None, None));
-        let own = std::process::id();
-        assert!(resident(own).unwrap() > Size::ZERO);
-        assert!(cpu_time(own).is_some() && work_done(own).is_some());
-    }
 
     #[test]
     fn a_child_of_any_thread_is_of_the_family() {

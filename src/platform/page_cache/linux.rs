@@ -1,16 +1,15 @@
-//! Bringing parts of a file into the kernel's page cache. Every function here blocks.
+//! What Linux tells of a file without reading it: its holes, and what is cached.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io::IoSliceMut;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use rustix::fs::SeekFrom;
 use rustix::io::{Errno, ReadWriteFlags};
 
-use super::procfs::field;
+use crate::platform::procfs::field;
 
-/// The bytes of one read, and the distance between the bytes that [`holds`] looks at.
+/// The distance between the bytes that [`holds`] looks at.
 const STEP: usize = 1 << 20;
 
 /// The first offset at or after `from` that is on the disk. `None` if the rest of the file is a
@@ -40,19 +39,4 @@ pub fn holds(file: &File, range: Range<u64>) -> bool {
 /// The bytes that this thread has had read from storage.
 fn read_from_storage() -> Option<u64> {
     field(&std::fs::read_to_string("/proc/thread-self/io").ok()?, "read_bytes:")
-}
-
-/// Reads `range` until `should_stop`, and returns how many bytes that was.
-///
-/// Advice to the kernel would not do: it reads only a little for each call, cannot be called off,
-/// and does nothing on some file systems.
-pub fn fill(file: &File, range: Range<u64>, should_stop: impl Fn() -> bool) -> io::Result<u64> {
-    let mut buffer = vec![0; STEP];
-    let mut offset = range.start;
-    while offset < range.end && !should_stop() {
-        let length = (range.end - offset).min(STEP as u64);
-        file.read_exact_at(&mut buffer[..length as usize], offset)?;
-        offset += length;
-    }
-    Ok(offset - range.start)
 }

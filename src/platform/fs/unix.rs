@@ -1,11 +1,10 @@
-//! What differs between systems about files: identity, permissions, links, locks and free space.
-//!
-//! Every function that takes a path may block.
+//! Files on Linux and macOS.
 
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::{Mode, OFlags};
 use tempfile::NamedTempFile;
@@ -54,21 +53,6 @@ pub fn free_space(folder: &Path) -> io::Result<Size> {
     Ok(Size(disk.f_bavail.saturating_mul(disk.f_frsize)))
 }
 
-/// Whether somebody else holds an exclusive lock on `file`. If not, `file` holds a shared lock
-/// until it is closed. A lock does not keep anyone from reading the file.
-pub fn is_locked(file: &File) -> bool {
-    file.try_lock_shared().is_err()
-}
-
-/// Opens a plain file for reading. It refuses a pipe or a device, whose opening or reading might
-/// never end.
-pub fn open_file(path: &Path) -> io::Result<File> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a plain file"));
-    }
-    File::open(path)
-}
-
 /// Opens a file or a pipe for reading. It does not wait for a pipe's writer: a pipe that has none
 /// reads as empty.
 pub fn open_without_waiting(path: &Path) -> io::Result<File> {
@@ -77,13 +61,36 @@ pub fn open_without_waiting(path: &Path) -> io::Result<File> {
     Ok(file.into())
 }
 
-/// Replaces or creates a file atomically: readers see the old content or the new. A link stays a
-/// link, and the owner and permissions stay.
-pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let mut replacement = NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
-    replacement.write_all(content)?;
-    if let Ok(old) = fs::metadata(&target) {
+/// The absolute path of a file that exists, with all links followed.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path)
+}
+
+/// `text` as the name of a file, without the characters of an address that a name cannot have.
+pub fn as_file_name(text: &str) -> String {
+    text.to_owned()
+}
+
+/// Sets a plain file's modification time to now.
+pub fn touch(path: &Path) -> io::Result<()> {
+    open_without_waiting(path)?.set_modified(SystemTime::now())
+}
+
+/// Locks `file` until it is closed, or fails if somebody else has. Others can still read it.
+pub fn lock_but_keep_readable(file: &File) -> io::Result<()> {
+    Ok(file.try_lock()?)
+}
+
+/// Waits for the lock on a folder, which lasts until the result is dropped.
+pub fn lock_folder(folder: &Path) -> io::Result<File> {
+    let lock = File::open(folder)?;
+    lock.lock()?;
+    Ok(lock)
+}
+
+/// Moves `replacement` to `target`, and gives it the owner and permissions of the file there.
+pub(super) fn put_in_place(replacement: NamedTempFile, target: &Path) -> io::Result<()> {
+    if let Ok(old) = fs::metadata(target) {
         // Only root may give a file away.
         let _ = std::os::unix::fs::fchown(&replacement, Some(old.uid()), Some(old.gid()));
         replacement.as_file().set_permissions(old.permissions())?;

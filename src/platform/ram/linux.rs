@@ -1,10 +1,10 @@
-//! The host's RAM, within the limits of this process's cgroup and of those above it.
+//! The RAM on Linux, within the limits of this process's cgroup and of those above it.
 
 use std::path::{Path, PathBuf};
 
-use super::procfs::{field, kib_field, number_in};
 use crate::base::devices::Ram;
 use crate::base::units::Size;
+use crate::platform::procfs::{field, kib_field, number_in};
 
 /// A limit of this size or more means none: cgroup v1 writes "unlimited" as a huge number.
 const UNLIMITED: Size = Size::mib(1 << 30);

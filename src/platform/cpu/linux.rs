@@ -1,10 +1,10 @@
-//! The machine's processors.
+//! The processors, as Linux describes them.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use super::procfs::number_in;
+use crate::platform::procfs::number_in;
 
 /// Whether each core runs more than one hardware thread (simultaneous multithreading).
 pub fn has_smt() -> Option<bool> {

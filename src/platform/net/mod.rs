@@ -1,15 +1,26 @@
 //! Clients' connections: accepting them, their TCP options, and the limit on open descriptors.
 
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
 use std::io;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio_util::either::Either;
 
+#[cfg(unix)]
+pub use self::unix::*;
+#[cfg(windows)]
+pub use self::windows::*;
 use super::listen::Listener;
+
+/// Whether TCP itself closes a connection whose peer has stopped reading.
+pub const HAS_STALL_TIMEOUT: bool = cfg!(target_os = "linux");
 
 /// A connection that a [`Listener`] has accepted.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -33,26 +44,12 @@ pub fn as_tcp(listener: &Listener) -> Option<&TcpListener> {
 }
 
 /// Makes the connections of `listener` send each write at once, and close if their peer stalls
-/// for `stall_timeout`. On Linux each connection inherits these options from its listener.
+/// for `stall_timeout`. See [`HAS_STALL_TIMEOUT`]. Each connection inherits them from its listener.
 pub fn set_streaming_options(listener: &TcpListener, stall_timeout: Duration) -> io::Result<()> {
     let socket = SockRef::from(listener);
     // A token must not wait for the one before it to be acknowledged.
     socket.set_tcp_nodelay(true)?;
+    #[cfg(target_os = "linux")]
     socket.set_tcp_user_timeout(Some(stall_timeout))?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(stall_timeout))
-}
-
-/// Raises this process's limit on open descriptors towards `wanted`, as far as the system allows.
-/// Returns the limit that then holds, or `None` if there is none.
-pub fn raise_descriptor_limit(wanted: u64) -> Option<u64> {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let current = current?;
-    let allowed = wanted.min(maximum.unwrap_or(u64::MAX));
-    if current >= allowed {
-        return Some(current);
-    }
-    match setrlimit(Resource::Nofile, Rlimit { current: Some(allowed), maximum }) {
-        Ok(()) => Some(allowed),
-        Err(_) => Some(current),
-    }
 }

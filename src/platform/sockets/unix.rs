@@ -2,15 +2,16 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::net::UnixStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::watch;
 use tracing::warn;
 
+use super::backlog;
 use crate::base::ids::InstanceId;
 use crate::blocking::{self, BRIEF_TIMEOUT};
 
@@ -18,27 +19,22 @@ const PREFIX: &str = "warmbunk-";
 /// A file that is written once the folder is locked, so that a folder being set up is never
 /// taken for stale.
 const MARKER: &str = "in-use";
-/// The longest path of the folder's parent, since a socket's whole path must fit in 107 bytes.
+/// The longest path of the folder's parent, since a socket's whole path must fit in 103 bytes on macOS.
 const LONGEST_PARENT: usize = 60;
 
-/// Connects to a socket, and waits while its backlog is full. A server's backlog may hold only
-/// five connections, and a Unix socket turns the next one away at once.
+/// Connects to a child's socket, and waits while its backlog is full.
 pub async fn connect(path: &Path) -> io::Result<UnixStream> {
-    let mut pause = Duration::from_millis(1);
-    loop {
-        match UnixStream::connect(path).await {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                tokio::time::sleep(pause).await
-            }
-            outcome => return outcome,
-        }
-        pause = (pause * 2).min(Duration::from_millis(50));
-    }
+    backlog::wait_for_room(|| UnixStream::connect(path)).await
 }
 
-/// Removes the socket of a child that has ended.
-pub async fn remove(path: PathBuf) {
-    blocking::run("sockets", BRIEF_TIMEOUT, move || fs::remove_file(path)).await;
+/// Connects to a child's port of 127.0.0.1.
+pub async fn connect_loopback(port: u16) -> io::Result<TcpStream> {
+    TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await
+}
+
+/// A port of 127.0.0.1 for a child.
+pub fn free_port() -> io::Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
 /// The folder for sockets that is in use now. Clones share it.
@@ -50,8 +46,9 @@ impl Sockets {
         SocketFolder::create().map(watch::Sender::new).map(Self)
     }
 
-    pub fn path_for(&self, instance: InstanceId) -> PathBuf {
-        self.0.borrow().folder.path().join(format!("{}.sock", instance.0))
+    /// The path of a child's socket. `None` on a system without Unix sockets.
+    pub fn path_for(&self, instance: InstanceId) -> Option<PathBuf> {
+        Some(self.0.borrow().folder.path().join(format!("{}.sock", instance.0)))
     }
 
     /// Makes a new folder if a cleaner of temporary files, or a logout, has removed this one.

@@ -1,63 +1,33 @@
-//! Processes that cannot outlive the gateway. This file is Linux only.
+//! Process groups on Linux and macOS.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Output, Stdio};
-use std::sync::mpsc;
 use std::time::Duration;
 
-use process_wrap::tokio::{ChildWrapper, CommandWrap, PropagateThreadDeath};
+use process_wrap::tokio::{ChildWrapper, CommandWrap};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::debug;
 
-use crate::blocking::DISK_TIMEOUT;
-
-/// How long a killed process may take to go. One that is stuck in the kernel never does.
-const KILL_TIMEOUT: Duration = Duration::from_secs(30);
+use super::start::{KILL_TIMEOUT, ParentThread, start_on_own_thread};
 
 /// The variable that lists further folders of shared libraries.
-pub const LIBRARY_PATH_VARIABLE: &str = "LD_LIBRARY_PATH";
-
-/// The variables by which a child could speak to systemd in the gateway's name.
-pub const SERVICE_MANAGER_VARIABLES: [&str; 4] =
-    ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDNAMES"];
+pub const LIBRARY_PATH_VARIABLE: &str =
+    if cfg!(target_os = "macos") { "DYLD_LIBRARY_PATH" } else { "LD_LIBRARY_PATH" };
 
 /// A child's stdout and stderr, as one stream.
 pub type OutputPipe = pipe::Receiver;
 
-/// Keeps alive the thread that started a child. The kernel kills the child when that thread ends.
-struct ParentThread {
-    _release: mpsc::Sender<()>,
-}
-
-/// Runs `start` on a thread of its own, since starting a program blocks until it has been read.
-async fn start_on_own_thread<T: Send + 'static>(
-    start: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<(T, ParentThread)> {
-    let (reply, started) = oneshot::channel();
-    let (release, released) = mpsc::channel();
-    let runtime = tokio::runtime::Handle::current();
-    std::thread::Builder::new().name("parent".to_owned()).stack_size(256 << 10).spawn(
-        move || {
-            let _context = runtime.enter();
-            let _ = reply.send(start());
-            let _ = released.recv();
-        },
-    )?;
-    let started = timeout(DISK_TIMEOUT, started).await;
-    let started = started.map_err(|_| io::Error::other("its disk does not answer"))?;
-    Ok((started.map_err(io::Error::other)??, ParentThread { _release: release }))
-}
-
-/// Starts a group leader that the kernel kills when the calling thread ends.
+/// Starts a group leader. Linux kills it when the calling thread ends. On macOS only a sentinel does.
 fn spawn_tied(mut command: Command) -> io::Result<Box<dyn ChildWrapper>> {
     command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
-    let tie = PropagateThreadDeath::new(Signal::KILL.as_raw())?;
-    CommandWrap::from(command).wrap(tie).spawn()
+    let mut command = CommandWrap::from(command);
+    #[cfg(target_os = "linux")]
+    command.wrap(process_wrap::tokio::PropagateThreadDeath::new(Signal::KILL.as_raw())?);
+    command.spawn()
 }
 
 fn group_of(leader: &dyn ChildWrapper) -> io::Result<Pid> {
@@ -79,6 +49,8 @@ pub async fn output(mut command: Command) -> io::Result<Output> {
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let (child, _parent) = start_on_own_thread(|| spawn_tied(command)).await?;
     let guard = GroupGuard(group_of(&*child)?);
+    #[cfg(target_os = "macos")]
+    let _sentinel = spawn_sentinel(guard.0);
     let output = Box::into_pin(child.wait_with_output()).await;
     // Once the leader is reaped, its id may be given to another process.
     std::mem::forget(guard);
@@ -161,4 +133,10 @@ pub fn was_killed(status: ExitStatus) -> bool {
 /// Whether the process has called `abort`, as at a failed assertion.
 pub fn has_aborted(status: ExitStatus) -> bool {
     status.signal() == Some(Signal::ABORT.as_raw())
+}
+
+/// Why the system could not run a program, and the next step, where only the exit status tells.
+/// Here the loader prints its reason, so it is always `None`.
+pub fn loader_failure(_status: &ExitStatus) -> Option<(String, &'static str)> {
+    None
 }

@@ -1,17 +1,11 @@
-//! The signals that ask this process to stop or to reload.
+//! The signals of Linux and macOS.
 
 use std::io;
+use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Who has asked this process to stop.
-#[derive(Clone, Copy, PartialEq)]
-pub enum StopRequest {
-    /// The user, with Ctrl-C.
-    Interrupt,
-    /// Another program.
-    Terminate,
-}
+use super::request::StopRequest;
 
 /// The requests to stop: SIGTERM and Ctrl-C.
 pub struct StopSignals {
@@ -28,17 +22,17 @@ impl StopSignals {
         })
     }
 
-    /// Waits for the next request.
-    pub async fn next(&mut self) {
-        self.next_request().await;
-    }
-
     /// Waits for the next request, and tells who has made it.
     pub async fn next_request(&mut self) -> StopRequest {
         tokio::select! {
             _ = self.terminate.recv() => StopRequest::Terminate,
             _ = self.interrupt.recv() => StopRequest::Interrupt,
         }
+    }
+
+    /// How long the system lets this process live after the last request. `None` for no limit.
+    pub fn time_allowed(&self) -> Option<Duration> {
+        None
     }
 }
 

@@ -1,20 +1,22 @@
-//! The folders in which the system expects a program's settings and state.
+//! The XDG folders. On macOS too they are where llama.cpp and most command-line tools look.
 
 use std::path::PathBuf;
 
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 
-/// The user's home folder.
-pub fn home() -> Option<PathBuf> {
-    etcetera::home_dir().ok()
-}
+use super::variable::absolute_path_in;
+
+/// The variable that names the user's home folder.
+pub const HOME_VARIABLE: &str = "HOME";
+/// The variable that moves the [`config`] folder.
+pub const CONFIG_VARIABLE: &str = "XDG_CONFIG_HOME";
 
 /// The folder for the user's settings, which all programs share: `~/.config` by default.
 pub fn config() -> Option<PathBuf> {
     match Xdg::new() {
         Ok(folders) => Some(folders.config_dir()),
         // An account without a home folder, as in a container, can still name one.
-        Err(_) => absolute_path_in("XDG_CONFIG_HOME"),
+        Err(_) => absolute_path_in(CONFIG_VARIABLE),
     }
 }
 
@@ -34,17 +36,7 @@ pub fn data() -> Option<PathBuf> {
     }
 }
 
-/// The state folder that the service manager has made for this service alone.
-pub fn service_state() -> Option<PathBuf> {
-    absolute_path_in("STATE_DIRECTORY")
-}
-
 /// The folder for the settings of the whole machine.
 pub fn system_config() -> PathBuf {
     PathBuf::from("/etc")
-}
-
-/// The path in an environment variable. An empty or relative one counts as unset.
-fn absolute_path_in(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }

@@ -1,0 +1,11 @@
+//! The machine's processors.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(not(target_os = "linux"))]
+mod other;
+
+#[cfg(target_os = "linux")]
+pub use self::linux::*;
+#[cfg(not(target_os = "linux"))]
+pub use self::other::*;

@@ -1,0 +1,55 @@
+//! What each system does in its own way: reaching the engines, finding a gateway, and ending one.
+
+use crate::support::*;
+
+#[test]
+fn run_finds_its_own_gateway_and_stops_it_in_good_order() {
+    let home = Home::new(TWO_MODELS);
+    let (_, output) = home.run("run a Hello");
+    assert_eq!(home.starts(), "a", "{output}");
+    assert!(!is_alive(home.last_pid()));
+    // A gateway that is killed leaves its record.
+    let records = home.path(".local/state/warmbunk/gateways").read_dir().unwrap();
+    let names: Vec<_> = records.map(|record| record.unwrap().file_name()).collect();
+    assert_eq!(names, ["measuring"]);
+}
+
+#[test]
+#[cfg(windows)]
+fn each_engine_has_a_port_and_a_key_of_its_own() {
+    let gateway = Home::new(TWO_MODELS).serve("");
+    let key_of = |model| {
+        let reply = gateway.ask(model);
+        let start = gateway.last_start();
+        let key = start["variables"]["LLAMA_API_KEY"].as_str().unwrap().to_owned();
+        assert_eq!(reply.assert_ok()["headers"]["authorization"], format!("Bearer {key}"));
+        assert!(key.len() == 32 && !start["args"].to_string().contains(&key));
+        key
+    };
+    assert_ne!(key_of("a"), key_of("b"));
+    assert_eq!(gateway.values_of("--host"), "127.0.0.1 127.0.0.1");
+}
+
+#[test]
+#[cfg(windows)]
+fn a_logoff_saves_conversations_and_waits_only_briefly_for_answers() {
+    let mut gateway = Home::new(&format!("{TWO_MODELS}np = 1")).serve("--drain-timeout 1h");
+    let messages = [serde_json::json!({"content": "x".repeat(3000)})];
+    gateway.post(CHAT, serde_json::json!({"model": "b", "messages": messages})).assert_ok();
+    let stream = gateway.open_stream("a");
+    system::end_session_of(gateway.pid());
+    assert_says(&stream.rest(), &["stopped before it had answered"]);
+    assert_eq!(gateway.exit_code(), Some(0));
+    assert_says(&gateway.log(), &["open answers get 2s"]);
+    assert_eq!(gateway.journal("save").len(), 1);
+}
+
+#[test]
+#[cfg(windows)]
+fn a_missing_dll_is_named_as_the_cause() {
+    let home = Home::new(TWO_MODELS);
+    home.write("broken.cmd", &format!("@exit {}\r\n", 0xC000_0135_u32 as i32));
+    let (code, output) = home.run("check --engine ./broken.cmd");
+    assert_says(&output, &["a DLL that it needs is missing", "0xC0000135", "cudart"]);
+    assert_eq!(code, 1);
+}
