@@ -1,6 +1,7 @@
 //! How a command fails.
 
 use crate::base::error::Error;
+use crate::platform::hints::OUT_OF_DESCRIPTORS;
 
 /// Why a command stopped.
 pub enum Failure {
@@ -18,5 +19,5 @@ impl From<Error> for Failure {
 
 /// The error for a runtime or a signal handler that the system refuses.
 pub fn cannot_start(error: std::io::Error) -> Error {
-    Error::retryable(format!("cannot start: {error}"), "check `ulimit -n`")
+    Error::retryable(format!("cannot start: {error}"), OUT_OF_DESCRIPTORS)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::tool_call::Verdict;
 use crate::gguf::Header;
 use crate::llama::options::Options;
+use crate::platform::fs::real_path;
 
 /// Where llama.cpp keeps the templates that its parsers are tested with, within its source.
 const TEMPLATES: &str = "models/templates";
@@ -65,7 +66,7 @@ pub fn cure(
 
 /// The template's path, if the engine was built inside llama.cpp's source.
 fn beside_engine(engine: &Path, file: &str) -> Option<PathBuf> {
-    let engine = engine.canonicalize().ok()?;
+    let engine = real_path(engine).ok()?;
     let mut paths = engine.ancestors().take(4).map(|folder| folder.join(TEMPLATES).join(file));
     paths.find(|path| path.is_file())
 }

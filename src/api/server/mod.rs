@@ -27,6 +27,7 @@ use tower::ServiceExt;
 use tracing::{debug, warn};
 
 use super::app::App;
+use crate::platform::hints::OUT_OF_DESCRIPTORS;
 use crate::platform::listen::Listener;
 use crate::platform::net::{self, Stream};
 use connection::Connection;
@@ -157,7 +158,7 @@ async fn accept(listener: &Listener) -> Box<dyn Stream> {
             Ok(stream) => return stream,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
-                warn!("cannot take a connection: {error}; check `ulimit -n`");
+                warn!("cannot take a connection: {error}; {OUT_OF_DESCRIPTORS}");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }

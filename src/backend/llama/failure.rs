@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::backend::failure::Symptom;
 use crate::base::error::Error;
 use crate::llama::log_parser::{EngineLog, OomKind};
+use crate::platform::hints::SYSTEM_LOG;
 use crate::platform::process;
 
 /// What is known of a run that has failed.
@@ -55,7 +56,9 @@ impl FailedRun<'_> {
         if was_killed {
             Error::retryable(
                 cause,
-                "try again; if nobody killed it, the machine ran out of RAM (see dmesg)",
+                format!(
+                    "try again; if nobody killed it, the machine ran out of RAM (see {SYSTEM_LOG})"
+                ),
             )
         } else if self.log.oom() == Some(OomKind::Ram) {
             Error::retryable(cause, "free some RAM, lower ctx-size, or let it map its weights")
@@ -64,6 +67,8 @@ impl FailedRun<'_> {
                 cause,
                 "free some memory, or lower ctx-size; `warmbunk plan` shows what else would fit",
             )
+        } else if cause.contains("couldn't bind HTTP server socket, hostname: 127.0.0.1") {
+            Error::retryable(cause, "another program took its port; the next request picks another")
         } else if self.is_download {
             Error::permanent(
                 cause,
@@ -88,6 +93,8 @@ impl FailedRun<'_> {
 fn hung(duration: Duration) -> Error {
     Error::retryable(
         format!("stopped answering, and did no work for {}", humantime::format_duration(duration)),
-        "the next request starts it again; see dmesg for a fault of the GPU, or raise gateway.stall-timeout",
+        format!(
+            "the next request starts it again; see {SYSTEM_LOG} for a fault of the GPU, or raise gateway.stall-timeout"
+        ),
     )
 }

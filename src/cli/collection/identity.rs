@@ -6,6 +6,7 @@ use crate::catalog::entry::Entry;
 use crate::config::merge::DiscoveredModel;
 use crate::llama::names::router_spelling;
 use crate::models::hf_cache::HubCache;
+use crate::platform;
 
 /// The download cache, as this process's variables place it.
 pub fn hub_cache() -> HubCache {
@@ -67,5 +68,5 @@ pub fn option_of<'a>(model: &'a DiscoveredModel, key: &str) -> Option<&'a str> {
 
 /// The path with every link followed, or as it is if it leads nowhere.
 pub fn real_path(path: impl AsRef<Path>) -> PathBuf {
-    path.as_ref().canonicalize().unwrap_or_else(|_| path.as_ref().to_owned())
+    platform::fs::real_path(path.as_ref()).unwrap_or_else(|_| path.as_ref().to_owned())
 }

@@ -22,6 +22,7 @@ use crate::base::ids::InstanceId;
 use crate::catalog::Catalog;
 use crate::config::command_line::CommandLine;
 use crate::llama::options::{Options, Value};
+use crate::platform::hints::TEMP_VARIABLE;
 
 /// The name under which the launcher knows it.
 const NAME: &str = "tools";
@@ -115,7 +116,10 @@ impl ToolServer {
     pub async fn start(mut settings: ToolSettings) -> Result<Self, Error> {
         let mcp_file = settings.move_mcp_json_to_file().map_err(|error| {
             let cause = format!("cannot write the MCP servers to a file: {error}");
-            Error::permanent(cause, "set TMPDIR to a folder that you can write to")
+            Error::permanent(
+                cause,
+                format!("set {TEMP_VARIABLE} to a folder that you can write to"),
+            )
         })?;
         let mut server = Self {
             launcher: Launcher::new()?,
