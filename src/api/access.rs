@@ -16,6 +16,17 @@ use crate::backend::upstream::Upstream;
 use crate::base::diagnostic::shorten;
 use crate::base::error::{Error, ErrorKind};
 
+/// The headers by which a reverse proxy shows that it speaks for somebody else.
+const FORWARDING_HEADERS: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
+
+/// Where a connection comes from. The server puts it into each request's extensions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Peer {
+    /// A loopback address, or a Unix socket.
+    ThisMachine,
+    Elsewhere,
+}
+
 /// The settings of the listeners that clients use.
 #[derive(Default)]
 pub struct Access {
@@ -59,6 +70,31 @@ impl Access {
     /// Refuses a request without this run's own key.
     pub fn check_control_key(&self, headers: &HeaderMap) -> Result<(), Error> {
         require_one_of(self.control_key.iter(), &offered_keys(headers))
+    }
+
+    /// Refuses a request to add or remove a download, unless it has a key or comes from this
+    /// machine. No other page may send one there, whatever `--cors-origins` lets in.
+    pub fn check_may_change_downloads(&self, request: &Request) -> Result<(), Error> {
+        let headers = request.headers();
+        if !self.keys.is_empty() {
+            return self.check_key(headers, false);
+        }
+        let is_forwarded = FORWARDING_HEADERS.iter().any(|name| headers.contains_key(*name));
+        let is_remote = request.extensions().get() != Some(&Peer::ThisMachine) || is_forwarded;
+        let is_for_other_host =
+            header_text(headers, HOST).is_some_and(|host| !self.allows_host(&host_of(host), true));
+        let who = if is_remote {
+            "another machine"
+        } else if !is_from_own_page(headers) || is_for_other_host {
+            "another web page"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(
+            ErrorKind::Forbidden,
+            format!("{who} may not add or remove downloads without a key"),
+            "start warmbunk with --api-key and send that key, or use `warmbunk pull` on its machine",
+        ))
     }
 
     /// Refuses a request that a web page from elsewhere has made the user's browser send.
@@ -236,4 +272,17 @@ fn is_local(host: &str) -> bool {
     host == "localhost"
         || host.ends_with(".localhost")
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+#[test]
+fn another_machine_may_change_downloads_only_with_a_key() {
+    let check = |access: &Access, peer: Peer| {
+        let request = Request::builder().header("x-api-key", "secret").extension(peer);
+        access.check_may_change_downloads(&request.body(axum::body::Body::empty()).unwrap())
+    };
+    let open = Access::default();
+    assert_eq!(check(&open, Peer::ThisMachine), Ok(()));
+    assert_eq!(check(&open, Peer::Elsewhere).unwrap_err().kind, ErrorKind::Forbidden);
+    let with_key = Access { keys: vec!["secret".to_owned()], ..Access::default() };
+    assert_eq!(check(&with_key, Peer::Elsewhere), Ok(()));
 }

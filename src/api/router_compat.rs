@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
+use super::admin::downloads;
 use super::app::{App, AppState, BufferedRequest};
 use super::reply::json;
 use super::request::fields::model_in;
@@ -23,13 +24,15 @@ use crate::base::redact;
 use crate::blocking;
 use crate::catalog::entry::Entry;
 use crate::config::Source;
+use crate::gateway::downloads::runner::{DownloadEvent, Owner};
 use crate::gateway::handle::Handle;
 use crate::gateway::status::{Change, Status};
 use crate::models::modalities::Modalities;
 use crate::planner::forecast::Forecast;
 use crate::platform::clock::unix_seconds;
 
-/// `GET /models`: every section. The list is built on another thread, since it may be long.
+/// `GET /models`: every section, and the unfinished downloads. The list is built on another thread,
+/// since it may be long.
 pub async fn list(State(app): AppState, query: Query) -> Result<Response, Error> {
     if query.reload {
         app.gateway.reload().await?;
@@ -37,10 +40,18 @@ pub async fn list(State(app): AppState, query: Query) -> Result<Response, Error>
     let forecasts = app.gateway.forecasts().await;
     let render = move || {
         let gateway = &app.gateway;
-        let mut entries = gateway.catalog().entries().to_vec();
+        // In this order, since a download is forgotten only once the catalog has its model.
+        let unfinished = gateway.downloads.all();
+        let catalog = gateway.catalog();
+        let mut entries = catalog.entries().to_vec();
         entries.sort_by_key(|entry| entry.section.id.clone());
-        let data: Vec<Value> =
+        let mut data: Vec<Value> =
             entries.iter().map(|entry| describe(gateway, entry, &forecasts)).collect();
+        for (name, download) in &unfinished {
+            if catalog.get(name).is_none() {
+                data.push(downloads::describe(name, download));
+            }
+        }
         let mut list = json!({"object": "list", "data": data});
         if let Some(error) = gateway.rejection() {
             list["stale"] = json!(error.to_string());
@@ -54,7 +65,13 @@ pub async fn list(State(app): AppState, query: Query) -> Result<Response, Error>
 pub async fn one_model(State(app): AppState, uri: Uri) -> Result<Response, Error> {
     // Not by axum's `Path`, which refuses a name that is empty or not UTF-8 in words of its own.
     let (_, name) = uri.path().split_once("/models/").unwrap_or_default();
-    let entry = app.gateway.resolve(&decode_path(name)).await.map_err(as_not_found)?;
+    let name = decode_path(name);
+    if app.gateway.catalog().named(&name).is_none()
+        && let Some(download) = app.gateway.downloads.get(&name)
+    {
+        return Ok(json(&downloads::describe(&name, &download)));
+    }
+    let entry = app.gateway.resolve(&name).await.map_err(as_not_found)?;
     Ok(json(&describe(&app.gateway, &entry, &app.gateway.forecasts().await)))
 }
 
@@ -70,7 +87,11 @@ fn describe(
     forecasts: &HashMap<ModelName, Arc<Forecast>>,
 ) -> Value {
     let section = &entry.section;
-    let status = gateway.status(&section.id);
+    let is_added_to = gateway.downloads.get(&section.id).is_some_and(|each| each.is_active());
+    let status = match gateway.status(&section.id) {
+        Status::Unloaded(_) if is_added_to => Status::Downloading,
+        status => status,
+    };
     let forecast = forecasts.get(&section.id).cloned().unwrap_or_default();
     let aliases: Vec<&String> = section.aliases.iter().chain(&section.router_name).collect();
     let mut described = json!({
@@ -159,11 +180,16 @@ pub async fn load(State(app): AppState, request: BufferedRequest) -> Result<Resp
 }
 
 /// `POST /models/unload`. It answers at once, and the engine stops after its open requests.
+/// A download is paused.
 pub async fn unload(State(app): AppState, request: BufferedRequest) -> Result<Response, Error> {
     let name = model_name(request).await?;
+    let has_paused = app.gateway.downloads.pause(&name).await;
+    if has_paused && app.gateway.catalog().named(&name).is_none() {
+        return Ok(json(&Accepted { success: true }));
+    }
     let entry = app.gateway.resolve(&name).await?;
     app.gateway.unload(&entry.section.id);
-    if matches!(app.gateway.status(&entry.section.id), Status::Unloaded(_)) {
+    if !has_paused && matches!(app.gateway.status(&entry.section.id), Status::Unloaded(_)) {
         let next_step = "GET /models shows which are";
         return Err(Error::new(ErrorKind::AlreadyDone, "model is not running", next_step));
     }
@@ -176,17 +202,35 @@ async fn model_name(request: BufferedRequest) -> Result<String, Error> {
     in_body.or(Query::of(&request.parts.uri).model).ok_or_else(missing_model)
 }
 
-/// `GET /models/sse`: an event for each change of a model's status. A client that has missed
-/// events is disconnected, so that it connects again and reads `/models` anew.
+/// `GET /models/sse`: an event for each change of a model's status or of a download. A client that
+/// has missed events is disconnected, so that it connects again and reads `/models` anew.
 pub async fn events(State(app): AppState) -> Response {
-    let changes = stream::unfold(app.gateway.changes(), |changes| async {
+    let gateway = app.gateway.clone();
+    let sources = (gateway.changes(), gateway.downloads.runner.subscribe(), gateway);
+    let batches = stream::unfold(sources, |(changes, mut downloads, gateway)| async move {
         let mut changes = changes?;
-        Some((changes.recv().await.ok()?, Some(changes)))
+        let events = tokio::select! {
+            // So that the end of a download comes before the load that follows it.
+            biased;
+            news = downloads.recv() => download_events(&gateway, news.ok()?),
+            change = changes.recv() => events_for(&gateway, change.ok()?),
+        };
+        Some((stream::iter(events), (Some(changes), downloads, gateway)))
     });
-    let events = changes
-        .flat_map(move |change| stream::iter(events_for(&app.gateway, change)))
-        .map(|data| Ok::<_, Infallible>(Event::default().data(data.to_string())));
+    let events =
+        batches.flatten().map(|data| Ok::<_, Infallible>(Event::default().data(data.to_string())));
     Sse::new(events).into_response()
+}
+
+/// The events for news of a download. A process's is announced for each section that it runs.
+fn download_events(gateway: &Handle, (owner, event): (Owner, DownloadEvent)) -> Vec<Value> {
+    match owner {
+        Owner::Request(name) => vec![downloads::event(&name, &event)],
+        Owner::Process(process) => {
+            let sections = gateway.catalog().sections_of(&process);
+            sections.iter().map(|model| downloads::event(model, &event)).collect()
+        }
+    }
 }
 
 /// The events for one change. A process's change is announced for each section that it runs.

@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use axum::{Extension, Router};
 
-use super::admin::{logs, metrics, reservation, status};
+use super::admin::{downloads, logs, metrics, reservation, status};
 use super::app::{App, AppState, BufferedRequest};
 use super::proxy::resumable::routes as streams;
 use super::proxy::resumable::session::{LOOKUP_PATH, STREAM_PATH};
@@ -63,14 +63,16 @@ fn own_routes() -> Router<Arc<App>> {
         .route("/api/{*rest}", any(not_found))
 }
 
-/// The routes with which llama-server's router lists, loads and unloads models.
+/// The routes with which llama-server's router lists, loads, unloads and downloads models.
 fn model_routes() -> Router<Arc<App>> {
     let load = router_compat::load.layer(from_fn(log_status));
     let unload = router_compat::unload.layer(from_fn(log_status));
+    let download = downloads::add.layer(from_fn(log_status));
+    let models = any(not_found).get(router_compat::list).post(download).delete(downloads::remove);
     // A GET of `/models/load` asks for a model that is called `load`.
     let one_model = || any(not_found).get(router_compat::one_model);
     Router::new()
-        .route("/models", any(not_found).get(router_compat::list))
+        .route("/models", models)
         .route("/v1/models", any(not_found).get(router_compat::list))
         .route("/models/sse", any(not_found).get(router_compat::events))
         .route(LOAD_PATH, one_model().post(load))

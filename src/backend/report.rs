@@ -20,7 +20,7 @@ pub enum Report {
 }
 
 /// The description of a server that has finished its load.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Ready {
     /// The fields that the model adds to its entry in `/models`.
     pub info: Map<String, Value>,

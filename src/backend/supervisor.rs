@@ -1,7 +1,6 @@
 //! The one task that owns a child: it starts it, waits for its health, watches it, and reaps it.
 
 use std::future::pending;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,6 @@ use futures_util::FutureExt;
 use tokio::process::Command;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use walkdir::WalkDir;
 
 use super::Backend;
 use super::failure::{Diagnosis, Symptom, cannot_run};
@@ -20,7 +18,6 @@ use super::upstream::{Address, Upstream};
 use super::watchdog::Watchdog;
 use crate::base::error::Error;
 use crate::base::ids::ProcessKey;
-use crate::blocking::{self, BRIEF_TIMEOUT};
 use crate::hardware;
 use crate::platform::process::{self, OutputPipe, ProcessGroup};
 use crate::platform::sockets;
@@ -37,8 +34,6 @@ pub struct Timeouts {
     pub load: Option<Duration>,
     /// Once it is ready, while a request waits for it.
     pub stall: Option<Duration>,
-    /// The folder that it downloads into. Growth of it counts as progress of the load.
-    pub download_folder: Option<PathBuf>,
 }
 
 /// The state of one child's task.
@@ -68,9 +63,8 @@ enum StopCause {
 /// The counters that grow while a load makes progress.
 #[derive(Default, PartialEq)]
 struct LoadProgress {
-    /// `None` where the platform does not tell, so that only output and downloads count.
+    /// `None` where the platform does not tell, so that only output counts.
     work_done: Option<u64>,
-    bytes_downloaded: u64,
     lines_seen: u64,
 }
 
@@ -206,7 +200,6 @@ impl Supervisor {
         while since.elapsed() < load_timeout {
             sleep(PROGRESS_INTERVAL).await;
             let progress = LoadProgress {
-                bytes_downloaded: self.bytes_downloaded().await,
                 work_done: hardware::activity(pid).await.work_done,
                 lines_seen: self.backend.lines_seen(),
             };
@@ -216,17 +209,5 @@ impl Supervisor {
             }
         }
         load_timeout
-    }
-
-    async fn bytes_downloaded(&self) -> u64 {
-        let Some(folder) = self.timeouts.download_folder.clone() else {
-            return 0;
-        };
-        let lane = format!("download {}", folder.display());
-        let total_size = || {
-            let files = WalkDir::new(folder).into_iter().flatten();
-            files.filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum()
-        };
-        blocking::run(lane, BRIEF_TIMEOUT, total_size).await.unwrap_or(0)
     }
 }

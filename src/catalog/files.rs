@@ -74,11 +74,6 @@ struct CachedHeader {
 #[derive(Clone, Default)]
 pub struct HeaderCache(Arc<Mutex<HashMap<Vec<String>, CachedHeader>>>);
 
-/// The folder that grows while the engine downloads this section's weights.
-pub fn download_folder(invocation: &Invocation) -> Option<PathBuf> {
-    hub_of(invocation).folder(invocation.options.text("hf-repo")?)
-}
-
 impl HeaderCache {
     /// Finds and checks the files that `invocation` names. It blocks on the disk.
     pub fn open(&mut self, invocation: &Invocation) -> Files {

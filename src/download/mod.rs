@@ -8,4 +8,5 @@ pub mod client;
 pub mod error;
 pub mod partial;
 pub mod range;
+pub mod thread;
 pub mod transfer;

@@ -7,6 +7,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
+use super::downloads::requested::RequestedDownloads;
+use super::downloads::runner::Runner;
 use super::errors;
 use super::handle::Handle;
 use super::instances::{Grant, Instances};
@@ -32,6 +34,7 @@ use crate::planner::preflight::{Plan, Preflight};
 use crate::planner::sizing::MemoryPlanner;
 use crate::schedule::Scheduler;
 use crate::schedule::messages::{Action, Event, Refusal, StopReason};
+use crate::state::store::Store;
 
 /// The limits that the command line sets.
 #[derive(Clone, Copy)]
@@ -69,20 +72,25 @@ impl Gateway {
         catalog: Catalog,
         probe: GpuProbe,
         planner: MemoryPlanner,
-        archive: Archive,
+        store: Store,
         bounds: Bounds,
     ) -> Result<Self, Error> {
         reload::log_problems(&catalog, None);
+        let archive = Archive::new(store.clone());
         archive.set_whole_budget(catalog.whole_warm_disk());
         tokio::spawn(planner.records.clone().prune_daily());
         let (mailbox, inbox) = Mailbox::channel();
         let (reloads, reload_orders) = mpsc::unbounded_channel();
         let catalog = watch::Sender::new(Arc::new(catalog));
         let status = StatusPublisher::new();
-        let preflight = Arc::new(Preflight::new(planner, archive.clone()));
-        let instances = Instances::new(preflight.clone(), status.reader())?;
+        let preflight = Arc::new(Preflight::new(planner, archive.clone(), store.clone()));
+        let runner = Arc::new(Runner::new());
+        let downloads =
+            RequestedDownloads::open(runner.clone(), store, loader.command_line.clone());
+        let instances = Instances::new(preflight.clone(), status.reader(), runner)?;
         let handle = Handle {
             recent_output: instances.launcher().recent_output.clone(),
+            downloads: Arc::new(downloads),
             preflight: preflight.clone(),
             warm_stats: instances.warm_stats().clone(),
             catalog: catalog.subscribe(),
@@ -178,6 +186,10 @@ impl Gateway {
             }
             Message::DevicesRead(devices, reply) => {
                 let _ = reply.send(self.overview(devices));
+            }
+            Message::FilesInUse(reply) => {
+                let phases = self.scheduler.phases();
+                let _ = reply.send(self.instances.files_in_use(|key| phases.contains_key(key)));
             }
             Message::Ping(reply) => {
                 let _ = reply.send(());
@@ -381,9 +393,15 @@ impl Gateway {
         let readings = self.memory.readings_with(cards, &self.instances);
         let available = overview::available(&readings, &self.instances, &self.handle.catalog());
         self.handle.preflight.note_available(available);
+        let mut waiting = overview::waiting(&self.scheduler, self.epoch.elapsed());
+        for wait in &mut waiting {
+            if let Some(progress) = self.instances.describe_download(&wait.model) {
+                wait.reason = progress;
+            }
+        }
         Overview {
             devices: overview::occupancies(&readings, &devices, &self.instances),
-            waiting: overview::waiting(&self.scheduler, self.epoch.elapsed()),
+            waiting,
             open_requests: overview::open_requests(&self.scheduler, &self.instances),
             timeline: self.instances.timeline().clone(),
             is_reserved: self.reservations.is_active(),

@@ -41,6 +41,12 @@ pub fn queue_is_full() -> Error {
     )
 }
 
+/// The error for a request to a model that `POST /models` is still fetching.
+pub fn downloading(name: &str) -> Error {
+    let kind = ErrorKind::Retryable(Duration::from_secs(10));
+    Error::new(kind, "is still downloading", "GET /models/sse shows its progress").about_model(name)
+}
+
 pub fn loading() -> Error {
     Error::retryable("Loading model", "try again in a moment")
 }
@@ -142,7 +148,7 @@ pub fn reason(reason: &StopReason) -> String {
         StopReason::Idle => "after its gateway.ttl",
         StopReason::Unloaded => "on request",
         StopReason::Changed => "because its section has changed",
-        StopReason::Downloaded => "because its download is complete",
+        StopReason::Downloaded => "because the files have arrived",
         StopReason::Unreachable => "because it takes no connections",
         StopReason::Reserved => "for a measurement",
         StopReason::Shutdown => "to shut down",

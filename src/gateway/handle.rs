@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
+use super::downloads::removal::FilesInUse;
+use super::downloads::requested::RequestedDownloads;
 use super::errors;
 use super::instances::Grant;
 use super::message::{Caller, Mailbox, Message, ReloadOrder};
@@ -42,6 +44,8 @@ pub struct Handle {
     pub(super) reloads: mpsc::UnboundedSender<ReloadOrder>,
     pub(super) mailbox: Mailbox,
     pub recent_output: RecentOutput,
+    /// The downloads of `POST /models`.
+    pub downloads: Arc<RequestedDownloads>,
     pub(super) status: StatusReader,
     pub(super) warm_stats: WarmStatsByProcess,
     pub(super) preflight: Arc<Preflight>,
@@ -147,6 +151,11 @@ impl Handle {
 
     /// The section that `name` stands for.
     pub async fn resolve(&self, name: &str) -> Result<Arc<Entry>, Error> {
+        if self.catalog().named(name).is_none()
+            && self.downloads.get(name).is_some_and(|download| download.is_active())
+        {
+            return Err(errors::downloading(name));
+        }
         if !self.catalog().means_current(name) {
             return self.catalog().find(name).cloned();
         }
@@ -174,6 +183,11 @@ impl Handle {
     /// The whole state now. Without `may_wake_cards`, the last reading of the cards is used.
     pub async fn overview(&self, may_wake_cards: bool) -> Result<Overview, Error> {
         self.call(|reply| Message::Overview { may_wake_cards, reply }).await
+    }
+
+    /// The GGUF files of the processes that run or are about to.
+    pub(super) async fn files_in_use(&self) -> Result<FilesInUse, Error> {
+        self.call(Message::FilesInUse).await
     }
 
     /// Checks that the gateway's task still handles messages.

@@ -1,6 +1,7 @@
-//! The running servers: starting and stopping them, and what is known of each.
+//! The running servers and sections' downloads: starting and stopping them, and what is known of each.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,9 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use super::downloads::removal::FilesInUse;
+use super::downloads::runner::Runner;
+use super::downloads::section::RunningDownload;
 use super::errors;
 use super::load_monitor::LoadMonitor;
 use super::memory::Readings;
@@ -24,7 +28,7 @@ use crate::base::ids::{InstanceId, ProcessKey, RequestId};
 use crate::base::usage::TokenUsage;
 use crate::catalog::Catalog;
 use crate::config::policy::Policy;
-use crate::planner::preflight::{Plan, Preflight};
+use crate::planner::preflight::{Plan, Preflight, Work};
 use crate::schedule::messages::StopReason;
 
 /// What a request needs to use an instance.
@@ -44,6 +48,8 @@ pub struct RunningInstance {
     /// Its process id, which is also that of its group. `None` until the program has started.
     pid: Option<u32>,
     only_downloads: bool,
+    /// The GGUF files that it has opened.
+    files: Vec<PathBuf>,
     started: Instant,
     slot_manager: Option<Arc<SlotManager>>,
 }
@@ -55,6 +61,9 @@ pub struct Instances {
     /// The plan from each process's latest preflight, until it is started.
     plans: HashMap<ProcessKey, Box<Plan>>,
     running: BTreeMap<InstanceId, RunningInstance>,
+    /// The instances that fetch from the hub, and so have no process.
+    downloads: BTreeMap<InstanceId, RunningDownload>,
+    runner: Arc<Runner>,
     timeline: Timeline,
     warm_stats: WarmStatsByProcess,
     /// The keys of the plans whose warnings have been logged, so that swaps do not repeat them.
@@ -65,13 +74,19 @@ pub struct Instances {
 
 impl Instances {
     /// Loads report their progress while `status` has subscribers.
-    pub fn new(preflight: Arc<Preflight>, status: StatusReader) -> Result<Self, Error> {
+    pub fn new(
+        preflight: Arc<Preflight>,
+        status: StatusReader,
+        runner: Arc<Runner>,
+    ) -> Result<Self, Error> {
         let wants_progress = Arc::new(move || status.has_subscribers());
         Ok(Self {
             preflight,
             launcher: Launcher { wants_progress, ..Launcher::new()? },
             plans: HashMap::new(),
             running: BTreeMap::new(),
+            downloads: BTreeMap::new(),
+            runner,
             timeline: Timeline::default(),
             warm_stats: WarmStatsByProcess::default(),
             warned: HashSet::new(),
@@ -111,6 +126,23 @@ impl Instances {
         workers.map(|(device, _)| device.description.clone()).collect()
     }
 
+    /// What the download for `process` is doing, if it has one.
+    pub fn describe_download(&self, process: &ProcessKey) -> Option<String> {
+        let download = self.downloads.values().find(|download| download.process == *process)?;
+        Some(download.job.describe())
+    }
+
+    /// The files of the running instances, and of the planned ones for which `is_awaited` holds.
+    pub fn files_in_use(&self, is_awaited: impl Fn(&ProcessKey) -> bool) -> FilesInUse {
+        let running = self.running.values().map(|running| (&running.process, &running.files));
+        let planned = self.plans.iter().map(|(process, plan)| (process, &plan.files));
+        let mut in_use = Vec::new();
+        for (process, files) in running.chain(planned.filter(|(process, _)| is_awaited(process))) {
+            in_use.extend(files.iter().map(|file| (process.clone(), file.clone())));
+        }
+        in_use
+    }
+
     /// Keeps `plan` for the next start of `process`.
     pub fn keep_plan(&mut self, process: ProcessKey, plan: Box<Plan>) {
         self.plans.insert(process, plan);
@@ -131,7 +163,16 @@ impl Instances {
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Result<(), Error> {
         let plan = self.plans.remove(process).ok_or_else(|| catalog.not_found(process))?;
-        let child = self.launcher.launch(instance, plan.launch, report)?;
+        let child = match plan.work {
+            Work::Server(launch) => self.launcher.launch(instance, *launch, report)?,
+            Work::Download(download) => {
+                let runner = self.runner.clone();
+                let running = RunningDownload::start(process, *download, runner, report);
+                self.downloads.insert(instance, running);
+                self.timeline.started(instance, process);
+                return Ok(());
+            }
+        };
         let records = self.preflight.planner().records.clone();
         let archive = &self.preflight.archive;
         let slot_manager =
@@ -143,6 +184,7 @@ impl Instances {
             child,
             pid: None,
             only_downloads: plan.profile.only_downloads,
+            files: plan.files,
             started: Instant::now(),
             slot_manager,
         };
@@ -200,10 +242,13 @@ impl Instances {
 
     /// Forgets an instance that has ended.
     pub fn exited(&mut self, instance: InstanceId, exit: &Exit, status: &mut StatusPublisher) {
+        self.timeline.ended(instance, exit.error.as_ref().map(Error::summary).as_deref());
+        if let Some(download) = self.downloads.remove(&instance) {
+            status.note_exit(instance, &download.process, exit);
+        }
         let Some(running) = self.running.remove(&instance) else {
             return;
         };
-        self.timeline.ended(instance, exit.error.as_ref().map(Error::summary).as_deref());
         status.note_exit(instance, &running.process, exit);
         if exit.ran_out_of_vram() {
             running.monitor.ran_out_of_memory();
@@ -218,8 +263,13 @@ impl Instances {
         reason: &StopReason,
         catalog: &Catalog,
     ) -> Option<impl Future<Output = ()> + use<>> {
-        let running = self.running.get_mut(&instance)?;
         let why = errors::reason(reason);
+        if let Some(download) = self.downloads.get(&instance) {
+            info!("the download for {} stops {why}", download.process);
+            self.timeline.stopping(instance, format!("stopped {why}"), false);
+            download.pause();
+        }
+        let running = self.running.get_mut(&instance)?;
         info!("stopping {} {why}", running.process);
         let is_eviction = matches!(reason, StopReason::RoomFor(_));
         self.timeline.stopping(instance, format!("stopped {why}"), is_eviction);

@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 
 use tokio::sync::{mpsc, oneshot};
 
+use super::downloads::removal::FilesInUse;
 use super::instances::Grant;
 use super::memory_monitor::MemorySample;
 use super::overview::{DeviceSnapshot, Overview};
@@ -67,6 +68,8 @@ pub enum Message {
     },
     /// The devices have been read for an overview.
     DevicesRead(DeviceSnapshot, oneshot::Sender<Overview>),
+    /// Asks which files may not be deleted.
+    FilesInUse(oneshot::Sender<FilesInUse>),
     Ping(oneshot::Sender<()>),
 }
 

@@ -5,6 +5,7 @@
 //! actions that come back, and publishes the models' status.
 
 pub mod actor;
+pub mod downloads;
 pub mod errors;
 pub mod handle;
 pub mod instances;

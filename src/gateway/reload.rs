@@ -87,7 +87,14 @@ impl Reloader {
         };
         let old = self.gateway.catalog();
         let engine = self.loader.default_engine().await.map_err(rejected)?;
-        let new = self.loader.load(engine).await.map_err(rejected)?;
+        let new = match self.loader.load(engine.clone()).await {
+            // There never was a preset, and the cache's last model has been deleted.
+            Err(error) if self.loader.preset() == Err(error.clone()) => {
+                self.loader.load_from(b"", engine).await
+            }
+            loaded => loaded,
+        };
+        let new = new.map_err(rejected)?;
         let earlier = old.clone();
         let (edits, new) = blocking::compute(move || (find_edits(&earlier, &new), new)).await;
         let edits = edits.map_err(rejected)?;

@@ -6,7 +6,8 @@
 //! # Before each load
 //!
 //! 1. [`preflight`] answers the scheduler's request for an inspection. It reads the section's
-//!    files, runs the steps below, and has the engine check the options in a dry run.
+//!    files, runs the steps below, and has the engine check the options in a dry run. If files
+//!    are yet to come from the hub, [`download_plan`] finds them, and their headers stand in.
 //! 2. [`machine`] lists the GPUs as that section's engine sees them, with the room on each.
 //! 3. [`sizing`] joins files, options, GPUs and earlier loads into a
 //!    [`SizedModel`](sizing::SizedModel). It settles `n-cpu-moe = auto`, and gives the claims on
@@ -26,6 +27,7 @@
 //! | [`quants`] | the plan of each quant of a repository, of which [`recommendation`] picks one |
 
 pub mod agent_settings;
+pub mod download_plan;
 pub mod expectation;
 pub mod forecast;
 pub mod load_inputs;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tracing::info;
 
+use super::download_plan::{HubLookup, MissingFiles, SectionDownload};
 use super::expectation::Expectation;
 use super::forecast::{Forecast, Forecasts};
 use super::load_inputs::LoadInputs;
@@ -30,25 +31,34 @@ use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::{self, Files, HeaderCache};
 use crate::schedule::messages::{ModelProfile, TurnPolicy};
+use crate::state::store::Store;
 
 /// After this long, an engine that listed no GPU is asked again before a load.
 const EMPTY_LISTING_LIFE: Duration = Duration::from_secs(30);
 
-/// What the scheduler needs to admit a model, and the launcher to start it.
-#[derive(Debug)]
+/// What the scheduler needs to admit a model, and the gateway to start it.
 pub struct Plan {
     pub profile: ModelProfile,
-    pub launch: Launch,
+    pub work: Work,
+    /// The GGUF files on this machine that it opens.
+    pub files: Vec<PathBuf>,
     pub expectation: Expectation,
     /// What to read ahead while the load waits. `None` for nothing.
     pub inputs: Option<LoadInputs>,
 }
 
+/// What an instance does.
+pub enum Work {
+    /// It runs a server.
+    Server(Box<Launch>),
+    /// It fetches the section's files from the hub, without any process.
+    Download(Box<SectionDownload>),
+}
+
 /// The launch of `backend` under a section's name and timeouts.
 pub fn launch_of(entry: &Entry, backend: Backend) -> Launch {
     let policy = &entry.section.policy;
-    let timeouts =
-        Timeouts { load: policy.load_timeout, stall: policy.stall_timeout, download_folder: None };
+    let timeouts = Timeouts { load: policy.load_timeout, stall: policy.stall_timeout };
     Launch { process: entry.section.id.own_process(), backend, timeouts }
 }
 
@@ -59,8 +69,15 @@ struct CheckedFiles {
     /// A fingerprint of the files and options.
     revision: u64,
     files: Arc<Files>,
-    /// A download has run, and its files are not where they were expected.
+    missing: MissingFiles,
+    /// The engine has run its own download, whose files only it can find.
     is_downloaded: bool,
+}
+
+impl CheckedFiles {
+    fn paths(&self) -> Vec<PathBuf> {
+        self.files.stamps.iter().map(|(path, _)| path.clone()).collect()
+    }
 }
 
 /// A section that has passed its checks, and what it needs.
@@ -78,6 +95,7 @@ pub struct Preflight {
     planner: Mutex<Arc<MemoryPlanner>>,
     /// Where conversations are saved.
     pub archive: Archive,
+    hub: HubLookup,
     forecasts: Forecasts,
     /// What a model could have of each card at the last overview.
     available: Mutex<Arc<Available>>,
@@ -85,10 +103,11 @@ pub struct Preflight {
 }
 
 impl Preflight {
-    pub fn new(planner: MemoryPlanner, archive: Archive) -> Self {
+    pub fn new(planner: MemoryPlanner, archive: Archive, store: Store) -> Self {
         Self {
             planner: Mutex::new(Arc::new(planner)),
             archive,
+            hub: HubLookup::new(store),
             forecasts: Forecasts::default(),
             available: Mutex::default(),
             checked_files: Mutex::default(),
@@ -141,7 +160,7 @@ impl Preflight {
         })
     }
 
-    /// Records that a download has finished, so that the next plan is a load.
+    /// Records that an engine has finished its own download, so that the next plan is a load.
     pub fn note_download(&self, process: &ProcessKey) {
         if let Some(files) = self.checked_files.lock().get_mut(process) {
             files.is_downloaded = true;
@@ -156,9 +175,18 @@ impl Preflight {
     ) -> Result<Plan, Error> {
         let planner = self.planner();
         planner.machine.forget_unreliable_listings(EMPTY_LISTING_LIFE);
-        let checked = self.check(entry, &planner, available).await?;
+        let (invocation, passed) = self.open_files(entry).await?;
+        if let Some(found) = self.hub.find(&invocation, &passed.missing, passed.revision).await? {
+            entry.check(&found.files)?;
+            let mut sized = invocation.clone();
+            size(entry, &mut sized, &found.files, &planner, available).await?;
+            sized.dry_run().await?;
+            let download = SectionDownload::new(found, invocation).await?;
+            return Ok(plan_download(entry, &passed, Work::Download(Box::new(download))));
+        }
+        let checked = self.check(entry, invocation, passed, &planner, available).await?;
         if checked.passed.files.awaits_download && !checked.passed.is_downloaded {
-            return Ok(checked.plan_download());
+            return Ok(checked.plan_engine_download());
         }
         let folder = self.folder_for_conversations().await;
         let owned_planner = planner.clone();
@@ -169,30 +197,31 @@ impl Preflight {
         Ok(plan)
     }
 
-    async fn check(
-        &self,
-        entry: &Arc<Entry>,
-        planner: &Arc<MemoryPlanner>,
-        available: &Available,
-    ) -> Result<CheckedSection, Error> {
+    /// Reads a section's files on another thread.
+    async fn open_files(&self, entry: &Arc<Entry>) -> Result<(Invocation, CheckedFiles), Error> {
         if let Some(problem) = &entry.section.error {
             return Err(entry.error(problem));
         }
-        let process = entry.section.id.own_process();
-        let cached = self.checked_files.lock().get(&process).cloned();
-        let cached_revision = cached.as_ref().map(|passed| passed.revision);
+        let cached = self.checked_files.lock().get(&entry.process_key()).cloned();
         let owned_entry = entry.clone();
         let opened =
             blocking::run(entry.lane(), DISK_TIMEOUT, move || open(&owned_entry, cached)).await;
-        let (mut invocation, passed) = opened.ok_or_else(|| entry.files_timeout_error())??;
+        opened.ok_or_else(|| entry.files_timeout_error())?
+    }
 
-        let sizing = planner.size(&mut invocation, &passed.files, available).await?;
-        let declared = entry.section.policy.vram;
-        let owned_planner = planner.clone();
-        let (claims, sizing) =
-            blocking::compute(move || (sizing.claims(&owned_planner.machine, declared), sizing))
-                .await;
-        let claims = claims?;
+    /// Sizes a section, and has the engine check its options unless it has done so before.
+    async fn check(
+        &self,
+        entry: &Arc<Entry>,
+        mut invocation: Invocation,
+        passed: CheckedFiles,
+        planner: &Arc<MemoryPlanner>,
+        available: &Available,
+    ) -> Result<CheckedSection, Error> {
+        let (sizing, claims) =
+            size(entry, &mut invocation, &passed.files, planner, available).await?;
+        let process = entry.process_key();
+        let cached_revision = self.checked_files.lock().get(&process).map(|cached| cached.revision);
         if cached_revision != Some(passed.revision) {
             if sizing.history.accepted != Some(passed.revision) {
                 invocation.dry_run().await?;
@@ -221,32 +250,55 @@ fn open(entry: &Entry, cached: Option<CheckedFiles>) -> Result<(Invocation, Chec
     }
     let files = Arc::new(HeaderCache::default().open(&invocation));
     entry.check(&files)?;
-    Ok((invocation, CheckedFiles { revision, files, is_downloaded: false }))
+    let missing = MissingFiles::of(&invocation);
+    Ok((invocation, CheckedFiles { revision, files, missing, is_downloaded: false }))
+}
+
+/// Sizes a section by its `files`, and gives its claims. Fails if it can never fit.
+async fn size(
+    entry: &Entry,
+    invocation: &mut Invocation,
+    files: &Files,
+    planner: &Arc<MemoryPlanner>,
+    available: &Available,
+) -> Result<(SizedModel, (Claim, RamClaim)), Error> {
+    let sizing = planner.size(invocation, files, available).await?;
+    let declared = entry.section.policy.vram;
+    let planner = planner.clone();
+    let (claims, sizing) =
+        blocking::compute(move || (sizing.claims(&planner.machine, declared), sizing)).await;
+    Ok((sizing, claims?))
+}
+
+/// A section's profile, without any claim on memory.
+fn bare_profile(entry: &Entry, passed: &CheckedFiles) -> ModelProfile {
+    let policy = &entry.section.policy;
+    ModelProfile {
+        pin: policy.pin,
+        ttl: policy.ttl,
+        turns: TurnPolicy { hold: policy.hold, patience: policy.patience },
+        revision: passed.revision,
+        ..ModelProfile::default()
+    }
+}
+
+/// The plan of `work` that only downloads, and so claims nothing.
+fn plan_download(entry: &Entry, passed: &CheckedFiles, work: Work) -> Plan {
+    Plan {
+        profile: ModelProfile { only_downloads: true, ..bare_profile(entry, passed) },
+        work,
+        files: passed.paths(),
+        expectation: Expectation::default(),
+        inputs: None,
+    }
 }
 
 impl CheckedSection {
-    /// The section's profile, without any claim on memory.
-    fn bare_profile(&self) -> ModelProfile {
-        let policy = &self.entry.section.policy;
-        ModelProfile {
-            pin: policy.pin,
-            ttl: policy.ttl,
-            turns: TurnPolicy { hold: policy.hold, patience: policy.patience },
-            revision: self.passed.revision,
-            ..ModelProfile::default()
-        }
-    }
-
-    fn plan_download(&self) -> Plan {
+    /// Plans a run of the engine that only fetches what is not on the hub, such as a `model-url`.
+    fn plan_engine_download(&self) -> Plan {
         let server = LlamaServer::for_download(self.invocation.clone());
-        let mut launch = launch_of(&self.entry, Backend::Llama(server));
-        launch.timeouts.download_folder = files::download_folder(&self.invocation);
-        Plan {
-            profile: ModelProfile { only_downloads: true, ..self.bare_profile() },
-            launch,
-            expectation: Expectation::default(),
-            inputs: None,
-        }
+        let launch = launch_of(&self.entry, Backend::Llama(server));
+        plan_download(&self.entry, &self.passed, Work::Server(Box::new(launch)))
     }
 
     /// Plans the load. `folder` is where conversations are saved.
@@ -268,7 +320,7 @@ impl CheckedSection {
             } else {
                 None
             },
-            ..self.bare_profile()
+            ..bare_profile(&self.entry, passed)
         };
         let warnings = sizing
             .estimator()
@@ -280,6 +332,7 @@ impl CheckedSection {
         if !expectation.gpus.is_empty() {
             invocation.ask_for_buffer_sizes();
         }
+        invocation.keep_off_the_hub();
         let warm_key = warm_setup.iter().flatten().next().map(|setup| setup.key);
         let inputs = if policy.reads_ahead {
             LoadInputs::of(&invocation.effective_options(), &passed.files, warm_key)
@@ -289,7 +342,8 @@ impl CheckedSection {
         let server = LlamaServer::new(invocation).with_warm_setup(warm_setup);
         Plan {
             profile,
-            launch: launch_of(&self.entry, Backend::Llama(server)),
+            work: Work::Server(Box::new(launch_of(&self.entry, Backend::Llama(server)))),
+            files: passed.paths(),
             expectation,
             inputs,
         }

@@ -110,7 +110,7 @@ pub struct ModelProfile {
     pub turns: TurnPolicy,
     /// A hash of its files and options. When that changes, earlier failures no longer count.
     pub revision: u64,
-    /// Whether the process only fetches the model's files. It then takes no room, and is stopped
+    /// Whether the instance only fetches the model's files. It then takes no room, and is stopped
     /// when ready.
     pub only_downloads: bool,
 }

@@ -1,4 +1,4 @@
-//! Models that are found in a folder or in the download cache, and downloads.
+//! Models that are found in a folder or in the download cache.
 
 mod companions;
 
@@ -53,28 +53,4 @@ fn cached_models_are_listed_and_a_section_resolves_to_its_file() {
 
     home.write("models-preset.ini", "[mine]\nhf = org/repo:f16\ndedup-cache-models = on\n");
     assert_eq!(listed(&home.check(""))[1..], ["BF16", "Q4_K_XL"].map(cached));
-}
-
-#[test]
-fn a_download_is_shown_evicts_nothing_and_outlasts_the_load_timeout() {
-    let preset = format!(
-        "[a]\nmodel = small.gguf\n[b]\nhf = org/repo\nngl = 99\ngateway.load-timeout = {SILENCE_LIMIT}"
-    );
-    let gateway = Home::new(&preset)
-        .with_card(Card { total_mib: 16_000, ..Card::default() })
-        .serve("--models-max 1");
-    gateway.ask("a").assert_ok();
-    let waiter = gateway.ask_in_background("b");
-    gateway.await_state("b", "downloading");
-    // A byte takes at least 50 ms.
-    let partial = gateway.path("hub/models--org--repo/partial");
-    eventually("two timeouts pass", || partial.metadata().is_ok_and(|about| about.len() > 120));
-    gateway.ask("a").assert_ok();
-    assert_eq!(gateway.starts(), "a b");
-    assert_says(&gateway.last_start()["args"].to_string(), &["\"--device\",\"none\""]);
-
-    gateway.open_gate("downloaded");
-    waiter.join().unwrap().assert_ok();
-    assert_eq!(gateway.starts(), "a b b");
-    assert_says(&gateway.log(), &["an estimated 11.7 GiB"]);
 }

@@ -46,6 +46,8 @@ mod faults;
 #[cfg(target_os = "linux")]
 mod forecasts;
 #[cfg(target_os = "linux")]
+mod gateway_downloads;
+#[cfg(target_os = "linux")]
 mod installing;
 #[cfg(target_os = "linux")]
 mod isolation;

@@ -31,8 +31,9 @@ fn any_post_reaches_its_model_untouched() {
 
 #[test]
 fn a_form_or_the_query_can_name_the_model() {
-    let gateway = Home::new(&format!("{TWO_MODELS}hf-repo = org/x")).serve("");
-    gateway.open_gate("downloaded");
+    let home = Home::new(&format!("{TWO_MODELS}mmproj = ear.gguf"));
+    write_projector(&home.path("ear.gguf"), "audio");
+    let gateway = home.serve("");
     let form = Form::new()
         .part("file", Part::bytes(&b"RIFF name=\"model\""[..]).file_name("x.wav"))
         .text("model", "b");

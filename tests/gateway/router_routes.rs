@@ -1,6 +1,7 @@
 //! The routes of llama-server's router: listing, loading and unloading models.
 
 mod differential;
+mod downloads;
 
 use serde_json::{Value, json};
 

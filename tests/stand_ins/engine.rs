@@ -123,23 +123,6 @@ fn help() -> String {
     help
 }
 
-/// Writes a byte into the cache each 50 ms, silently, until the gate `downloaded` opens.
-async fn download(repo: &str) -> std::io::Result<()> {
-    let folder = card::folder().join(format!("hub/models--{}", repo.replace('/', "--")));
-    if folder.join("refs").exists() {
-        return Ok(());
-    }
-    std::fs::create_dir_all(folder.join("snapshots/1"))?;
-    let mut partial = File::create(folder.join("partial"))?;
-    while !card::folder().join("downloaded").exists() {
-        partial.write_all(b"x")?;
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
-    std::fs::hard_link(card::folder().join("large.gguf"), folder.join("snapshots/1/x-Q8_0.gguf"))?;
-    std::fs::create_dir(folder.join("refs"))?;
-    std::fs::write(folder.join("refs/main"), "1")
-}
-
 /// The cards that `--device` names, or else all.
 fn chosen_cards() -> Vec<Card> {
     let names = value("--device").unwrap_or_default();
@@ -203,9 +186,6 @@ async fn serve() -> std::io::Result<()> {
     }
     let _memory = take_memory()?;
     print_buffer_sizes();
-    if let Some(repo) = value("--hf-repo") {
-        download(&repo).await?;
-    }
     let routes = Router::new()
         .route("/health", get(health))
         .route("/models/sse", get(progress))

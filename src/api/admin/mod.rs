@@ -1,5 +1,6 @@
-//! warmbunk's own routes: status, logs, metrics and reservations.
+//! The routes that manage the gateway: status, logs, metrics, reservations and downloads.
 
+pub mod downloads;
 pub mod logs;
 pub mod metrics;
 pub mod request_metrics;

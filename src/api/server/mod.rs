@@ -26,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::{debug, warn};
 
+use super::access::Peer;
 use super::app::App;
 use crate::platform::hints::OUT_OF_DESCRIPTORS;
 use crate::platform::listen::Listener;
@@ -95,22 +96,23 @@ impl Server {
             None => Some(STALL_TIMEOUT),
         };
         loop {
-            let stream = accept(&listener).await;
+            let (stream, peer) = accept(&listener).await;
             let Ok(permit) = permits.clone().acquire_owned().await else {
                 return;
             };
             let connection = Connection::new(stream, permit, write_timeout);
-            tokio::spawn(self.clone().serve_connection(connection));
+            tokio::spawn(self.clone().serve_connection(connection, peer));
         }
     }
 
-    async fn serve_connection(self: Arc<Self>, connection: Connection) {
+    async fn serve_connection(self: Arc<Self>, connection: Connection, peer: Peer) {
         let stream = match self.shutdown.run_until_cancelled(self.handshake(connection)).await {
             Some(Ok(stream)) => stream,
             Some(Err(error)) => return debug!("a TLS handshake failed: {error}"),
             None => return,
         };
-        let service = service_fn(|request: Request<Incoming>| {
+        let service = service_fn(|mut request: Request<Incoming>| {
+            request.extensions_mut().insert(peer);
             self.service.clone().oneshot(request.map(Body::new))
         });
         let connection = http1::Builder::new()
@@ -152,10 +154,10 @@ fn most_connections() -> u32 {
 }
 
 /// Waits for the next connection. After an error, such as a lack of descriptors, it tries again.
-async fn accept(listener: &Listener) -> Box<dyn Stream> {
+async fn accept(listener: &Listener) -> (Box<dyn Stream>, Peer) {
     loop {
-        match net::accept(listener).await {
-            Ok(stream) => return stream,
+        match accept_once(listener).await {
+            Ok(accepted) => return accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 warn!("cannot take a connection: {error}; {OUT_OF_DESCRIPTORS}");
@@ -163,4 +165,13 @@ async fn accept(listener: &Listener) -> Box<dyn Stream> {
             }
         }
     }
+}
+
+async fn accept_once(listener: &Listener) -> io::Result<(Box<dyn Stream>, Peer)> {
+    let Some(tcp) = net::as_tcp(listener) else {
+        return Ok((net::accept(listener).await?, Peer::ThisMachine));
+    };
+    let (stream, address) = tcp.accept().await?;
+    let is_local = address.ip().to_canonical().is_loopback();
+    Ok((Box::new(stream), if is_local { Peer::ThisMachine } else { Peer::Elsewhere }))
 }

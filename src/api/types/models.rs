@@ -1,4 +1,4 @@
-//! The JSON of `POST /models/load` and `POST /models/unload`, which is that of llama-server's router.
+//! The JSON of the orders to load, unload and download a model, which is that of llama-server's router.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,16 @@ pub struct ModelOrder<'a> {
     pub model: &'a str,
 }
 
-/// The reply to a [`ModelOrder`] that has been accepted.
+/// The request to download a model.
+#[derive(Deserialize)]
+pub struct DownloadOrder {
+    /// `USER/REPO[:QUANT]`.
+    pub model: Option<String>,
+    /// The kinds of companion file to fetch with it. `None` for the projector.
+    pub sidecars: Option<Vec<String>>,
+}
+
+/// The reply to an order that has been accepted.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Accepted {

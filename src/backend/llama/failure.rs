@@ -72,7 +72,7 @@ impl FailedRun<'_> {
         } else if self.is_download {
             Error::permanent(
                 cause,
-                "check the repository's name and quantisation, the network, free disk space, and hf-token",
+                "check the address or name that it is downloaded from, the network, and free disk space",
             )
         } else if self.log.prints_prompts_unmarked() {
             Error::retryable(

@@ -92,7 +92,7 @@ impl Invocation {
     }
 
     /// An invocation that fetches the same files, keeps off the GPU, and is healthy as soon after
-    /// that as it can be. The engine has no command that only downloads.
+    /// that as it can be. It is for `model-url` and `docker-repo`, which only the engine can fetch.
     pub fn for_download(mut self) -> Self {
         let sources = [
             "model",
@@ -119,6 +119,21 @@ impl Invocation {
         }
         self.variables.insert("CUDA_VISIBLE_DEVICES".to_owned(), String::new());
         self
+    }
+
+    /// Has the engine take its `hf-repo` from the cache, without asking the hub for a newer one.
+    /// `offline` stops every download, so it is left out if an option fetches from elsewhere.
+    pub fn keep_off_the_hub(&mut self) {
+        let mut options = self.effective_options();
+        let repos = ["hf-repo", "hf-repo-draft"].map(|key| options.remove(key));
+        let fetches_more = options.names_download()
+            || options.iter().any(|setting| setting.flag.is_any(&["mmproj-url", "hf-repo-v"]));
+        if repos.iter().any(Option::is_some)
+            && !fetches_more
+            && let Some(offline) = self.engine.flags.find("offline")
+        {
+            self.options.set(&offline.flag, Value::Switch(true), None);
+        }
     }
 
     /// Has the engine print its buffer sizes, unless the section says how much it is to print.

@@ -26,7 +26,6 @@ use crate::api::app::App;
 use crate::api::request::body::Limits;
 use crate::api::server;
 use crate::backend::llama::invocation::Invocation;
-use crate::backend::llama::warm::archive::Archive;
 use crate::base::error::Error;
 use crate::catalog::Catalog;
 use crate::catalog::files::HeaderCache;
@@ -80,7 +79,7 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
     let measurement = running_gateways::measuring_file(&store).ok().filter(is_locked);
 
     let bounds = Bounds { models: models_max(&args), waiting_requests: args.max_queue as usize };
-    let mut gateway = Gateway::new(loader, catalog, probe, planner, Archive::new(store), bounds)?;
+    let mut gateway = Gateway::new(loader, catalog, probe, planner, store, bounds)?;
     gateway.keep_free(args.models_memory_margin);
     tokio::spawn(preload_after(measurement, gateway.handle()));
 

@@ -172,7 +172,7 @@ impl ToolServer {
         let launch = Launch {
             process: NAME.into(),
             backend: Backend::Llama(LlamaServer::new(self.invocation.clone())),
-            timeouts: Timeouts { load: Some(START_TIMEOUT), stall: None, download_folder: None },
+            timeouts: Timeouts { load: Some(START_TIMEOUT), stall: None },
         };
         let (sender, mut reports) = mpsc::unbounded_channel();
         self.starts += 1;

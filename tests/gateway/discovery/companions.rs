@@ -64,7 +64,6 @@ fn a_section_configures_the_cached_model_under_either_spelling() {
     let home = Home::new(preset);
     write_model(&cached(&home, "x-UD-Q4_K_XL"), 0..10, 1);
     write_model(&cached(&home, "x-Q8_0"), 0..10, 1);
-    home.open_gate("downloaded");
     let gateway = home.serve("");
     assert_eq!(gateway.get("/models").assert_ok()["data"].as_array().unwrap().len(), 3);
     for name in ["org/repo:Q4_K_XL", "org/repo:UD-q4_k_xl", "qwen3:8B", "qwen3:8b", "org/repo:Q8_0"]

@@ -2,11 +2,15 @@
 //! Each exception here is a row of the table in `docs/moving.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::gateway_downloads::{stall_halfway, with_toy_hub};
+use crate::support::bare::{self, BareEngine};
+use crate::support::hub::StandInHub;
 use crate::support::*;
 
 const COMMAND_LINE: &str = "--models-dir d --models-max 1 --top-k 7 --offline";
@@ -167,4 +171,80 @@ fn a_load_and_a_sleep_are_announced_as_the_router_announces_them() {
     eventually("the router's model sleeps too", || {
         router.models().unwrap()["data"].to_string().contains(r#""value":"sleeping""#)
     });
+}
+
+/// What a client sees of the server at `address` while it starts, pauses, resumes and deletes a
+/// download.
+fn course_of_a_download(address: &str, hub: &StandInHub) -> Vec<Value> {
+    let name = "maker/Toy-GGUF:Q4_K_M";
+    let request =
+        |method, path: &str| bare::client().request(method, format!("http://{address}{path}"));
+    let send = |method, path: &str, body: Value| {
+        let reply = Reply::to(request(method, path).json(&body));
+        json!([reply.status, reply.json()["success"]])
+    };
+    let listed = || {
+        let list = Reply::to(request(Method::GET, "/models")).assert_ok();
+        let mut entries = list["data"].as_array().unwrap().iter();
+        let entry = entries.find(|entry| entry["id"] == name).cloned().unwrap_or_default();
+        json!([entry["status"]["value"], entry["source"], entry["can_remove"], entry["sidecars"]])
+    };
+    let mut lines = BufReader::new(request(Method::GET, "/models/sse").send().unwrap()).lines();
+    let mut next_event = |kind: &str| loop {
+        let line = lines.next().unwrap().unwrap();
+        let event: Value =
+            serde_json::from_str(line.trim_start_matches("data:")).unwrap_or_default();
+        if event["event"] == kind {
+            break event;
+        }
+    };
+    let order = json!({"model": name});
+    hub.state().sent = 0;
+    stall_halfway(hub);
+    let mut seen = vec![
+        send(Method::POST, "/models", json!({})),
+        send(Method::POST, "/models", json!({"model": name, "sidecars": ["lora"]})),
+        send(Method::POST, "/models", json!({"model": "maker/Toy-GGUF:Q2_K"})),
+        send(Method::POST, "/models", order.clone()),
+        next_event("model_status"),
+        json!(fields(&next_event("download_progress"))),
+        send(Method::POST, "/models", order.clone()),
+        listed(),
+    ];
+    // The router notices a pause only when bytes arrive.
+    std::thread::scope(|scope| {
+        let pause = scope.spawn(|| send(Method::POST, "/models/unload", order.clone()));
+        eventually("it is paused", || {
+            *hub.state().stall_after.as_mut().unwrap() += 4096;
+            pause.is_finished()
+        });
+        seen.push(pause.join().unwrap());
+    });
+    seen.extend([next_event("download_failed"), listed()]);
+    hub.state().stall_after = None;
+    seen.extend([
+        send(Method::POST, "/models", order.clone()),
+        next_event("download_finished"),
+        listed(),
+        send(Method::DELETE, &format!("/models?model={name}&sidecar=mtp"), order.clone()),
+        send(Method::DELETE, &format!("/models?model={name}"), order),
+        next_event("model_remove"),
+        listed(),
+    ]);
+    seen
+}
+
+#[test]
+fn a_download_takes_the_course_that_it_takes_in_the_router() {
+    // The older router has no downloads.
+    if !crate::accuracy::is_current() {
+        return;
+    }
+    let (home, hub) = with_toy_hub("[a]\nmodel = small.gguf\n");
+    let variables = format!("env.HF_ENDPOINT = {}\nenv.LLAMA_CACHE = theirs", hub.url);
+    let router = BareEngine::start(&home, &variables);
+    let gateway = home.with_engine(real_engine()).serve("");
+    let [ours, theirs] =
+        [&gateway.address, &router.address].map(|address| course_of_a_download(address, &hub));
+    assert_eq!(ours, theirs);
 }
