@@ -2,6 +2,8 @@
 
 use crate::base::units::Size;
 use crate::estimate::estimator::Estimator;
+use crate::estimate::settings::Settings;
+use crate::planner::sizing::SizedModel;
 
 /// The option that is tuned. The search's own values count the layers that stay off the GPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +17,21 @@ pub enum Axis {
 }
 
 impl Axis {
+    /// A section's axis, with the value that keeps all that it can off the GPU.
+    pub fn of(sizing: &SizedModel) -> (Self, u64) {
+        let Some(estimator) = sizing.estimator() else {
+            return (Self::None, 0);
+        };
+        let header = &estimator.model.header;
+        if estimator.footprint().used().next().is_none() {
+            (Self::None, 0)
+        } else if header.has_experts() {
+            (Self::CpuMoe, header.blocks())
+        } else {
+            (Self::GpuLayers { all: header.blocks() + 1 }, header.blocks() + 1)
+        }
+    }
+
     /// The option's key in a preset.
     pub fn key(self) -> &'static str {
         match self {
@@ -31,13 +48,19 @@ impl Axis {
         }
     }
 
-    /// What the model takes of all GPUs at `value`, by the estimate.
-    pub(super) fn takes(self, estimator: &Estimator, value: u64) -> Size {
-        let mut settings = estimator.settings.clone();
+    /// `settings` with the option at `value`.
+    pub(super) fn applied_to(self, settings: &Settings, value: u64) -> Settings {
+        let mut settings = settings.clone();
         match self {
             Self::GpuLayers { .. } => settings.main.gpu_layers = Some(self.setting(value)),
             _ => settings.main.cpu_moe = value,
         }
+        settings
+    }
+
+    /// What the model takes of all GPUs at `value`, by the estimate.
+    pub(super) fn takes(self, estimator: &Estimator, value: u64) -> Size {
+        let settings = self.applied_to(estimator.settings, value);
         estimator.footprint_with(&settings).on_gpus(|usage| usage.total()).estimate
     }
 }

@@ -1,7 +1,10 @@
 //! What the section says before it is tuned, and what follows from that for the result.
 
+use tracing::warn;
+
 use super::axis::Axis;
-use super::trial_runner::PreparedTrial;
+use super::trial_runner::{Changes, PreparedTrial};
+use crate::base::error::Error;
 use crate::estimate::advice::AGENT_CONTEXT;
 
 /// The section before it is tuned.
@@ -14,6 +17,8 @@ pub struct Baseline {
     pub assumed_context: Option<u64>,
     /// An option that keeps weights in RAM at every value, as the section has it.
     pub conflict: Option<String>,
+    /// Whether its engine has `--fit`.
+    pub has_fit: bool,
 }
 
 impl Baseline {
@@ -22,16 +27,60 @@ impl Baseline {
             value: value(own, axis),
             assumed_context: assumed_context(own),
             conflict: conflict(own, axis),
+            has_fit: has_fit(own),
         }
+    }
+
+    /// The context to assume, of which it warns. Call it once the cards' free memory is known.
+    pub fn settle_context(own: &PreparedTrial, writes: bool) -> Result<Option<u64>, Error> {
+        check_context(own, writes)?;
+        let context = assumed_context(own);
+        if let Some(tokens) = context {
+            warn!(
+                "'{}' sets no ctx-size, so --fit would trade context for speed; tuning for `ctx-size = {tokens}`, which you should add",
+                own.entry.section.id
+            );
+        }
+        Ok(context)
     }
 }
 
 /// The `ctx-size` to assume for a section that sets none and does not wholly fit. Without one,
 /// `--fit` would trade context for speed.
-pub fn assumed_context(own: &PreparedTrial) -> Option<u64> {
+fn assumed_context(own: &PreparedTrial) -> Option<u64> {
     let estimator = own.sizing.estimator()?;
     (estimator.settings.fit_chooses_context() && !estimator.fits())
         .then(|| estimator.model.header.trained_context().min(AGENT_CONTEXT))
+}
+
+/// Whether a section's engine has `--fit`.
+pub fn has_fit(own: &PreparedTrial) -> bool {
+    own.invocation.engine.flags.find("fit").is_some()
+}
+
+/// The line that sets an assumed context, if there is one.
+pub fn with_context(tokens: Option<u64>) -> Changes {
+    tokens.iter().map(|tokens| ("ctx-size".to_owned(), tokens.to_string())).collect()
+}
+
+/// Refuses `--write` for a section whose context has to be assumed. Only the tuned values would be
+/// written, and they would not hold without that context.
+pub fn check_context(own: &PreparedTrial, writes: bool) -> Result<(), Error> {
+    let model = &own.entry.section.id;
+    if !writes {
+        return Ok(());
+    }
+    let Some(tokens) = assumed_context(own) else {
+        return Ok(());
+    };
+    Err(Error::permanent(
+        format!(
+            "'{model}' sets no ctx-size and does not wholly fit, so a written value would hold only for an assumed context"
+        ),
+        format!(
+            "run `warmbunk set {model} ctx-size {tokens}`, or with the size that you need, and then this again"
+        ),
+    ))
 }
 
 fn value(PreparedTrial { entry, sizing, .. }: &PreparedTrial, axis: Axis) -> Option<u64> {

@@ -3,6 +3,7 @@
 //! The engine answers such text with an error and no timings. A stream ends at the same token, but
 //! has given the timings up to it.
 
+use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
@@ -24,11 +25,21 @@ pub fn no_timings() -> CallError {
     CallError::Unsupported("its replies have no timings".to_owned())
 }
 
+/// A whole reply.
+pub struct Reply {
+    pub usage: TokenUsage,
+    /// Whether most of its text repeats an earlier part of it.
+    pub is_loop: bool,
+}
+
 /// Times a request without streaming. `None` if the engine has done the work, and then rejected
 /// its own text.
-pub async fn whole(engine: &Upstream, request: Value) -> Result<Option<TokenUsage>, CallError> {
+pub async fn whole(engine: &Upstream, request: Value) -> Result<Option<Reply>, CallError> {
     match engine.call("/completion", Some(request), REQUEST_TIMEOUT).await {
-        Ok(reply) => timings(reply).map(Some).ok_or_else(no_timings),
+        Ok(reply) => {
+            let is_loop = is_loop(reply["content"].as_str().unwrap_or_default());
+            Ok(Some(Reply { usage: timings(reply).ok_or_else(no_timings)?, is_loop }))
+        }
         Err(CallError::Refused(message)) if message.starts_with("Failed to parse input") => {
             Ok(None)
         }
@@ -54,6 +65,13 @@ pub async fn streamed(
     Ok(last_timings(&String::from_utf8_lossy(&events.to_bytes())))
 }
 
+/// Whether most stretches of a few words in `text` have occurred in it before.
+fn is_loop(text: &str) -> bool {
+    let stretches = text.as_bytes().windows(32);
+    let all = stretches.len();
+    2 * stretches.collect::<HashSet<_>>().len() < all
+}
+
 fn last_timings(events: &str) -> Option<TokenUsage> {
     let mut data = events.lines().rev().filter_map(|line| line.strip_prefix("data: "));
     data.find_map(|event| timings(serde_json::from_str(event).ok()?))
@@ -66,6 +84,14 @@ fn timings(mut reply: Value) -> Option<TokenUsage> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_text_that_repeats_itself_is_a_loop() {
+        assert!(is_loop(&format!("Well. {}", "It is a test of the code. ".repeat(15))));
+        for text in ["", "short", &include_str!("material.txt")[..600]] {
+            assert!(!is_loop(text), "{text}");
+        }
+    }
 
     #[test]
     fn a_stream_that_ends_in_an_error_has_the_timings_of_its_last_token() {

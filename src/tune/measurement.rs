@@ -65,6 +65,14 @@ pub fn outcome(result: &Result<Measurement, TrialFailure>) -> TrialOutcome {
     }
 }
 
+/// Why a trial has failed or spilled. `None` if it has done neither.
+pub fn problem(result: &Result<Measurement, TrialFailure>) -> Option<String> {
+    match result {
+        Ok(measured) => measured.spill.clone(),
+        Err(failure) => Some(failure.error.summary()),
+    }
+}
+
 /// The first sign of a spill, in words. `None` if there is none.
 pub fn describe_spill(spill: &Spill) -> Option<String> {
     if let Some(Shortfall { expected, actual }) = &spill.context {

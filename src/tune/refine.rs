@@ -1,143 +1,167 @@
-//! Tuning further options, one at a time, once the offload is settled.
+//! `tune --also`: a joint search of a few further options, from the trials of the offload.
 
-use tracing::{info, warn};
+use std::time::Duration;
 
-use super::axis::Axis;
-use super::measurement::{self, Measurement, TrialFailure};
-use super::refinement::{Attempt, ExtraOption, Refinement};
-use super::search::{Goal, Speed};
-use super::text::{describe, summary};
-use super::trial_runner::{Changes, PreparedTrial, TrialRunner};
+use tracing::warn;
+
+use super::all::levers::Levers;
+use super::all::record::Record;
+use super::all::survey::Survey;
+use super::all::tuner::{JointTuner, load_of};
+use super::baseline::with_context;
+use super::joint::space::{Setup, Subject};
+use super::search::Speed;
+use super::trial_runner::{Changes, TrialRunner};
 use super::tuner::Tuner;
-use super::workload::Timed;
+use super::workload::TURN_PROMPT;
 use crate::base::error::Error;
-use crate::estimate::estimator::Estimator;
-use crate::estimate::load_history::{LoadHistory, TrialOutcome};
+use crate::estimate::load_history::TrialOutcome;
 
-/// The fastest settings so far.
-#[derive(Clone)]
-struct Fastest {
-    offload: u64,
-    changes: Changes,
-    timed: Timed,
+/// An option that can be tuned after the offload.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum ExtraOption {
+    UbatchSize,
+    Threads,
+    SpecDraftNMax,
 }
 
-impl Tuner {
-    /// Tunes each of `options` in turn, starting from the best trial.
-    pub async fn refine(
-        &mut self,
-        runner: &mut TrialRunner,
-        options: &[ExtraOption],
-    ) -> Result<(), Error> {
-        let Some(mut fastest) = self.best_trial() else {
-            return Ok(());
-        };
-        for &option in options {
-            self.refine_one(runner, option, &mut fastest).await?;
+impl ExtraOption {
+    /// Its key in a preset.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::UbatchSize => "ubatch-size",
+            Self::Threads => "threads",
+            Self::SpecDraftNMax => "spec-draft-n-max",
         }
-        Ok(())
     }
+}
 
-    fn best_trial(&self) -> Option<Fastest> {
-        let offload = self.best()?;
-        let mut trials = self.search.trials.iter().zip(&self.results);
-        let (_, result) = trials.find(|(trial, _)| trial.value == offload)?;
-        Some(Fastest { offload, changes: Changes::new(), timed: result.as_ref().ok()?.timed })
-    }
+/// One load with one value of an [`ExtraOption`].
+pub struct Attempt {
+    pub value: u64,
+    /// How many layers stay off the GPU, as the search counts them.
+    pub offload: u64,
+    pub outcome: TrialOutcome,
+    pub speed: Option<Speed>,
+    pub draft_acceptance: Option<f64>,
+    pub error: Option<String>,
+    /// Whether its whole setup is the best.
+    pub is_best: bool,
+}
 
-    /// Tries the values of one option. Each attempt is recorded at once, so that an interruption
-    /// loses none.
-    async fn refine_one(
-        &mut self,
+/// The loads of one [`ExtraOption`], and its best value.
+pub struct Refinement {
+    pub option: ExtraOption,
+    pub best: u64,
+    /// The first is the best offload's trial, with the section's own value.
+    pub attempts: Vec<Attempt>,
+}
+
+/// The search of the further options.
+pub struct Refiner {
+    joint: JointTuner,
+    /// The option of each lever, with the section's own value.
+    options: Vec<(ExtraOption, u64)>,
+}
+
+impl Refiner {
+    /// Prepares the search, with the best offload that `tuner` has found as the one to beat.
+    pub async fn new(
         runner: &mut TrialRunner,
-        option: ExtraOption,
-        fastest: &mut Fastest,
-    ) -> Result<(), Error> {
-        let start = fastest.clone();
-        let before = self.prepare(runner, start.offload, &start.changes).await?;
-        let (own, others) = option.values(&before);
-        if others.is_empty() {
-            warn!("there is no other {} to try for '{}'", option.key(), self.model);
-            return Ok(());
-        }
-        let first = Attempt::new(own, start.offload, TrialOutcome::Ok, Ok(&start.timed));
-        let index = self.refinements.len();
-        self.refinements.push(Refinement { option, best: own, attempts: vec![first] });
-        for value in others {
-            let mut changes = start.changes.clone();
-            changes.push((option.key().to_owned(), value.to_string()));
-            // More of it takes more memory, which a higher offload may pay for.
-            let may_spill = option != ExtraOption::Threads && value > own;
-            let higher = self.offload_to_match(runner, &before, start.offload, &changes).await?;
-            let mut offloads = vec![start.offload];
-            if may_spill {
-                offloads.extend(higher);
+        tuner: &Tuner,
+        asked: &[ExtraOption],
+    ) -> Result<Self, Error> {
+        let written = runner.prepare(&tuner.model, &Changes::new()).await?;
+        let assumed = with_context(tuner.baseline.assumed_context);
+        let own = runner.prepare(&tuner.model, &assumed).await?;
+        let mut survey = Survey::new(runner, &own, &assumed);
+        let levers = Levers::of(&own);
+        let settings = &own.sizing.settings;
+        let mut options: Vec<(ExtraOption, u64)> = Vec::new();
+        for &option in asked {
+            let (own_value, values) = match option {
+                _ if options.iter().any(|(added, _)| *added == option) => continue,
+                ExtraOption::UbatchSize => (settings.ubatch, levers.ubatch(TURN_PROMPT)),
+                ExtraOption::Threads => (levers.own_threads(), levers.threads()),
+                ExtraOption::SpecDraftNMax => (settings.longest_draft, levers.draft_lengths()),
+            };
+            if values.len() > 1 {
+                survey.add(runner, values).await?;
+                options.push((option, own_value));
+            } else {
+                warn!("there is no other {} to try for '{}'", option.key(), tuner.model);
             }
-            for offload in offloads {
-                let key = self.axis.key();
-                let setting = self.axis.setting(offload);
-                info!("trying {} at {key} = {setting}", describe(&changes));
-                let prepared = self.prepare(runner, offload, &changes).await?;
-                let result = runner.measure(&prepared).await;
-                info!("  {}", summary(&result));
-                let outcome = judge(&result, may_spill.then_some(&start.timed.speed));
-                let attempt = Attempt::new(
-                    value,
-                    offload,
-                    outcome,
-                    result.as_ref().map(|measured| &measured.timed),
-                );
-                self.refinements[index].attempts.push(attempt);
-                let (TrialOutcome::Ok, Ok(measured)) = (outcome, result) else {
-                    continue;
-                };
-                if measured.timed.speed.is_clearly_faster(&fastest.timed.speed, self.search.goal) {
-                    *fastest = Fastest { offload, changes: changes.clone(), timed: measured.timed };
-                    self.refinements[index].best = value;
-                    self.refined = Some((offload, changes.clone()));
-                    self.record_load(runner, offload, &changes, &measured, true).await?;
+        }
+        let mut space = survey.space;
+        space.own_offload = tuner.search.best(tuner.search.goal).map(|best| best as usize);
+        space.compares_with_fit = false;
+        space.tries_every_value = true;
+        let mut loads = Vec::new();
+        for (trial, result) in tuner.search.trials.iter().zip(&tuner.results) {
+            let subject = Subject::Setup(space.own_at(trial.value as usize));
+            let mut load = load_of(subject, result, Duration::ZERO);
+            load.trial.outcome = tuner.search.outcome(trial);
+            loads.push(load);
+        }
+        Ok(Self {
+            joint: JointTuner::new(&written, tuner.search.goal, Record::new(space, loads)),
+            options,
+        })
+    }
+
+    /// Runs the loads. Returns the offload and the further lines that beat the offload alone.
+    pub async fn run(&mut self, runner: &mut TrialRunner) -> Result<Option<(u64, Changes)>, Error> {
+        if self.options.is_empty() {
+            return Ok(None);
+        }
+        self.joint.run(runner, None).await;
+        let winner = self.winner();
+        let chosen = self.joint.record.space.chosen(&winner);
+        let changes: Changes = chosen.flat_map(|choice| choice.changes.clone()).collect();
+        if changes.is_empty() {
+            return Ok(None);
+        }
+        self.joint.remember(runner, &Subject::Setup(winner.clone())).await?;
+        Ok(Some((winner.offload as u64, changes)))
+    }
+
+    fn winner(&self) -> Setup {
+        let space = &self.joint.record.space;
+        match self.joint.winner() {
+            Ok(Subject::Setup(setup)) if setup.choices.iter().any(|choice| *choice > 0) => setup,
+            _ => space.own_at(space.own_offload.unwrap_or(0)),
+        }
+    }
+
+    /// The loads so far, by option. One that moved two options is listed for both.
+    pub fn refinements(&self) -> Vec<Refinement> {
+        let record = &self.joint.record;
+        let outcomes = self.joint.ask(|findings| findings.outcomes.clone());
+        let written = record.space.written();
+        let winner = self.winner();
+        let mut refinements = Vec::new();
+        for (lever, &(option, own)) in self.options.iter().enumerate() {
+            let value_in = |setup: &Setup| {
+                let changes = &record.space.levers[lever][setup.choices[lever]].changes;
+                changes.first().and_then(|(_, value)| value.parse().ok()).unwrap_or(own)
+            };
+            let mut attempts = Vec::new();
+            for (load, outcome) in record.loads.iter().zip(&outcomes) {
+                let Some(setup) = load.trial.setup() else { continue };
+                if setup.choices[lever] > 0 || load.trial.subject == written || *setup == winner {
+                    attempts.push(Attempt {
+                        value: value_in(setup),
+                        offload: setup.offload as u64,
+                        outcome: *outcome,
+                        speed: load.trial.speed,
+                        draft_acceptance: load.draft_acceptance(),
+                        error: load.problem.clone().filter(|_| load.trial.speed.is_none()),
+                        is_best: *setup == winner,
+                    });
                 }
-                break;
             }
+            refinements.push(Refinement { option, best: value_in(&winner), attempts });
         }
-        Ok(())
-    }
-
-    /// The next higher offload at which `changes` should take no more than `before` did.
-    async fn offload_to_match(
-        &self,
-        runner: &mut TrialRunner,
-        before: &PreparedTrial,
-        offload: u64,
-        changes: &Changes,
-    ) -> Result<Option<u64>, Error> {
-        let after = self.prepare(runner, offload, changes).await?;
-        // By the headers alone, since only one of the two has been measured.
-        let history = &LoadHistory::default();
-        let unmeasured = |estimator| Estimator { history, ..estimator };
-        let before = before.sizing.estimator().map(unmeasured);
-        let after = after.sizing.estimator().map(unmeasured);
-        let Some((before, after)) = before.zip(after) else {
-            return Ok(None);
-        };
-        if self.axis == Axis::None {
-            return Ok(None);
-        }
-        let fits =
-            |value: &u64| self.axis.takes(&after, *value) <= self.axis.takes(&before, offload);
-        Ok((offload + 1..=self.search.highest).find(fits))
-    }
-}
-
-/// Classifies a result. `smaller` is the speed of a setting that takes less memory, and a fall
-/// from it shows a spill.
-fn judge(result: &Result<Measurement, TrialFailure>, smaller: Option<&Speed>) -> TrialOutcome {
-    match (result, smaller) {
-        (Ok(measured), Some(other))
-            if measured.timed.speed.has_fallen_from(other, Goal::Prompt) =>
-        {
-            TrialOutcome::Spill
-        }
-        _ => measurement::outcome(result),
+        refinements
     }
 }

@@ -7,7 +7,10 @@ use super::trial_runner::Changes;
 
 /// The changes as a preset has them, such as `ctx-size = 4096, threads = 8`.
 pub fn describe(changes: &Changes) -> String {
-    let each = changes.iter().map(|(key, value)| format!("{key} = {value}"));
+    let each = changes.iter().map(|(key, value)| match value.as_str() {
+        "" => format!("{key} = \"\""),
+        _ => format!("{key} = {value}"),
+    });
     each.reduce(|first, next| format!("{first}, {next}")).unwrap_or_else(|| "as it is".to_owned())
 }
 
@@ -30,6 +33,10 @@ pub fn time_left(qualifier: &str, elapsed: Duration, done: usize, all: usize) ->
     let Some(each) = elapsed.checked_div(done as u32) else {
         return String::new();
     };
-    let seconds = (each * (all - done) as u32).as_secs() + 1;
-    format!(", {qualifier} {} left", humantime::format_duration(Duration::from_secs(seconds)))
+    format!(", {qualifier} {} left", whole_seconds(each * (all - done) as u32))
+}
+
+/// A time such as `2m 5s`, rounded up.
+pub fn whole_seconds(time: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(time.as_secs_f64().ceil() as u64)).to_string()
 }

@@ -26,15 +26,17 @@ use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::HeaderCache;
 use crate::catalog::loader::Loader;
-use crate::estimate::load_history::{MeasuredLoad, MeasuredUsage, buffers_on};
+use crate::estimate::load_history::{MeasuredLoad, MeasuredUsage, Tuned, buffers_on};
 use crate::gateway::memory::Readings;
 use crate::gateway::spill::{self, Observed, Purpose};
 use crate::hardware;
 use crate::hardware::cards::GpuProbe;
 use crate::llama::buffer_sizes::Buffers;
+use crate::llama::flags::Flag;
 use crate::planner::expectation::Expectation;
 use crate::planner::preflight::launch_of;
 use crate::planner::sizing::{MemoryPlanner, SizedModel};
+use crate::planner::speed::learn_from_trial;
 
 /// Keys with their values, as in a preset.
 pub type Changes = Vec<(String, String)>;
@@ -65,6 +67,8 @@ pub struct PreparedTrial {
     pub entry: Arc<Entry>,
     pub invocation: Invocation,
     pub sizing: SizedModel,
+    /// The kinds of companion file that its repository has in the cache.
+    pub sidecars: Vec<&'static str>,
 }
 
 /// A trial's engine, once it has finished its load.
@@ -114,8 +118,19 @@ impl TrialRunner {
         model: &str,
         changes: &Changes,
     ) -> Result<PreparedTrial, Error> {
+        self.prepare_keeping(model, changes, |_| true).await
+    }
+
+    /// As [`Self::prepare`], with only the options that it `keeps`.
+    pub async fn prepare_keeping(
+        &mut self,
+        model: &str,
+        changes: &Changes,
+        keeps: impl Fn(&Flag) -> bool,
+    ) -> Result<PreparedTrial, Error> {
         let entry = self.loader.entry_with(&self.catalog, model, changes).await?;
         let mut invocation = entry.invocation();
+        invocation.options.retain(keeps);
         let files = self.headers.open(&invocation);
         entry.check(&files)?;
         if files.model.is_none() || files.awaits_download {
@@ -131,19 +146,48 @@ impl TrialRunner {
             ));
         }
         let sizing = self.planner.size(&mut invocation, &files, &self.free).await?;
-        Ok(PreparedTrial { entry, invocation, sizing })
+        Ok(PreparedTrial {
+            entry,
+            invocation,
+            sizing,
+            sidecars: files.sidecars.unwrap_or_default(),
+        })
     }
 
-    /// Loads, times and stops one trial.
+    /// Writes a sound trial into the load history. If it `is_tuned`, `n-cpu-moe = auto` takes its
+    /// value from now on.
+    pub fn remember(&self, trial: &PreparedTrial, load: &MeasuredLoad, is_tuned: bool) {
+        let cpu_moe = trial.sizing.settings.main.cpu_moe;
+        let mut free = self.free.clone();
+        free.retain(|pool, _| load.devices.contains_key(pool));
+        self.planner.records.update(trial.sizing.key, |history| {
+            history.loaded(cpu_moe, load.clone(), &free);
+            if is_tuned {
+                history.tuned = Some(Tuned { cpu_moe, free });
+            }
+        });
+    }
+
+    /// Refines this machine's forecasts by a trial that has not spilled.
+    pub fn learn_speeds(&self, trial: &PreparedTrial, timed: &Timed) {
+        learn_from_trial(&self.planner, &trial.sizing, timed.timing());
+    }
+
+    /// Loads, times and stops one trial, and learns its speeds. Those on a full card are left to the
+    /// caller, since only other trials can show whether it has spilled.
     pub async fn measure(&mut self, trial: &PreparedTrial) -> Result<Measurement, TrialFailure> {
         let outcome = self.load_and_time(trial).await;
         let exit_timeout = if outcome.is_err() { EXIT_TIMEOUT } else { Duration::ZERO };
         let exit = timeout(exit_timeout, self.exit()).await.ok().flatten();
         self.stop().await;
-        match exit.and_then(TrialFailure::of_exit) {
-            Some(failure) => Err(failure),
-            None => outcome,
+        if let Some(failure) = exit.and_then(TrialFailure::of_exit) {
+            return Err(failure);
         }
+        let measured = outcome?;
+        if measured.spill.is_none() && !measured.fills_card() {
+            self.learn_speeds(trial, &measured.timed);
+        }
+        Ok(measured)
     }
 
     /// Kills the engine, if one runs. Returns when its memory is back, or is not coming back.

@@ -1,18 +1,17 @@
 //! The search for how much of a model to keep off the GPU, on real loads.
 
 use tokio::time::Instant;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::axis::Axis;
-use super::baseline::{Baseline, assumed_context};
+use super::baseline::{Baseline, check_context, with_context};
 use super::measurement::{Measurement, TrialFailure};
-use super::refinement::Refinement;
 use super::search::{Goal, MAX_TRIALS, Search, Trial};
 use super::text::{describe, summary, time_left};
 use super::trial_runner::{Changes, PreparedTrial, TrialRunner};
 use crate::base::error::Error;
 use crate::base::ids::ModelName;
-use crate::estimate::load_history::{Sweep, SweepTrial, TrialOutcome, Tuned};
+use crate::estimate::load_history::{Sweep, SweepTrial, TrialOutcome};
 
 /// The tuning of one section: its search, and the results so far.
 ///
@@ -25,9 +24,8 @@ pub struct Tuner {
     pub search: Search,
     /// The result of each of the search's trials.
     pub results: Vec<Result<Measurement, TrialFailure>>,
-    pub refinements: Vec<Refinement>,
     /// The best value and the further options that go with it, if a refinement has won.
-    pub(super) refined: Option<(u64, Changes)>,
+    pub refined: Option<(u64, Changes)>,
 }
 
 impl Tuner {
@@ -39,13 +37,19 @@ impl Tuner {
     ) -> Result<(), Error> {
         let own = runner.prepare(model, &Changes::new()).await?;
         check_context(&own, writes)?;
+        own.invocation.dry_run().await
+    }
+
+    /// Refuses a section in which the offload alone can change nothing.
+    pub async fn check_offload(runner: &mut TrialRunner, model: &ModelName) -> Result<(), Error> {
+        let own = runner.prepare(model, &Changes::new()).await?;
         if own.invocation.options.switch("cpu-moe") == Some(true) {
             return Err(Error::permanent(
                 "`cpu-moe` keeps every expert in RAM, whatever `n-cpu-moe` says",
-                "remove it from the section",
+                "remove it from the section, or tune with --all",
             ));
         }
-        own.invocation.dry_run().await
+        Ok(())
     }
 
     /// Chooses the option to tune, and the first value by the estimate.
@@ -56,52 +60,29 @@ impl Tuner {
         writes: bool,
     ) -> Result<Self, Error> {
         let own = runner.prepare(model, &Changes::new()).await?;
-        // Only now is it known how much of the card is free.
-        check_context(&own, writes)?;
-        let context = assumed_context(&own);
-        if let Some(tokens) = context {
-            warn!(
-                "'{model}' sets no ctx-size, so --fit would trade context for speed; tuning for `ctx-size = {tokens}`, which you should add"
-            );
-        }
+        let context = Baseline::settle_context(&own, writes)?;
         let assumed = runner.prepare(model, &with_context(context)).await?;
-        let mut axis = Axis::None;
-        let mut search = Search { highest: 0, first: 0, goal, trials: Vec::new() };
-        if let Some(estimator) = assumed.sizing.estimator()
-            && estimator.footprint().used().next().is_some()
-        {
-            let blocks = estimator.model.header.blocks();
-            if estimator.model.header.has_experts() {
-                axis = Axis::CpuMoe;
-                search.highest = blocks;
-            } else {
-                axis = Axis::GpuLayers { all: blocks + 1 };
-                search.highest = blocks + 1;
-            }
+        let (axis, highest) = Axis::of(&assumed.sizing);
+        let fitting = assumed.sizing.estimator().and_then(|estimator| {
             let room = estimator.room_for(&estimator.footprint());
-            let fitting = (0..search.highest).find(|value| axis.takes(&estimator, *value) <= room);
-            search.first = fitting.unwrap_or(search.highest);
-        }
+            (0..highest).find(|value| axis.takes(&estimator, *value) <= room)
+        });
+        let search =
+            Search { highest, first: fitting.unwrap_or(highest), goal, trials: Vec::new() };
         Ok(Self {
             model: model.clone(),
             axis,
             baseline: Baseline::of(&own, axis),
             search,
             results: Vec::new(),
-            refinements: Vec::new(),
             refined: None,
         })
     }
 
-    /// Prepares the trial of `value`, with `more` options.
-    pub(super) async fn prepare(
-        &self,
-        runner: &mut TrialRunner,
-        value: u64,
-        more: &Changes,
-    ) -> Result<PreparedTrial, Error> {
+    /// Prepares the trial of `value`.
+    async fn prepare(&self, runner: &mut TrialRunner, value: u64) -> Result<PreparedTrial, Error> {
         let context = with_context(self.baseline.assumed_context);
-        runner.prepare(&self.model, &[context, self.changes(value, more)].concat()).await
+        runner.prepare(&self.model, &[context, self.changes(value, &Changes::new())].concat()).await
     }
 
     fn changes(&self, value: u64, more: &Changes) -> Changes {
@@ -146,7 +127,7 @@ impl Tuner {
             let left = time_left("at most", start.elapsed(), done, MAX_TRIALS);
             let shown = describe(&self.changes(value, &Changes::new()));
             info!("trial {} of at most {MAX_TRIALS}{left}: {shown}", done + 1);
-            let prepared = self.prepare(runner, value, &Changes::new()).await?;
+            let prepared = self.prepare(runner, value).await?;
             let result = runner.measure(&prepared).await;
             info!("  {}", summary(&result));
             self.add_trial(value, &prepared, result);
@@ -207,7 +188,11 @@ impl Tuner {
                 && let Ok(measured) = result
             {
                 let is_best = best == Some(trial.value);
-                self.record_load(runner, trial.value, &Changes::new(), measured, is_best).await?;
+                let prepared = self.prepare(runner, trial.value).await?;
+                runner.remember(&prepared, &measured.load, is_best && self.axis == Axis::CpuMoe);
+                if measured.fills_card() {
+                    runner.learn_speeds(&prepared, &measured.timed);
+                }
             }
         }
         if self.axis != Axis::None
@@ -232,9 +217,7 @@ impl Tuner {
         let sweep =
             Sweep { option: self.axis.key().to_owned(), best: self.axis.setting(best), trials };
         let as_it_is = runner.prepare(&self.model, &Changes::new()).await?;
-        for PreparedTrial { sizing, .. } in
-            [as_it_is, self.prepare(runner, best, &Changes::new()).await?]
-        {
+        for PreparedTrial { sizing, .. } in [as_it_is, self.prepare(runner, best).await?] {
             runner
                 .planner
                 .records
@@ -242,50 +225,4 @@ impl Tuner {
         }
         Ok(())
     }
-
-    /// Writes one trial into the load history.
-    pub(super) async fn record_load(
-        &self,
-        runner: &mut TrialRunner,
-        value: u64,
-        more: &Changes,
-        measured: &Measurement,
-        is_best: bool,
-    ) -> Result<(), Error> {
-        let PreparedTrial { sizing, .. } = self.prepare(runner, value, more).await?;
-        let cpu_moe = sizing.settings.main.cpu_moe;
-        let mut free = runner.free.clone();
-        free.retain(|pool, _| measured.load.devices.contains_key(pool));
-        runner.planner.records.update(sizing.key, |history| {
-            history.loaded(cpu_moe, measured.load.clone(), &free);
-            if is_best && self.axis == Axis::CpuMoe {
-                history.tuned = Some(Tuned { cpu_moe, free });
-            }
-        });
-        Ok(())
-    }
-}
-
-fn with_context(tokens: Option<u64>) -> Changes {
-    tokens.iter().map(|tokens| ("ctx-size".to_owned(), tokens.to_string())).collect()
-}
-
-/// Refuses `--write` for a section whose context has to be assumed. Only the tuned values would be
-/// written, and they would not hold without that context.
-fn check_context(own: &PreparedTrial, writes: bool) -> Result<(), Error> {
-    let model = &own.entry.section.id;
-    if !writes {
-        return Ok(());
-    }
-    let Some(tokens) = assumed_context(own) else {
-        return Ok(());
-    };
-    Err(Error::permanent(
-        format!(
-            "'{model}' sets no ctx-size and does not wholly fit, so a written value would hold only for an assumed context"
-        ),
-        format!(
-            "run `warmbunk set {model} ctx-size {tokens}`, or with the size that you need, and then this again"
-        ),
-    ))
 }

@@ -1,11 +1,13 @@
 //! The requests that are timed.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::completion::{self, REQUEST_TIMEOUT, no_timings};
+use super::completion::{self, REQUEST_TIMEOUT, Reply, no_timings};
 use super::search::Speed;
 use crate::backend::upstream::{CallError, Upstream};
 use crate::base::usage::TokenUsage;
+use crate::estimate::speed::record::Timing;
 
 /// The text of the prompts: real code, since experts are chosen and drafts accepted by what the
 /// text is. It never changes, so that speeds stay comparable between versions.
@@ -20,10 +22,15 @@ const TASKS: [&str; 4] = [
     "Review this code, and rewrite the function that most needs it.",
 ];
 
+/// The prompt of a typical turn, rounded up to whole micro-batches. No larger one speeds it up.
+pub const TURN_PROMPT: u64 = 2048;
+
 /// Below this many tokens a second, a full workload would take hours.
 const VERY_SLOW: f64 = 2.0;
 /// How many other stretches are tried, when the engine rejects the text that it has written.
 const RETRIES: u64 = 8;
+/// How many are tried when a drafted answer repeats itself.
+const LOOP_RETRIES: u64 = 2;
 /// What each retry adds to the round's number. It is more than there can be rounds, so that no
 /// retry reads what another request has.
 const RETRY_STRIDE: u64 = 1001;
@@ -39,10 +46,13 @@ pub struct Workload {
     /// The tokens that are in the context before each prompt.
     pub depth: u64,
     pub repeats: u64,
+    /// Whether loads with and without drafts are compared. All are then sampled as the section
+    /// says, and no draft gains from an answer that repeats itself.
+    pub compares_drafts: bool,
 }
 
 /// The speeds of one load, and the sizes in tokens that they were measured at.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Timed {
     pub speed: Speed,
     /// The part of the drafted tokens that was accepted. `None` without drafts.
@@ -50,6 +60,20 @@ pub struct Timed {
     pub prompt: u64,
     pub generation: u64,
     pub depth: u64,
+}
+
+impl Timed {
+    /// The speeds as those of one reply, for the forecast to learn from.
+    pub fn timing(&self) -> Timing {
+        Timing::of_reply(&TokenUsage {
+            reused_tokens: self.depth,
+            read_tokens: self.prompt,
+            prompt_ms: 1000.0 * self.prompt as f64 / self.speed.prompt,
+            generated_tokens: self.generation,
+            generation_ms: 1000.0 * self.generation as f64 / self.speed.generation,
+            ..TokenUsage::default()
+        })
+    }
 }
 
 /// An engine that has been warmed up.
@@ -81,8 +105,9 @@ impl<'a> Session<'a> {
             opening = tokenize(engine, &before, true).await?;
             closings.push(tokenize(engine, &after, false).await?);
         }
+        let is_greedy = !drafts && !workload.compares_drafts;
         let mut session =
-            Self { engine, material, opening, closings, is_greedy: !drafts, workload: *workload };
+            Self { engine, material, opening, closings, is_greedy, workload: *workload };
         if workload.prompt.is_none() || workload.generation.is_none() {
             let first = session.complete(0, 0, 32, 4).await?;
             let is_very_slow =
@@ -175,8 +200,23 @@ impl<'a> Session<'a> {
     ) -> Result<TokenUsage, CallError> {
         let request =
             |round| self.request(self.prompt(round, depth, length), generation, depth > 0);
-        if let Some(timings) = completion::whole(self.engine, request(round)).await? {
-            return Ok(timings);
+        let mut looping = None;
+        for retry in 0..=LOOP_RETRIES {
+            let request = request(round + retry * RETRY_STRIDE);
+            let Some(Reply { usage, is_loop }) = completion::whole(self.engine, request).await?
+            else {
+                break;
+            };
+            if !(self.workload.compares_drafts && is_loop && usage.accepted_tokens > 0) {
+                return Ok(usage);
+            }
+            looping = Some(usage);
+        }
+        if let Some(mut usage) = looping {
+            // Any drafter guesses a loop, so only the other tokens count.
+            usage.generated_tokens =
+                usage.generated_tokens.saturating_sub(usage.accepted_tokens).max(1);
+            return Ok(usage);
         }
         let mut longest: Option<TokenUsage> = None;
         for retry in 1..=RETRIES {

@@ -133,8 +133,8 @@ fn chosen_cards() -> Vec<Card> {
 
 /// Notes the start, and takes an equal share of `--vram-mib` of each card while the files are open.
 fn take_memory() -> std::io::Result<Vec<File>> {
-    let wanted =
-        number("--vram-mib").unwrap_or(0) - number("--expert-mib").unwrap_or(0) * speed::offload();
+    let wanted = number("--vram-mib").unwrap_or(0) + speed::extra_mib()
+        - number("--expert-mib").unwrap_or(0) * speed::offload();
     let cards = chosen_cards();
     let share = wanted / cards.len().max(1) as u64;
     let fits = cards.iter().all(|card| share <= card.free_mib());

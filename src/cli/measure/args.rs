@@ -1,11 +1,17 @@
 //! The flags of `tune` and `bench`.
 
+use std::time::Duration;
+
 use clap::builder::PossibleValue;
 use clap::{Args, ValueEnum, value_parser};
 
+use crate::base::units::parse_duration;
 use crate::cli::args::SourceArgs;
-use crate::tune::refinement::ExtraOption;
+use crate::tune::refine::ExtraOption;
 use crate::tune::search::Goal;
+
+/// How long `tune --all` may take, unless told.
+pub const DEFAULT_BUDGET: Duration = Duration::from_secs(3600);
 
 // The flags that both commands take. A doc comment here would replace each command's own help.
 #[derive(Args)]
@@ -48,9 +54,21 @@ pub struct TuneArgs {
     /// What the best value is best for
     #[arg(long = "for", value_name = "GOAL", default_value = "overall")]
     pub goal: Goal,
-    /// Refine these afterwards, one at a time
+    /// Refine these afterwards
     #[arg(long, value_name = "OPTION,...", value_delimiter = ',')]
     pub also: Vec<ExtraOption>,
+    /// Search offload, ubatch-size, threads, speculation, expert cache and load mode together
+    #[arg(long, conflicts_with = "also")]
+    pub all: bool,
+    /// Stop that search after this long, such as 20m; the same command resumes it [default: 1h]
+    #[arg(long, value_name = "DURATION", requires = "all", allow_hyphen_values = true, value_parser = parse_budget)]
+    pub budget: Option<Duration>,
+    /// Let it try values that may alter answers too, such as cache-type-k=q8_0
+    #[arg(long = "try", value_name = "KEY=VALUE,...", requires = "all", value_parser = parse_sweep)]
+    pub asked: Vec<(String, Vec<String>)>,
+    /// Start it anew, whatever an earlier one has measured
+    #[arg(long, requires = "all")]
+    pub fresh: bool,
     /// Put the best values into the preset
     #[arg(long)]
     pub write: bool,
@@ -78,6 +96,13 @@ pub struct BenchArgs {
     pub format: Format,
     #[command(flatten)]
     pub measure: MeasureArgs,
+}
+
+/// Parses a time in which a load can run, and which no search could use up.
+fn parse_budget(text: &str) -> Result<Duration, &'static str> {
+    let plausible = Duration::from_secs(1)..=Duration::from_secs(7 * 24 * 3600);
+    let budget = parse_duration(text.trim()).filter(|budget| plausible.contains(budget));
+    budget.ok_or("write a time from 1s to 7d, such as 90s, 20m or 1h30m")
 }
 
 /// Parses `KEY=VALUE,VALUE`. Semicolons separate values that have commas of their own.

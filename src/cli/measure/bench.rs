@@ -1,12 +1,13 @@
 //! `warmbunk bench`: running it, and printing its rows.
 
-use std::collections::HashMap;
 use std::process::ExitCode;
 
 use serde_json::{Map, Value, json};
 
 use super::args::{BenchArgs, Format};
-use super::{RunResult, exit_code, open, outcome_cell, print_json, with_reserved_gpus};
+use super::{
+    RunResult, check_values, exit_code, open, outcome_cell, print_json, with_reserved_gpus,
+};
 use crate::base::error::Error;
 use crate::base::ids::ModelName;
 use crate::base::units::Size;
@@ -14,8 +15,8 @@ use crate::cli::failure::Failure;
 use crate::cli::output::print;
 use crate::cli::table::{self, decimal};
 use crate::estimate::load_history::TrialOutcome;
-use crate::llama::flags::FlagTable;
 use crate::tune::bench::BenchRow;
+use crate::tune::measurement;
 use crate::tune::trial_runner::TrialRunner;
 
 /// Runs `warmbunk bench`. The rows so far are printed however it ends.
@@ -53,15 +54,8 @@ async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<BenchR
     }
     // A mistyped setting is found before anything is unloaded for it.
     let model = usable?;
-    check_distinct(args, &catalog.find(model)?.engine.flags).map_err(Failure::Usage)?;
-    for (key, values) in &args.set {
-        for value in values {
-            runner
-                .prepare(model, &vec![(key.clone(), value.clone())])
-                .await
-                .map_err(Failure::Usage)?;
-        }
-    }
+    check_values(&mut runner, model, &catalog.find(model)?.engine.flags, "--set", &args.set)
+        .await?;
     let work = async |runner: &mut TrialRunner| {
         crate::tune::bench::bench(runner, &models, &args.set, rows).await;
         Ok(())
@@ -69,29 +63,9 @@ async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<BenchR
     with_reserved_gpus(&args.measure, &mut runner, work).await
 }
 
-/// Refuses two `--set` for one option, since a row would show both values and have only one.
-fn check_distinct(args: &BenchArgs, flags: &FlagTable) -> Result<(), Error> {
-    let mut seen = HashMap::new();
-    for (key, _) in &args.set {
-        let found = flags.find(key).or_else(|| flags.find(&key.to_lowercase().replace('_', "-")));
-        let option = found.map_or(key.as_str(), |found| found.flag.key());
-        let earlier = seen.insert(option, key);
-        if let Some(earlier) = earlier {
-            return Err(Error::permanent(
-                format!("`--set {earlier}` and `--set {key}` name the same option"),
-                "give all its values in one --set, with commas between them",
-            ));
-        }
-    }
-    Ok(())
-}
-
 /// A row's note: what `auto` chose, and what went wrong.
 fn note_of(row: &BenchRow) -> Option<String> {
-    let problem = match &row.result {
-        Ok(measured) => measured.spill.clone(),
-        Err(failure) => Some(failure.error.summary()),
-    };
+    let problem = measurement::problem(&row.result);
     let auto = row.auto_cpu_moe.map(|value| format!("auto chose n-cpu-moe = {value}"));
     auto.into_iter().chain(problem).reduce(|first, next| format!("{first}; {next}"))
 }

@@ -5,35 +5,39 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::args::TuneArgs;
+use super::tune_all::tune_all;
 use super::{
-    RunEnd, RunResult, chart, exit_code, open, outcome_cell, print_json, verdict,
-    with_reserved_gpus,
+    RunEnd, RunResult, SPEED_COLUMNS, chart, exit_code, open_for_tuning, print_json, speed_cells,
+    verdict, with_reserved_gpus, write_changes,
 };
-use crate::base::error::Error;
 use crate::cli::failure::Failure;
-use crate::cli::output::{print, remark};
-use crate::cli::table::{self, decimal};
-use crate::cli::write;
-use crate::config::Source;
+use crate::cli::output::print;
+use crate::cli::table;
 use crate::estimate::load_history::TrialOutcome;
 use crate::tune::axis::Axis;
-use crate::tune::refinement::{Attempt, ExtraOption, LARGEST_UBATCH, Refinement};
+use crate::tune::refine::{Attempt, ExtraOption, Refinement, Refiner};
 use crate::tune::search::{Goal, Speed};
-use crate::tune::text::describe;
 use crate::tune::tuner::Tuner;
+use crate::tune::workload::TURN_PROMPT;
 
 /// Runs `warmbunk tune`. The trials so far are printed however it ends.
 pub async fn tune(args: &TuneArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
+    if args.all {
+        return tune_all(args, engine_args).await;
+    }
     let mut tuner = None;
-    let run = measure(args, engine_args, &mut tuner).await;
+    let mut refiner = None;
+    let run = measure(args, engine_args, &mut tuner, &mut refiner).await;
+    let refinements = refiner.as_ref().map(Refiner::refinements).unwrap_or_default();
     match &tuner {
-        Some(tuner) if args.measure.json => print_json(as_json(tuner), &run),
+        Some(tuner) if args.measure.json => print_json(as_json(tuner, &refinements), &run),
         None if args.measure.json => print_json(
             json!({"option": null, "best": null, "best_for": null, "assumed_ctx_size": null, "trials": [], "also": {}}),
             &run,
         ),
         Some(tuner) if !tuner.results.is_empty() => print(&as_text(
             tuner,
+            &refinements,
             matches!(run, Ok(RunEnd::Interrupted)),
             args.write && run.is_ok(),
         )),
@@ -42,30 +46,29 @@ pub async fn tune(args: &TuneArgs, engine_args: &[String]) -> Result<ExitCode, F
     exit_code(run, false)
 }
 
-async fn measure(args: &TuneArgs, engine_args: &[String], tuner: &mut Option<Tuner>) -> RunResult {
-    let (mut runner, catalog) = open(&args.measure, engine_args).await?;
-    let section = &catalog.find(&args.model)?.section;
-    if args.write && section.source != Source::Preset {
-        let cause = format!("'{}' has no section in the preset to write to", section.id);
-        return Err(Error::permanent(cause, format!("add the line [{}] first", section.id)).into());
-    }
-    if args.write {
-        write::check_writable(runner.loader())?;
-    }
+async fn measure(
+    args: &TuneArgs,
+    engine_args: &[String],
+    tuner: &mut Option<Tuner>,
+    refiner: &mut Option<Refiner>,
+) -> RunResult {
+    let (mut runner, _, model) = open_for_tuning(args, engine_args).await?;
     // What is wrong with the section is no reason to unload anything.
-    Tuner::check(&mut runner, &section.id, args.write).await?;
+    Tuner::check(&mut runner, &model, args.write).await?;
+    Tuner::check_offload(&mut runner, &model).await?;
     if args.also.contains(&ExtraOption::UbatchSize) {
-        runner.workload.prompt.get_or_insert(LARGEST_UBATCH);
+        runner.workload.prompt.get_or_insert(TURN_PROMPT);
     }
     let run = with_reserved_gpus(&args.measure, &mut runner, async |runner| {
-        let tuner = tuner.insert(Tuner::new(runner, &section.id, args.goal, args.write).await?);
+        let tuner = tuner.insert(Tuner::new(runner, &model, args.goal, args.write).await?);
         tuner.run(runner).await?;
         tuner.record(runner).await?;
-        tuner.refine(runner, &args.also).await?;
-        let changes = tuner.needed_changes();
-        if args.write && !changes.is_empty() {
-            write::change(runner.loader(), &section.id, &changes).await?;
-            remark(&format!("Wrote {} to {}.", describe(&changes), catalog.path.display()));
+        if !args.also.is_empty() {
+            let refiner = refiner.insert(Refiner::new(runner, tuner, &args.also).await?);
+            tuner.refined = refiner.run(runner).await?;
+        }
+        if args.write {
+            write_changes(runner, &model, &tuner.needed_changes()).await?;
         }
         Ok(())
     });
@@ -90,7 +93,7 @@ fn trial_json(
     trial
 }
 
-fn as_json(tuner: &Tuner) -> Value {
+fn as_json(tuner: &Tuner, refinements: &[Refinement]) -> Value {
     let Tuner { search, axis, .. } = tuner;
     let trials = search.trials.iter().zip(&tuner.results).map(|(trial, result)| {
         let acceptance = result.as_ref().ok().and_then(|measured| measured.timed.draft_acceptance);
@@ -100,7 +103,7 @@ fn as_json(tuner: &Tuner) -> Value {
         json["error"] = json!(result.as_ref().err().map(|failure| failure.error.summary()));
         json
     });
-    let also = tuner.refinements.iter().map(|Refinement { option, best, attempts }| {
+    let also = refinements.iter().map(|Refinement { option, best, attempts }| {
         let trials = attempts.iter().map(|attempt| {
             let mut json = trial_json(
                 tuner,
@@ -126,32 +129,19 @@ fn as_json(tuner: &Tuner) -> Value {
     })
 }
 
-/// The columns that every table of trials has, which [`cells`] fills.
-const COLUMNS: [&str; 5] =
-    ["outcome", "prompt t/s", "generation t/s", "turn s", "drafts accepted %"];
-
-fn cells(
-    outcome: TrialOutcome,
-    speed: Option<Speed>,
-    draft_acceptance: Option<f64>,
-) -> Vec<String> {
-    vec![
-        outcome_cell(outcome),
-        decimal(speed.map(|speed| speed.prompt), 1),
-        decimal(speed.map(|speed| speed.generation), 1),
-        decimal(speed.map(|speed| 1.0 / speed.score(Goal::Overall)), 1),
-        decimal(draft_acceptance.map(|share| 100.0 * share), 0),
-    ]
-}
-
-fn as_text(tuner: &Tuner, is_interrupted: bool, writes: bool) -> String {
+fn as_text(
+    tuner: &Tuner,
+    refinements: &[Refinement],
+    is_interrupted: bool,
+    writes: bool,
+) -> String {
     let Tuner { search, axis, .. } = tuner;
     let mut trials: Vec<_> = search.trials.iter().zip(&tuner.results).collect();
     trials.sort_by_key(|(trial, _)| std::cmp::Reverse(trial.value));
-    let mut rows = vec![table::heading(&[&[axis.key()], &COLUMNS[..], &["VRAM"]].concat())];
+    let mut rows = vec![table::heading(&[&[axis.key()], &SPEED_COLUMNS[..], &["VRAM"]].concat())];
     rows.extend(trials.into_iter().map(|(trial, result)| {
         let measured = result.as_ref().ok();
-        let middle = cells(
+        let middle = speed_cells(
             search.outcome(trial),
             trial.speed,
             measured.and_then(|measured| measured.timed.draft_acceptance),
@@ -172,15 +162,16 @@ fn as_text(tuner: &Tuner, is_interrupted: bool, writes: bool) -> String {
     if *axis != Axis::None {
         paragraphs.push(chart::render(tuner));
     }
-    for Refinement { option, best, attempts } in &tuner.refinements {
-        let mut rows =
-            vec![table::heading(&[&[option.key(), axis.key()], &COLUMNS[..], &[""]].concat())];
+    for Refinement { option, attempts, .. } in refinements {
+        let mut rows = vec![table::heading(
+            &[&[option.key(), axis.key()], &SPEED_COLUMNS[..], &[""]].concat(),
+        )];
         rows.extend(attempts.iter().map(|attempt| {
             let start = vec![attempt.value.to_string(), axis.setting(attempt.offload).to_string()];
             [
                 start,
-                cells(attempt.outcome, attempt.speed, attempt.draft_acceptance),
-                vec![mark(attempt, *best)],
+                speed_cells(attempt.outcome, attempt.speed, attempt.draft_acceptance),
+                vec![mark(attempt)],
             ]
             .concat()
         }));
@@ -196,9 +187,9 @@ fn as_text(tuner: &Tuner, is_interrupted: bool, writes: bool) -> String {
 }
 
 /// The last cell of an attempt's row.
-fn mark(attempt: &Attempt, best: u64) -> String {
+fn mark(attempt: &Attempt) -> String {
     match attempt.outcome {
-        TrialOutcome::Ok if attempt.value == best => "◄ best".to_owned(),
+        TrialOutcome::Ok if attempt.is_best => "◄ best".to_owned(),
         TrialOutcome::Error => attempt.error.clone().unwrap_or_default(),
         _ => String::new(),
     }

@@ -11,6 +11,8 @@ pub mod choice;
 #[cfg(test)]
 mod tests;
 
+use serde::{Deserialize, Serialize};
+
 use crate::estimate::load_history::TrialOutcome;
 
 /// How many loads a search may take.
@@ -31,7 +33,7 @@ const MIN_GAIN: f64 = 0.03;
 const MAX_TIE: f64 = 0.02;
 
 /// The speeds that a trial measured, in tokens a second.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Speed {
     pub prompt: f64,
     pub generation: f64,
@@ -40,7 +42,7 @@ pub struct Speed {
 }
 
 /// The speed that a search makes the most of.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Goal {
     /// The shortest time for a typical agent turn.
     Overall,
@@ -57,6 +59,15 @@ impl Speed {
             }
             Goal::Prompt => self.prompt,
             Goal::Generation => self.generation,
+        }
+    }
+
+    /// The share of the goal's time that goes to the prompt.
+    pub fn prompt_share(&self, goal: Goal) -> f64 {
+        match goal {
+            Goal::Overall => TYPICAL_TURN.0 / self.prompt * self.score(goal),
+            Goal::Prompt => 1.0,
+            Goal::Generation => 0.0,
         }
     }
 
