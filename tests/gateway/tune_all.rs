@@ -77,7 +77,7 @@ fn the_sections_own_drafter_and_cache_are_turned_off_if_they_lose() {
     let home = home(&format!("{own}mtp-percent = 50\r\ncache-percent = 30"));
     let report = home.json("tune a --all --write");
     assert_eq!(report["error"], Value::Null);
-    assert_says(&home.read(PRESET), &["moe-cache-mib = 0\r\n"]);
+    assert_says(&home.read(PRESET), &["moe-cache-mib = 0\r\n", "spec-type = none\r\n"]);
     let written = home.read(PRESET);
     assert!(!written.contains("draft-mtp") && !written.contains("md = small"), "{written}");
     assert_eq!(home.run("check").0, 0);

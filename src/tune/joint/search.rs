@@ -6,7 +6,7 @@
 //! measuring the winner again.
 
 use super::findings::{Expected, Findings};
-use super::space::{Setup, Subject};
+use super::space::{Meaning, Setup, Subject};
 use super::trial::Trial;
 use crate::estimate::load_history::TrialOutcome;
 
@@ -149,6 +149,9 @@ impl Findings<'_> {
         let mut moves = vec![start.clone()];
         for (lever, choices) in self.space.levers.iter().enumerate() {
             for choice in (0..choices.len()).filter(|choice| *choice != start.choices[lever]) {
+                if self.skips_plain(lever, choice) {
+                    continue;
+                }
                 let moved = self.space.moved(start, lever, choice);
                 if !self.can_fit(&moved) {
                     moves.push(plain.with(lever, choice));
@@ -159,6 +162,16 @@ impl Findings<'_> {
             }
         }
         moves
+    }
+
+    /// Whether a choice would replace the section's drafter by looked-up drafts before any load has
+    /// gone without both. Its gain could then be all from what it turns off.
+    fn skips_plain(&self, lever: usize, choice: usize) -> bool {
+        let choices = &self.space.levers[lever];
+        let mut tried = self.trials.iter().filter_map(Trial::setup);
+        choices[choice].meaning == Meaning::Lookup
+            && matches!(choices[0].meaning, Meaning::Draft { .. })
+            && tried.all(|setup| choices[setup.choices[lever]].meaning != Meaning::Plain)
     }
 
     /// The expected improvement of a load of `setup` on the leader.

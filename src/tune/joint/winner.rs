@@ -148,10 +148,12 @@ impl<'a> Findings<'a> {
             for (choice, other) in self.space.levers[lever].iter().enumerate() {
                 let is_part = other.changes.len() < chosen.changes.len()
                     && other.changes.iter().all(|line| chosen.changes.contains(line));
-                if is_part {
+                let turns_off = other.meaning == Meaning::Plain && chosen.meaning != Meaning::Plain;
+                let replaces_own = setup.choices[lever] > 0;
+                if is_part || (turns_off && replaces_own) {
                     let mut others = self.resettled(&setup.with(lever, choice));
                     // A new feature needs some value, and an untried default has no claim to be it.
-                    others.retain(|other| choice == 0 || self.is_tried(other));
+                    others.retain(|other| choice == 0 || turns_off || self.is_tried(other));
                     simpler.extend(others);
                 }
                 // Of two micro-batches that are as fast, the smaller leaves more memory free.
