@@ -54,7 +54,6 @@ const SYSTEM: &[&str] = &[
     "etcetera",
     "libc",
     "listenfd",
-    "objc2_metal",
     "process_wrap",
     "rustix",
     "sd_notify",

@@ -6,6 +6,8 @@ use nvml_wrapper::{Nvml, cuda_driver_version_major, cuda_driver_version_minor};
 pub struct CudaDriver {
     /// The major and minor version of the newest CUDA that it runs, if it says.
     pub newest_cuda: Option<(u32, u32)>,
+    /// The compute capability of the oldest card, if it says.
+    pub oldest_card: Option<(u32, u32)>,
 }
 
 /// Asks the driver, and may block. `None` without an NVIDIA card.
@@ -16,5 +18,10 @@ pub fn driver() -> Option<CudaDriver> {
             (cuda_driver_version_major(version), cuda_driver_version_minor(version));
         (major.unsigned_abs(), minor.unsigned_abs())
     });
-    Some(CudaDriver { newest_cuda })
+    let capability = |index| {
+        let capability = nvml.device_by_index(index).ok()?.cuda_compute_capability().ok()?;
+        Some((capability.major.unsigned_abs(), capability.minor.unsigned_abs()))
+    };
+    let oldest_card = (0..nvml.device_count().ok()?).filter_map(capability).min();
+    Some(CudaDriver { newest_cuda, oldest_card })
 }

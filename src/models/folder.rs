@@ -81,7 +81,7 @@ fn main_model<'a>(candidates: &[&'a str]) -> Option<&'a str> {
     let sizes: Vec<u64> = candidates.iter().map(|file| size_with_shards(file)).collect();
     let largest = *sizes.iter().max()?;
     let best = candidates.iter().zip(sizes).min_by_key(|(file, size)| {
-        let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();
+        let name = file.rsplit(std::path::is_separator).next().unwrap_or(file).to_lowercase();
         let is_much_smaller = *size < largest / LARGEST_RATIO;
         let is_named_as_companion = *size < largest && has_companion_word(&name);
         (is_much_smaller, is_named_as_companion, !name.contains("-00001-of-"))

@@ -2,11 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use regex_lite::{Captures, Regex};
 
 use crate::blocking;
 use crate::llama::options::{Options, Setting, Value};
-use crate::platform::dirs;
+use crate::platform::system::System;
+use crate::platform::{dirs, volume};
 
 /// Each path in a setting's value, with the `:SCALE` that follows it. Empty for an option that
 /// takes no path.
@@ -19,12 +23,18 @@ fn paths_with_scales(setting: &Setting) -> Vec<(&str, &str)> {
         return Vec::new();
     }
     if flag.placeholder.starts_with("FNAME:") {
-        text.split(',').map(|item| item.split_at(item.rfind(':').unwrap_or(item.len()))).collect()
+        text.split(',').map(split_scale).collect()
     } else if flag.is_any(&["lora", "control-vector", "shard"]) {
         text.split(',').map(|path| (path, "")).collect()
     } else {
         vec![(text, "")]
     }
+}
+
+/// Splits `PATH:SCALE` before its last colon, unless that is a drive's.
+fn split_scale(item: &str) -> (&str, &str) {
+    let colon = item.rfind(':').filter(|colon| !item[*colon..].contains(['/', '\\']));
+    item.split_at(colon.unwrap_or(item.len()))
 }
 
 /// The paths in a setting's value.
@@ -39,7 +49,11 @@ pub fn inputs(options: &Options) -> impl Iterator<Item = &str> {
 
 /// Makes each path one that the engine can open. It looks at the disk for the relative ones.
 pub fn resolve(options: &mut Options, preset: &Path) {
-    replace_paths(options, |written| resolve_one(written, preset));
+    replace_paths(options, |written, is_scaled| {
+        let path = resolve_one(written, preset);
+        // llama-server refuses `C:\x.gguf:0.5` for its two colons.
+        if is_scaled { volume::without_drive_letter(&path).unwrap_or(path) } else { path }
+    });
 }
 
 /// Resolves every relative path in `all`, and returns a map from the written path to the result.
@@ -67,13 +81,15 @@ pub async fn find_relative<'a>(
 
 /// Does what [`resolve`] does, but with the results of [`find_relative`] in place of the disk.
 pub fn resolve_as_found(options: &mut Options, found: &HashMap<String, String>) {
-    replace_paths(options, |path| found.get(path).cloned().unwrap_or_else(|| with_home(path)));
+    replace_paths(options, |path, _| found.get(path).cloned().unwrap_or_else(|| with_home(path)));
 }
 
-fn replace_paths(options: &mut Options, replace: impl Fn(&str) -> String) {
+/// `replace` gets each path, and whether a scale follows it.
+fn replace_paths(options: &mut Options, replace: impl Fn(&str, bool) -> String) {
     for setting in options.iter_mut().filter(|setting| setting.flag.takes_path()) {
-        let replaced =
-            paths_with_scales(setting).into_iter().map(|(path, scale)| replace(path) + scale);
+        let replaced = paths_with_scales(setting)
+            .into_iter()
+            .map(|(path, scale)| replace(path, !scale.is_empty()) + scale);
         setting.value = Value::Text(replaced.collect::<Vec<_>>().join(","));
     }
 }
@@ -82,16 +98,39 @@ fn is_relative(written: &str) -> bool {
     !written.is_empty() && Path::new(&with_home(written)).is_relative()
 }
 
-/// Expands `~`, `$HOME` or `${HOME}` at the start of a path.
+/// Expands `~`, `$HOME` or `${HOME}` at the start of a path, and on Windows any variable in it.
 pub fn with_home(written: &str) -> String {
-    let rest = ["~", "$HOME", "${HOME}"].iter().find_map(|home| written.strip_prefix(home));
+    expand(written, System::THIS, dirs::home, |name| std::env::var(name).ok())
+}
+
+/// `%NAME%` as cmd has it, or `$env:NAME` as PowerShell has it.
+static WINDOWS_VARIABLE: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?i)%([\w()]+)%|\$env:(\w+)|\$\{env:([\w()]+)\}").ok());
+
+/// [`with_home`] for any system. A variable that is not set stays as it is written, as in cmd.
+fn expand(
+    written: &str,
+    system: System,
+    home: fn() -> Option<PathBuf>,
+    variable: fn(&str) -> Option<String>,
+) -> String {
+    let mut path = written.to_owned();
+    let is_windows = system == System::Windows;
+    if is_windows && let Some(pattern) = &*WINDOWS_VARIABLE {
+        let value = |found: &Captures| {
+            let name = found.iter().skip(1).flatten().next();
+            name.and_then(|name| variable(name.as_str())).unwrap_or_else(|| found[0].to_owned())
+        };
+        path = pattern.replace_all(written, value).into_owned();
+    }
+    let rest = ["~", "$HOME", "${HOME}"].iter().find_map(|home| path.strip_prefix(home));
     if let Some(rest) = rest
-        && (rest.is_empty() || rest.starts_with('/'))
-        && let Some(home) = dirs::home()
+        && (rest.is_empty() || rest.starts_with('/') || (is_windows && rest.starts_with('\\')))
+        && let Some(home) = home()
     {
         return format!("{}{rest}", home.display());
     }
-    written.to_owned()
+    path
 }
 
 /// Where a written path may lie: in the working folder, or else beside the preset.
@@ -110,4 +149,31 @@ pub fn resolve_one(written: &str, preset: &Path) -> String {
     found
         .and_then(|path| path.into_os_string().into_string().ok())
         .unwrap_or_else(|| with_home(written))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drives_colon_starts_no_scale() {
+        assert_eq!(split_scale(r"C:\my loras\a.gguf:0.5"), (r"C:\my loras\a.gguf", ":0.5"));
+        assert_eq!(split_scale("C:/a.gguf"), ("C:/a.gguf", ""));
+    }
+
+    #[test]
+    fn variables_are_expanded_on_windows_alone() {
+        let home = || Some(PathBuf::from(r"C:\Users\me"));
+        let variable = |name: &str| (name == "MODELS").then(|| r"\\nas\a $1".to_owned());
+        for (written, expanded) in [
+            (r"%MODELS%\x.gguf", r"\\nas\a $1\x.gguf"),
+            (r"$Env:MODELS\x.gguf", r"\\nas\a $1\x.gguf"),
+            (r"${env:MODELS}\x.gguf", r"\\nas\a $1\x.gguf"),
+            (r"~\x.gguf", r"C:\Users\me\x.gguf"),
+            (r"%UNSET%\100% a%20b.gguf", r"%UNSET%\100% a%20b.gguf"),
+        ] {
+            assert_eq!(expand(written, System::Windows, home, variable), expanded);
+            assert_eq!(expand(written, System::Linux, home, variable), written);
+        }
+    }
 }

@@ -23,3 +23,6 @@ pub mod signals;
 pub mod sockets;
 pub mod system;
 pub mod user;
+pub mod volume;
+pub mod wddm;
+pub mod wsl;

@@ -1,11 +1,43 @@
-//! What this system is called in llama.cpp's releases, and where else it gets llama.cpp from.
+//! Which system this is, and how it gets llama.cpp.
 
-/// The system in the name of a release's archive.
-pub const RELEASE_SYSTEM: &str = "ubuntu";
+/// An operating system. Code that only computes takes it as a value, and so is tested on any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum System {
+    Linux,
+    Windows,
+    MacOs,
+}
+
+impl System {
+    /// The one that this program is built for.
+    pub const THIS: Self = if cfg!(windows) {
+        Self::Windows
+    } else if cfg!(target_os = "macos") {
+        Self::MacOs
+    } else {
+        Self::Linux
+    };
+
+    /// Quotes a name for a command that the user is to type. On Windows, only double quotes suit
+    /// both cmd and PowerShell.
+    pub fn quote(self, name: &str) -> String {
+        let quoted = shell_words::quote(name);
+        if self == Self::Windows && quoted != name {
+            return format!("\"{}\"", name.replace('"', "\"\""));
+        }
+        quoted.into_owned()
+    }
+}
 
 /// The package managers' commands that install llama.cpp.
-pub const PACKAGE_MANAGERS: &str = "`conda install -c conda-forge llama.cpp`, `brew install llama.cpp` \
-    or `nix profile install nixpkgs#llama-cpp`";
+pub const PACKAGE_MANAGERS: &str = match System::THIS {
+    System::Linux => {
+        "`conda install -c conda-forge llama.cpp`, `brew install llama.cpp` \
+        or `nix profile install nixpkgs#llama-cpp`"
+    }
+    System::Windows => "`winget install llama.cpp`",
+    System::MacOs => "`brew install llama.cpp`",
+};
 
 /// The processor in the name of a release's archive.
 pub fn release_processor() -> &'static str {
@@ -19,4 +51,11 @@ pub fn release_processor() -> &'static str {
 /// Whether a file's name is that of one of llama.cpp's shared libraries.
 pub fn is_llama_library(name: &str) -> bool {
     name.starts_with("libllama") || (name.starts_with("llama") && name.ends_with(".dll"))
+}
+
+#[test]
+fn a_name_is_quoted_for_the_systems_shells() {
+    assert_eq!(System::Linux.quote("my model"), "'my model'");
+    assert_eq!(System::Windows.quote("my model"), "\"my model\"");
+    assert_eq!(System::Windows.quote("qwen-3.5"), "qwen-3.5");
 }

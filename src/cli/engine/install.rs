@@ -9,7 +9,9 @@ use tokio::process::Command;
 use crate::backend::llama::environment;
 use crate::backend::llama::install::archive;
 use crate::backend::llama::install::installed::{Installed, program_in};
-use crate::backend::llama::install::releases::{Accelerator, Asset, Build, Releases, other_ways};
+use crate::backend::llama::install::releases::{
+    Accelerator, Asset, Build, Releases, Target, other_ways,
+};
 use crate::backend::llama::query::query;
 use crate::base::devices::Device;
 use crate::base::error::Error;
@@ -22,12 +24,14 @@ use crate::download::client::printable;
 use crate::download::transfer::{self, Progress};
 use crate::hardware::cuda;
 use crate::llama::list_devices::Listing;
+use crate::platform::process::loader_failure;
+use crate::platform::system::System;
 
 #[derive(Args, Default)]
 pub struct InstallArgs {
     /// A release's tag, such as b12201 [default: the newest]
     release: Option<String>,
-    /// What it computes with [default: the first that starts of cuda, vulkan and cpu]
+    /// What it computes with [default: the first that starts of cuda, vulkan and cpu; on a Mac, metal]
     #[arg(long)]
     backend: Option<Accelerator>,
 }
@@ -45,14 +49,16 @@ pub async fn install(args: &InstallArgs, installed: &Installed) -> Result<String
     let client = Releases::open()?;
     let releases = client.list(args.release.as_deref()).await?;
     let driver = blocking::run("cuda", DISK_TIMEOUT, cuda::driver).await.flatten();
-    let accelerators = match (args.backend, &driver) {
-        (Some(chosen), _) => vec![chosen],
-        (None, Some(_)) => vec![Accelerator::Cuda, Accelerator::Vulkan, Accelerator::Cpu],
-        (None, None) => vec![Accelerator::Vulkan, Accelerator::Cpu],
+    let mut target = Target::here();
+    if let Some(driver) = &driver {
+        target.oldest_card = driver.oldest_card;
+        // Whoever asks for CUDA gets it, whatever the driver says.
+        target.newest_cuda = driver.newest_cuda.filter(|_| args.backend.is_none());
+    }
+    let accelerators = match args.backend {
+        Some(chosen) => vec![chosen],
+        None => target.accelerators(driver.is_some()),
     };
-    // Whoever asks for CUDA gets it, whatever the driver says.
-    let newest_cuda =
-        driver.and_then(|driver| driver.newest_cuda).filter(|_| args.backend.is_none());
 
     let _lock = lock(&installed.folder)?;
     let mut last_failure = String::new();
@@ -60,8 +66,7 @@ pub async fn install(args: &InstallArgs, installed: &Installed) -> Result<String
         if !last_failure.is_empty() {
             remark(&format!("{last_failure}; trying {accelerator}"));
         }
-        let Some(build) =
-            releases.iter().find_map(|release| release.build(accelerator, newest_cuda))
+        let Some(build) = releases.iter().find_map(|release| release.build(accelerator, &target))
         else {
             last_failure = format!("there is no {accelerator} build for this system and driver");
             continue;
@@ -104,7 +109,7 @@ async fn install_build(
     }
     let staging = tempfile::tempdir_in(folder).map_err(unwritable)?;
     for (path, asset) in archives.iter().zip(&build.archives) {
-        let unpacked = archive::unpack(path, staging.path());
+        let unpacked = archive::unpack(path, &asset.name, staging.path());
         fs::remove_file(path).map_err(unwritable)?;
         unpacked.map_err(|error| {
             let cause = format!("cannot unpack {}: {error}", asset.name);
@@ -146,6 +151,9 @@ async fn try_out(program: &Path) -> Trial {
         Err(error) => return Trial::Fails(error.summary()),
     };
     if !output.status.success() {
+        if let Some((cause, next_step)) = loader_failure(&output.status) {
+            return Trial::Fails(format!("{cause}; {next_step}"));
+        }
         let errors = String::from_utf8_lossy(&output.stderr);
         let last_line = errors.trim().lines().last().map(printable);
         return Trial::Fails(last_line.unwrap_or(output.status.to_string()));
@@ -168,9 +176,11 @@ fn put_into_use(
     report += &if gpus.is_empty() {
         let cure = match accelerator {
             Accelerator::Cuda => "check `nvidia-smi`, or try `--backend vulkan`",
+            _ if System::THIS == System::MacOs => "note that only Apple silicon is supported",
+            Accelerator::Vulkan if System::THIS == System::Windows => "install its maker's driver",
             Accelerator::Vulkan => "install its driver and Vulkan's loader (Debian: libvulkan1)",
             Accelerator::Rocm => "install ROCm, or try `--backend vulkan`",
-            Accelerator::Cpu => "try `--backend vulkan`",
+            Accelerator::Cpu | Accelerator::Metal => "try `--backend vulkan`",
         };
         format!("It sees no GPU, so models will run on the CPU. If you have one, {cure}.\n")
     } else {

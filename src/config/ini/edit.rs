@@ -203,7 +203,8 @@ fn forms_of(value: &str, may_be_bare: bool) -> Vec<String> {
     if !value.contains('\'') {
         forms.push(format!("'{value}'"));
     }
-    if !value.contains(['"', '\\']) {
+    // In a pasted command, these would escape the closing quote.
+    if !value.contains('"') && !value.ends_with(['\\', '`']) {
         forms.push(format!("\"{value}\""));
     }
     forms

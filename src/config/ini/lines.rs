@@ -50,9 +50,14 @@ pub fn blocks(lines: &[FileLine]) -> Vec<Block> {
     blocks
 }
 
-/// Whether a line is empty, a comment, or the fence that came with an example from a chat.
+/// Whether a line is empty, a comment, the fence that came with an example from a chat, or what
+/// surrounds the command in a batch file.
 pub fn is_ignored(text: &str) -> bool {
+    const BATCH_WORDS: [&str; 6] = ["@echo", "@rem", "endlocal", "pause", "rem", "setlocal"];
+    let first_word = text.split(is_blank).next().unwrap_or_default();
     text.is_empty()
+        || text.starts_with("::")
+        || BATCH_WORDS.iter().any(|word| first_word.eq_ignore_ascii_case(word))
         || text.starts_with(COMMENT)
         || text.starts_with("//")
         || text.starts_with("```")

@@ -71,7 +71,7 @@ impl Installed {
 
 /// The path of the server in a build's folder.
 pub fn program_in(folder: &Path) -> PathBuf {
-    folder.join(PROGRAM)
+    folder.join(PROGRAM).with_extension(std::env::consts::EXE_EXTENSION)
 }
 
 /// The server of the build in use, which stands in for the llama-server on PATH.

@@ -5,8 +5,9 @@ use crate::base::diagnostic::{Diagnostic, shorten};
 use crate::llama::flags::is_flag;
 
 /// Wrappers and shell words that change nothing about how the engine runs.
-const HARMLESS: [&str; 12] = [
+const HARMLESS: [&str; 15] = [
     "$", "&", "&&", "export", "env", "exec", "command", "nohup", "time", "setsid", "stdbuf", "cmd",
+    "call", "set", "start",
 ];
 
 /// Wrappers that change how the engine runs. Any other program counts as one too, if the engine and
@@ -14,10 +15,10 @@ const HARMLESS: [&str; 12] = [
 const WRAPPERS: [&str; 9] =
     ["taskset", "numactl", "nice", "ionice", "chrt", "sudo", "doas", "prime-run", "cd"];
 
-/// A program's name, without its folder and its `.exe`.
-fn file_name(word: &str) -> &str {
-    let name = word.rsplit(['/', '\\']).next().unwrap_or_default();
-    name.strip_suffix(".exe").unwrap_or(name)
+/// A program's name in lower case, without its folder and its `.exe`.
+fn file_name(word: &str) -> String {
+    let name = word.rsplit(['/', '\\']).next().unwrap_or_default().to_ascii_lowercase();
+    name.strip_suffix(".exe").unwrap_or(&name).to_owned()
 }
 
 /// Whether `word` has the form `NAME=value`, with a name in capitals.
@@ -28,8 +29,14 @@ pub fn is_variable(word: &str) -> bool {
         .is_some_and(|(name, _)| !name.is_empty() && name.chars().all(is_name_letter))
 }
 
+/// What follows `$env:`, if `text` starts so.
+pub fn powershell_variable(text: &str) -> Option<&str> {
+    let (prefix, rest) = text.split_at_checked("$env:".len())?;
+    prefix.eq_ignore_ascii_case("$env:").then_some(rest)
+}
+
 fn is_harmless(word: &str) -> bool {
-    is_variable(word) || HARMLESS.contains(&file_name(word))
+    is_variable(word) || HARMLESS.contains(&file_name(word).as_str())
 }
 
 /// Finds the word that names the engine: `llama-server`, a copy such as `llama-server-cuda`, or
@@ -59,13 +66,16 @@ pub fn starts_command(line: &str, words: &[Word]) -> bool {
     if is_setting {
         return false;
     }
-    let is_continued = line.ends_with(" \\");
-    let is_wrapper = WRAPPERS.contains(&file_name(first)) || HARMLESS.contains(&file_name(first));
+    let is_continued = [" \\", " ^", " `"].iter().any(|mark| line.ends_with(mark));
+    let name = file_name(first);
+    let is_wrapper = WRAPPERS.contains(&name.as_str()) || HARMLESS.contains(&name.as_str());
     let Some(engine) = engine_index(words) else {
         // Variables or a wrapper on a line of their own, above the engine.
         let has_only_variables = words.iter().all(|word| is_harmless(&word.text));
         let wraps_next_line = is_continued && (is_wrapper || has_only_variables);
-        return wraps_next_line || (has_only_variables && first == "export");
+        let sets_variables =
+            matches!(name.as_str(), "export" | "set") || powershell_variable(line).is_some();
+        return wraps_next_line || (has_only_variables && sets_variables);
     };
     // Without any of these, `gateway.engine /opt/llama-server` is a key and its value.
     is_wrapper
@@ -87,7 +97,9 @@ pub fn left_out_wrapper(words: &[Word]) -> Option<(&Word, Diagnostic)> {
 /// A warning if the pasted program is a particular build. It is not run, since a path such as
 /// `./llama-server` or another machine's would disable a section that works with any engine.
 pub fn left_out_engine(program: &str) -> Option<Diagnostic> {
-    if matches!(program, "llama-server" | "llama-server.exe" | "llama" | "llama.exe") {
+    if !program.contains(['/', '\\'])
+        && matches!(file_name(program).as_str(), "llama-server" | "llama")
+    {
         return None;
     }
     let shown = shorten(program);

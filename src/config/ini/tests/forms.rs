@@ -106,7 +106,7 @@ fn check_spans(file: &[u8]) {
     }
 }
 
-pub const FRAGMENTS: &str = r#"(\[|\]|\[a\]\n|=|:|;|#|"|'|“|”|\{|\}|\\|\*| |\xA0|\n|\r|,|é|-|–|0|k|c|m|fa|env\.|A=|alias|samplers|temp|llama-server|llama serve|nice|&&|-c|\PC){0,40}"#;
+pub const FRAGMENTS: &str = r#"(\[|\]|\[a\]\n|=|:|;|#|"|'|“|”|\{|\}|\\|\*| |\xA0|\n|\r|,|é|-|–|0|k|c|m|fa|env\.|A=|alias|samplers|temp|llama-server|llama serve|nice|&&|&|\^|`|\$env:A|C:|set|-c|\PC){0,40}"#;
 
 proptest! {
     #[test]
