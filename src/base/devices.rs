@@ -12,6 +12,8 @@ use super::units::Size;
 pub enum Vendor {
     Nvidia,
     Amd,
+    /// Only on Windows.
+    Intel,
 }
 
 /// A GPU, as its driver reports it.
@@ -44,12 +46,14 @@ pub struct CardProcess {
     pub group: Option<u32>,
     pub name: Option<String>,
     pub held: Size,
+    /// The RAM that the card uses for it: pinned buffers, and what has spilled. Only Windows tells.
+    pub shared: Option<Size>,
 }
 
 /// Where a device's free memory is read from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemorySource {
-    /// NVML, or amdgpu's files.
+    /// NVML, amdgpu's files, or Windows' counters.
     Driver,
     /// The engine's `--list-devices`.
     Listing,
@@ -82,6 +86,7 @@ impl Device {
         let how_read = match self.memory_source {
             MemorySource::Driver => "watched through its driver",
             MemorySource::Listing => "watched through --list-devices",
+            MemorySource::Host if self.is_metal() => "which is what Metal lets a GPU use of RAM",
             MemorySource::Host => "which are part of the host's RAM",
             MemorySource::Unknown | MemorySource::Worker => {
                 "but its free memory is unknown, so it takes one model at a time"
@@ -100,6 +105,13 @@ impl Device {
             pool: "imagined".into(),
             memory_source: MemorySource::Driver,
         }
+    }
+
+    /// Whether it is the GPU of an Apple chip. Its memory is the host's, and its capacity is Metal's
+    /// working-set limit, which all processes share.
+    pub fn is_metal(&self) -> bool {
+        self.memory_source == MemorySource::Host
+            && ["MTL", "Metal"].iter().any(|backend| self.name.starts_with(backend))
     }
 
     /// Whether its capacity is known well enough to refuse a model that exceeds it.

@@ -12,7 +12,7 @@ use super::estimator::Estimator;
 use super::footprint::Footprint;
 use super::load_history::{LoadHistory, Tuned};
 use super::settings::{CELL_STEP, Context, Settings};
-use crate::base::devices::NOISE;
+use crate::base::devices::{Device, NOISE};
 use crate::base::ids::PoolId;
 use crate::base::units::Size;
 use crate::gguf::Role;
@@ -72,9 +72,15 @@ impl Estimator<'_> {
         self.has_room_for(&self.footprint())
     }
 
+    /// The highest `n-cpu-moe` that is of use. On an Apple chip the experts would stay in the same
+    /// memory, and only run slower.
+    pub fn highest_useful_cpu_moe(&self) -> u64 {
+        if self.devices.iter().any(Device::is_metal) { 0 } else { self.model.header.blocks() }
+    }
+
     fn lowest_cpu_moe_by(&self, fits: impl Fn(u64) -> bool) -> Option<u64> {
-        let header = &self.model.header;
-        if header.has_experts() { lowest_fitting(0, header.blocks(), fits) } else { None }
+        let highest = self.highest_useful_cpu_moe();
+        if self.model.header.has_experts() { lowest_fitting(0, highest, fits) } else { None }
     }
 
     /// The lowest `n-cpu-moe` that fits. `None` if none does, or the model has no experts.
@@ -168,11 +174,20 @@ impl Estimator<'_> {
         };
         let has_run_out = self.history.oom_at(*cpu_moe).is_some();
         let has_as_much = !free.is_empty() && free.iter().all(has_as_much_of);
-        if has_as_much && !has_run_out {
+        if has_as_much && !has_run_out && !self.has_outgrown_room(*cpu_moe) {
             return Some(*cpu_moe);
         }
         // A lower value may fit, and has been measured to be slower.
         self.lowest_for_auto().map(|lowest| lowest.max(*cpu_moe))
+    }
+
+    /// Whether a load with this `n-cpu-moe` has needed more than there is, as one that spills does.
+    fn has_outgrown_room(&self, cpu_moe: u64) -> bool {
+        let need_of =
+            |device: &Device| self.history.loads.get(&cpu_moe)?.devices.get(&device.pool)?.process;
+        self.devices
+            .iter()
+            .any(|device| need_of(device).is_some_and(|need| need > device.room + NOISE))
     }
 
     /// The lowest `n-cpu-moe` that fits. Where `--fit` chooses the context, it leaves room for an
@@ -234,7 +249,7 @@ impl Estimator<'_> {
 
     /// The largest `ctx-size` that fits if `n-cpu-moe` makes way for it, as `auto` does.
     pub fn largest_context_with_auto(&self) -> Option<u64> {
-        let blocks = self.model.header.blocks();
+        let blocks = self.highest_useful_cpu_moe();
         let fits_ram = |kept_on_gpu| {
             let need = self.ram_need(&self.footprint_at(blocks - kept_on_gpu));
             self.ram.is_none_or(|ram| need <= ram)

@@ -36,7 +36,8 @@ impl Estimator<'_> {
                 && (model.draft.is_none() || is_fixed(&settings.draft)))
     }
 
-    /// What the section claims of each GPU. An integrated one is in [`Self::ram_claim`] instead.
+    /// What the section claims of each GPU. An integrated one is in [`Self::ram_claim`] instead, and
+    /// Apple's is in both, since Metal has a limit of its own.
     ///
     /// The certain part is only what has nowhere else to go:
     ///
@@ -48,9 +49,10 @@ impl Estimator<'_> {
         let used = || footprint.used().map(|(index, usage)| (&self.devices[index], usage.total()));
         let is_fixed = self.is_split_fixed(footprint);
         let mut claim = Claim::new();
-        for (device, need) in
-            used().filter(|(device, _)| device.memory_source != MemorySource::Host)
-        {
+        for (device, need) in used() {
+            if device.memory_source == MemorySource::Host && !device.is_metal() {
+                continue;
+            }
             let mut to_place = need.certain;
             let mut room_elsewhere = Size::ZERO;
             if !is_fixed {

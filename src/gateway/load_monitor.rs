@@ -1,6 +1,7 @@
 //! One load, compared with its plan: what can be learnt from it, and whether it runs badly.
 
 use super::memory::Readings;
+use super::shared_memory::SpillIntoRam;
 use super::speed_check::{SlowStart, SpeedCheck};
 use super::spill::{self, ALL_WEIGHTS, NOTICEABLE, Observed, Purpose, Shortfall, Spill};
 use super::status::{DeviceUsage, Health};
@@ -33,6 +34,10 @@ pub struct LoadMonitor {
     speed_check: Option<SpeedCheck>,
     /// The warning that its weights are not where they were planned.
     placement_warning: Option<String>,
+    /// The warning that Windows keeps some of its VRAM in RAM.
+    spill_warning: Option<String>,
+    /// What it would have needed of each card from which it has spilled.
+    need_at_spill: Available,
     /// The warning that its context is shorter than planned.
     context_warning: Option<String>,
     /// The warning that it is slower than usual, or than its forecast.
@@ -54,6 +59,8 @@ impl LoadMonitor {
             context_length: None,
             held: None,
             placement_warning: None,
+            spill_warning: None,
+            need_at_spill: Available::new(),
             context_warning: None,
             speed_warning: None,
         }
@@ -88,7 +95,8 @@ impl LoadMonitor {
             held.iter()
                 .any(|(pool, now)| before.get(pool).is_none_or(|old| *now > *old + NOTICEABLE))
         };
-        if self.held.is_none() && self.placement_warning.is_none() {
+        self.check_shared_memory(instance, readings);
+        if self.held.is_none() && self.is_placed_as_planned() {
             self.placement_warning = self.check_measured_placement(instance, readings);
         }
         if self.held.as_ref().is_none_or(has_grown) {
@@ -97,10 +105,33 @@ impl LoadMonitor {
         }
     }
 
+    /// Notes a spill that Windows shows. The load history gets what it would have needed, so that
+    /// later estimates, and with them `n-cpu-moe = auto`, allow for that.
+    fn check_shared_memory(&mut self, instance: InstanceId, readings: &Readings) {
+        let mut devices = self.expected.gpus.iter().map(|(device, _)| device);
+        let find = |device| SpillIntoRam::find(instance, device, &self.buffers, readings);
+        let Some(spill) = devices.find_map(find) else {
+            self.spill_warning = None;
+            return;
+        };
+        // The first wording stays, so that the warning is logged once.
+        self.spill_warning.get_or_insert_with(|| spill.warning(self.expected.is_auto));
+        let need = self.need_at_spill.entry(spill.device.pool.clone()).or_default();
+        if spill.need > *need + NOTICEABLE {
+            *need = spill.need;
+            self.record();
+        }
+    }
+
+    /// Whether nothing shows that its memory is in the wrong place.
+    fn is_placed_as_planned(&self) -> bool {
+        self.placement_warning.is_none() && self.spill_warning.is_none()
+    }
+
     /// Takes in the speed of a reply that had the machine to itself.
     pub fn answered(&mut self, usage: &TokenUsage, readings: &Readings) {
         self.speed.record(usage);
-        let is_sound = self.placement_warning.is_none() && !self.speed.is_slow();
+        let is_sound = self.is_placed_as_planned() && !self.speed.is_slow();
         if let Some(check) = &mut self.speed_check {
             check.answered(Timing::of_reply(usage), is_sound);
         }
@@ -122,7 +153,12 @@ impl LoadMonitor {
             planned: usage.total().estimate,
             actual: self.takes(device),
         };
-        let problems = [&self.placement_warning, &self.context_warning, &self.speed_warning];
+        let problems = [
+            &self.placement_warning,
+            &self.spill_warning,
+            &self.context_warning,
+            &self.speed_warning,
+        ];
         let problems = problems.into_iter().flatten().cloned();
         Health {
             degraded: problems.reduce(|first, next| format!("{first}. Also, {next}")),
@@ -174,7 +210,11 @@ impl LoadMonitor {
             return Some(format!("{ON_CPU}, most likely because {cause}"));
         }
         let cause = if self.expected.fit_places_weights {
-            "--fit found too little VRAM free; free the card, or set n-gpu-layers and n-cpu-moe yourself"
+            if self.expected.gpus.iter().any(|(device, _)| device.is_metal()) {
+                "--fit found Metal's limit too low; lower ctx-size, or raise iogpu.wired_limit_mb with sysctl"
+            } else {
+                "--fit found too little VRAM free; free the card, or set n-gpu-layers and n-cpu-moe yourself"
+            }
         } else {
             "its backend cannot hold some of them; see the engine's log"
         };
@@ -227,7 +267,7 @@ impl LoadMonitor {
     /// The warning for a load whose replies have all been far below their forecast. Weights in the
     /// wrong place have a warning of their own.
     fn explain_slow_start(&self, readings: &Readings) -> Option<String> {
-        let check = self.speed_check.as_ref().filter(|_| self.placement_warning.is_none())?;
+        let check = self.speed_check.as_ref().filter(|_| self.is_placed_as_planned())?;
         let SlowStart { speed, forecast } = check.slow_start()?;
         let cause =
             self.cause_in_memory(readings).unwrap_or_else(|| check.likely_cause().to_owned());
@@ -260,6 +300,11 @@ impl LoadMonitor {
     fn cause_on_card(&self, device: &Device, readings: &Readings) -> Option<String> {
         let free_before = *self.free_at_start.get(&device.pool)?;
         let free_now = readings.free(&device.pool)?;
+        if free_now < NEARLY_FULL && device.is_metal() {
+            return Some(
+                "Metal's limit is reached, so macOS pages; unload another model, lower ctx-size, or raise iogpu.wired_limit_mb with sysctl".to_owned(),
+            );
+        }
         if free_now < NEARLY_FULL {
             return Some(format!(
                 "{} is full and spills into RAM; free some of it, or raise n-cpu-moe",
@@ -294,7 +339,8 @@ impl LoadMonitor {
             buffers_on(device, &self.buffers).filter(|buffers| *buffers != Buffers::default());
         let certain = buffers.map_or(usage.buffers().certain, Buffers::weights_and_context);
         // Less than its buffers means that the driver has put the rest into RAM.
-        let process = self.held_by_driver(device).filter(|held| *held > certain);
+        let held = self.held_by_driver(device).filter(|held| *held > certain);
+        let process = held.max(self.need_at_spill.get(&device.pool).copied());
         (buffers.is_some() || process.is_some()).then_some(MeasuredUsage { buffers, process })
     }
 
@@ -313,7 +359,8 @@ impl LoadMonitor {
             }
         }
         let has_slow_start = self.speed_check.as_ref().is_some_and(SpeedCheck::has_been_slow);
-        if self.placement_warning.is_none() && !has_slow_start && cpu_moe <= usual_cpu_moe {
+        let has_spilled = self.placement_warning.is_some() || !self.need_at_spill.is_empty();
+        if !has_spilled && !has_slow_start && cpu_moe <= usual_cpu_moe {
             load.speeds = self.speed.speeds.clone();
         }
         self.records.update(key, |history| history.loaded(cpu_moe, load, &self.free_at_start));

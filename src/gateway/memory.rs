@@ -78,6 +78,13 @@ impl Readings {
         own.map(|process| process.held).reduce(|sum, held| sum + held)
     }
 
+    /// The RAM that a card uses for an instance's processes, if the system tells.
+    pub fn shared_by(&self, instance: InstanceId, pool: &PoolId) -> Option<Size> {
+        let processes = self.card(pool)?.processes.iter();
+        let own = processes.filter(|process| self.owner(process) == Some(instance));
+        own.filter_map(|process| process.shared).reduce(|sum, shared| sum + shared)
+    }
+
     /// The most that an instance can be holding of a card: the driver's figure, or else all that is
     /// in use and not known to be another's.
     pub fn held_at_most(&self, instance: InstanceId, pool: &PoolId) -> Option<Size> {

@@ -18,6 +18,7 @@ pub mod read_ahead;
 pub mod reload;
 pub mod reservation;
 pub mod sections;
+pub mod shared_memory;
 mod speed_check;
 mod speeds;
 pub mod spill;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{oneshot, watch};
 use tracing::{debug, warn};
 
-use super::nvml;
+use super::{nvml, wddm};
 use crate::base::devices::CardReading;
 use crate::platform::amdgpu;
 
@@ -35,10 +35,8 @@ impl GpuProbe {
     pub async fn start() -> (Self, Vec<CardReading>) {
         let (requests, receiver) = mpsc::channel();
         let (sender, deadline) = watch::channel(None);
-        let probe_thread =
-            ProbeThread { deadline: sender, nvidia: None, retry_at: None, has_warned: false };
         let thread = std::thread::Builder::new().name("probe".to_owned());
-        if let Err(error) = thread.spawn(move || probe_thread.run(&receiver)) {
+        if let Err(error) = thread.spawn(move || ProbeThread::new(sender).run(&receiver)) {
             warn!("cannot watch the GPU: {error}");
         }
         let probe = Self { requests, deadline };
@@ -85,6 +83,7 @@ impl GpuProbe {
 struct ProbeThread {
     deadline: watch::Sender<Option<Instant>>,
     nvidia: Option<nvml::Driver>,
+    windows: Option<wddm::Reader>,
     /// After NVML has failed to start: when to try again. The driver may be late at boot.
     retry_at: Option<Instant>,
     /// Whether the failure to start NVML has been logged.
@@ -92,6 +91,14 @@ struct ProbeThread {
 }
 
 impl ProbeThread {
+    fn new(deadline: watch::Sender<Option<Instant>>) -> Self {
+        let mut thread =
+            Self { deadline, nvidia: None, windows: None, retry_at: None, has_warned: false };
+        thread.set_deadline(OPEN_TIMEOUT);
+        thread.windows = wddm::Reader::open();
+        thread
+    }
+
     /// Answers requests until the last handle is dropped.
     fn run(mut self, receiver: &mpsc::Receiver<Reply>) {
         loop {
@@ -123,6 +130,9 @@ impl ProbeThread {
         self.set_deadline(READ_TIMEOUT);
         let mut cards = self.nvidia.as_mut().map(nvml::Driver::read).unwrap_or_default();
         cards.extend(amdgpu::read());
+        if let Some(windows) = &mut self.windows {
+            windows.complete(&mut cards);
+        }
         cards
     }
 

@@ -4,6 +4,7 @@ pub mod cards;
 pub mod cuda;
 pub mod nvml;
 pub mod ram_speed;
+pub mod wddm;
 
 use std::time::Duration;
 

@@ -117,6 +117,7 @@ fn processes(device: &Device) -> Vec<CardProcess> {
         group: group_of(pid),
         name: name_of(pid),
         held: Size(bytes),
+        shared: None,
     };
     by_pid.into_iter().map(describe).collect()
 }

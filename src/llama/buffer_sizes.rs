@@ -58,10 +58,19 @@ impl<'a> BufferLine<'a> {
         let mut words = description.split_whitespace();
         Some(Self {
             function,
-            device: words.next()?.trim_end_matches("_Split"),
+            device: device_of(words.next()?),
             kind: words.next()?,
             size: Size::mib(1).times(figure.split_once(" MiB")?.0.trim().parse().ok()?),
         })
+    }
+}
+
+/// The device that a type of buffer is on. A device may have several types, and Metal's mapped
+/// weights count against the GPU's limit, unlike `CPU_Mapped`.
+fn device_of(buffer_type: &str) -> &str {
+    match buffer_type.rsplit_once('_') {
+        Some((device, "Split" | "Mapped" | "Private")) if device != "CPU" => device,
+        _ => buffer_type,
     }
 }
 
@@ -162,6 +171,12 @@ mod tests {
             lines.push(line);
         }
         assert_eq!(in_mib(&lines.totals()["CUDA0"]), [700, 124, 400]);
+    }
+
+    #[test]
+    fn metals_mapped_weights_are_the_gpus() {
+        let types = ["MTL0_Mapped", "MTL0_Private", "CPU_Mapped", "CUDA_Host", "CUDA0_Split"];
+        assert_eq!(types.map(device_of), ["MTL0", "MTL0", "CPU_Mapped", "CUDA_Host", "CUDA0"]);
     }
 
     #[test]

@@ -10,9 +10,10 @@ use crate::base::units::Size;
 /// The names of integrated GPUs, since the listing does not say which are. A miss only makes the
 /// check more lenient.
 static INTEGRATED: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let intel = r"HD Graphics|Iris|Intel\(R\) (Arc\(tm\) )?Graphics";
-    let amd = r"Radeon (\d{3}M|80\d0S|Graphics$)|RAVEN|RENOIR|REMBRANDT|RAPHAEL|PHOENIX|GFX115";
-    Regex::new(&format!("{intel}|{amd}|Apple M|GB10|Orin|Tegra|NVIDIA Thor")).ok()
+    let intel = r"HD Graphics|Iris|Intel\(R\) (Arc\((tm|TM)\) )?Graphics|Arc\(TM\) 1\d0[TV]";
+    let amd =
+        r"Radeon(\(TM\))? (\d{3}M|80\d0S|Graphics$)|RAVEN|RENOIR|REMBRANDT|RAPHAEL|PHOENIX|GFX115";
+    Regex::new(&format!("{intel}|{amd}|Apple [AM]|GB10|Orin|Tegra|NVIDIA Thor")).ok()
 });
 
 /// The output of `--list-devices`, with what is known of the machine.
@@ -39,10 +40,11 @@ impl Listing<'_> {
             INTEGRATED.as_ref().is_some_and(|names| names.is_match(&device.description));
         // One with more memory than the host has got its own from the firmware. And ROCm gives
         // some cards an integrated GPU's name, but never its size.
-        if is_integrated && device.capacity <= self.ram && self.amd_card(index, listed).is_none() {
+        if is_integrated && device.capacity <= self.ram && self.card_of_its_size(&device).is_none()
+        {
             return Device { memory_source: MemorySource::Host, ..device };
         }
-        match self.nvidia_card(index, listed).or_else(|| self.amd_card(index, listed)) {
+        match self.nvidia_card(index, listed).or_else(|| self.card_of_its_size(&device)) {
             Some(Card { id, capacity, .. }) => Device {
                 pool: id.clone(),
                 capacity: *capacity,
@@ -87,17 +89,14 @@ impl Listing<'_> {
         }
     }
 
-    /// The AMD card behind `listed[index]`. amdgpu has no name for most cards, so they are told
+    /// The AMD or Intel card behind `device`. amdgpu has no name for most cards, so they are told
     /// apart by size. Of two with one size, nothing says which is which.
-    fn amd_card(&self, index: usize, listed: &[Device]) -> Option<&Card> {
-        let device = &listed[index];
-        let is_amd = ["AMD", "Radeon"].iter().any(|name| device.description.contains(name));
-        if !is_amd {
-            return None;
-        }
+    fn card_of_its_size(&self, device: &Device) -> Option<&Card> {
+        let makers = [("AMD", Vendor::Amd), ("Radeon", Vendor::Amd), ("Intel", Vendor::Intel)];
+        let (_, vendor) = makers.into_iter().find(|(name, _)| device.description.contains(name))?;
         let has_its_size =
             |card: &&Card| card.capacity.0.abs_diff(device.capacity.0) <= card.capacity.0 / 16;
-        let same_size: Vec<&Card> = self.cards_of(Vendor::Amd).filter(has_its_size).collect();
+        let same_size: Vec<&Card> = self.cards_of(vendor).filter(has_its_size).collect();
         single(&same_size)
     }
 }
@@ -171,7 +170,7 @@ fn parse_line(line: &str) -> Option<Device> {
 mod tests {
     use super::*;
 
-    /// Every device lists 8,192 MiB. A card's name may end in `/MIB`, and `amd` is AMD's.
+    /// Every device lists 8,192 MiB. A card's name may end in `/MIB`, or be its vendor's.
     fn pools(listed: &str, cards: &str, visible: Option<&str>, ram_mib: u64) -> String {
         let line = |device| format!("  {device} (8192 MiB, 8000 MiB free)\n");
         let text: String = listed.split('|').map(line).collect();
@@ -179,7 +178,11 @@ mod tests {
             let (name, mib) = card.split_once('/').unwrap_or((card, "8000"));
             Card {
                 id: format!("GPU-{number}").into(),
-                vendor: if name == "amd" { Vendor::Amd } else { Vendor::Nvidia },
+                vendor: match name {
+                    "amd" => Vendor::Amd,
+                    "intel" => Vendor::Intel,
+                    _ => Vendor::Nvidia,
+                },
                 name: name.to_owned(),
                 capacity: Size::mib(mib.parse().unwrap()),
                 bandwidth: None,
@@ -210,6 +213,8 @@ mod tests {
             ("ROCm0: AMD Radeon Graphics", "amd", None, "GPU-0"),
             ("ROCm0: AMD Radeon Graphics", "amd/512", None, "Host"),
             ("Vulkan0: AMD Radeon RX 7600", "amd|amd", None, "Listing"),
+            ("Vulkan0: Intel(R) Arc(TM) B580 Graphics", "amd|intel", None, "GPU-1"),
+            ("Vulkan0: AMD Radeon(TM) 780M|MTL0: Apple M4 Pro", "", None, "Host Host"),
             ("Vulkan0: Intel(R) Iris(R) Xe Graphics|CUDA0: A", "A", None, "Host GPU-0"),
         ] {
             assert_eq!(pools(listed, cards, visible, 32_000), expected, "{listed} {visible:?}");

@@ -187,7 +187,9 @@ impl Attempt {
         if sized.estimator()?.footprint().used().next().is_some() {
             let all_layers = (header.blocks() + 1).max(ALL_LAYERS);
             settings.add("n-gpu-layers", all_layers, "");
-            if header.has_experts() && !EXPERT_OPTIONS.iter().any(|key| settings.has(key)) {
+            let can_move_experts =
+                header.has_experts() && sized.estimator()?.highest_useful_cpu_moe() > 0;
+            if can_move_experts && !EXPERT_OPTIONS.iter().any(|key| settings.has(key)) {
                 let remark = "At each load, as few experts go to RAM as the free VRAM allows.";
                 settings.add("n-cpu-moe", "auto", remark);
             }

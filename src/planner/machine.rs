@@ -235,12 +235,15 @@ impl Machine {
     }
 
     /// Reads the free memory of the GPUs that only an engine can read. It takes a run of that
-    /// engine.
+    /// engine, except for Metal, which lists its whole limit as free whatever is loaded.
     pub async fn read_listed_devices(&self) -> BTreeMap<PoolId, Device> {
         let is_listed = |device: &Device| device.memory_source == MemorySource::Listing;
         let known = self.listings.lock().clone();
         let mut read = BTreeMap::new();
         for (key, cell) in known {
+            let devices = cell.get().into_iter().flat_map(|listed| &listed.devices);
+            let of_metal = devices.filter(|device| device.is_metal());
+            read.extend(of_metal.map(|device| (device.pool.clone(), device.clone())));
             let is_unread = |device: &Device| is_listed(device) && !read.contains_key(&device.pool);
             let Some(listed) = cell.get().filter(|listed| listed.devices.iter().any(is_unread))
             else {

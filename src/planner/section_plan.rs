@@ -294,9 +294,9 @@ impl SectionPlan {
         for (index, usage) in estimator.footprint().used() {
             let device = &estimator.devices[index];
             let need = match device.memory_source {
-                MemorySource::Host => continue,
+                MemorySource::Host if !device.is_metal() => continue,
                 MemorySource::Unknown | MemorySource::Worker => device.room.max(Size(1)),
-                MemorySource::Driver | MemorySource::Listing => {
+                MemorySource::Driver | MemorySource::Listing | MemorySource::Host => {
                     usage.total().estimate.min(device.room)
                 }
             };

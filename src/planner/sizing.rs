@@ -217,14 +217,17 @@ impl SizedModel {
     }
 
     /// What `n-cpu-moe = auto` comes to. If no value is enough, all experts go to RAM. `None` where
-    /// the option would do nothing: without experts, or without a GPU.
+    /// the option would do nothing: without experts, without a GPU, or on an Apple chip.
     fn auto_cpu_moe(&self) -> Option<u64> {
         let estimator = self.estimator()?;
-        let header = &estimator.model.header;
-        if !header.has_experts() || estimator.footprint().used().next().is_none() {
+        let highest = estimator.highest_useful_cpu_moe();
+        if !estimator.model.header.has_experts()
+            || highest == 0
+            || estimator.footprint().used().next().is_none()
+        {
             return None;
         }
-        Some(estimator.auto_cpu_moe().unwrap_or(header.blocks()))
+        Some(estimator.auto_cpu_moe().unwrap_or(highest))
     }
 
     /// The most that these settings have been seen to hold of each card.

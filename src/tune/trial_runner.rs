@@ -28,6 +28,7 @@ use crate::catalog::files::HeaderCache;
 use crate::catalog::loader::Loader;
 use crate::estimate::load_history::{MeasuredLoad, MeasuredUsage, Tuned, buffers_on};
 use crate::gateway::memory::Readings;
+use crate::gateway::shared_memory::SpillIntoRam;
 use crate::gateway::spill::{self, Observed, Purpose};
 use crate::hardware;
 use crate::hardware::cards::GpuProbe;
@@ -78,6 +79,18 @@ struct LoadedEngine {
     upstream: Upstream,
     ready: Box<Ready>,
     load_time: Duration,
+}
+
+impl LoadedEngine {
+    /// The readings of `cards`, with this engine as the only instance.
+    fn readings(&self, expected: &Expectation, cards: Vec<CardReading>) -> Readings {
+        let mut understated = HashSet::new();
+        if expected.may_overflow {
+            understated.insert(self.instance);
+        }
+        let instances_by_group = HashMap::from([(self.pid, self.instance)]);
+        Readings { cards, instances_by_group, understated, ..Readings::default() }
+    }
 }
 
 impl TrialRunner {
@@ -276,10 +289,15 @@ impl TrialRunner {
         let cards = self.probe.read().await;
         gpu_loads.extend(used_cards(&cards, &expected).filter_map(|reading| reading.busy_percent));
         let vram_left = used_cards(&cards, &expected).map(|reading| reading.free).min();
-        let held = self.held_by(&engine, &expected, cards);
+        let readings = engine.readings(&expected, cards);
+        let held = self.held_by(engine.instance, &readings);
         let Ready { context_length, buffers, .. } = &*engine.ready;
         let observed = Observed { context_length: *context_length, buffers, held: &held };
         let load = load_record(&expected, &observed);
+        // On Windows no trial runs out of memory, so this is what ends a search there.
+        let into_ram = expected.gpus.iter().find_map(|(device, _)| {
+            Some(SpillIntoRam::find(engine.instance, device, buffers, &readings)?.to_string())
+        });
         let takes = |usage: &MeasuredUsage| usage.process.or(usage.buffers.map(Buffers::total));
         Ok(Measurement {
             timed,
@@ -288,7 +306,11 @@ impl TrialRunner {
             vram_left,
             gpu_percent: mean(&gpu_loads),
             cpu_percent,
-            spill: describe_spill(&spill::detect(&expected, &observed, Purpose::Trial)),
+            spill: into_ram.or(describe_spill(&spill::detect(
+                &expected,
+                &observed,
+                Purpose::Trial,
+            ))),
             load,
         })
     }
@@ -315,21 +337,10 @@ impl TrialRunner {
 
     /// What the engine holds of each card: the driver's figure, or else what has gone since it
     /// was started.
-    fn held_by(
-        &self,
-        engine: &LoadedEngine,
-        expected: &Expectation,
-        cards: Vec<CardReading>,
-    ) -> Available {
-        let mut understated = HashSet::new();
-        if expected.may_overflow {
-            understated.insert(engine.instance);
-        }
-        let instances_by_group = HashMap::from([(engine.pid, engine.instance)]);
-        let readings = Readings { cards, instances_by_group, understated, ..Readings::default() };
+    fn held_by(&self, instance: InstanceId, readings: &Readings) -> Available {
         let held = readings.cards.iter().filter_map(|CardReading { card, free, .. }| {
             let gone = self.free.get(&card.id).map(|before| *before - *free);
-            Some((card.id.clone(), readings.held_by(engine.instance, &card.id).or(gone)?))
+            Some((card.id.clone(), readings.held_by(instance, &card.id).or(gone)?))
         });
         held.collect()
     }

@@ -29,7 +29,7 @@ fn a_prompt_cache_beyond_ram_is_a_warning_and_takes_no_room() {
     gateway.ask("a").assert_ok();
     gateway.ask("b").assert_ok();
     assert_eq!(gateway.state("a"), "loaded");
-    assert_says(&gateway.log(), &["lower cache-ram"]);
+    assert_says(&gateway.log(), &["set `cache-ram = "]);
 }
 
 #[test]
@@ -72,4 +72,21 @@ fn a_worker_is_a_pool_and_nothing_is_evicted_while_it_is_down() {
     drop(worker);
     gateway.ask("far").assert_error(503, &[&format!("rpc worker {address} is down")]);
     assert_eq!(gateway.state("near"), "loaded");
+}
+
+#[test]
+fn models_take_turns_under_metals_limit_and_keep_their_experts() {
+    let preset = "[*]\nngl = 99\nc = 256\nncmoe = auto\nvram-mib = 1\n[a]\nmodel = a.gguf\n\
+        [b]\nmodel = b.gguf\n[small]\nmodel = small.gguf\n[over]\nmodel = over.gguf";
+    let home = Home::new(preset).with_variable("STAND_IN_DEVICE", "MTL0: Apple M4");
+    for (name, mib) in [("a.gguf", 60), ("b.gguf", 60), ("over.gguf", 120)] {
+        write_model(&home.path(name), 0..10, mib);
+    }
+    let gateway = home.with_card(Card { total_mib: 1100, ..CARD }).serve("");
+    for model in ["a", "b", "small"] {
+        gateway.ask(model).assert_ok();
+    }
+    assert_eq!([gateway.state("a"), gateway.state("b")], ["unloaded", "loaded"]);
+    gateway.ask("over").assert_ok();
+    assert!(!gateway.last_start()["args"].to_string().contains("cpu-moe"));
 }

@@ -20,12 +20,15 @@ use super::sources::{loader, open_catalog, planner};
 use crate::backend::llama::invocation::Invocation;
 use crate::base::error::Error;
 use crate::base::units::Size;
+use crate::blocking::{self, DISK_TIMEOUT};
 use crate::catalog::Catalog;
 use crate::catalog::review::FileChecker;
 use crate::catalog::source::GET_A_MODEL;
-use crate::hardware::nvml;
+use crate::hardware::{nvml, wddm};
 use crate::planner::sizing::MemoryPlanner;
 use crate::platform::fs::free_space;
+use crate::platform::system::System;
+use crate::platform::wsl;
 use crate::state::running_gateways::GatewayAddress;
 use crate::state::store::Store;
 use check::{Check, CheckStatus, render};
@@ -73,6 +76,7 @@ pub async fn doctor(
             }
         }
     }
+    checks.extend(unseen_spill().await);
     checks.push(port(&args).await.unwrap_or_else(|error| Check::error("port", error)));
     checks.push(state_folder(&Store::at(args.source.state_dir.clone()), warm_disk));
     if let Some(catalog) = &opened {
@@ -113,11 +117,30 @@ async fn driver(planner: &MemoryPlanner) -> Check {
             cause,
             "see what nvidia-smi says; after an update of the driver, reboot",
         ),
+        None if System::THIS == System::MacOs => Check::ok("driver", "Metal"),
+        None if System::THIS == System::Windows => Check::ok("driver", "not NVIDIA's"),
         None if planner.machine.cards.is_empty() => {
             Check::ok("driver", "neither NVIDIA's nor amdgpu is here")
         }
         None => Check::ok("driver", "amdgpu"),
     }
+}
+
+/// A warning if the driver can spill into RAM, and that cannot be read.
+async fn unseen_spill() -> Option<Check> {
+    if wsl::lends_gpus() {
+        let (limits, next_step) = wsl::LIMITS;
+        return Some(Check::warning("spill", limits, next_step));
+    }
+    let lacks_counters = || System::THIS == System::Windows && wddm::Reader::open().is_none();
+    if !blocking::run("counters", DISK_TIMEOUT, lacks_counters).await? {
+        return None;
+    }
+    Some(Check::warning(
+        "spill",
+        "Windows' counters of GPU memory cannot be read, so a spill into RAM shows only as a low speed",
+        "see whether Task Manager shows the GPU; `lodctr /R`, as an administrator, rebuilds the counters",
+    ))
 }
 
 /// Checks that the engine lists a GPU.
@@ -134,7 +157,13 @@ async fn devices(planner: &MemoryPlanner, engine: &Invocation) -> Check {
     Check::warning(
         "devices",
         format!("the engine lists {missing}, so models run on the CPU"),
-        "use a CUDA, ROCm or Vulkan build, as a member of the groups video and render",
+        match System::THIS {
+            System::Linux => {
+                "use a CUDA, ROCm or Vulkan build, as a member of the groups video and render"
+            }
+            System::Windows => "install the card's driver, and run `warmbunk engine install`",
+            System::MacOs => "use a build for Apple silicon, as `warmbunk engine install` does",
+        },
     )
 }
 

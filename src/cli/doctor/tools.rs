@@ -19,6 +19,7 @@ use crate::connect::tool_call::{self, TOKEN_LIMIT, Verdict};
 use crate::connect::tool_cure::cure;
 use crate::planner::sizing::MemoryPlanner;
 use crate::platform::signals::StopSignals;
+use crate::platform::system::System;
 use crate::state::running_gateways::GatewayAddress;
 use crate::state::store::Store;
 use crate::tune::reservation::Exclusive;
@@ -59,7 +60,7 @@ impl Trial<'_> {
         // What a model writes must not steer the terminal.
         let cause = format!("{outcome}: {}", shorten(&evidence).replace(char::is_control, " "));
         let next_step =
-            cure(&shell_words::quote(id), verdict, &options, &model.header, &entry.engine.path);
+            cure(&System::THIS.quote(id), verdict, &options, &model.header, &entry.engine.path);
         Ok(Check::error("tools", Error::permanent(cause, next_step)))
     }
 

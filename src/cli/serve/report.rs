@@ -8,6 +8,7 @@ use crate::cli::args::ServeArgs;
 use crate::cli::listener;
 use crate::cli::listener::keys;
 use crate::cli::listener::sockets::ClientSockets;
+use crate::platform::wsl;
 use crate::state::running_gateways::{GatewayRecord, ListenAddress};
 
 /// Warns of empty keys, and of a port that strangers can use without a key.
@@ -48,6 +49,10 @@ pub fn preset(catalog: &Catalog) {
 pub fn devices(devices: &[Device], cards: &[Card]) {
     for device in devices {
         info!("{}", device.summary());
+    }
+    if wsl::lends_gpus() {
+        let (limits, next_step) = wsl::LIMITS;
+        info!("{limits}; {next_step}");
     }
     match (devices, cards) {
         ([], []) => info!("the engine lists no GPU, so models run on the CPU"),

@@ -73,6 +73,29 @@ fn a_share_is_certain_only_if_it_is_written_or_the_other_card_cannot_take_it() {
 }
 
 #[test]
+fn auto_leaves_a_value_that_has_spilled_even_if_it_was_tuned() {
+    let mut case = case(&toy(&[]), "c = 256, ngl = 99", &[2000]);
+    let free = [("GPU-0".into(), Size::mib(2000))].into();
+    case.history.tuned = Some(super::load_history::Tuned { cpu_moe: 0, free });
+    case.record_load(0, 1990);
+    assert_eq!(case.estimator().auto_cpu_moe(), Some(0));
+    case.record_load(0, 2080);
+    assert_ne!(case.estimator().auto_cpu_moe(), Some(0));
+}
+
+#[test]
+fn metals_limit_is_claimed_but_refuses_nothing_and_moves_no_experts() {
+    let mut case = case(&toy(&[]), "c = 256, ngl = 99", &[400]);
+    case.devices[0].memory_source = MemorySource::Host;
+    assert!(case.estimator().lowest_cpu_moe().is_some_and(|count| count > 0));
+    case.devices[0].name = "MTL0".to_owned();
+    let estimator = case.estimator();
+    assert_eq!(estimator.lowest_cpu_moe(), None);
+    let need = estimator.claim(&estimator.footprint())[&case.devices[0].pool];
+    assert!(need.certain == Size::ZERO && need.estimate > Size::mib(445), "{need:?}");
+}
+
+#[test]
 fn an_integrated_gpu_is_used_only_alone_or_by_name_and_takes_ram() {
     let claims = |lines, cards: &[u64]| {
         let mut case = case(&toy(&[]), lines, cards);
