@@ -88,7 +88,7 @@ pub enum Command {
     /// Check the engine, driver, devices, files, port and state folder, and a model's tool calls
     #[command(after_help = PASSED_ON)]
     Doctor(DoctorArgs),
-    /// Print or install a systemd unit that serves with these flags
+    /// Print or install a service that serves with these flags
     #[command(after_help = PASSED_ON)]
     Service(ServiceArgs),
     /// Print a shell's completions

@@ -3,6 +3,7 @@
 use super::error::MergeError;
 use super::json;
 use super::setup::{KEY_VARIABLE, Setup};
+use crate::platform::system::System;
 
 /// The variables that name the model for the conversation itself.
 pub const MAIN_MODELS: [&str; 4] = [
@@ -15,11 +16,21 @@ pub const MAIN_MODELS: [&str; 4] = [
 /// The variables that name the model for side requests. The second is the older, and wins.
 pub const SIDE_MODELS: [&str; 2] = ["ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_SMALL_FAST_MODEL"];
 
+/// The command that prints the gateway's key, or `none`. Windows' has no `$` and no `%`, so that it
+/// means the same to cmd and to Git's bash.
+fn key_command(system: System) -> String {
+    if system != System::Windows {
+        return format!("printf %s \"${{{KEY_VARIABLE}:-none}}\"");
+    }
+    let key = format!("[Environment]::GetEnvironmentVariable('{KEY_VARIABLE}')");
+    format!("powershell -NoProfile -Command \"(@({key}, 'none') -match '.')[0]\"")
+}
+
 /// Points Claude Code at the gateway, and at one of its models.
 pub fn merge(setup: &Setup, text: &str) -> Result<String, MergeError> {
     json::edit(text, |root| {
         // Given no key at all, it asks for a login.
-        root.set("apiKeyHelper", format!("printf %s \"${{{KEY_VARIABLE}:-none}}\""));
+        root.set("apiKeyHelper", key_command(setup.system));
         let env = root.object("env")?;
         let model = setup.only_model(env.text(MAIN_MODELS[0]).as_deref());
         env.set("ANTHROPIC_BASE_URL", setup.url.as_str());

@@ -2,6 +2,7 @@
 
 use super::error::MergeError;
 use super::model::Model;
+use crate::platform::system::System;
 
 /// What the gateway is called in a client's config, and how its entries are found again.
 pub const NAME: &str = "warmbunk";
@@ -19,6 +20,8 @@ pub struct Setup {
     pub main: Model,
     /// Whether the user named `main`. If not, a config keeps the choice that it has.
     pub is_chosen: bool,
+    /// The system that the client runs on.
+    pub system: System,
 }
 
 impl Setup {

@@ -2,6 +2,7 @@ use super::error::MergeError;
 use super::model::{Limits, Model};
 use super::setup::Setup;
 use super::*;
+use crate::platform::system::System;
 
 const ALL: [Client; 5] =
     [Client::Opencode, Client::ClaudeCode, Client::Codex, Client::Aider, Client::Continue];
@@ -16,7 +17,13 @@ fn setup(ids: &[&str]) -> Setup {
         calls_tools: true,
     };
     let models: Vec<Model> = ids.iter().map(model).collect();
-    Setup { url: "http://box:1".to_owned(), main: models[0].clone(), models, is_chosen: false }
+    Setup {
+        url: "http://box:1".to_owned(),
+        main: models[0].clone(),
+        models,
+        is_chosen: false,
+        system: System::Linux,
+    }
 }
 
 fn merges(client: Client) -> Vec<Merge> {
@@ -149,4 +156,14 @@ proptest::proptest! {
             }
         }
     }
+}
+
+#[test]
+fn claude_code_reads_its_key_on_windows_without_a_posix_shell() {
+    let on_windows = Setup { system: System::Windows, ..setup(&["a"]) };
+    let text = merge_main(Client::ClaudeCode, &on_windows, "").unwrap();
+    let settings: serde_json::Value = serde_json::from_str(&text).unwrap();
+    let helper = settings["apiKeyHelper"].as_str().unwrap();
+    assert!(helper.starts_with("powershell ") && helper.contains(KEY_VARIABLE), "{helper}");
+    assert!(!helper.contains(['$', '%']), "{helper}");
 }

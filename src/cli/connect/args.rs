@@ -108,8 +108,9 @@ impl ConnectArgs {
         if let Some(path) = &self.config {
             return Ok(path.clone());
         }
-        let home =
-            dirs::home().ok_or_else(|| Error::permanent("there is no home folder", "set HOME"))?;
+        let home = dirs::home().ok_or_else(|| {
+            Error::permanent("there is no home folder", format!("set {}", dirs::HOME_VARIABLE))
+        })?;
         let variable = |name: &str| {
             std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
         };

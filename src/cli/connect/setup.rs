@@ -13,6 +13,7 @@ use crate::connect::model::Model;
 use crate::connect::setup::Setup;
 use crate::connect::tool_call::{self, Verdict};
 use crate::planner::sizing::MemoryPlanner;
+use crate::platform::system::System;
 use crate::state::store::Store;
 
 /// How the models' calls of a tool have come back, for those that `doctor` has tried.
@@ -56,7 +57,7 @@ pub async fn setup(
             "warning: the context of '{id}' is unknown; set `ctx-size`, or run this again once it is downloaded"
         ));
     }
-    Ok((Setup { url, models, main, is_chosen: named.is_some() }, verdicts))
+    Ok((Setup { url, models, main, is_chosen: named.is_some(), system: System::THIS }, verdicts))
 }
 
 /// The first model that is known to call tools, or else the first that may, or else the first.

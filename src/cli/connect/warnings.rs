@@ -7,6 +7,7 @@ use crate::connect::choices::Choices;
 use crate::connect::model::Model;
 use crate::connect::setup::Setup;
 use crate::connect::tool_call::Verdict;
+use crate::platform::system::System;
 
 /// The lines for stderr. `config` is the edit of the client's main file.
 pub fn warnings(
@@ -38,7 +39,7 @@ pub fn warnings(
 
 fn about_tools(model: &Model, verdict: Option<Verdict>) -> Option<String> {
     let id = &model.id;
-    let doctor = format!("`warmbunk doctor {}`", shell_words::quote(id));
+    let doctor = format!("`warmbunk doctor {}`", System::THIS.quote(id));
     Some(match verdict {
         Some(Verdict::Called) => return None,
         Some(fault) => format!(
@@ -60,7 +61,7 @@ fn about_context(client: Client, model: &Model) -> Option<String> {
     if context >= least {
         return None;
     }
-    let name = shell_words::quote(&model.id);
+    let name = System::THIS.quote(&model.id);
     Some(format!(
         "warning: '{}' has a context of {context} tokens, too small for this client, which needs {least}; `warmbunk plan {name}` shows what fits, and `warmbunk set {name} ctx-size {least}` sets it",
         model.id

@@ -1,4 +1,4 @@
-//! Putting the units where systemd finds them.
+//! Writing a service's files, and putting systemd's where it finds them.
 
 use std::path::Path;
 use std::{fs, io};
@@ -17,21 +17,7 @@ pub fn install(files: &[(&str, String)], is_system: bool) -> Result<String, Erro
         dirs::config().ok_or_else(no_home)?.join("systemd/user")
     };
     let systemctl = if is_system { "sudo systemctl" } else { "systemctl --user" };
-    let mut report = String::new();
-    for (name, text) in files {
-        let path = folder.join(name);
-        let has_backup = write_unit(&folder, name, text).map_err(|error| {
-            let next_step =
-                if is_system { "run this with sudo" } else { "check that folder's permissions" };
-            Error::permanent(format!("cannot write {}: {error}", path.display()), next_step)
-        })?;
-        let backup = if has_backup {
-            format!(", and kept the old one as {name}.bak")
-        } else {
-            String::new()
-        };
-        report += &format!("Wrote {}{backup}.\n", path.display());
-    }
+    let mut report = write_all(&folder, files, is_system)?;
     if files.len() == 1 && folder.join("warmbunk.socket").exists() {
         report += &format!(
             "An earlier warmbunk.socket decides the address until: {systemctl} disable --now warmbunk.socket\n"
@@ -46,6 +32,30 @@ pub fn install(files: &[(&str, String)], is_system: bool) -> Result<String, Erro
     Ok(format!(
         "{report}Start it, now and at boot, with:\n  {systemctl} daemon-reload\n  {systemctl} enable --now {unit_to_enable}\n{linger}"
     ))
+}
+
+/// Writes the `files` of a service into `folder`, and returns a line on each.
+pub fn write_all(
+    folder: &Path,
+    files: &[(&str, String)],
+    is_system: bool,
+) -> Result<String, Error> {
+    let mut report = String::new();
+    for (name, text) in files {
+        let path = folder.join(name);
+        let has_backup = write_unit(folder, name, text).map_err(|error| {
+            let next_step =
+                if is_system { "run this with sudo" } else { "check that folder's permissions" };
+            Error::permanent(format!("cannot write {}: {error}", path.display()), next_step)
+        })?;
+        let backup = if has_backup {
+            format!(", and kept the old one as {name}.bak")
+        } else {
+            String::new()
+        };
+        report += &format!("Wrote {}{backup}.\n", path.display());
+    }
+    Ok(report)
 }
 
 /// Writes one unit, and returns whether it has backed up an earlier one.

@@ -1,13 +1,17 @@
-//! `warmbunk service`, which writes systemd units, and the gateway's reports to systemd.
+//! `warmbunk service`, which writes systemd's units, a launchd agent or Windows' logon task, and the
+//! gateway's reports to systemd.
 
 pub mod install;
+pub mod launchd;
+pub mod logon_task;
 pub mod notify;
 pub mod unit;
+pub mod xml;
 
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::args::ServeArgs;
 use super::failure::Failure;
@@ -17,15 +21,16 @@ use super::output::{print, remark};
 use super::sources::{open_catalog_within, serving_loader};
 use crate::base::error::Error;
 use crate::base::redact;
-use crate::platform::service::HAS_SYSTEMD;
-use crate::platform::user;
-use install::install;
+use crate::platform::system::System;
+use crate::platform::{dirs, user};
+use install::{install, write_all};
 use unit::Unit;
 
 /// How the names of the environment variables start that are copied into the unit. An engine may
 /// need them, and a service would not inherit them from this shell. None is a secret.
-const PASSED_PREFIXES: [&str; 17] = [
+const PASSED_PREFIXES: [&str; 18] = [
     "CUDA_",
+    "DYLD_LIBRARY_PATH",
     "GGML_",
     "HF_ENDPOINT",
     "HF_HOME",
@@ -58,7 +63,7 @@ pub struct ServiceArgs {
     /// Let systemd hold the port, and start the gateway at the first connection
     #[arg(long)]
     socket: bool,
-    /// Write the unit where systemd finds it, instead of printing it
+    /// Write the unit where the system finds it, instead of printing it
     #[arg(long)]
     install: bool,
     /// The warmbunk that the unit runs [default: this one]
@@ -71,23 +76,76 @@ pub struct ServiceArgs {
     serve: ServeArgs,
 }
 
-/// Prints or installs the units that run `warmbunk serve` with the given flags.
+/// Prints or installs what makes this system run `warmbunk serve` with the given flags.
 pub async fn service(args: ServiceArgs, engine_args: &[String]) -> Result<(), Failure> {
-    if !HAS_SYSTEMD {
-        let cause = "`service` writes units for systemd, which this system does not have";
-        return Err(Error::permanent(cause, "run `warmbunk serve` in a terminal").into());
+    if System::THIS != System::Linux && (args.system || args.socket) {
+        let cause = "--system and --socket need systemd, which this system does not have";
+        let next_step = "leave them out, and the gateway starts when you log in";
+        return Err(Failure::Usage(Error::permanent(cause, next_step)));
     }
     let unit = build_unit(&args, engine_args).await?;
+    Ok(match System::THIS {
+        System::Linux => as_systemd_units(&args, &unit),
+        System::Windows => as_logon_task(&args, &unit),
+        System::MacOs => as_launchd_agent(&args, unit),
+    }?)
+}
+
+/// Prints or installs systemd's service, and its socket if there is one.
+fn as_systemd_units(args: &ServiceArgs, unit: &Unit) -> Result<(), Error> {
     let mut files = vec![("warmbunk.service", unit.service())];
     if let Some(socket) = unit.socket() {
         files.push(("warmbunk.socket", socket));
     }
-    let text = if args.install { install(&files, args.system)? } else { listing(&files) };
-    if args.json {
-        print(&format!("{}\n", json!({"service": unit.service(), "socket": unit.socket()})));
-    } else {
-        print(&text);
-    }
+    let value = json!({"service": unit.service(), "socket": unit.socket()});
+    deliver(args, &files, &value, || install(&files, args.system))
+}
+
+/// Prints or installs the task that starts the gateway when the user logs on to Windows.
+fn as_logon_task(args: &ServiceArgs, unit: &Unit) -> Result<(), Error> {
+    let folder = dirs::data().ok_or_else(no_home)?.join("warmbunk").join("service");
+    let no_account = || Error::permanent("the account's name is unknown", "set USERNAME");
+    let name = user::name_or_id().ok_or_else(no_account)?;
+    let account = match std::env::var("USERDOMAIN") {
+        Ok(domain) => format!("{domain}\\{name}"),
+        Err(_) => name,
+    };
+    let task = logon_task::task(&account, &folder);
+    let script = logon_task::script(unit)?;
+    let value = json!({"service": task, "socket": null, "script": script});
+    let files = [(logon_task::TASK_FILE, task), (logon_task::SCRIPT_FILE, script)];
+    let install = || Ok(write_all(&folder, &files, false)? + &logon_task::next_steps(&folder));
+    deliver(args, &files, &value, install)
+}
+
+/// Prints or installs the agent that starts the gateway when the user logs in to macOS.
+fn as_launchd_agent(args: &ServiceArgs, mut unit: Unit) -> Result<(), Error> {
+    let library = dirs::home().ok_or_else(no_home)?.join("Library");
+    // launchd's own lacks Homebrew's folder, where a section's engine may be.
+    unit.variables.extend(std::env::var("PATH").map(|path| ("PATH".to_owned(), path)));
+    let folder = library.join("LaunchAgents");
+    let log = library.join("Logs/warmbunk.log");
+    let agent = launchd::agent(&unit, &log);
+    let value = json!({"service": agent, "socket": null});
+    let files = [(launchd::FILE, agent)];
+    let install = || Ok(write_all(&folder, &files, false)? + &launchd::next_steps(&folder, &log));
+    deliver(args, &files, &value, install)
+}
+
+fn no_home() -> Error {
+    Error::permanent("there is no home folder", format!("set {}", dirs::HOME_VARIABLE))
+}
+
+/// Installs the `files` if that is asked for, and prints them, their JSON `value`, or what `install`
+/// reports.
+fn deliver(
+    args: &ServiceArgs,
+    files: &[(&str, String)],
+    value: &Value,
+    install: impl FnOnce() -> Result<String, Error>,
+) -> Result<(), Error> {
+    let text = if args.install { install()? } else { listing(files) };
+    print(&if args.json { format!("{value}\n") } else { text });
     Ok(())
 }
 

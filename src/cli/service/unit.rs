@@ -35,7 +35,7 @@ ProtectKernelModules=yes
 ProtectKernelTunables=yes
 ";
 
-/// What the service unit and the socket unit are made from.
+/// What a service is made from, on any system.
 pub struct Unit {
     /// The account of a system unit. `None` for a unit of the user's own systemd.
     pub user: Option<String>,
@@ -51,6 +51,11 @@ pub struct Unit {
 }
 
 impl Unit {
+    /// How long the gateway may take to stop.
+    pub fn stop_timeout(&self) -> Duration {
+        self.drain_timeout + STOP_MARGIN
+    }
+
     /// The text of `warmbunk.service`.
     pub fn service(&self) -> String {
         let command: Vec<String> =
@@ -98,7 +103,7 @@ OOMPolicy=continue
 WantedBy={target}
 ",
             command.join(" "),
-            (self.drain_timeout + STOP_MARGIN).as_secs(),
+            self.stop_timeout().as_secs(),
         )
     }
 
@@ -162,4 +167,20 @@ fn quoted(word: &str) -> String {
     let escaped =
         word.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('%', "%%");
     format!("\"{escaped}\"")
+}
+
+#[cfg(test)]
+impl Unit {
+    /// A user's unit with an awkward folder and variable.
+    pub fn example(command: &[&str]) -> Self {
+        Self {
+            user: None,
+            command: command.iter().map(|word| (*word).to_owned()).collect(),
+            folder: Some("R&D".into()),
+            variables: vec![("GGML_A".to_owned(), "<1%>".to_owned())],
+            drain_timeout: Duration::from_secs(60),
+            sockets: Vec::new(),
+            reuse_port: false,
+        }
+    }
 }

@@ -9,6 +9,3 @@ mod without_systemd;
 pub use self::systemd::*;
 #[cfg(not(target_os = "linux"))]
 pub use self::without_systemd::*;
-
-/// Whether this system's services are systemd's units.
-pub const HAS_SYSTEMD: bool = cfg!(target_os = "linux");
