@@ -25,6 +25,9 @@ use crate::state::store::Store;
 /// How long the hub may take to list a section's repositories.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The variables that mean `offline`: that of the hub's tools, and that of older engines.
+const OFFLINE_VARIABLES: [&str; 2] = ["HF_HUB_OFFLINE", "LLAMA_OFFLINE"];
+
 /// A section's variables and its `hf-token`, which decide the hub and the account.
 type HubKey = (Variables, Option<String>);
 
@@ -76,10 +79,11 @@ impl FileOpener {
     /// The hub that `invocation` would download from. Fails if it is to stay offline.
     pub async fn hub(&self, invocation: &Invocation) -> Result<Arc<Hub>, Error> {
         let options = invocation.effective_options();
-        let by_variable = invocation.variable("HF_HUB_OFFLINE").and_then(|text| is_true(&text));
-        if options.switch("offline") == Some(true) || by_variable == Some(true) {
+        let is_on =
+            |name: &str| invocation.variable(name).and_then(|text| is_true(&text)) == Some(true);
+        if options.switch("offline") == Some(true) || OFFLINE_VARIABLES.into_iter().any(is_on) {
             return Err(Error::permanent(
-                "the hub is not asked while `offline` or HF_HUB_OFFLINE is on",
+                "the hub is not asked while `offline`, HF_HUB_OFFLINE or LLAMA_OFFLINE is on",
                 "turn that off, or name a model that is downloaded",
             ));
         }

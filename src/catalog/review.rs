@@ -34,7 +34,7 @@ impl FileChecker {
 
 fn download_note(invocation: &Invocation) -> Diagnostic {
     let repo = ["hf-repo", "hf-repo-draft"].iter().find_map(|key| invocation.options.get(key));
-    let hint = "its first request, or POST /models/load, has the engine download it";
+    let hint = "its first request downloads it, and so does `warmbunk load`";
     Diagnostic::note("this model is not in the cache", hint)
         .at(repo.and_then(|setting| setting.span))
 }

@@ -18,6 +18,7 @@ use crate::catalog::source::{self, PRESET_NAME};
 use crate::config::command_line::CommandLine;
 use crate::hardware;
 use crate::hardware::cards::GpuProbe;
+use crate::models::paths::is_same_file;
 use crate::planner::machine::Machine;
 use crate::planner::sizing::MemoryPlanner;
 use crate::platform::dirs;
@@ -53,10 +54,6 @@ pub fn running_gateway(source: &SourceArgs) -> Option<GatewayRecord> {
     });
     let chosen = records.pop()?;
     records.iter().all(|other| other.sources == chosen.sources).then_some(chosen)
-}
-
-fn is_same_file(first: &Path, second: &Path) -> bool {
-    first.canonicalize().is_ok_and(|first| second.canonicalize().is_ok_and(|path| path == first))
 }
 
 /// The flags, with the running gateway's preset, folder and engine for those that are left out.

@@ -108,21 +108,22 @@ impl Partial {
 
     /// Renames it to `target` if it has the `digest`, and deletes it if not.
     pub async fn finish(self, digest: &Digest, target: PathBuf) -> Result<(), FetchError> {
-        let Self { path, file, hasher, .. } = self;
+        let Self { path, file, hasher, length } = self;
         let found: String =
             hasher.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        if found != digest.hex() {
-            drop(file);
-            on_disk(path.clone(), move || fs::remove_file(path)).await?;
-            return Err(FetchError::Damaged);
-        }
-        on_disk(path.clone(), move || {
+        let has_digest = found == digest.hex();
+        let finish = on_disk(path.clone(), move || {
+            // The last write of a program that was paused may have landed among these.
+            if !has_digest || file.metadata()?.len() != length {
+                drop(file);
+                return fs::remove_file(path).map(|()| Err(FetchError::Damaged));
+            }
             // A file with its final name is trusted, even after a power cut.
             file.sync_all()?;
             drop(file);
-            fs::rename(path, target)
-        })
-        .await
+            fs::rename(path, target).map(Ok)
+        });
+        finish.await?
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
 use super::downloads::requested::RequestedDownloads;
@@ -26,6 +26,7 @@ use crate::base::devices::Available;
 use crate::base::error::Error;
 use crate::base::ids::{InstanceId, ProcessKey, RequestId};
 use crate::base::units::Size;
+use crate::blocking::BRIEF_TIMEOUT;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::loader::Loader;
@@ -140,7 +141,9 @@ impl Gateway {
             self.read_ahead.follow(&self.scheduler, &self.instances);
             self.status.publish(self.scheduler.phases());
         }
-        self.handle.preflight.planner().records.save().await;
+        let preflight = &self.handle.preflight;
+        let _ = timeout(BRIEF_TIMEOUT, preflight.archive.until_saves_end()).await;
+        preflight.planner().records.save().await;
     }
 
     fn receive(&mut self, message: Message) {

@@ -12,6 +12,11 @@ use crate::llama::options::{Options, Setting, Value};
 use crate::platform::system::System;
 use crate::platform::{dirs, volume};
 
+/// Whether two paths lead to one file that exists. It may block.
+pub fn is_same_file(first: &Path, second: &Path) -> bool {
+    first.canonicalize().is_ok_and(|first| second.canonicalize().is_ok_and(|path| path == first))
+}
+
 /// Each path in a setting's value, with the `:SCALE` that follows it. Empty for an option that
 /// takes no path.
 fn paths_with_scales(setting: &Setting) -> Vec<(&str, &str)> {

@@ -83,10 +83,12 @@ fn what_cannot_load_is_refused_without_a_download() {
         "[*]\nngl = 99\nfit = off\n[large]\nhf = {REPO}:F16\n[flag]\nhf = {REPO}\nreject = no\n\
          [quant]\nhf = {REPO}:Q2_K\n[typo]\nhf = maker/Typo\n\
          [away]\nhf = {REPO}\nenv.HF_ENDPOINT = http://127.0.0.1:1\n\
-         [offline]\nhf = {REPO}\nenv.HF_HUB_OFFLINE = 1\n"
+         [offline]\nhf = {REPO}\nenv.HF_HUB_OFFLINE = 1\n\
+         [old-offline]\nhf = {REPO}\nenv.LLAMA_OFFLINE = 1\n"
     ));
     let gateway = home.with_card(Card { total_mib: 8000, ..CARD }).serve("");
     gateway.ask("offline").assert_error(400, &["offline"]);
+    gateway.ask("old-offline").assert_error(400, &["offline"]);
     gateway.ask("away").assert_error(503, &["127.0.0.1:1 cannot be reached"]);
     assert_eq!(hub.state().requests, []);
     gateway.ask("large").assert_error(400, &["of VRAM", "n-cpu-moe"]);

@@ -7,9 +7,9 @@ use tracing::info;
 use crate::base::error::Error;
 use crate::base::ids::ProcessKey;
 use crate::blocking::{self, DISK_TIMEOUT};
-use crate::models::hf_cache::{Companion, HubCache, is_model};
-use crate::models::hub::removal::remove_download;
-use crate::models::shards::parts;
+use crate::models::hf_cache::{Companion, HubCache};
+use crate::models::hub::removal::{files_that_go_with, remove_download};
+use crate::models::paths::is_same_file;
 
 /// The GGUF files of the processes that run or are about to.
 pub type FilesInUse = Vec<(ProcessKey, PathBuf)>;
@@ -39,11 +39,8 @@ fn remove_now(name: &str, sidecar: Option<Companion>, in_use: &FilesInUse) -> Re
     let Some(first) = snapshot.files().iter().find(is_target) else {
         return Ok(false);
     };
-    // The companions go with a repository's last model.
-    let is_last = snapshot.files().iter().all(|file| file == first || !is_model(file));
-    let doomed = if is_last { snapshot.files().to_vec() } else { parts(first, &[]) };
     let folder = cache.folder(name).unwrap_or_default();
-    for file in &doomed {
+    for file in &files_that_go_with(first, &snapshot) {
         let link = snapshot.weights(Some(file)).unwrap_or_default();
         // A process may have opened it by way of an earlier commit, or of a link from elsewhere.
         let leads_to_it = |path: &Path| {
@@ -57,10 +54,4 @@ fn remove_now(name: &str, sidecar: Option<Companion>, in_use: &FilesInUse) -> Re
     let freed = remove_download(&cache, name, Some(first))?;
     info!("deleted {first} of {name}, which frees {freed}");
     Ok(true)
-}
-
-fn is_same_file(first: &Path, second: &Path) -> bool {
-    first
-        .canonicalize()
-        .is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
 }

@@ -13,11 +13,11 @@ use super::repo::RepoSpec;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::units::Size;
 use crate::download::client::printable;
-use crate::models::hf_cache::{HubCache, is_model};
+use crate::models::hf_cache::{HubCache, Snapshot, is_model};
 use crate::models::shards::parts;
 
 /// Deletes the model that `hf-repo = repo` and `hf-file = file` lead to, and returns the space that
-/// this has freed. Projectors and drafts go with a repository's last model. It may block.
+/// this has freed. It may block.
 pub fn remove_download(cache: &HubCache, repo: &str, file: Option<&str>) -> Result<Size, Error> {
     let not_found = || {
         let cause = format!("{} has not been downloaded", printable(repo));
@@ -26,14 +26,18 @@ pub fn remove_download(cache: &HubCache, repo: &str, file: Option<&str>) -> Resu
     let spec = RepoSpec::from_name(repo).ok_or_else(not_found)?;
     let folder = CacheFolder::of(cache, &spec.repo)?;
     let snapshot = cache.snapshot(repo);
-    let mut doomed = parts(snapshot.model(file).ok_or_else(not_found)?, &[]);
-    if snapshot.files().iter().all(|file| doomed.contains(file) || !is_model(file)) {
-        doomed = snapshot.files().to_vec();
-    }
+    let doomed = files_that_go_with(snapshot.model(file).ok_or_else(not_found)?, &snapshot);
     remove_files(&folder, &doomed).map_err(|error| {
         let cause = format!("cannot delete {repo} from {}: {error}", folder.path.display());
         Error::permanent(cause, "unload the model, and check that folder's permissions")
     })
+}
+
+/// The files that are deleted with the one at `first`: its shards, and with a repository's last
+/// model also the projectors and drafts.
+pub fn files_that_go_with(first: &str, snapshot: &Snapshot) -> Vec<String> {
+    let is_last = snapshot.files().iter().all(|file| file == first || !is_model(file));
+    if is_last { snapshot.files().to_vec() } else { parts(first, &[]) }
 }
 
 /// Deletes the files at `paths` from every snapshot, and the blobs that nothing else leads to.
