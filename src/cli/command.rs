@@ -54,7 +54,7 @@ pub enum Command {
     /// Show what each model needs of the GPU and of RAM, and the settings with which it fits
     #[command(after_help = PASSED_ON)]
     Plan(PlanArgs),
-    /// Find the fastest n-cpu-moe or n-gpu-layers by trying them
+    /// Find the fastest offload, or with --all the fastest whole configuration, by measuring
     #[command(after_help = PASSED_ON)]
     Tune(TuneArgs),
     /// Measure models' memory and speed, at several settings

@@ -51,7 +51,8 @@ pub struct RunningInstance {
     /// The GGUF files that it has opened.
     files: Vec<PathBuf>,
     started: Instant,
-    slot_manager: Option<Arc<SlotManager>>,
+    /// `None` if it keeps no conversations warm.
+    pub slot_manager: Option<Arc<SlotManager>>,
 }
 
 /// The owner of all running instances. The scheduler decides when each starts and stops.

@@ -235,6 +235,7 @@ impl TrialRunner {
     async fn load(&mut self, trial: &PreparedTrial) -> Result<LoadedEngine, TrialFailure> {
         let mut invocation = trial.invocation.clone();
         invocation.ask_for_buffer_sizes();
+        invocation.keep_off_the_hub();
         let launch = launch_of(&trial.entry, Backend::Llama(LlamaServer::new(invocation)));
         let start = Instant::now();
         self.launcher.sockets.repair().await;

@@ -156,15 +156,13 @@ impl LlamaServer {
             }
         };
         let own_stats = stats.open(process, setup.key);
-        let manager = SlotManager::start(
+        Some(SlotManager::start(
             process.clone(),
             upstream.clone(),
             setup,
             archive.clone(),
             own_stats,
-        );
-        stats.note_manager(process, &manager);
-        Some(manager)
+        ))
     }
 }
 

@@ -71,7 +71,7 @@ impl ReadAhead {
     /// a conversation during its load, and not after it.
     fn hand_over_prompts(&mut self, instances: &Instances) {
         for (_, running) in instances.iter().filter(|(_, running)| !running.is_ready) {
-            let Some(slot_manager) = instances.warm_stats().manager_of(&running.process) else {
+            let Some(slot_manager) = &running.slot_manager else {
                 continue;
             };
             let waiting = self.prompts.extract_if(.., |(process, _)| *process == running.process);

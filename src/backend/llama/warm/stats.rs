@@ -1,12 +1,11 @@
 //! What restores have gained a model, by the engine's own count, and when to give up on them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::slot_manager::SlotManager;
 use super::{CacheKind, MIN_KEPT_TOKENS};
 use crate::base::ids::ProcessKey;
 use crate::base::usage::TokenUsage;
@@ -113,8 +112,6 @@ fn why_little_is_reused(cache: CacheKind) -> &'static str {
 #[derive(Clone, Debug, Default)]
 pub struct WarmStatsByProcess {
     stats: Arc<Mutex<HashMap<ProcessKey, watch::Sender<WarmStats>>>>,
-    /// The manager of each process's latest run, which adds to its figures.
-    managers: Arc<Mutex<HashMap<ProcessKey, Weak<SlotManager>>>>,
 }
 
 impl WarmStatsByProcess {
@@ -127,16 +124,6 @@ impl WarmStatsByProcess {
             stats.send_replace(WarmStats { key, ..WarmStats::default() });
         }
         stats.clone()
-    }
-
-    /// Notes the manager of a model's new run.
-    pub fn note_manager(&self, model: &ProcessKey, manager: &Arc<SlotManager>) {
-        self.managers.lock().insert(model.clone(), Arc::downgrade(manager));
-    }
-
-    /// The manager of a running model. `None` if it keeps no conversations warm.
-    pub fn manager_of(&self, model: &ProcessKey) -> Option<Arc<SlotManager>> {
-        self.managers.lock().get(model)?.upgrade()
     }
 
     /// A copy of a model's figures. `None` if it has not run with warm return.
