@@ -58,20 +58,21 @@ fn a_missing_dll_is_named_as_the_cause() {
 #[cfg(windows)]
 fn paths_have_variables_and_drives_and_a_scaled_one_loses_its_colon() {
     let preset = "[a]\r\nmodel = \"%USERPROFILE%\\my models\\a.gguf\"\r\n\
-        --lora-scaled \"~\\my models\\a.gguf:0.5\" ^\r\n-c 256";
+        --lora-scaled \"~\\my models\\lora.gguf:0.5\" ^\r\n-c 256";
     let home = Home::new(preset);
     home.add_small_models(&["my models/a.gguf"]);
+    write_adapter(&home.path("my models/lora.gguf"));
     let gateway = home.serve("");
     gateway.ask("a").assert_ok();
     assert!(gateway.values_of("--model").ends_with(r"\my models\a.gguf"));
     let scaled = gateway.values_of("--lora-scaled");
-    assert!(scaled.ends_with(r"\a.gguf:0.5") && scaled.matches(':').count() == 1, "{scaled}");
+    assert!(scaled.ends_with(r"\lora.gguf:0.5") && scaled.matches(':').count() == 1, "{scaled}");
 }
 
 #[test]
 #[cfg(not(target_os = "linux"))]
 fn a_service_is_installed_for_the_user() {
-    let home = Home::new(TWO_MODELS);
+    let home = Home::new(TWO_MODELS).with_variable("USERNAME", "me");
     let (code, output) = home.run("service --install --models-max 3");
     let (tool, file) = if cfg!(windows) {
         ("schtasks /Create", ".local/state/Programs/warmbunk/service/warmbunk-serve.cmd")

@@ -13,6 +13,7 @@ use crate::cli::table;
 use crate::estimate::speed::forecast::{GenerationSpeed, SpeedBasis};
 use crate::planner::section_plan::SectionPlan;
 use crate::planner::speed::{ImaginedBandwidths, SpeedPlanner};
+use crate::platform::system::System;
 
 /// Runs the command.
 pub async fn list(args: &ReportArgs, engine_args: &[String]) -> Result<(), Failure> {
@@ -72,7 +73,7 @@ fn speed(speed: &GenerationSpeed) -> String {
 }
 
 fn note(plan: &SectionPlan) -> String {
-    let details = format!("see `warmbunk plan {}`", shell_words::quote(&plan.id));
+    let details = format!("see `warmbunk plan {}`", System::THIS.quote(&plan.id));
     match &plan.error {
         Some(error) => error.clone(),
         None if !plan.fits || !plan.warnings.is_empty() || plan.speed_error.is_some() => details,

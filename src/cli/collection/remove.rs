@@ -16,6 +16,7 @@ use crate::cli::sources::{creating_loader, engine_or_assumed, running_gateway};
 use crate::cli::write::PresetEdit;
 use crate::config::ini::{self, sections};
 use crate::config::{GLOBAL, truncation};
+use crate::platform::system::System;
 
 #[derive(Args)]
 pub struct RemoveArgs {
@@ -66,7 +67,7 @@ pub async fn remove(args: RemoveArgs) -> Result<(), Error> {
         Ok(download) if is_to_delete(&args, &download) => Ok(download.delete()?),
         Ok(download) => Err(format!(
             "`warmbunk remove {} --delete` deletes its download",
-            shell_words::quote(&download.cached_name)
+            System::THIS.quote(&download.cached_name)
         )),
         Err(reason) => Err(reason),
     };

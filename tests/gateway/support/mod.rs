@@ -23,6 +23,8 @@ pub use card::{Card, OTHER_PID};
 pub use client::{CHAT, Reply};
 pub use gateway::Gateway;
 pub use home::{Home, TWO_MODELS};
+#[cfg(windows)]
+pub use models::write_adapter;
 pub use models::{
     write_dense_model, write_hybrid_model, write_model, write_model_with, write_projector,
 };

@@ -18,6 +18,14 @@ pub fn write_model_with(path: &Path, metadata: Metadata) {
     write(path, 0..10, 1, "ffn_up_exps", metadata);
 }
 
+/// Writes a file that says that it is a LoRA adapter.
+#[cfg(windows)]
+pub fn write_adapter(path: &Path) {
+    let mut metadata = Metadata::new();
+    metadata.insert("general.type".into(), MetadataValue::String("adapter".into()));
+    write_model_with(path, metadata);
+}
+
 /// Writes a model of 10,000 MiB that has no experts.
 pub fn write_dense_model(path: &Path) {
     write(path, 0..10, 1000, "ffn_up", Metadata::new());
