@@ -116,6 +116,7 @@ fn commands_take_the_running_gateways_preset_and_engine() {
     assert_says(&run("add large.gguf").1, &["Added [large]", "served.ini"]);
     eventually("the gateway has it", || gateway.run("ps").1.contains("large"));
     // A new gateway is not about the one that runs, and a preset in the working folder is named.
+    #[cfg(target_os = "linux")]
     assert_says(&gateway.run("service --port 1").1, &[".config/warmbunk/models-preset.ini"]);
     gateway.write("models-preset.ini", "[local]\nmodel = small.gguf\n");
     assert_eq!(gateway.check("")["models"][0]["id"], "local");

@@ -194,7 +194,12 @@ fn it_waits_for_whoever_holds_the_blobs_lock() {
         .unwrap();
     eventually("it waits", || home.read("log").contains("another program is downloading it"));
     fs::copy(home.path("original"), home.new_path(&format!("{FOLDER}/blobs/{digest}"))).unwrap();
-    lock.unlock().unwrap();
+    // Wine fails at `unlock`.
+    if cfg!(windows) {
+        drop(lock)
+    } else {
+        lock.unlock().unwrap()
+    }
     assert!(child.wait().unwrap().success());
     assert!(cached(&home, &hub, FILE).is_some() && hub.state().sent < 1 << 20);
 }
@@ -222,6 +227,18 @@ fn a_new_commit_keeps_the_quants_that_it_still_lists() {
     hub.state().commit = "c".repeat(40);
     hub.add(FILE, &write_noisy_model(&home, "original"));
     assert_says(&home.run(&format!("pull {REPO}:Q4_0")).1, &["replaced or dropped Toy-Q8_0.gguf"]);
+}
+
+#[test]
+fn a_file_that_outlasts_a_commit_is_fetched_once_and_freed_once() {
+    let (home, hub) = one_quant();
+    assert_pulls(&home, &hub);
+    let sent = hub.state().sent;
+    hub.state().commit = "b".repeat(40);
+    assert_pulls(&home, &hub);
+    assert!(hub.state().sent < sent + (1 << 20));
+    assert_says(&home.run("remove Toy-Q8_0 --delete").1, &["frees 10"]);
+    assert!(!home.path(FOLDER).exists());
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn check_reports_every_problem_and_each_models_arguments() {
     let (code, output) = home.run("check");
     let shown = "error: `c` needs a number, not `32k`\n --> ./models-preset.ini:8:7\n  |\n\
         8 |   c = 32k ; x\n  |       ^^^ in [b]\n  |\n  = hint: write it out, such as `32768`\n";
-    assert_says(&output, &[shown, "1 of 2 models usable"]);
+    assert_says(&output.replace(std::path::MAIN_SEPARATOR, "/"), &[shown, "1 of 2 models usable"]);
     assert_eq!(code, 1);
     assert_eq!(Home::new(TWO_MODELS).run("check"), (0, "2 of 2 models usable\n".to_owned()));
 }

@@ -84,3 +84,16 @@ fn a_service_is_installed_for_the_user() {
     assert_says(&home.read(file), &["serve", "--models-max=3"]);
     assert_eq!(home.run("service --system").0, 2);
 }
+
+#[test]
+#[cfg(windows)]
+fn set_changes_a_preset_that_another_program_holds_open() {
+    use std::os::windows::fs::OpenOptionsExt;
+    const SHARES_ALL_BUT_DELETION: u32 = 3;
+    let home = Home::new(&format!("{TWO_MODELS}c = 4096\n"));
+    let mut options = std::fs::File::options();
+    options.read(true).share_mode(SHARES_ALL_BUT_DELETION);
+    let _holder = options.open(home.path("models-preset.ini")).unwrap();
+    assert_eq!(home.run("set b c 2").0, 0);
+    assert_eq!(home.read("models-preset.ini"), format!("{TWO_MODELS}c = 2\n"));
+}

@@ -179,7 +179,9 @@ fn several_conversations_are_told_apart_by_content_and_kept_within_the_budget() 
     assert!(cats.turn(&gateway) < 10);
 }
 
+// Its many files take half a minute under Wine.
 #[test]
+#[cfg(unix)]
 fn only_the_latest_64_conversations_of_a_section_are_kept() {
     let gateway = serve_one_slot("");
     let mut chats: Vec<_> = (0..70).map(|topic| Chat::about(&topic.to_string())).collect();

@@ -50,7 +50,9 @@ fn neither_a_ping_nor_progress_is_a_first_token() {
     assert_eq!(last_request(&gateway)["first_token_ms"], Value::Null);
 }
 
+// Wine cannot tell the CPU time of another process.
 #[test]
+#[cfg(unix)]
 fn an_engine_that_only_pings_has_stalled() {
     let gateway =
         Home::new(&format!("{TWO_MODELS}gateway.stall-timeout = {SILENCE_LIMIT}")).serve("");
