@@ -1,5 +1,7 @@
 //! Which system this is, and how it gets llama.cpp.
 
+use std::path::{Path, PathBuf};
+
 /// An operating system. Code that only computes takes it as a value, and so is tested on any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum System {
@@ -51,6 +53,16 @@ pub fn release_processor() -> &'static str {
 /// Whether a file's name is that of one of llama.cpp's shared libraries.
 pub fn is_llama_library(name: &str) -> bool {
     name.starts_with("libllama") || (name.starts_with("llama") && name.ends_with(".dll"))
+}
+
+/// Looks a program up as a shell would. On Windows it may also lie beside warmbunk, as it does when
+/// both were unpacked into one folder.
+pub fn find_program(program: &Path) -> Option<PathBuf> {
+    let found = which::which(program).ok();
+    if found.is_some() || !cfg!(windows) || program.components().count() > 1 {
+        return found;
+    }
+    which::which(std::env::current_exe().ok()?.with_file_name(program)).ok()
 }
 
 #[test]

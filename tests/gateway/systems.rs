@@ -87,6 +87,19 @@ fn a_service_is_installed_for_the_user() {
 
 #[test]
 #[cfg(windows)]
+fn an_engine_beside_warmbunk_is_found() {
+    let home = Home::new(TWO_MODELS);
+    system::provide(stand_in_engine(), &home.new_path("my tools/llama-server.exe"));
+    let program = home.path("my tools/warmbunk.exe");
+    system::provide(env!("CARGO_BIN_EXE_warmbunk").as_ref(), &program);
+    let mut command = std::process::Command::new(program);
+    system::confine(command.env_clear(), &home.path(""));
+    let output = command.arg("check").current_dir(home.path("")).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
+#[cfg(windows)]
 fn set_changes_a_preset_that_another_program_holds_open() {
     use std::os::windows::fs::OpenOptionsExt;
     const SHARES_ALL_BUT_DELETION: u32 = 3;

@@ -13,7 +13,7 @@ use super::install::installed::program_in_use;
 use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
 use crate::llama::flags::FlagTable;
-use crate::platform::system::{PACKAGE_MANAGERS, is_llama_library};
+use crate::platform::system::{PACKAGE_MANAGERS, find_program, is_llama_library};
 use crate::state::stamp::{Stamp, fingerprint};
 use crate::state::store::Store;
 
@@ -150,7 +150,7 @@ fn find(program: &Path) -> Option<PathBuf> {
         return Some(installed);
     }
     let without_subcommand = || program.to_str()?.strip_suffix(SERVE)?.strip_suffix(' ');
-    which::which(program).ok().or_else(|| which::which(without_subcommand()?.trim_end()).ok())
+    find_program(program).or_else(|| find_program(Path::new(without_subcommand()?.trim_end())))
 }
 
 /// The binary and llama.cpp's libraries around it: in a shared build the options live in those.
