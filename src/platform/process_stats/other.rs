@@ -83,6 +83,7 @@ fn private_memory(process: &Process) -> Option<u64> {
 /// The CPU time that a process and its descendants have used so far.
 pub fn cpu_time(pid: u32) -> Option<Duration> {
     sum_over_family(pid, |process| Some(Duration::from_millis(process.accumulated_cpu_time())))
+        .filter(|time| !time.is_zero())
 }
 
 /// The MiB that a process and its descendants have read and written, and hold in RAM. It changes

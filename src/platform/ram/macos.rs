@@ -15,14 +15,15 @@ const SWAP_VOLUME: &str = "/System/Volumes/VM";
 pub fn current() -> Option<Ram> {
     let mut system = System::new();
     system.refresh_memory();
-    let (total, available) = (Size(system.total_memory()), Size(system.available_memory()));
+    // Used is what Activity Monitor calls so: programs, wired and compressed, but no cached files.
+    let (total, used) = (Size(system.total_memory()), Size(system.used_memory()));
     // sysinfo gives zeros for what it cannot read.
-    if total == Size::ZERO || available == Size::ZERO {
+    if total == Size::ZERO || used == Size::ZERO {
         return None;
     }
     // The swap files that exist say little, so room for more counts too, up to the size of RAM.
     let growth = free_space(Path::new(SWAP_VOLUME)).unwrap_or(total).min(total);
-    Some(Ram { total, available, free_swap: Size(system.free_swap()) + growth })
+    Some(Ram { total, available: total - used, free_swap: Size(system.free_swap()) + growth })
 }
 
 /// The RAM that cached files can fill, those that are cached now included.
