@@ -66,6 +66,8 @@ fn doctor_names_each_fault_with_its_next_step() {
     let verdicts = |home: &Home, args: &str| {
         let checks = home.json(&format!("doctor {args}"))["checks"].take();
         let each = checks.as_array().unwrap().iter().filter(|check| check["status"] != "ok");
+        // Whether Windows has counters of GPU memory depends on the machine. Wine has none.
+        let each = each.filter(|check| !(cfg!(windows) && check["name"] == "spill"));
         each.map(|check| {
             format!("{} {}", check["name"].as_str().unwrap(), check["status"].as_str().unwrap())
         })
