@@ -74,6 +74,7 @@ pub fn confine(command: &mut Command, folder: &Path) {
     command.envs(["USERPROFILE", "TMP", "TEMP", "PROGRAMDATA"].map(|name| (name, folder)));
     command.env("APPDATA", folder.join(".config"));
     command.env("LOCALAPPDATA", folder.join(r".local\state"));
+    command.env("PATHEXT", ".EXE;.CMD");
     // Sockets do not work without it.
     command.env("SystemRoot", std::env::var_os("SystemRoot").unwrap());
 }
