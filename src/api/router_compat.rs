@@ -24,6 +24,7 @@ use crate::base::redact;
 use crate::blocking;
 use crate::catalog::entry::Entry;
 use crate::config::Source;
+use crate::config::server::ServerKind;
 use crate::gateway::downloads::runner::{DownloadEvent, Owner};
 use crate::gateway::handle::Handle;
 use crate::gateway::status::{Change, Status};
@@ -43,7 +44,7 @@ pub async fn list(State(app): AppState, query: Query) -> Result<Response, Error>
         // In this order, since a download is forgotten only once the catalog has its model.
         let unfinished = gateway.downloads.all();
         let catalog = gateway.catalog();
-        let mut entries = catalog.entries().to_vec();
+        let mut entries = Vec::from_iter(catalog.listed());
         entries.sort_by_key(|entry| entry.section.id.clone());
         let mut data: Vec<Value> =
             entries.iter().map(|entry| describe(gateway, entry, &forecasts)).collect();
@@ -107,6 +108,12 @@ fn describe(
         "source": section.source,
         "can_remove": section.source == Source::Cache,
     });
+    if let Some(description) = &section.policy.description {
+        described["description"] = json!(description);
+    }
+    if entry.kind() != ServerKind::Llama {
+        described["kind"] = json!(entry.kind());
+    }
     if let Some(sidecars) = &forecast.sidecars {
         described["sidecars"] = json!(sidecars);
     }
@@ -123,11 +130,16 @@ fn describe_status(entry: &Entry, status: &Status) -> Value {
     let id = &entry.section.id;
     let mut options = entry.section.options.clone();
     options.remove("hf-token");
-    let mut args = entry.engine.words();
-    args.extend(["--alias".to_owned(), id.to_string()]);
-    args.extend(redact::hide_in_arguments(&options.args()));
+    let mut args = entry.shown_args();
+    if entry.kind() == ServerKind::Llama {
+        args = entry.engine.words();
+        args.extend(["--alias".to_owned(), id.to_string()]);
+        args.extend(redact::hide_in_arguments(&options.args()));
+    }
     let preset = format!("[{id}]\n{}\n", redact::hide(&options.ini_lines()));
-    let mut described = json!({"value": router_state(status), "args": args, "preset": preset});
+    // A chat page would try to load a peer, and wait for that for ever.
+    let state = if entry.kind() == ServerKind::Peer { "loaded" } else { router_state(status) };
+    let mut described = json!({"value": state, "args": args, "preset": preset});
     match status {
         Status::Loaded(loaded) => {
             if let Some(reason) = loaded.health().degraded {
@@ -188,6 +200,11 @@ pub async fn unload(State(app): AppState, request: BufferedRequest) -> Result<Re
         return Ok(json(&Accepted { success: true }));
     }
     let entry = app.gateway.resolve(&name).await?;
+    if entry.kind() == ServerKind::Peer {
+        let cause = "is a peer, and has no process here";
+        let error = Error::new(ErrorKind::AlreadyDone, cause, "unload it where it runs");
+        return Err(error.about_model(&entry.section.id));
+    }
     app.gateway.unload(&entry.section.id);
     if !has_paused && matches!(app.gateway.status(&entry.section.id), Status::Unloaded(_)) {
         let next_step = "GET /models shows which are";

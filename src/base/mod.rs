@@ -5,5 +5,6 @@ pub mod diagnostic;
 pub mod error;
 pub mod ids;
 pub mod redact;
+pub mod secret;
 pub mod units;
 pub mod usage;

@@ -2,24 +2,26 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex_lite::{Match, Regex};
 
 /// The patterns in which a secret can stand. Each has the secret as its only group.
-const FORMS: [&str; 8] = [
+const FORMS: [&str; 12] = [
     r"\bhf_([A-Za-z0-9]{16,})",
-    r"[-–—](?:api[-_]key|hf[-_]token|hft|connect[-_]code)[ \t=:]+([^\s`]+)",
-    r"(?m)^\s*[\w.-]*(?:api[-_ ]key|hft|hf[-_ ]token|connect[-_ ]code|secret|password)\s*[=:]\s*(\S+)",
+    r"\bsk-([\w-]{16,})",
+    r#"[-–—](?:api[-_]?keys?|hf[-_]token|hft|connect[-_]code)[ \t=:]+("[^"]*"|'[^']*'|[^\s`]+)"#,
+    // Another server's flag.
+    r#"--(?:\w+[-_])*(?:token|password|secret|key)[ \t=]+("[^"]*"|'[^']*'|[^\s`]+)"#,
+    r#"\bauthorization:[ \t]*(?:bearer|basic)[ \t]+([^\s`"']+)"#,
+    r"(?m)^\s*[\w.-]*(?:api[-_ ]?key|hft|hf[-_ ]token|connect[-_ ]code|secret|password|env\.\w*(?:token|key))\s*[=:]\s*((?:bearer +)?\S+)",
     // A key and its value with only a space between them.
-    r"(?m)^\s*(?:api[-_]key|hft|hf[-_]token)[ \t]+(\S+)",
+    r"(?m)^\s*(?:gateway\.)?(?:api[-_]key|hft|hf[-_]token)[ \t]+(\S+)",
     // A variable, in a preset, a command or an MCP server's JSON.
     r#"(?-i:\b[A-Z0-9_]*(?:TOKEN|SECRET|PASSWORD|_KEY))"?[ \t]*[=:][ \t]*("[^"]*"|[^\s`]+)"#,
     r#""(?:authorization|(?:x-)?api[-_]?key|password|secret|token)"\s*:\s*"([^"]+)"#,
-    r"://[^/\s:@]*:([^/\s@]+)@",
+    r"://[^/\s:@]*:([^/\s]+)@",
+    r"://([^/\s:@]+)@",
     r"[?&](?:\w*token|\w*key|\w*signature)=([^\s&`]+)",
 ];
-
-/// The flags whose value is a secret, whatever it looks like.
-const SECRET_FLAGS: [&str; 4] = ["hf-token", "hft", "api-key", "connect-code"];
 
 /// Any of [`FORMS`], in any case.
 static PATTERN: LazyLock<Option<Regex>> =
@@ -29,13 +31,17 @@ static PATTERN: LazyLock<Option<Regex>> =
 /// spans into it still hold.
 pub fn hide(text: &str) -> String {
     let mut hidden = text.to_owned();
-    for found in PATTERN.iter().flat_map(|pattern| pattern.captures_iter(text)) {
-        // Only the form that matched has its group set.
-        if let Some(secret) = found.iter().skip(1).flatten().next() {
-            hidden.replace_range(secret.range(), &"*".repeat(secret.len()));
-        }
+    for secret in secrets_in(text) {
+        hidden.replace_range(secret.range(), &"*".repeat(secret.len()));
     }
     hidden
+}
+
+/// Each secret in `text`, with any quotes around it.
+pub fn secrets_in(text: &str) -> impl Iterator<Item = Match<'_>> {
+    let found = PATTERN.iter().flat_map(|pattern| pattern.captures_iter(text));
+    // Only the form that matched has its group set.
+    found.filter_map(|groups| groups.iter().skip(1).flatten().next())
 }
 
 /// Returns the words of a command line with their secrets hidden.
@@ -44,8 +50,7 @@ pub fn hide_in_arguments(words: &[String]) -> Vec<String> {
     let mut is_secret = false;
     for word in words {
         hidden.push(if is_secret { "*".repeat(word.len()) } else { hide(word) });
-        let name = word.trim_start_matches('-').replace('_', "-");
-        is_secret = word.starts_with('-') && SECRET_FLAGS.contains(&name.as_str());
+        is_secret = word.starts_with('-') && hide(&format!("{word} x")).ends_with('*');
     }
     hidden
 }
@@ -61,6 +66,11 @@ mod tests {
             ("hf_0123456789abcdef is no key", "hf_**************** is no key"),
             ("env.HF_TOKEN = 'é'", "env.HF_TOKEN = ****"),
             ("http://me:pw@host/a.gguf?token=t&x=1", "http://me:**@host/a.gguf?token=*&x=1"),
+            ("https://tok@host https://me:a@b@host", "https://***@host https://me:***@host"),
+            ("x --auth-token 'a b' --max-tokens 5", "x --auth-token ***** --max-tokens 5"),
+            ("curl -H 'Authorization: Bearer abc'", "curl -H 'Authorization: Bearer ***'"),
+            ("gateway.api-key = Bearer abc", "gateway.api-key = **********"),
+            ("env.auth_token = abc", "env.auth_token = ***"),
             ("hf-token abc", "hf-token ***"),
             ("HF Token: abc", "HF Token: ***"),
             ("-m x –hf-token\tabc -c 8", "-m x –hf-token\t*** -c 8"),

@@ -13,6 +13,7 @@ use crate::base::error::{Error, ErrorKind};
 use crate::config::command_line::CommandLine;
 use crate::config::merge::{DiscoveredModel, MergeInputs, Merged, merge};
 use crate::config::policy::EngineChoice;
+use crate::config::server::ServerKind;
 use crate::config::{Config, Section};
 
 /// A configuration whose engines have been opened.
@@ -60,13 +61,15 @@ impl CatalogBuilder {
     /// Pairs a section with its engine. If that did not open, the default one stands in, and the
     /// section has an error already.
     fn entry_of(&self, section: Section, preset: &Arc<PathBuf>) -> Entry {
-        let opened = self.engines.get(&section.policy.engine_choice());
+        let is_llama = section.policy.kind() == ServerKind::Llama;
+        let opened = self.engines.get(&section.policy.engine_choice()).filter(|_| is_llama);
         let engine = match opened {
-            Some(Ok(engine)) => engine,
-            _ => &self.default_engine,
+            Some(Ok(engine)) => engine.clone(),
+            _ if is_llama => self.default_engine.clone(),
+            _ => Engine::absent(),
         };
         Entry {
-            engine: engine.clone(),
+            engine,
             is_engine_unresponsive: matches!(opened, Some(Err(error)) if error.kind != ErrorKind::Permanent),
             section,
             preset: preset.clone(),

@@ -10,7 +10,9 @@ use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
 use crate::base::ids::ProcessKey;
+use crate::base::redact;
 use crate::config::Section;
+use crate::config::server::ServerKind;
 use crate::llama::options::Options;
 use crate::models::paths;
 
@@ -28,6 +30,20 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// What answers its requests. Only llama-server's entry has a real engine, options and files.
+    pub fn kind(&self) -> ServerKind {
+        self.section.policy.kind()
+    }
+
+    /// A command's words, or else llama-server's options, with their secrets hidden.
+    pub fn shown_args(&self) -> Vec<String> {
+        match &self.section.policy.server.command {
+            Some(command) => command.shown_words(),
+            None if self.kind() == ServerKind::Peer => Vec::new(),
+            None => redact::hide_in_arguments(&self.section.options.args()),
+        }
+    }
+
     /// The process that is started from this entry.
     pub fn process_key(&self) -> ProcessKey {
         self.section.id.own_process()
@@ -101,6 +117,7 @@ impl Entry {
                 entry.engine.config.options.args(),
                 options.args(),
                 entry.section.policy.variables.clone(),
+                entry.section.policy.server.clone(),
                 is_usable,
             )
         };

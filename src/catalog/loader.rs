@@ -73,7 +73,22 @@ impl Loader {
 
     /// Opens the engine of `--engine`. Where that is left at its default and does not open, the one
     /// that `[*]` names will do, or one that every section names, or else the all-in-one binary.
+    ///
+    /// A preset that has only commands and peers needs none, and gets [`Engine::assumed`].
     pub async fn default_engine(&self) -> OpenResult {
+        let error = match self.real_engine().await {
+            Ok(engine) => return Ok(engine),
+            Err(error) => error,
+        };
+        let (_, file) = self.read_preset().await.unwrap_or_default();
+        if self.sources.models_dir.is_none() && parse(file).await.has_only_other_servers() {
+            return Ok(Arc::new(Engine::assumed()));
+        }
+        Err(error)
+    }
+
+    /// As [`Self::default_engine`], for what needs a llama-server whatever the preset has.
+    pub async fn real_engine(&self) -> OpenResult {
         let [usual, all_in_one] = USUAL_NAMES.map(Path::new);
         let error = match self.open_program(&self.sources.engine).await {
             Err(error) if self.sources.engine == usual => error,

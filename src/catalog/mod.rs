@@ -24,6 +24,7 @@ use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
 use crate::config::Config;
 use crate::config::policy::Policy;
+use crate::config::server::ServerKind;
 use crate::state::stamp::Stamp;
 use entry::Entry;
 use variants::Variant;
@@ -73,6 +74,11 @@ impl Catalog {
     /// The entries in the order of the file, and then those that were only discovered.
     pub fn entries(&self) -> &[Arc<Entry>] {
         &self.entries
+    }
+
+    /// The entries that are shown to clients: all but those with `gateway.unlisted`.
+    pub fn listed(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.entries.iter().filter(|entry| !entry.section.policy.is_unlisted)
     }
 
     /// Replaces the entries, and works out again which of them share a process.
@@ -129,7 +135,8 @@ impl Catalog {
     /// its default share that much, and each of the others has its own besides.
     pub fn whole_warm_disk(&self) -> Size {
         let shared = Policy::default().warm_disk;
-        let budgets = self.entries.iter().map(|entry| entry.section.policy.warm_disk);
+        let saving = self.entries.iter().filter(|entry| entry.kind() == ServerKind::Llama);
+        let budgets = saving.map(|entry| entry.section.policy.warm_disk);
         let own: Size = budgets.clone().filter(|budget| *budget != shared).sum();
         if budgets.into_iter().any(|budget| budget == shared) { own + shared } else { own }
     }
@@ -161,7 +168,8 @@ impl Catalog {
 
     /// The error for an unknown `name`, which suggests the nearest ones.
     pub fn not_found(&self, name: &str) -> Error {
-        let ranked = by_similarity(name, self.by_name.keys().map(String::as_str));
+        let listed = self.by_name.iter().filter(|(_, entry)| !entry.section.policy.is_unlisted);
+        let ranked = by_similarity(name, listed.map(|(name, _)| name.as_str()));
         let nearest: Vec<String> =
             ranked.iter().take(3).map(|(_, name)| format!("'{name}'")).collect();
         let next_step = if nearest.is_empty() {

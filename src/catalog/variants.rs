@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::entry::Entry;
 use crate::base::ids::ModelName;
 use crate::config::policy::Policy;
+use crate::config::server::ServerKind;
 use crate::llama::options::Options;
 use crate::llama::request_defaults::{self, Fields};
 
@@ -36,7 +37,8 @@ struct GroupMember<'a> {
 pub fn variants(entries: &[Arc<Entry>]) -> HashMap<ModelName, Variant> {
     let mut groups = HashMap::<_, Vec<GroupMember>>::new();
     for entry in entries {
-        if entry.section.error.is_some() || !entry.section.policy.may_share_process {
+        let has_process = entry.section.error.is_none() && entry.kind() != ServerKind::Peer;
+        if !has_process || !entry.section.policy.may_share_process {
             continue;
         }
         let (fields, mut rest) = request_defaults::split(&entry.section.options);
@@ -50,13 +52,15 @@ pub fn variants(entries: &[Arc<Entry>]) -> HashMap<ModelName, Variant> {
 
 /// The policy without what concerns only the section's own name or requests.
 fn process_policy(policy: &Policy) -> Policy {
-    let Policy { load_on_startup, dedup_cache_models, skips_unknown_keys, heartbeat_after, .. } =
-        Policy::default();
+    let plain = Policy::default();
     Policy {
-        load_on_startup,
-        dedup_cache_models,
-        skips_unknown_keys,
-        heartbeat_after,
+        load_on_startup: plain.load_on_startup,
+        dedup_cache_models: plain.dedup_cache_models,
+        skips_unknown_keys: plain.skips_unknown_keys,
+        heartbeat_after: plain.heartbeat_after,
+        rewrite: plain.rewrite,
+        is_unlisted: plain.is_unlisted,
+        description: plain.description,
         ..policy.clone()
     }
 }

@@ -23,10 +23,13 @@ pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
         let section = &entry.section;
         let found = checker.file_problems(entry);
         let usable = section.error.is_none() && !found.iter().any(Diagnostic::is_error);
-        let args = redact::hide_in_arguments(&section.options.args());
-        models.push(
-            json!({"id": section.id, "aliases": section.aliases, "usable": usable, "args": args}),
-        );
+        models.push(json!({
+            "id": section.id,
+            "kind": entry.kind(),
+            "aliases": section.aliases,
+            "usable": usable,
+            "args": entry.shown_args(),
+        }));
         problems.extend(found);
     }
     problems.sort_by_key(|problem| problem.span);

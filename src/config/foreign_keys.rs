@@ -1,7 +1,7 @@
 //! What people write who come from llama-swap, Ollama or vLLM, or who guess, and what they mean.
 
 /// Each key, and the words for it that no spelling would lead to. They are normalised.
-const TRANSLATIONS: [(&str, &[&str]); 16] = [
+const TRANSLATIONS: [(&str, &[&str]); 21] = [
     ("alias", &["aliases", "name", "names", "model-name", "served-model-name"]),
     ("batch-size", &["num-batch", "n-batch"]),
     ("cache-type-k", &["kv-cache-type", "kv-cache-dtype", "kv-type"]),
@@ -21,6 +21,11 @@ const TRANSLATIONS: [(&str, &[&str]); 16] = [
         ],
     ),
     ("flash-attn", &["flash-attention"]),
+    ("gateway.command", &["gateway.cmd"]),
+    ("gateway.health", &["checkendpoint"]),
+    ("gateway.model", &["usemodelname"]),
+    ("gateway.stop", &["cmdstop"]),
+    ("gateway.url", &["proxy", "base-url", "gateway.proxy"]),
     ("gateway.engine", &["binary", "executable", "llama-server"]),
     ("gateway.load-timeout", &["healthchecktimeout"]),
     ("gateway.pin", &["persistent", "pinned"]),
@@ -48,7 +53,12 @@ pub fn advice(typed: &str) -> Option<&'static str> {
         }
         "watch-config" => "leave it out: an edit of the preset always applies when it is saved",
         "listen" => "pass `--host` and `--port` to `warmbunk serve`",
-        "cmd" => "paste the llama-server command on a line of its own, without `cmd`",
+        "cmd" => {
+            "paste a llama-server command on a line of its own, without `cmd`; any other server's goes into `gateway.command`"
+        }
+        "gateway.force" | "gateway.default" => {
+            "add a field's name, as in `gateway.force.temperature = 0`"
+        }
         "macros" => "write what all models share under `[*]`",
         _ => return None,
     })

@@ -7,9 +7,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::command_line::CommandLine;
 use super::key_value::KeyValue;
-use super::policy::EngineChoice;
+use super::policy::{EngineChoice, Policy};
 use super::resolver::OptionResolver;
-use super::{Config, GLOBAL, Section, Source, WrittenSection, split_names};
+use super::server::{ServerKind, ServerSettings};
+use super::server_checks::{NAMING_FLAGS, foreign_option, misspelt_gateway_key};
+use super::{Config, GLOBAL, Section, Source, WrittenSection, keys, split_names};
 use crate::base::diagnostic::Diagnostic;
 use crate::llama::conflicts;
 use crate::llama::flags::FlagTable;
@@ -65,7 +67,8 @@ pub fn merge(config: &Config, inputs: &MergeInputs) -> Merged {
     for model in without_section.into_values() {
         let empty = WrittenSection {
             name: model.name.clone(),
-            policy: config.global.policy.clone(),
+            // Only llama-server can run a file, whatever server `[*]` names.
+            policy: Policy { server: ServerSettings::default(), ..config.global.policy.clone() },
             engine_span: config.global.engine_span,
             ..WrittenSection::default()
         };
@@ -141,6 +144,11 @@ impl<'a> Merger<'a> {
 
     /// Adds one section. `model` is the one on disk that has its name.
     fn add(&mut self, written: &WrittenSection, model: Option<&DiscoveredModel>) {
+        let is_stray =
+            written.header.is_none() && written.policy.server == self.config.global.policy.server;
+        if written.policy.kind() != ServerKind::Llama && !is_stray {
+            return self.add_other_server(written);
+        }
         let (resolver, engine_problem) = self.resolver_for(written);
         let mut problems = written.diagnostics.clone();
         problems.extend(engine_problem);
@@ -171,15 +179,32 @@ impl<'a> Merger<'a> {
             Some(model) if written.header.is_none() => model.source,
             _ => Source::Preset,
         };
-        self.merged.sections.push(Section {
-            id: written.name.as_str().into(),
-            aliases,
-            router_name: None,
-            options,
-            policy: written.policy.clone(),
-            source,
-            error,
-        });
+        self.merged
+            .sections
+            .push(Section { source, ..section_of(written, aliases, options, error) });
+    }
+
+    /// Adds the section of a command or a peer. It inherits names and tags, and no other option.
+    fn add_other_server(&mut self, written: &WrittenSection) {
+        let resolver = OptionResolver { flags: &NAMING_FLAGS, skips_unknown_keys: false };
+        let is_naming = |entry: &KeyValue| keys::find(&entry.key, &NAMING_FLAGS).is_some();
+        let global = &self.config.global;
+        let mut global_problems = global.diagnostics.clone();
+        global_problems.extend(global.entries.iter().filter_map(misspelt_gateway_key));
+        let global_error = self.merged.report(GLOBAL, global_problems);
+
+        let mut problems = written.diagnostics.clone();
+        let mut options = Options::default();
+        for layer in [&global.entries, &written.entries, &self.inputs.command_line.entries] {
+            let naming: Vec<KeyValue> =
+                layer.iter().filter(|entry| is_naming(entry)).cloned().collect();
+            problems.extend(resolver.apply(&naming, &mut options));
+        }
+        let foreign = written.entries.iter().filter(|entry| !is_naming(entry));
+        problems.extend(foreign.map(|entry| foreign_option(entry, written.policy.kind())));
+        let aliases = self.claim_aliases(&written.name, &mut options, &mut problems);
+        let error = self.merged.report(&written.name, problems).or(global_error);
+        self.merged.sections.push(section_of(written, aliases, options, error));
     }
 
     /// Takes `alias` out of `options`, and returns those of its names that no other section has.
@@ -207,7 +232,7 @@ impl<'a> Merger<'a> {
     }
 
     fn finish(mut self) -> Merged {
-        if self.globals.is_empty() {
+        if self.merged.sections.is_empty() {
             // The problems of `[*]` are reported even if there is no section to inherit them.
             self.global_for(&self.config.global);
         }
@@ -226,6 +251,24 @@ impl Merged {
         let first_new = self.diagnostics.len();
         self.diagnostics.extend(problems.into_iter().map(|problem| problem.within(section)));
         self.diagnostics[first_new..].iter().find(|problem| problem.is_error()).cloned()
+    }
+}
+
+fn section_of(
+    written: &WrittenSection,
+    aliases: Vec<String>,
+    options: Options,
+    error: Option<Diagnostic>,
+) -> Section {
+    Section {
+        id: written.name.as_str().into(),
+        aliases,
+        router_name: None,
+        options,
+        policy: written.policy.clone(),
+        source: Source::Preset,
+        command_spans: written.command_spans,
+        error,
     }
 }
 

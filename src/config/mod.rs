@@ -4,6 +4,7 @@
 //! A reader such as [`ini::parse`] turns bytes into a [`Config`], which names its engines. Once
 //! those have listed their options, [`merge::merge`] turns it into one [`Section`] for each model.
 
+pub mod command;
 pub mod command_line;
 pub mod duplicates;
 pub mod foreign_keys;
@@ -14,6 +15,10 @@ pub mod load_mode;
 pub mod merge;
 pub mod policy;
 pub mod resolver;
+pub mod rewrite;
+pub mod server;
+pub mod server_checks;
+pub mod server_url;
 pub mod truncation;
 pub mod whitespace;
 
@@ -24,6 +29,7 @@ use crate::base::ids::ModelName;
 use crate::llama::options::Options;
 use key_value::KeyValue;
 use policy::{EngineChoice, Policy};
+use server::ServerKind;
 
 /// The name of the section that all others inherit from.
 pub const GLOBAL: &str = "*";
@@ -53,7 +59,16 @@ pub struct WrittenSection {
     pub policy: Policy,
     /// Where `gateway.engine` is set, here or in the global section.
     pub engine_span: Option<Span>,
+    /// The same for `gateway.command` and `gateway.stop`.
+    pub command_spans: CommandSpans,
     pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Where a section's commands are written.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CommandSpans {
+    pub command: Option<Span>,
+    pub stop: Option<Span>,
 }
 
 /// The decoded lines of a file, which each [`Span`] points into.
@@ -82,7 +97,20 @@ impl Config {
 
     /// The engines that must be asked for their options.
     pub fn engines(&self) -> BTreeSet<EngineChoice> {
-        self.all_sections().map(|section| section.policy.engine_choice()).collect()
+        let sections = self.llama_sections().chain([&self.global]);
+        sections.map(|section| section.policy.engine_choice()).collect()
+    }
+
+    fn llama_sections(&self) -> impl Iterator<Item = &WrittenSection> + Clone {
+        self.sections.iter().filter(|section| section.policy.kind() == ServerKind::Llama)
+    }
+
+    /// Whether it has commands or peers, and nothing for a llama-server to run.
+    pub fn has_only_other_servers(&self) -> bool {
+        // `version = 1` above the first header is no model.
+        let is_model =
+            |section: &WrittenSection| section.header.is_some() || !section.entries.is_empty();
+        self.llama_sections().count() < self.sections.len() && !self.llama_sections().any(is_model)
     }
 
     /// An engine that can stand in for the default one, if every section names an engine.
@@ -90,7 +118,7 @@ impl Config {
         if self.global.policy.engine.is_some() {
             return Some(self.global.policy.engine_choice());
         }
-        let mut named = self.sections.iter().filter(|section| section.header.is_some());
+        let mut named = self.llama_sections().filter(|section| section.header.is_some());
         let first = named.clone().next()?;
         let all_name_one = named.all(|section| section.policy.engine.is_some());
         all_name_one.then(|| first.policy.engine_choice())
@@ -116,6 +144,7 @@ pub struct Section {
     pub options: Options,
     pub policy: Policy,
     pub source: Source,
+    pub command_spans: CommandSpans,
     /// The first error that disables the section.
     pub error: Option<Diagnostic>,
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::command::is_variable_name;
 use super::key_value::KeyValue;
+use super::rewrite::{Rewrite, field_key};
+use super::server::{ServerKind, ServerSettings};
 use crate::base::diagnostic::{Diagnostic, shorten};
 use crate::base::units::{Size, parse_duration};
 use crate::llama::flags::normalise;
@@ -53,6 +56,12 @@ pub struct Policy {
     pub skips_unknown_keys: bool,
     /// The values of its `env.NAME` keys.
     pub variables: Variables,
+    /// The server that takes the place of llama-server, if any does.
+    pub server: ServerSettings,
+    pub rewrite: Rewrite,
+    /// Whether the lists of models leave it out.
+    pub is_unlisted: bool,
+    pub description: Option<String>,
 }
 
 impl Default for Policy {
@@ -77,6 +86,10 @@ impl Default for Policy {
             engine: None,
             skips_unknown_keys: false,
             variables: Variables::new(),
+            server: ServerSettings::default(),
+            rewrite: Rewrite::default(),
+            is_unlisted: false,
+            description: None,
         }
     }
 }
@@ -93,8 +106,8 @@ pub struct EngineChoice {
 }
 
 impl Policy {
-    /// The gateway's keys, apart from `version` and `env.NAME`.
-    pub const KEYS: [&str; 18] = [
+    /// The gateway's keys, apart from `version`, `env.NAME` and those that name a field.
+    pub const KEYS: [&str; 27] = [
         "load-on-startup",
         "stop-timeout",
         "dedup-cache-models",
@@ -113,7 +126,20 @@ impl Policy {
         "gateway.stall-timeout",
         "gateway.engine",
         "gateway.unknown-keys",
+        "gateway.command",
+        "gateway.health",
+        "gateway.stop",
+        "gateway.url",
+        "gateway.api-key",
+        "gateway.model",
+        "gateway.strip",
+        "gateway.unlisted",
+        "gateway.description",
     ];
+
+    pub fn kind(&self) -> ServerKind {
+        self.server.kind()
+    }
 
     /// Returns the key in its one spelling, if it is the gateway's and not the engine's.
     pub fn own_key(written: &str) -> Option<String> {
@@ -121,6 +147,9 @@ impl Policy {
             && prefix.eq_ignore_ascii_case("env")
         {
             return Some(format!("env.{name}"));
+        }
+        if let Some(key) = field_key(written) {
+            return Some(key);
         }
         let key = normalise(written);
         // With dashes, `--version` is the engine's flag.
@@ -143,6 +172,8 @@ impl Policy {
     pub fn set(&mut self, key: &str, entry: &KeyValue) -> Result<(), Diagnostic> {
         let value = PolicyValue { key, entry };
         let text = value.text();
+        let given = (!text.is_empty()).then(|| text.to_owned());
+        let at_value = |problem: Diagnostic| problem.at(entry.value_span());
         match key {
             "version" => {}
             "load-on-startup" => self.load_on_startup = value.switch()?,
@@ -166,22 +197,33 @@ impl Policy {
             "gateway.warm-idle" => self.warm_idle = value.limit()?.or(value.duration().ok()),
             "gateway.read-ahead" => self.reads_ahead = value.switch()?,
             "gateway.vram" => self.vram = Some(value.size()?),
-            "gateway.engine" => self.engine = (!text.is_empty()).then(|| text.to_owned()),
+            "gateway.engine" => self.engine = given,
             "gateway.unknown-keys" => match text.to_ascii_lowercase().as_str() {
                 "error" => self.skips_unknown_keys = false,
                 "skip" => self.skips_unknown_keys = true,
                 _ => return Err(value.expected("`error` or `skip`")),
             },
-            _ => self.set_variable(key, entry)?,
+            "gateway.model" => self.rewrite.model = given,
+            "gateway.strip" => self.rewrite.set_strip(text).map_err(at_value)?,
+            "gateway.unlisted" => self.is_unlisted = value.switch()?,
+            "gateway.description" => self.description = given,
+            _ if ServerSettings::KEYS.contains(&key) => {
+                self.server.set(key, text).map_err(at_value)?;
+            }
+            _ if key.starts_with("env.") => self.set_variable(key, entry)?,
+            _ => {
+                let set = self.rewrite.set_field(key, entry.value.as_deref());
+                set.map_err(|problem| problem.at(entry.key_span()))?;
+            }
         }
         Ok(())
     }
 
     fn set_variable(&mut self, key: &str, entry: &KeyValue) -> Result<(), Diagnostic> {
         let name = key.strip_prefix("env.").unwrap_or_default();
-        let is_name = !name.is_empty()
-            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-        if is_name && let Some(value) = &entry.value {
+        if is_variable_name(name)
+            && let Some(value) = &entry.value
+        {
             self.variables.insert(name.to_owned(), value.clone());
             return Ok(());
         }

@@ -25,6 +25,7 @@ use crate::base::ids::{InstanceId, ModelName, ProcessKey, RequestId};
 use crate::base::usage::TokenUsage;
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
+use crate::config::server::ServerKind;
 use crate::planner::forecast::Forecast;
 use crate::planner::preflight::Preflight;
 use crate::schedule::messages::{Demand, Event, RequestEnding};
@@ -123,6 +124,9 @@ impl Handle {
 
     /// Starts a load. Returns once that has passed its checks, not when it is done.
     pub async fn load(&self, section: &ModelName) -> Result<(), Error> {
+        if self.is_peer(section) {
+            return Ok(());
+        }
         let (_, accepted) = self.submit(&self.process_of(section), Demand::Load, None);
         accepted.await?;
         Ok(())
@@ -130,7 +134,14 @@ impl Handle {
 
     /// Loads the model if it fits beside what is there. The log tells how it went.
     pub fn preload(&self, section: &ModelName) {
-        self.preload_process(&self.process_of(section));
+        if !self.is_peer(section) {
+            self.preload_process(&self.process_of(section));
+        }
+    }
+
+    /// Whether a section runs elsewhere, so that there is nothing to load.
+    fn is_peer(&self, section: &ModelName) -> bool {
+        self.catalog.borrow().get(section).is_some_and(|entry| entry.kind() == ServerKind::Peer)
     }
 
     pub(super) fn preload_process(&self, process: &ProcessKey) {

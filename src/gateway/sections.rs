@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::catalog::Catalog;
 use crate::config::policy::Policy;
+use crate::config::server::ServerKind;
 use crate::schedule::Scheduler;
 use crate::schedule::messages::TurnPolicy;
 
@@ -67,7 +68,10 @@ impl RecentChats {
     /// The section that the name `current` stands for: the chat model last used. If that is not
     /// serving, then one that is, or that is about to.
     pub fn current(&self, catalog: &Catalog, scheduler: &Scheduler) -> Option<ModelName> {
-        let for_chat = catalog.entries().iter().filter(|entry| entry.section.options.is_for_chat());
+        let for_chat = catalog.entries().iter().filter(|entry| {
+            // Another server may only transcribe or draw, until a chat request shows otherwise.
+            entry.kind() == ServerKind::Llama && entry.section.options.is_for_chat()
+        });
         let by_recency = self.0.iter().rev().chain(for_chat.map(|entry| &entry.section.id));
         let first_that = |test: fn(&Scheduler, &ProcessKey) -> bool| {
             by_recency.clone().find(|section| {

@@ -30,6 +30,7 @@ use crate::blocking::{self, DISK_TIMEOUT, STATE_TIMEOUT};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::{self, Files, HeaderCache};
+use crate::config::server::ServerKind;
 use crate::schedule::messages::{ModelProfile, TurnPolicy};
 use crate::state::store::Store;
 
@@ -173,6 +174,9 @@ impl Preflight {
         available: &Available,
         ram: Option<Size>,
     ) -> Result<Plan, Error> {
+        if entry.kind() == ServerKind::Peer {
+            return Err(Error::permanent("it is a peer", "load it where it runs"));
+        }
         let planner = self.planner();
         planner.machine.forget_unreliable_listings(EMPTY_LISTING_LIFE);
         let (invocation, passed) = self.open_files(entry).await?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tokio::process::Command;
 
@@ -12,6 +12,7 @@ use super::help::{Program, SERVE};
 use super::install::installed::program_in_use;
 use crate::base::error::Error;
 use crate::blocking::{self, DISK_TIMEOUT};
+use crate::config::server_checks::NAMING_FLAGS;
 use crate::llama::flags::FlagTable;
 use crate::platform::system::{PACKAGE_MANAGERS, find_program, is_llama_library};
 use crate::state::stamp::{Stamp, fingerprint};
@@ -127,6 +128,13 @@ impl Engine {
         }
     }
 
+    /// What stands in for the engine in the entry of a command or a peer, which has none.
+    pub fn absent() -> Arc<Self> {
+        static ABSENT: LazyLock<Arc<Engine>> =
+            LazyLock::new(|| Arc::new(Engine { flags: NAMING_FLAGS.clone(), ..Engine::assumed() }));
+        ABSENT.clone()
+    }
+
     /// The words that start the server, before its options.
     pub fn words(&self) -> Vec<String> {
         let subcommand = self.is_all_in_one.then(|| SERVE.to_owned());
@@ -173,7 +181,8 @@ pub fn no_answer(program: &Path) -> Error {
     )
 }
 
-fn not_found(program: &Path) -> Error {
+/// The error for a program that is not there.
+pub fn not_found(program: &Path) -> Error {
     let name = program.display();
     let cause = if program.components().count() == 1 && program.is_relative() {
         format!("{name} is not on PATH")

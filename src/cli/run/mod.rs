@@ -100,7 +100,7 @@ fn no_source() -> Failure {
 
 /// The default engine. If none is named and none is found, it installs one.
 async fn engine_or_install(source: &SourceArgs) -> Result<Arc<Engine>, Error> {
-    match creating_loader(source).default_engine().await {
+    match creating_loader(source).real_engine().await {
         Err(_) if source.named_engine().is_none() && engines(&users_builds()?).is_empty() => {
             remark(
                 "There is no llama-server yet, so llama.cpp's official build is installed first.",

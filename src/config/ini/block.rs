@@ -1,6 +1,6 @@
 //! A header and the lines under it, before any key has been given a meaning.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::base::diagnostic::{Diagnostic, Span};
 use crate::config::key_value::KeyValue;
@@ -19,6 +19,8 @@ pub struct Block {
     /// The warning that a pasted engine path is not run. It joins `diagnostics` only if the block
     /// turns out to have no `gateway.engine`.
     pub engine_warning: Option<Diagnostic>,
+    /// For each command that goes on over several lines, the number of its first and of its last.
+    pub continued: BTreeMap<usize, usize>,
 }
 
 /// Keeps the last block of each name, as the router does, and warns of each that it discards.

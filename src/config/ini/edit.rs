@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use super::block::{Block, last_of_each_name};
 use super::encoding::{self, FileLine};
-use super::quoting::read_value;
-use super::{lines, pasted};
+use super::{free_text, lines, pasted};
 use crate::base::diagnostic::{Diagnostic, Span, shorten};
 use crate::config::duplicates::deduplicate;
 use crate::config::key_value::{KeyValue, KeyValueSpans};
@@ -43,6 +42,11 @@ pub fn set(
     let lines = encoding::decode(file);
     let block = block_named(section, &lines)?;
     let splice = match deciding_entry(&block, key, flags) {
+        Some(entry)
+            if entry.key_span().is_some_and(|span| block.continued.contains_key(&span.line)) =>
+        {
+            return set(&unset(file, section, key, flags)?, section, key, value, flags);
+        }
         Some(entry) => replace_value(entry, key, value, &lines, flags),
         None => add_line(&block, key, value, &lines, file),
     };
@@ -88,7 +92,8 @@ fn bytes_of_entry(entry: &KeyValue, block: &Block, lines: &[FileLine]) -> Option
     let line = lines.get(key.line - 1)?;
     let spans = block.entries.iter().filter_map(KeyValue::key_span);
     if spans.filter(|span| span.line == key.line).count() == 1 {
-        return Some(lines.get(key.line.checked_sub(2)?)?.end()?..line.end()?);
+        let last = block.continued.get(&key.line).unwrap_or(&key.line);
+        return Some(lines.get(key.line.checked_sub(2)?)?.end()?..lines.get(last - 1)?.end()?);
     }
     let rest = line.text.get(value.end..)?.trim_start_matches(is_blank);
     line.bytes_of(key.start..line.text.len() - rest.len())
@@ -134,7 +139,8 @@ fn replace_value(
         Some(on) if is_negative(key) != is_negative(&entry.key) => (!on).to_string(),
         _ => value.to_owned(),
     };
-    let written = if is_in_command { written_in_command(&value)? } else { written(&value)? };
+    let written =
+        if is_in_command { written_in_command(&value)? } else { written_for(key, &value)? };
     let separator = match entry.value {
         Some(_) => "",
         None if is_in_command => " ",
@@ -161,8 +167,9 @@ fn add_line(
         return None;
     }
     let line = block.entries.iter().filter_map(KeyValue::key_span).chain(block.header).max()?.line;
+    let line = block.continued.get(&line).copied().unwrap_or(line);
     let end = lines.get(line - 1)?.text.len();
-    let text = format!("{}{key} = {}", line_end_of(file, lines)?, written(value)?);
+    let text = format!("{}{key} = {}", line_end_of(file, lines)?, written_for(key, value)?);
     Some(Splice { span: Span { line, start: end, end }, text })
 }
 
@@ -179,7 +186,15 @@ pub fn line_end_of(file: &[u8], lines: &[FileLine]) -> Option<&'static str> {
 /// Returns `value` as it must stand after `key = `: in quotes only if it needs them to be read
 /// back. `None` if no form would be.
 pub fn written(value: &str) -> Option<String> {
-    let reads_back = |form: &String| read_value("", form).value == value;
+    written_for("", value)
+}
+
+/// As [`written`], for a key with rules of its own, such as `gateway.command`.
+pub fn written_for(key: &str, value: &str) -> Option<String> {
+    if free_text::takes_command(key) && free_text::continued(value).is_some() {
+        return None;
+    }
+    let reads_back = |form: &String| lines::value_of(key, form).value == value;
     forms_of(value, trim(value) == value).into_iter().find(reads_back)
 }
 

@@ -7,8 +7,8 @@ use ini::{Ini, ParseOption};
 
 use super::block::{Block, UNNAMED};
 use super::encoding::FileLine;
-use super::pasted;
-use super::quoting::{COMMENT, read_value, without_comment};
+use super::quoting::{COMMENT, ParsedValue, read_value, without_comment};
+use super::{free_text, pasted};
 use crate::base::diagnostic::{Diagnostic, Span, shorten};
 use crate::config::key_value::{KeyValue, KeyValueSpans};
 use crate::config::whitespace::{is_blank, trim};
@@ -19,6 +19,9 @@ pub fn blocks(lines: &[FileLine]) -> Vec<Block> {
     let mut blocks = Vec::new();
     let mut block = Block { name: UNNAMED.to_owned(), ..Block::default() };
     for (line, number) in lines.iter().zip(1..) {
+        if block.continued.values().next_back().is_some_and(|last| number <= *last) {
+            continue;
+        }
         let text = trim(&line.text);
         let start = line.text.len() - line.text.trim_start_matches(is_blank).len();
         let span = Span { line: number, start, end: start + text.len() };
@@ -36,6 +39,7 @@ pub fn blocks(lines: &[FileLine]) -> Vec<Block> {
             pasted::read(text, span, &mut block);
         } else {
             read_setting(text, span, &mut block);
+            continue_command(&mut block, number, &lines[number..]);
         }
     }
     blocks.push(block);
@@ -48,6 +52,37 @@ pub fn blocks(lines: &[FileLine]) -> Vec<Block> {
         block.header.is_some() || !block.entries.is_empty() || !block.diagnostics.is_empty()
     });
     blocks
+}
+
+/// If the entry on line `first` is a command that ends in a mark of continuation, adds the
+/// `following` lines that belong to it. Comments between them are skipped.
+fn continue_command(block: &mut Block, first: usize, following: &[FileLine]) {
+    let Some(KeyValue { key, value: Some(command), spans: Some(spans) }) = block.entries.last_mut()
+    else {
+        return;
+    };
+    if spans.key.line != first || !free_text::takes_command(key) {
+        return;
+    }
+    let lines = following.iter().map(|line| trim(&line.text)).zip(first + 1..);
+    let mut lines = lines.filter(|(text, _)| !text.starts_with(COMMENT));
+    while let Some(so_far) = free_text::continued(command) {
+        command.truncate(so_far.len());
+        let is_part = |(text, _): &(&str, usize)| !text.is_empty() && !text.starts_with('[');
+        let Some((text, number)) = lines.next().filter(is_part) else {
+            return;
+        };
+        if !command.is_empty() {
+            command.push(' ');
+        }
+        command.push_str(free_text::before_comment(text));
+        block.continued.insert(first, number);
+    }
+}
+
+/// Reads the value of `key` from the `rest` of its line, by the rules for that key.
+pub fn value_of(key: &str, rest: &str) -> ParsedValue {
+    if free_text::takes_free_text(key) { free_text::read(key, rest) } else { read_value(key, rest) }
 }
 
 /// Whether a line is empty, a comment, the fence that came with an example from a chat, or what
@@ -104,7 +139,7 @@ fn read_setting(text: &str, span: Span, block: &mut Block) {
     let mut value = None;
     if let Some(rest) = rest {
         let rest = rest.trim_start_matches(is_blank);
-        let parsed = read_value(key, rest);
+        let parsed = value_of(key, rest);
         let start = span.end - rest.len();
         value_span = Span { start, end: start + parsed.written_length, ..span };
         if let Some(misreading) = parsed.misreading {

@@ -8,6 +8,7 @@ pub mod edit;
 pub mod encoding;
 pub mod engine_config;
 pub mod export;
+pub mod free_text;
 pub mod lines;
 pub mod pasted;
 pub mod quoting;
@@ -18,6 +19,7 @@ pub mod tests;
 use super::duplicates::deduplicate;
 use super::key_value::KeyValue;
 use super::policy::Policy;
+use super::server_checks::{address_problems, key_without_effect};
 use super::{Config, GLOBAL, SourceText, WrittenSection};
 use crate::base::diagnostic::Diagnostic;
 use block::{Block, last_of_each_name};
@@ -45,19 +47,35 @@ fn read_section(block: Block, inherited: &WrittenSection) -> WrittenSection {
 
     let mut policy = inherited.policy.clone();
     let mut engine_span = inherited.engine_span;
-    for entry in kept {
+    let mut command_spans = inherited.command_spans;
+    for entry in &kept {
         let key = policy_key(&entry.key);
         diagnostics.extend(policy.set(&key, entry).err());
-        if key == "gateway.engine" {
-            engine_span = entry.value_span();
+        match key.as_str() {
+            "gateway.engine" => engine_span = entry.value_span(),
+            "gateway.command" => command_spans.command = entry.value_span(),
+            "gateway.stop" => command_spans.stop = entry.value_span(),
+            _ => {}
         }
+    }
+    // What `[*]` sets is for the sections that it suits, and they may complete it.
+    if name != GLOBAL {
+        for entry in kept.iter().filter(|entry| entry.value.as_deref() != Some("")) {
+            let warning = key_without_effect(&policy_key(&entry.key), policy.kind());
+            diagnostics.extend(warning.map(|warning| warning.at(entry.key_span())));
+        }
+        let span_of = |key: &str| {
+            let entry = kept.iter().find(|entry| policy_key(&entry.key) == key);
+            entry.and_then(|entry| entry.value_span()).or(header)
+        };
+        diagnostics.extend(address_problems(&policy, span_of));
     }
     diagnostics.extend(ttl_beside_pin(&policy, &policy_entries));
     if header.is_none() {
         let stray = policy_entries.iter().filter(|entry| policy_key(&entry.key) != "version");
         diagnostics.extend(keys_above_first_header(stray.chain(&entries)));
     }
-    WrittenSection { name, header, entries, policy, engine_span, diagnostics }
+    WrittenSection { name, header, entries, policy, engine_span, command_spans, diagnostics }
 }
 
 /// The one spelling of a key that is known to be the gateway's.

@@ -15,6 +15,10 @@ use word::Word;
 /// Whether `line` follows the rules of a command line. `--ctx-size = 8` does not: it is a setting
 /// whose key has dashes. `--ctx-size = 8 --jinja` does.
 pub fn is_command(line: &str) -> bool {
+    // `gateway.command llama-server -m x` is a setting that lacks its `=`.
+    if line.get(.."gateway.".len()).is_some_and(|start| start.eq_ignore_ascii_case("gateway.")) {
+        return false;
+    }
     let mut pieces = line.split(is_blank).filter(|piece| !piece.is_empty());
     let words = split(line).unwrap_or_default();
     let Some(flag) = pieces.next().filter(|piece| is_flag(piece)) else {

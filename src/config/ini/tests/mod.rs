@@ -3,6 +3,7 @@
 mod edits;
 mod forms;
 mod pasted;
+mod servers;
 mod windows;
 
 use std::time::Duration;
