@@ -34,6 +34,8 @@ pub struct Access {
     pub tls: Option<TlsAcceptor>,
     /// The value of `--api-prefix`: empty, or a path with a slash before it and none after it.
     pub api_prefix: String,
+    /// The port of `--ollama-port`, which has no prefix.
+    pub ollama_port: Option<u16>,
     /// The folder of static files, from `--path`.
     pub static_folder: Option<PathBuf>,
     /// The user's keys. With none, clients need none.

@@ -106,6 +106,11 @@ impl RequestLog {
         self.0.record.lock().wait_ms = Some(self.0.millis_at(Instant::now()));
     }
 
+    /// How long the request has waited for its model. `None` while it still does.
+    pub fn wait_ms(&self) -> Option<f64> {
+        self.0.record.lock().wait_ms
+    }
+
     pub fn set_status(&self, status: StatusCode) {
         self.0.record.lock().status = status.as_u16();
     }

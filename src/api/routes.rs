@@ -23,7 +23,7 @@ use super::request::query::Query;
 use super::request_log::RequestLog;
 use super::types::status::{HealthReply, SERVER_NAME};
 use super::types::{LOAD_PATH, LOGS_PATH, RESERVATION_PATH, STATUS_PATH, UNLOAD_PATH};
-use super::{dashboard, router_compat};
+use super::{dashboard, ollama, router_compat};
 use crate::base::error::Error;
 
 /// Builds the router. Its handlers rely on the layer `finish_response` around it.
@@ -36,6 +36,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .merge(own_routes())
         .merge(model_routes())
         .merge(engine_routes())
+        .merge(ollama::routes::router())
         .fallback(proxy_post)
         .layer(with_key.clone());
 
@@ -51,8 +52,8 @@ pub fn router(app: &Arc<App>) -> Router {
     router.with_state(app.clone())
 }
 
-/// warmbunk's own routes. Nothing else under `/api/` reaches an engine: Ollama's clients ask there,
-/// and no engine would serve them, so their requests are not worth a swap.
+/// warmbunk's own routes. No unknown route under `/api/` reaches an engine: none would serve it,
+/// so it is not worth a swap.
 fn own_routes() -> Router<Arc<App>> {
     let reserve = reservation::reserve.layer(from_fn(log_status));
     Router::new()

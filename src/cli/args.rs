@@ -57,6 +57,9 @@ pub struct ServeArgs {
     /// The port to listen on
     #[arg(long, env = "LLAMA_ARG_PORT", default_value_t = 8080)]
     pub port: u16,
+    /// Another port to listen on, for Ollama's clients, which expect 11434
+    #[arg(long, value_name = "PORT", env = "WARMBUNK_OLLAMA_PORT")]
+    pub ollama_port: Option<u16>,
     /// Let other programs with this flag listen on the same port
     #[arg(long, env = "LLAMA_ARG_REUSE_PORT", value_parser = args::switch)]
     pub reuse_port: bool,
@@ -151,6 +154,7 @@ impl ServeArgs {
         let mut chosen = self.flags().to_vec();
         chosen.retain(|flag| !usual.contains(flag));
         chosen.extend(self.cors.chosen_flags());
+        chosen.extend(self.ollama_port.map(|port| format!("--ollama-port={port}")));
         if self.reuse_port {
             chosen.push("--reuse-port".to_owned());
         }

@@ -406,6 +406,7 @@ impl Gateway {
             devices: overview::occupancies(&readings, &devices, &self.instances),
             waiting,
             open_requests: overview::open_requests(&self.scheduler, &self.instances),
+            time_left: self.scheduler.time_left(self.epoch.elapsed()),
             timeline: self.instances.timeline().clone(),
             is_reserved: self.reservations.is_active(),
         }

@@ -21,6 +21,8 @@ pub struct Overview {
     pub waiting: Vec<WaitingRequests>,
     /// The number of open requests of each process that runs.
     pub open_requests: HashMap<ProcessKey, usize>,
+    /// How long each loaded process stays if it gets no more requests. `None` for no limit.
+    pub time_left: HashMap<ProcessKey, Option<Duration>>,
     pub timeline: Timeline,
     pub is_reserved: bool,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Scheduler;
 use super::instance::{Instance, State};
 use super::messages::{
-    Action, Demand, ModelProfile, Refusal, RequestEnding, Sample, StopReason, TurnPolicy,
+    Action, Demand, KeepAlive, ModelProfile, Refusal, RequestEnding, Sample, StopReason, TurnPolicy,
 };
 use super::queue::{OomFailure, Waiter};
 use super::release::RELEASE_TIMEOUT;
@@ -179,6 +179,19 @@ impl Scheduler {
         }
         if let Some((id, _)) = alive {
             self.retire(id, StopReason::Unloaded);
+        }
+    }
+
+    /// Sets how long a running model may be idle, from now on.
+    pub(super) fn on_keep_alive(&mut self, model: &ProcessKey, keep_alive: KeepAlive) {
+        let mut all = self.instances.values_mut();
+        let Some(instance) = all.find(|instance| instance.model == *model && instance.is_alive())
+        else {
+            return;
+        };
+        instance.keep_alive = Some(keep_alive);
+        if instance.is_ready() {
+            instance.last_used = self.now;
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::holds::Hold;
-use super::messages::{ModelProfile, StopReason};
+use super::messages::{KeepAlive, ModelProfile, StopReason};
 use crate::base::devices::MAX_GROWTH;
 use crate::base::ids::{InstanceId, PoolId, ProcessKey};
 use crate::base::units::Size;
@@ -47,6 +47,8 @@ pub struct Instance {
     pub leases: usize,
     /// When its last request ended. Before any, when it was spawned, and then when it was ready.
     pub last_used: Duration,
+    /// The latest wish of a client, which takes the place of the profile's `ttl`.
+    pub keep_alive: Option<KeepAlive>,
     /// Its memory in each pool in which it has been measured.
     pub held: BTreeMap<PoolId, HeldMemory>,
     /// What it holds of RAM, apart from mapped files.
@@ -68,6 +70,7 @@ impl Instance {
             state: State::Starting,
             leases: 0,
             last_used: now,
+            keep_alive: None,
             held: BTreeMap::new(),
             resident: Size::ZERO,
             load_time: Duration::ZERO,
@@ -144,12 +147,22 @@ impl Instance {
         }
     }
 
+    /// How long it may be idle. `None` for no limit.
+    pub fn ttl(&self) -> Option<Duration> {
+        if self.profile.pin {
+            return None;
+        }
+        match self.keep_alive {
+            Some(KeepAlive::For(ttl)) => Some(ttl),
+            Some(KeepAlive::Forever) => None,
+            None => self.profile.ttl,
+        }
+    }
+
     /// When its `ttl` runs out, or the wait for its memory ends.
     pub fn deadline(&self) -> Option<Duration> {
         match self.state {
-            State::Serving if self.leases == 0 && !self.profile.pin => {
-                self.profile.ttl.map(|ttl| self.last_used + ttl)
-            }
+            State::Serving if self.leases == 0 => self.ttl().map(|ttl| self.last_used + ttl),
             State::Releasing { until } => Some(until),
             _ => None,
         }

@@ -31,6 +31,8 @@ pub enum Event {
     Unreachable(InstanceId),
     /// Somebody has asked for the model to be unloaded.
     Unload(ProcessKey),
+    /// A client has said how long the model's instance may be idle. That lasts until it stops.
+    KeepAlive(ProcessKey, KeepAlive),
     /// The model's section has been edited or removed.
     Changed {
         model: ProcessKey,
@@ -80,6 +82,15 @@ pub enum RequestEnding {
     Answered,
     /// The answer calls a tool, so the client will be back with the result.
     CalledTool,
+}
+
+/// A client's wish in place of a model's `ttl`. It has no say in evictions, and none over a pin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeepAlive {
+    /// Stop once it has been idle for this long.
+    For(Duration),
+    /// Never stop for being idle.
+    Forever,
 }
 
 /// How long a model may keep its place while another waits.

@@ -135,6 +135,7 @@ impl Scheduler {
             }
             Event::Unreachable(instance) => self.retire(instance, StopReason::Unreachable),
             Event::Unload(model) => self.on_unload(&model),
+            Event::KeepAlive(model, keep_alive) => self.on_keep_alive(&model, keep_alive),
             Event::Changed { model, needs_restart, pin, ttl, turns } => {
                 self.on_changed(&model, needs_restart, pin, ttl, turns);
             }

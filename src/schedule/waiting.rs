@@ -1,5 +1,6 @@
 //! Who waits, and what for. This is only for the status, and decides nothing.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Scheduler;
@@ -53,6 +54,20 @@ impl Scheduler {
     /// How many requests the model is answering.
     pub fn open_requests(&self, model: &ProcessKey) -> usize {
         self.alive(model).map_or(0, |(_, instance)| instance.leases)
+    }
+
+    /// For each instance that is loaded and not yet told to stop, how long it stays if no more
+    /// requests come and the open ones end now. `None` for no limit.
+    pub fn time_left(&self, now: Duration) -> HashMap<ProcessKey, Option<Duration>> {
+        let left = |instance: &Instance| {
+            if instance.is_draining() {
+                return Some(Duration::ZERO);
+            }
+            let idle_since = if instance.leases > 0 { now } else { instance.last_used };
+            instance.ttl().map(|ttl| (idle_since + ttl).saturating_sub(now))
+        };
+        let ready = self.instances.values().filter(|instance| instance.is_ready());
+        ready.map(|instance| (instance.model.clone(), left(instance))).collect()
     }
 
     /// The most telling of the things that a group waits for.

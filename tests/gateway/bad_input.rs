@@ -102,7 +102,7 @@ fn a_body_that_is_announced_too_large_is_refused_before_it_arrives() {
 #[test]
 fn unknown_routes_load_nothing() {
     let gateway = Home::new(TWO_MODELS).serve("");
-    gateway.post("/api/chat", json!({"model": "a"})).assert_error(404, &["/v1"]);
+    gateway.post("/api/completions", json!({"model": "a"})).assert_error(404, &["/v1"]);
     gateway.get("/nowhere").assert_error(404, &["GET /nowhere"]);
     assert_eq!(gateway.starts(), "");
 }

@@ -7,6 +7,7 @@
 // These run on every system.
 mod control;
 mod downloads;
+mod ollama;
 mod preset_commands;
 mod proxying;
 mod reloading;

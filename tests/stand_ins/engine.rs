@@ -4,8 +4,9 @@
 //! creates a file of that name, so that no test depends on how long something takes.
 //!
 //! A request's body steers its answer: `stream`, `first`, `ping`, `gate`, `last`, `status`,
-//! `timings`, `say`, `die` and those of `flood.rs`. A plain answer echoes the request, and if that
-//! has `messages`, keeps a slot busy meanwhile.
+//! `timings`, `say`, `die` and those of `flood.rs`. A plain answer is the request's `reply`, or else
+//! echoes the request, and if that has `messages`, keeps a slot busy meanwhile. Ollama's dialect
+//! passes on no such fields, so they may also come as a JSON object in the first word of `stop`.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 mod card;
@@ -273,9 +274,25 @@ fn stream_of(request: Value) -> impl Stream<Item = Bytes> {
     })
 }
 
+/// Reads a request, with the fields that it carries in `stop`. With `note` among them, it goes
+/// into the journal.
+fn read_request(uri: &Uri, body: &[u8]) -> Value {
+    let mut request: Value = serde_json::from_slice(body).unwrap_or_default();
+    let carried = request["stop"][0].as_str().and_then(|word| serde_json::from_str(word).ok());
+    if let Some(Value::Object(fields)) = carried {
+        if fields.contains_key("note") {
+            note("request", json!({"uri": uri.to_string(), "body": request}));
+        }
+        for (key, value) in fields {
+            request[key] = value;
+        }
+    }
+    request
+}
+
 /// Answers any route but those that have a handler of their own.
 async fn answer(uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
-    let request: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let request = read_request(&uri, &body);
     if let Some(line) = request["say"].as_str() {
         eprintln!("{line}");
     }
@@ -306,8 +323,12 @@ async fn answer(uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let status = request["status"].as_u64().and_then(|code| StatusCode::from_u16(code as u16).ok());
     let (busy_slot, timings) = slot::read_prompt(&request).await.unzip();
     let timings = timings.unwrap_or(request["timings"].clone());
+    let reply = request.get("reply").cloned();
     wait_at_gate(request).await;
     drop(busy_slot);
+    if let Some(reply) = reply {
+        return (status.unwrap_or_default(), Json(reply)).into_response();
+    }
     let headers: BTreeMap<_, _> =
         headers.iter().map(|(name, text)| (name.as_str(), text.to_str().ok())).collect();
     let echo = json!({

@@ -1,6 +1,6 @@
 //! What differs between the APIs that clients speak, with one file for each.
 //!
-//! The engine speaks them all, so requests and replies pass through as they are. The gateway needs
+//! The engine speaks all but Ollama's, so requests and replies pass through as they are. The gateway needs
 //! a dialect only to add something of its own, such as an error, a heartbeat or a section's default,
 //! and to read a little: the prompt, the token counts, and whether the answer is complete.
 //!
@@ -9,6 +9,7 @@
 
 pub mod anthropic;
 pub mod llama_server;
+pub mod ollama;
 pub mod openai;
 pub mod responses;
 pub mod shared;
@@ -68,6 +69,9 @@ pub enum Dialect {
     Responses,
     /// Anthropic's Messages API.
     Anthropic,
+    /// Ollama's API. A request becomes OpenAI's before it goes on, and the answer is translated
+    /// back, so here it differs only in the body of an error.
+    Ollama,
 }
 
 impl Dialect {
@@ -79,6 +83,8 @@ impl Dialect {
             Self::Anthropic
         } else if unversioned.starts_with(responses::PATH_PREFIX) {
             Self::Responses
+        } else if ollama::is_route(&path) {
+            Self::Ollama
         } else {
             Self::OpenAi
         }
@@ -86,14 +92,18 @@ impl Dialect {
 
     fn error_body(self, error: &Error) -> ErrorBody {
         match self {
-            Self::OpenAi | Self::Responses => openai::error_body(error),
+            Self::OpenAi | Self::Responses | Self::Ollama => openai::error_body(error),
             Self::Anthropic => anthropic::error_body(error),
         }
     }
 
     /// The whole response for an error of the gateway's.
     pub fn error_response(self, error: &Error) -> Response {
-        let mut response = (status_of(error), json(&self.error_body(error))).into_response();
+        let body = match self {
+            Self::Ollama => json(&ollama::error_body(error)),
+            _ => json(&self.error_body(error)),
+        };
+        let mut response = (status_of(error), body).into_response();
         let headers = response.headers_mut();
         if let ErrorKind::Retryable(wait) = error.kind {
             headers.insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
@@ -117,7 +127,7 @@ impl Dialect {
     /// The event for an error of the gateway's, in a stream that has begun.
     pub fn error_event(self, error: &Error) -> Bytes {
         match self {
-            Self::OpenAi => openai::error_event(error),
+            Self::OpenAi | Self::Ollama => openai::error_event(error),
             Self::Responses => responses::error_event(error),
             Self::Anthropic => anthropic::error_event(error),
         }
@@ -135,7 +145,7 @@ impl Dialect {
             return self.error_event(&Error::retryable(cause, "try again"));
         };
         match self {
-            Self::OpenAi => openai::engine_error_event(error, is_for_opencode),
+            Self::OpenAi | Self::Ollama => openai::engine_error_event(error, is_for_opencode),
             Self::Responses => responses::engine_error_event(error, is_for_opencode),
             Self::Anthropic => anthropic::engine_error_event(error),
         }
@@ -144,7 +154,7 @@ impl Dialect {
     /// Where in a request the engine reads the sampling option `field`.
     pub fn place_of(self, field: &str) -> FieldPlace {
         match self {
-            Self::OpenAi | Self::Responses => FieldPlace::TopLevel,
+            Self::OpenAi | Self::Responses | Self::Ollama => FieldPlace::TopLevel,
             Self::Anthropic => anthropic::place_of(field),
         }
     }
@@ -152,7 +162,7 @@ impl Dialect {
     /// Whether the engine takes `field` from its command line if a request leaves it out.
     pub fn has_command_line_default(self, field: &str) -> bool {
         match self {
-            Self::OpenAi | Self::Responses => true,
+            Self::OpenAi | Self::Responses | Self::Ollama => true,
             Self::Anthropic => anthropic::has_command_line_default(field),
         }
     }
@@ -160,7 +170,7 @@ impl Dialect {
     /// Whether newer engines lay [`llama_server::EXTRA_PARAMS`] over a request.
     pub fn reads_extra_params(self) -> bool {
         match self {
-            Self::OpenAi => false,
+            Self::OpenAi | Self::Ollama => false,
             Self::Responses | Self::Anthropic => true,
         }
     }
@@ -168,7 +178,7 @@ impl Dialect {
     /// Starts the state of one stream to a client.
     pub fn client_stream(self) -> ClientStream {
         match self {
-            Self::OpenAi => ClientStream::OpenAi,
+            Self::OpenAi | Self::Ollama => ClientStream::OpenAi,
             Self::Responses => ClientStream::Responses(ResponseStream::default()),
             Self::Anthropic => ClientStream::Anthropic,
         }

@@ -1,6 +1,7 @@
 //! The tower layers that a request passes on its way to the router.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -9,7 +10,7 @@ use axum::http::header::{
     LOCATION, RETRY_AFTER, SERVER, WWW_AUTHENTICATE,
 };
 use axum::http::{HeaderValue, Method, Uri};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use tower::ServiceBuilder;
 use tower::util::BoxCloneSyncService;
@@ -19,16 +20,19 @@ use super::{static_files, tools};
 use crate::api::app::{App, AppState};
 use crate::api::dialect::Dialect;
 use crate::api::proxy::chat_page;
-use crate::api::routes;
+use crate::api::{ollama, routes};
 use crate::base::diagnostic::shorten;
 use crate::base::error::{Error, ErrorKind};
 
 /// The router inside its layers.
 pub type HttpService = BoxCloneSyncService<Request, Response, Infallible>;
 
-/// The service of a listener that `--host` names. A request passes the layers from the top down.
-pub fn for_clients(app: &Arc<App>, is_loopback: bool) -> HttpService {
-    let has_prefix = !app.access.api_prefix.is_empty();
+/// The service of a listener that `--host` names, whose `address` is `None` for a Unix socket. A
+/// request passes the layers from the top down.
+pub fn for_clients(app: &Arc<App>, address: Option<SocketAddr>) -> HttpService {
+    let is_loopback = address.is_some_and(|address| address.ip().is_loopback());
+    let is_for_ollama = address.is_some_and(|own| Some(own.port()) == app.access.ollama_port);
+    let has_prefix = !app.access.api_prefix.is_empty() && !is_for_ollama;
     let prefix = has_prefix.then(|| from_fn_with_state(app.clone(), strip_prefix));
     // Permissive, because it sees only the origins that `check_origin` lets through.
     let cors = CorsLayer::very_permissive()
@@ -41,6 +45,7 @@ pub fn for_clients(app: &Arc<App>, is_loopback: bool) -> HttpService {
         .layer(from_fn_with_state((app.clone(), is_loopback), check_origin))
         .layer(cors)
         .layer(from_fn_with_state(app.clone(), tools::divert))
+        .option_layer(is_for_ollama.then(|| from_fn(ollama::routes::greet)))
         .option_layer(files)
         .layer(from_fn_with_state(app.clone(), finish_response))
         .service(routes::router(app));

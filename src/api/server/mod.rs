@@ -64,7 +64,8 @@ pub async fn serve(
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(accepting));
     };
     for listener in listeners {
-        let service = layers::for_clients(&app, is_loopback(&listener));
+        let address = net::as_tcp(&listener).and_then(|tcp| tcp.local_addr().ok());
+        let service = layers::for_clients(&app, address);
         start(listener, service, app.access.tls.clone());
     }
     if let Some(listener) = control {
@@ -138,11 +139,6 @@ impl Server {
         let stream = timeout(self.header_timeout, Box::pin(tls.accept(connection))).await??;
         Ok(Either::Right(Box::new(stream)))
     }
-}
-
-fn is_loopback(listener: &Listener) -> bool {
-    let address = net::as_tcp(listener).and_then(|tcp| tcp.local_addr().ok());
-    address.is_some_and(|address| address.ip().is_loopback())
 }
 
 /// How many connections may be open at once. Each may need a second descriptor, to its engine, so

@@ -2,6 +2,7 @@
 
 pub mod args;
 pub mod keys;
+pub mod ollama;
 pub mod sockets;
 pub mod tls;
 

@@ -15,7 +15,7 @@ use crate::state::running_gateways::ListenAddress;
 #[derive(Default)]
 pub struct ClientSockets {
     pub listeners: Vec<Listener>,
-    /// One for each listener.
+    /// One for each listener, but for those of `--ollama-port`.
     pub addresses: Vec<ListenAddress>,
     /// `None` for plain HTTP.
     pub tls: Option<TlsAcceptor>,

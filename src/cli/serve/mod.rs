@@ -57,10 +57,11 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
     keys.extend(catalog.engine.config.api_keys.iter().cloned());
     // Listing the devices takes some VRAM, so it is done while nothing is loaded.
     let devices = planner.machine.local_devices(&Invocation::bare(catalog.engine.clone())).await;
-    let sockets = match inherited {
+    let mut sockets = match inherited {
         Some(sockets) => ClientSockets { tls: listener::check_files(&args)?, ..sockets },
         None => listener::bind(&args).await?,
     };
+    let ollama_port = listener::ollama::add_port(&mut sockets, &args)?;
 
     report::preset(&catalog);
     report::devices(&devices, &planner.machine.cards);
@@ -83,7 +84,7 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
     gateway.keep_free(args.models_memory_margin);
     tokio::spawn(preload_after(measurement, gateway.handle()));
 
-    let access = access(&args, sockets.tls, keys, &record, &tools);
+    let access = Access { ollama_port, ..access(&args, sockets.tls, keys, &record, &tools) };
     let app = app(&args, gateway.handle(), access);
     let serving = start_server(&args, gateway, app, sockets.listeners, control, &record)?;
     tools.supervise_during(serving).await;
@@ -117,6 +118,7 @@ fn access(
     Access {
         tls,
         api_prefix: args.url.api_prefix.clone(),
+        ollama_port: None,
         static_folder: args.static_folder().map(Into::into),
         keys,
         control_key: record.control.key.clone(),

@@ -50,10 +50,11 @@ impl DownloadEvent {
     }
 }
 
+/// How many of a file's bytes have arrived.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct FileProgress {
-    done: u64,
-    total: u64,
+    pub done: u64,
+    pub total: u64,
 }
 
 /// One download that runs, or waits to.

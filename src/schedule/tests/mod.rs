@@ -1,6 +1,7 @@
 //! Tests of one decision at a time. The simulation covers their combinations.
 
 mod bench;
+mod keep_alive;
 mod memory;
 mod turns;
 

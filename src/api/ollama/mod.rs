@@ -1,0 +1,3 @@
+//! Ollama's API.
+
+pub mod routes;
