@@ -6,6 +6,7 @@ use axum::extract::{FromRequest, Request, State};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::access::Access;
 use super::proxy::capability::Capabilities;
@@ -35,6 +36,8 @@ pub struct History {
     /// The resumable streams.
     pub sessions: Sessions,
     pub capabilities: Capabilities,
+    /// Cancelled when the time to drain is up. It cuts the answers of peers, which no process ends.
+    pub out_of_time: CancellationToken,
 }
 
 /// The extractor through which a handler gets the [`App`].

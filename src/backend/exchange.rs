@@ -14,7 +14,7 @@ use futures_util::{FutureExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::header::CONTENT_LENGTH;
-use hyper::{Request, Response};
+use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -26,7 +26,12 @@ pub async fn exchange(
     mut request: Request<Vec<Bytes>>,
 ) -> hyper::Result<Response<UpstreamBody>> {
     let length: usize = request.body().iter().map(Bytes::len).sum();
-    request.headers_mut().insert(CONTENT_LENGTH, length.into());
+    if length == 0 && matches!(*request.method(), Method::GET | Method::HEAD) {
+        // Some servers refuse a GET that has a length, above all as a WebSocket's handshake.
+        request.headers_mut().remove(CONTENT_LENGTH);
+    } else {
+        request.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
     let request = request.map(|pieces| {
         let frames = pieces.into_iter().map(Frame::data).map(Ok::<_, Infallible>);
         StreamBody::new(stream::iter(frames))

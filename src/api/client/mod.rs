@@ -4,7 +4,6 @@ pub mod chat;
 pub mod pinned;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::{HOST, SERVER};
@@ -12,13 +11,13 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::time::timeout;
-use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::CertificateDer;
 
 use super::types::error::ErrorBody;
 use super::types::models::{Accepted, ModelOrder};
 use super::types::status::{SERVER_NAME, StatusReply};
 use super::types::{LOAD_PATH, RESERVATION_PATH, STATUS_PATH, UNLOAD_PATH};
+use crate::backend::upstream::tls::tls_provider;
 use crate::base::error::{Error, ErrorKind};
 use crate::platform::net::through_socket;
 use crate::state::running_gateways::{GatewayAddress, ListenAddress};
@@ -37,12 +36,6 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
         _ => {}
     }
     address
-}
-
-/// The cryptography behind TLS. It is ring's, which builds quickly and with nothing but a C compiler.
-#[allow(deprecated, reason = "rustls marks ring for having no post-quantum key exchange")]
-pub fn tls_provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
 }
 
 /// A client of one gateway. Each of its requests has a connection of its own.

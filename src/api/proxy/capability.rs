@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 
+use super::refusal::Refusal;
 use crate::api::request::media::Media;
 use crate::api::request::route::Route;
 use crate::base::error::Error;
@@ -20,12 +21,6 @@ use crate::catalog::files::HeaderCache;
 use crate::estimate::Model;
 use crate::gguf::Meta;
 use crate::llama::options::Options;
-
-/// A request that cannot work, with the status that the engine would give it.
-pub struct Refusal {
-    pub status: StatusCode,
-    pub error: Error,
-}
 
 /// What a model's files say that it cannot do. What is unknown is false.
 #[derive(Clone, Copy, Default)]

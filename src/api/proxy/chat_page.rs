@@ -1,13 +1,15 @@
-//! `/upstream/MODEL/`: one engine under a prefix, so that its own chat page works.
+//! `/upstream/MODEL/`: one server under a prefix, so that its own page and all its routes work.
+
+use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::uri::PathAndQuery;
 use axum::http::{Method, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 
+use super::headers::set_path;
 use super::resumable::routes as streams;
 use super::resumable::session::{LOOKUP_PATH, STREAM_PATH};
-use super::{forward, status_get, websocket};
+use super::{forward, other, status_get, websocket};
 use crate::api::access::is_from_own_page;
 use crate::api::app::{AppState, BufferedRequest};
 use crate::api::reply::no_route;
@@ -15,8 +17,9 @@ use crate::api::request::query::Query;
 use crate::api::request::route::decode_path;
 use crate::api::request_log::RequestLog;
 use crate::base::error::{Error, ErrorKind};
-use crate::base::ids::ModelName;
 use crate::catalog::Catalog;
+use crate::catalog::entry::Entry;
+use crate::config::server::ServerKind;
 
 /// What stands before the model's name.
 pub const PREFIX: &str = "/upstream/";
@@ -32,24 +35,28 @@ pub fn is_under_prefix(uri: &Uri) -> bool {
 /// router cannot do this, because only the catalog knows where a name ends.
 pub async fn proxy(State(app): AppState, mut request: Request) -> Result<Response, Error> {
     let uri = request.uri().clone();
-    let (section, path) = split(uri.path(), &app.gateway.catalog())?;
+    let (entry, path) = split(uri.path(), &app.gateway.catalog())?;
+    let section = &entry.section.id;
+    let is_llama = entry.kind() == ServerKind::Llama;
     if path.is_empty() {
         // The page's own addresses are relative, so it needs the final slash.
         return Ok(Redirect::temporary(&format!("{}/", uri.path())).into_response());
     }
-    let target = uri.query().map_or(path.to_owned(), |query| format!("{path}?{query}"));
-    *request.uri_mut() = PathAndQuery::try_from(target).map(Uri::from).unwrap_or_default();
+    set_path(request.uri_mut(), path);
     let query = Query { model: Some(section.to_string()), is_model_fixed: true, ..Query::of(&uri) };
 
     // Every POST has a log, and no other request has.
     if let Some(request_log) = request.extensions().get::<RequestLog>().cloned() {
         let request = BufferedRequest::receive(&app, request).await?;
-        if path != LOOKUP_PATH {
+        if path != LOOKUP_PATH || !is_llama {
             return forward::forward(&app, &query, request, &request_log).await;
         }
         let response = streams::look_up(State(app), request).await;
         request_log.set_status(response.status());
         return Ok(response);
+    }
+    if !is_llama {
+        return other::routes::pass(app, &entry, query, request).await;
     }
     match (request.method().clone(), path) {
         (Method::GET, STREAM_PATH) => streams::resume(State(app), query).await,
@@ -60,7 +67,7 @@ pub async fn proxy(State(app): AppState, mut request: Request) -> Result<Respons
         // Opening the page is the one GET that loads, and no other site can do it with an image.
         (Method::GET, "/") if is_from_own_page(request.headers()) => {
             let may_load = query.autoload.unwrap_or(app.autoload);
-            let process = app.gateway.process_of(&section);
+            let process = app.gateway.process_of(section);
             let _lease = app.gateway.lease(&process, may_load, None).await?;
             status_get::proxy(State(app), query, request).await
         }
@@ -71,13 +78,13 @@ pub async fn proxy(State(app): AppState, mut request: Request) -> Result<Respons
 
 /// Splits a path into its section and the engine's path. A name may have slashes of its own,
 /// encoded or not, and the longest name that is known counts.
-fn split<'a>(path: &'a str, catalog: &Catalog) -> Result<(ModelName, &'a str), Error> {
+fn split<'a>(path: &'a str, catalog: &Catalog) -> Result<(Arc<Entry>, &'a str), Error> {
     let rest = path.strip_prefix(PREFIX).unwrap_or(path);
     let slashes = rest.match_indices('/').map(|(index, _)| index).take(MOST_SLASHES);
     let name_ends: Vec<usize> = slashes.chain([rest.len()]).collect();
     for &end in name_ends.iter().rev() {
         if let Some(entry) = catalog.named(&decode_path(&rest[..end])) {
-            return Ok((entry.section.id.clone(), &rest[end..]));
+            return Ok((entry.clone(), &rest[end..]));
         }
     }
     let shortest_name = rest.split('/').next().unwrap_or_default();

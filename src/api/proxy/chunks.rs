@@ -24,6 +24,11 @@ impl WholeEvents {
         if self.is_inside_event { [b"\n\n", &event[..]].concat().into() } else { event }
     }
 
+    /// What is being held back.
+    pub fn held(&self) -> &[u8] {
+        &self.partial
+    }
+
     /// Releases what has been held back, at the end of the stream.
     pub fn take_rest(&mut self) -> Bytes {
         self.partial.split().freeze()

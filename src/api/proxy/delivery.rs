@@ -12,16 +12,19 @@
 //!    scheduler start another, so that a second attempt can go differently.
 //! 3. **It was the first attempt.** An engine that dies after every load must end in an error.
 //!
-//! Once the engine has begun to answer, nothing is retried.
+//! Once the engine has begun to answer, nothing is retried. Nor is a request to a peer.
 
 use std::sync::Arc;
 
 use axum::http::request::Parts;
+use axum::http::{Method, Request};
 use axum::response::Response;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::headers::{CONVERSATION_ID, client_response, upstream_request};
+use super::other::peer::Peer;
+use super::other::server::OtherServer;
 use super::relay::{self, RelaySettings, RequestGuards, SharedLease};
 use super::resumable::session::{Session, StreamHost};
 use super::variant::{Defaults, NeedsOwnProcess};
@@ -31,12 +34,14 @@ use crate::api::request::body::scan;
 use crate::api::request::budget::Account;
 use crate::api::request::route::{Route, client_of};
 use crate::api::request_log::RequestLog;
+use crate::backend::exchange::UpstreamBody;
 use crate::backend::llama::warm::signature::Prompt;
 use crate::backend::llama::warm::slot_manager::SlotGuard;
 use crate::backend::upstream::{SendError, Upstream};
 use crate::base::error::{Error, Subject};
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::catalog::Catalog;
+use crate::config::server::ServerKind;
 use crate::gateway::handle::{Handle, Lease};
 use crate::gateway::message::Caller;
 
@@ -44,6 +49,9 @@ use crate::gateway::message::Caller;
 pub struct Delivery {
     pub gateway: Handle,
     pub section: ModelName,
+    pub kind: ServerKind,
+    /// `None` for llama-server.
+    pub other: Option<Arc<OtherServer>>,
     /// Whether it may cause a load. If not, it fails unless the model is loaded.
     pub may_load: bool,
     /// Whether it would rather lose a variant's default than cause a swap, as `current` would.
@@ -91,7 +99,11 @@ impl From<Error> for FailedAttempt {
 impl Delivery {
     /// Waits for the model, sends the request, and returns the response as soon as it begins.
     pub async fn run(self) -> Result<Response, Error> {
-        let mut outcome = self.attempt().await;
+        let mut outcome = match self.peer() {
+            // Boxed, so that a request to an engine does not carry room for it.
+            Some(peer) => Box::pin(self.ask_peer(peer)).await.map_err(FailedAttempt::from),
+            None => self.attempt().await,
+        };
         if outcome.as_ref().is_err_and(|failed| failed.is_retryable) {
             outcome = self.attempt().await;
         }
@@ -100,6 +112,30 @@ impl Delivery {
             self.request_log.set_error(&failed.error);
             failed.error
         })
+    }
+
+    /// The peer that the request goes to. `None` for a process of the gateway's own.
+    pub fn peer(&self) -> Option<&Peer> {
+        self.other.as_ref()?.peer.as_ref()
+    }
+
+    /// The request that the server gets.
+    pub fn upstream_request(&self, body: Vec<Bytes>) -> Request<Vec<Bytes>> {
+        match &self.other {
+            Some(other) => other.request(&self.parts, body),
+            None => upstream_request(&self.parts, body),
+        }
+    }
+
+    async fn ask_peer(&self, peer: &Peer) -> Result<Response, Error> {
+        if self.route == Route::Chat {
+            self.gateway.note_chat(&self.section);
+        }
+        self.request_log.mark_sent_to_engine();
+        let response = peer.send(self.upstream_request(vec![self.body.clone()])).await?;
+        let request_log = Some(self.request_log.clone());
+        let guards = RequestGuards { slot: None, lease: None, request_log };
+        self.pass_on(response, peer.upstream.clone(), None, guards).await
     }
 
     /// Sends the request once. A failed attempt has given up its lease and its slot when it returns.
@@ -111,7 +147,7 @@ impl Delivery {
         let slot = self.prepare_slot(&lease).await;
         let upstream = lease.upstream.clone();
         let lease = Arc::new(Mutex::new(lease));
-        let mut request = upstream_request(&self.parts, body);
+        let mut request = self.upstream_request(body);
         if let Some(session) = &self.session {
             request.headers_mut().insert(CONVERSATION_ID, session.id.clone());
             session.set_host(StreamHost {
@@ -123,16 +159,36 @@ impl Delivery {
         let guards =
             RequestGuards { slot, lease: Some(lease), request_log: Some(self.request_log.clone()) };
         self.request_log.mark_sent_to_engine();
-        let response = match upstream.ask_in_pieces(request).await {
-            Ok(response) => client_response(response),
-            Err(error) => {
-                return Err(self.diagnose(&error, &upstream, guards.lease.as_ref()).await);
-            }
+        // A page's GET may follow events for hours, and a server that has none to tell is not hung.
+        let sent = if self.parts.method == Method::POST {
+            upstream.ask_in_pieces(request).await
+        } else {
+            upstream.send(request).await
         };
+        match sent {
+            Ok(response) => Ok(self.pass_on(response, upstream, rename, guards).await?),
+            Err(error) => Err(self.diagnose(&error, &upstream, guards.lease.as_ref()).await),
+        }
+    }
+
+    /// Passes a server's response on to the client.
+    async fn pass_on(
+        &self,
+        mut response: Response<UpstreamBody>,
+        upstream: Upstream,
+        rename: Option<Rename>,
+        guards: RequestGuards,
+    ) -> Result<Response, Error> {
+        let other = self.other.clone();
+        if let Some(other) = &other
+            && let Err(refusal) = other.check(&mut response, &upstream.address)
+        {
+            return Ok(refusal.respond(self.dialect, &self.request_log));
+        }
         let account = self.account.clone();
-        let settings = RelaySettings { upstream, dialect: self.dialect, rename, account };
-        let relayed = relay::relay(response, settings, guards).await;
-        relayed.map_err(|error| self.about_section(error).into())
+        let settings = RelaySettings { upstream, dialect: self.dialect, rename, other, account };
+        let relayed = relay::relay(client_response(response), settings, guards).await;
+        relayed.map_err(|error| self.about_section(error))
     }
 
     /// Finds out why the engine gave no response, and applies the retry rule.
@@ -190,6 +246,7 @@ impl Delivery {
             // An edit of the preset during the wait may have moved the section to another process.
             if !Arc::ptr_eq(&catalog, &self.gateway.catalog()) {
                 catalog = self.gateway.catalog();
+                self.check_kind(&catalog)?;
                 candidates = self.candidates(&catalog).await?;
             }
             if !candidates.processes.contains(&process) {
@@ -202,10 +259,19 @@ impl Delivery {
             };
             let alias = catalog.process(&process).map(|entry| entry.engine_alias());
             let rename = alias
-                .filter(|alias| **alias != *self.section)
+                .filter(|alias| **alias != *self.section && self.other.is_none())
                 .map(|alias| Rename::new("model", &alias, &self.section));
             return Ok(Target { lease, body, rename });
         }
+    }
+
+    /// Fails if the section has become another kind of server, for which the request is not fit.
+    fn check_kind(&self, catalog: &Catalog) -> Result<(), Error> {
+        if catalog.get(&self.section).is_none_or(|entry| entry.kind() == self.kind) {
+            return Ok(());
+        }
+        let cause = "was changed to another kind of server while the request waited";
+        Err(Error::retryable(cause, "send it again").about_model(&self.section))
     }
 
     /// Finds the processes that can answer. That is only the section's own if it shares none, or

@@ -1,139 +1,115 @@
-//! A POST on its way to an engine: reading it, finding its section, and refusing it early.
-
-use std::sync::Arc;
+//! A POST on its way to a server: reading it, and finding its section.
 
 use axum::http::request::Parts;
 use axum::response::Response;
-use bytes::Bytes;
 
-use super::capability::Refusal;
-use super::delivery::Delivery;
-use super::headers::CONVERSATION_ID;
+use super::admission::{ProxiedRequest, admit};
+use super::filters::{rewrite_body, upstream_name};
+use super::headers::{CONVERSATION_ID, set_path};
 use super::heartbeat::Heartbeat;
 use crate::api::app::{App, BufferedRequest};
 use crate::api::dialect::{self, Dialect, openai};
 use crate::api::reply::no_route;
-use crate::api::request::budget::Account;
 use crate::api::request::fields::{BodyFields, invalid_json};
-use crate::api::request::media::Media;
 use crate::api::request::query::{Query, missing_model};
-use crate::api::request::route::{Route, decode_path};
+use crate::api::request::route::{Route, is_for_other_servers, without_version};
 use crate::api::request_log::RequestLog;
-use crate::backend::llama::warm::signature::Prompt;
 use crate::backend::llama::warm::slots::LINK_PREFIX;
-use crate::base::error::Error;
+use crate::base::error::{Error, ErrorKind};
 use crate::catalog::entry::Entry;
+use crate::config::rewrite::Rewrite;
+use crate::config::server::ServerKind;
 use crate::gateway::status::Status;
 
-/// A request that has been read, and has no section yet.
-pub struct ProxiedRequest {
-    pub route: Route,
-    pub parts: Parts,
-    pub body: Bytes,
-    pub prompt: Arc<Prompt>,
-    pub media: Media,
-    pub account: Account,
-}
-
-/// Sends a POST to the model that it names, and returns the engine's answer.
+/// Sends a POST to the model that it names, and returns the server's answer.
 pub async fn forward(
     app: &App,
     query: &Query,
-    request: BufferedRequest,
+    mut request: BufferedRequest,
     request_log: &RequestLog,
 ) -> Result<Response, Error> {
-    let BufferedRequest { parts, body, account, arrival } = request;
-    let route = dialect::route_of(parts.uri.path());
-    let dialect = Dialect::of(parts.uri.path());
-    if body.is_empty() && route.needs_body() {
-        return Err(invalid_json("it is empty"));
-    }
-    let fields = BodyFields::read(&parts.headers, &body, route, &account).await;
+    let uri = &request.parts.uri;
+    let unversioned = without_version(uri.path()).map(str::to_owned);
+    let versioned = unversioned.as_ref().map(|rest| format!("/v1{rest}"));
+    let route = dialect::route_of(versioned.as_deref().unwrap_or(uri.path()));
+    let fields = read_fields(app, query, route, &request).await;
 
     // A route that the gateway does not know may be a fork's or a later build's, or else a typo.
-    // It reaches a model that is loaded, but it causes no load unless the client insists.
-    let may_be_mistyped =
-        route == Route::Other && !query.is_model_fixed && query.autoload != Some(true);
-    if may_be_mistyped {
-        let name = fields.as_ref().ok().and_then(|fields| model_name(app, fields, query));
-        if !is_loaded(app, name).await {
-            return Err(unknown_route(&parts));
-        }
+    // It reaches an engine that is loaded, but it causes no load unless the client insists.
+    let name = fields.as_ref().ok().and_then(|fields| model_name(app, fields, query));
+    let may_be_mistyped = route == Route::Other
+        && !query.is_model_fixed
+        && query.autoload != Some(true)
+        && !is_other_server(app, name);
+    if may_be_mistyped && !is_loaded(app, name).await {
+        return Err(unknown_route(&request.parts));
     }
-    let fields = fields?;
-    let name = model_name(app, &fields, query).ok_or_else(missing_model)?;
-    let entry = app.gateway.resolve(name).await?;
+    let name = name.map(str::to_owned);
+    let mut fields = fields?;
+    let name = name.ok_or_else(missing_model)?;
+    let entry = app.gateway.resolve(&name).await?;
     request_log.set_model(&entry.section.id);
-    if route == Route::Slots {
+    let is_llama = entry.kind() == ServerKind::Llama;
+    if let Some(path) = if is_llama { versioned } else { unversioned } {
+        set_path(&mut request.parts.uri, &path);
+    }
+    if route == Route::Slots && is_llama {
         check_slot_action(&entry, &fields)?;
     }
+    let new_name = upstream_name(&app.gateway.catalog(), &entry, &name);
+    if new_name.is_some() || entry.section.policy.rewrite != Rewrite::default() {
+        Box::pin(rewrite_body(&entry, new_name, route, query, &mut request, &mut fields)).await?;
+    }
+
+    let BufferedRequest { parts, body, account, arrival } = request;
+    let dialect = Dialect::of(parts.uri.path());
     let conversation = parts.headers.get(CONVERSATION_ID).filter(|id| !id.is_empty()).cloned();
     let is_for_opencode = openai::is_from_opencode(&parts.headers);
-    let prompt = fields.prompt.clone();
-    let request = ProxiedRequest { route, parts, body, prompt, media: fields.media, account };
-    let mut delivery = match admit(app, query, name, &entry, request, request_log).await {
+    let BodyFields { prompt, media, is_stream, .. } = fields;
+    let request = ProxiedRequest { route, parts, body, prompt, media, account };
+    let mut delivery = match admit(app, query, &name, &entry, request, request_log).await {
         Ok(delivery) => delivery,
-        Err(refusal) => return Ok(dialect.refusal_response(refusal.status, &refusal.error)),
+        Err(refusal) => return Ok(refusal.respond(dialect, request_log)),
     };
     if may_be_mistyped {
         delivery.may_load = false;
     }
 
     let mut heartbeat = Heartbeat { dialect, first_due: None, is_for_opencode };
-    if fields.is_stream
+    if is_stream
+        && is_llama
         && let Some(id) = conversation
     {
         // No heartbeats: the client resumes at an offset in the engine's own bytes.
         let response = app.history.sessions.start(id, delivery).await?;
         return Ok(heartbeat.wrap_response(response));
     }
-    if fields.is_stream && route.generates() {
+    if is_stream && route.generates() {
         heartbeat.first_due = entry.section.policy.heartbeat_after.map(|delay| arrival + delay);
     }
     heartbeat.wrap(delivery.run()).await
 }
 
-/// Decides how a request is to be delivered. It refuses what the section's engine would refuse,
-/// unless that is loaded and can say so itself. `name` is what the client has called the section.
-pub async fn admit(
+/// Reads the body. It must be JSON or a form, unless the address names a command or a peer and the
+/// route may take something else, such as plain audio.
+async fn read_fields(
     app: &App,
     query: &Query,
-    name: &str,
-    entry: &Arc<Entry>,
-    request: ProxiedRequest,
-    request_log: &RequestLog,
-) -> Result<Delivery, Refusal> {
-    let ProxiedRequest { route, parts, body, prompt, media, account } = request;
-    let section = entry.section.id.clone();
-    let path = decode_path(parts.uri.path());
-    // Only a generation that is running can be controlled.
-    let mut is_worth_a_load = route != Route::Control;
-    let is_loaded = matches!(app.gateway.status(&section), Status::Loaded(_));
-    // The usual request is not checked, so that it never waits for a read of the model's files.
-    let is_usual = is_loaded && route.generates();
-    if !is_usual
-        && let Some(refusal) = app.history.capabilities.refusal(entry, route, &path, media).await
-    {
-        if !is_loaded {
-            request_log.set_error(&refusal.error);
-            request_log.set_status(refusal.status);
-            return Err(refusal);
-        }
-        is_worth_a_load = false;
+    route: Route,
+    request: &BufferedRequest,
+) -> Result<BodyFields, Error> {
+    let BufferedRequest { parts, body, account, .. } = request;
+    if body.is_empty() && route.needs_body() {
+        return Err(invalid_json("it is empty"));
     }
-    Ok(Delivery {
-        gateway: app.gateway.clone(),
-        section,
-        may_load: is_worth_a_load && query.autoload.unwrap_or(app.autoload),
-        avoids_swap: !is_worth_a_load || app.gateway.catalog().means_current(name),
-        route,
-        dialect: Dialect::of(&path),
-        parts,
-        prompt,
-        body,
-        account,
-        request_log: request_log.clone(),
-        session: None,
+    BodyFields::read(&parts.headers, body, route, account).await.or_else(|error| {
+        let may_be_opaque = matches!(route, Route::Other | Route::Transcription)
+            && error.kind == ErrorKind::Permanent
+            && is_other_server(app, query.model.as_deref());
+        if may_be_opaque {
+            return Ok(BodyFields { is_opaque: true, ..BodyFields::default() });
+        }
+        Err(error)
     })
 }
 
@@ -153,6 +129,12 @@ pub fn model_in_query<'a>(app: &App, query: &'a Query) -> Result<&'a str, Error>
     query.required_model()
 }
 
+/// Whether `name` is a command or a peer, of which the gateway cannot know what it serves.
+fn is_other_server(app: &App, name: Option<&str>) -> bool {
+    let kind = name.and_then(|name| Some(app.gateway.catalog().named(name)?.kind()));
+    kind.is_some_and(|kind| kind != ServerKind::Llama)
+}
+
 async fn is_loaded(app: &App, name: Option<&str>) -> bool {
     let Some(name) = name else {
         return false;
@@ -162,8 +144,14 @@ async fn is_loaded(app: &App, name: Option<&str>) -> bool {
 }
 
 fn unknown_route(parts: &Parts) -> Error {
-    let next_step = "point clients at /v1, as in /v1/chat/completions; \
-        for a route that only a fork or a later engine has, add ?autoload=true";
+    let path = parts.uri.path();
+    let next_step = if is_for_other_servers(without_version(path).unwrap_or(path)) {
+        "llama-server does not have it; as the `model`, or under /upstream/NAME/, \
+            name a section with `gateway.command` or `gateway.url`"
+    } else {
+        "point clients at /v1, as in /v1/chat/completions; \
+            for a route that only a fork or a later engine has, add ?autoload=true"
+    };
     Error { next_step: next_step.to_owned(), ..no_route(&parts.method, &parts.uri) }
 }
 

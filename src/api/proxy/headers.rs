@@ -3,6 +3,7 @@
 use axum::extract::Request;
 use axum::http::header::CONNECTION;
 use axum::http::request::Parts;
+use axum::http::uri::PathAndQuery;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use axum::response::Response;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -54,11 +55,22 @@ fn upstream_uri(uri: &Uri) -> Uri {
     if !uri.path().contains('%') {
         return uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     }
-    let mut target = utf8_percent_encode(&decode_path(uri.path()), ESCAPED).to_string();
+    let mut target = encode_path(&decode_path(uri.path()));
     if let Some(query) = uri.query() {
         target = format!("{target}?{query}");
     }
     target.parse().unwrap_or_default()
+}
+
+/// `text` with percent escapes for all that a path cannot hold. Its slashes stay.
+pub fn encode_path(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+/// Gives a request another path. Its query stays.
+pub fn set_path(uri: &mut Uri, path: &str) {
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    *uri = PathAndQuery::try_from(format!("{path}{query}")).map(Uri::from).unwrap_or_default();
 }
 
 /// The response that a client gets for an engine's. The gateway sets its own CORS headers.

@@ -16,6 +16,8 @@ use tokio::sync::mpsc;
 
 use super::backlog::{Backlog, LARGEST_BACKLOG};
 use super::chunks::WholeEvents;
+use super::other::reply::{ends_answer, is_opaque};
+use super::other::server::OtherServer;
 use super::reply_summary::{AnswerReport, ReplySummary};
 use crate::api::dialect::{self, Dialect, llama_server, sse};
 use crate::api::json_bytes::Rename;
@@ -30,6 +32,9 @@ use crate::gateway::handle::Lease;
 /// The size up to which a reply is read whole however full the budget is.
 const SMALL_REPLY: usize = 64 << 10;
 
+/// Why an answer has broken off, if that is known at once.
+type KnownCause = Option<Box<Error>>;
+
 /// A lease that a resumed stream can hold too.
 pub type SharedLease = Arc<Mutex<Lease>>;
 
@@ -40,7 +45,7 @@ pub type SharedLease = Arc<Mutex<Lease>>;
 pub struct RequestGuards {
     /// `None` if warm return has no part in the request.
     pub slot: Option<SlotGuard>,
-    /// `None` for the replay of a generation that has ended.
+    /// `None` for a peer, and for the replay of a generation that has ended.
     pub lease: Option<SharedLease>,
     /// `None` for the replay of a resumable stream, which is not a request of its own.
     pub request_log: Option<RequestLog>,
@@ -52,6 +57,8 @@ pub struct RelaySettings {
     pub dialect: Dialect,
     /// From the name that the engine reports to the section's, if they differ.
     pub rename: Option<Rename>,
+    /// `None` for llama-server.
+    pub other: Option<Arc<OtherServer>>,
     /// What the answer's buffers are charged to.
     pub account: Account,
 }
@@ -64,9 +71,13 @@ pub async fn relay(
     mut guards: RequestGuards,
 ) -> Result<Response, Error> {
     let (mut parts, answer) = response.into_parts();
-    let is_stream = sse::is_stream(&parts.headers);
-    // The length may change: there may be an error event to add, or a name to replace.
-    parts.headers.remove(CONTENT_LENGTH);
+    let is_opaque = settings.other.is_some() && is_opaque(&parts);
+    let is_stream = sse::is_stream(&parts.headers) && !is_opaque;
+    // The length may change: there may be an error event to add, or a name to replace. The reply
+    // to a HEAD has a length and no body.
+    if !is_opaque && !answer.is_end_stream() {
+        parts.headers.remove(CONTENT_LENGTH);
+    }
     if parts.status.is_client_error()
         && let Some(slot) = &mut guards.slot
     {
@@ -82,9 +93,10 @@ pub async fn relay(
         guards,
         events: is_stream.then(WholeEvents::default),
         summary: ReplySummary::default(),
+        is_opaque,
         has_ended: false,
     };
-    if !is_stream && fits {
+    if !is_stream && fits && (!is_opaque || length == 0) {
         return Ok(Response::from_parts(parts, Body::from(relay.read_whole(length).await?)));
     }
     let (client, chunks) = mpsc::channel(1);
@@ -109,19 +121,31 @@ struct Relay {
     /// `None` for a reply that is not a stream of events.
     events: Option<WholeEvents>,
     summary: ReplySummary,
+    is_opaque: bool,
     /// Whether the engine has ended the body properly.
     has_ended: bool,
 }
 
 impl Relay {
+    async fn next_chunk(&mut self) -> Option<Result<Bytes, KnownCause>> {
+        let chunk = match self.settings.other.as_ref().and_then(|other| other.peer.as_ref()) {
+            Some(peer) => match Box::pin(peer.watch(self.answer.chunk())).await {
+                Ok(chunk) => chunk,
+                Err(error) => return Some(Err(Some(Box::new(error)))),
+            },
+            None => self.answer.chunk().await,
+        };
+        Some(chunk?.map_err(|_| None))
+    }
+
     /// Reads all of an answer that has `length` bytes.
     async fn read_whole(mut self, length: usize) -> Result<Bytes, Error> {
         let charge = self.settings.account.count(length);
         let mut body = Vec::with_capacity(length);
-        while let Some(chunk) = self.answer.chunk().await {
+        while let Some(chunk) = self.next_chunk().await {
             match chunk {
                 Ok(chunk) => body.extend_from_slice(&chunk),
-                Err(_) => return Err(self.upstream_error().await),
+                Err(known) => return Err(self.upstream_error(known).await),
             }
             self.answer.note_work();
         }
@@ -137,23 +161,27 @@ impl Relay {
 
     /// Reads the answer into a backlog, and passes that on as the client takes it.
     /// If the client leaves, the connection to the engine is closed.
-    async fn pump(mut self, client: mpsc::Sender<hyper::Result<Bytes>>) {
+    async fn pump(mut self, client: mpsc::Sender<Result<Bytes, Box<Error>>>) {
         let mut backlog = Backlog::new(self.settings.account.clone());
-        let error = loop {
+        let ending = loop {
             tokio::select! {
                 biased;
                 () = client.closed() => return,
                 Ok(permit) = client.reserve(), if !backlog.is_empty() => {
                     permit.send(Ok(backlog.pop().unwrap_or_default()));
                 }
-                chunk = self.answer.chunk(), if backlog.has_room() => match chunk {
+                chunk = self.next_chunk(), if backlog.has_room() => match chunk {
                     Some(Ok(chunk)) => backlog.push(&self.on_chunk(chunk)),
-                    Some(Err(error)) => break Some(error),
-                    None => break None,
+                    Some(Err(known)) => break Err(known),
+                    None => break Ok(()),
                 },
             }
+            // A client that knows the length stops reading with the last byte.
+            if self.answer.is_end_stream() {
+                break Ok(());
+            }
         };
-        let last = self.last_chunk(error).await;
+        let last = self.last_chunk(ending).await;
         // The engine is freed now, but the request is logged only when the client has all of it.
         let _request_log = self.guards.request_log.clone();
         drop(self);
@@ -180,32 +208,54 @@ impl Relay {
 
     /// What follows the engine's last chunk. A broken stream ends in an error event. Any other body
     /// can only be cut off, which clients notice.
-    async fn last_chunk(&mut self, error: Option<hyper::Error>) -> hyper::Result<Bytes> {
-        let Some(error) = error else {
+    async fn last_chunk(&mut self, ending: Result<(), KnownCause>) -> Result<Bytes, Box<Error>> {
+        if ending.is_ok() && !self.lacks_last_event() {
             self.has_ended = true;
             let rest = self.events.as_mut().map(WholeEvents::take_rest).unwrap_or_default();
             self.summary.push(&rest);
             return Ok(self.renamed(rest));
-        };
-        let reported = self.upstream_error().await;
+        }
+        // Many servers end TLS without the closing word, once they have said all.
+        if self.settings.other.is_some() && self.events.is_some() && self.summary.has_last_event() {
+            return Ok(Bytes::new());
+        }
+        let reported = self.upstream_error(ending.err().flatten()).await;
         match &self.events {
             Some(events) => Ok(events.separated(self.settings.dialect.error_event(&reported))),
-            None => Err(error),
+            None => Err(Box::new(reported)),
         }
     }
 
+    /// Whether another server's stream has ended in mid-answer. A proxy in front of a server that
+    /// dies may end the body properly, and over HTTP/1.0 every end looks so.
+    fn lacks_last_event(&self) -> bool {
+        let (Some(other), Some(events)) = (&self.settings.other, &self.events) else {
+            return false;
+        };
+        let mut tail = self.summary.last_chunks().chain([events.held()]);
+        other.route.generates() && self.status.is_success() && !tail.any(ends_answer)
+    }
+
     fn renamed(&self, json: Bytes) -> Bytes {
-        match &self.settings.rename {
-            Some(rename) => rename.apply(json),
-            None => json,
+        match (&self.settings.rename, &self.settings.other) {
+            (Some(rename), _) => rename.apply(json),
+            (_, Some(other)) if !self.is_opaque => {
+                other.edit_reply(json, self.status, self.events.is_some())
+            }
+            _ => json,
         }
     }
 
     /// Finds out why the answer has broken off, and logs that.
-    async fn upstream_error(&mut self) -> Error {
-        let exit = self.settings.upstream.ending().await;
-        let error = exit
-            .unwrap_or_else(|| Error::retryable("the engine broke off its answer", "try again"));
+    async fn upstream_error(&mut self, known: KnownCause) -> Error {
+        let cause = match known {
+            Some(error) => Some(*error),
+            None => self.settings.upstream.ending().await,
+        };
+        let error = cause.unwrap_or_else(|| match &self.settings.other {
+            Some(other) => other.broke_off(),
+            None => Error::retryable("the engine broke off its answer", "try again"),
+        });
         if let Some(request_log) = &self.guards.request_log {
             request_log.set_error(&error);
         }
@@ -215,9 +265,7 @@ impl Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        let RequestGuards { slot, lease: Some(lease), request_log: Some(request_log) } =
-            &mut self.guards
-        else {
+        let RequestGuards { slot, lease, request_log: Some(request_log) } = &mut self.guards else {
             return;
         };
         // A client may hang up on a stream's last event, before the engine has ended the body.
@@ -229,7 +277,9 @@ impl Drop for Relay {
             return;
         }
         request_log.set_status(self.status);
-        lease.lock().mark_answered(report.usage, report.has_tool_call);
+        if let Some(lease) = lease {
+            lease.lock().mark_answered(report.usage, report.has_tool_call);
+        }
         if let (Some(slot), Some(usage)) = (slot, report.usage) {
             slot.answered(usage);
         }

@@ -49,6 +49,10 @@ impl ReplySummary {
         self.first.as_ref().map(|(_, moment)| *moment)
     }
 
+    pub fn last_chunks(&self) -> impl Iterator<Item = &[u8]> {
+        self.last.iter().map(|chunk| &chunk[..])
+    }
+
     /// Whether the event that ends a stream has come.
     pub fn has_last_event(&self) -> bool {
         self.last.iter().any(|chunk| dialect::has_last_event(chunk))
@@ -67,7 +71,7 @@ impl ReplySummary {
         let Some((first_chunk, began)) = &self.first else {
             return AnswerReport::default();
         };
-        let tail = self.last.iter().map(|chunk| &chunk[..]).collect::<Vec<_>>().concat();
+        let tail = self.last_chunks().collect::<Vec<_>>().concat();
         let excerpt = ReplyExcerpt { first_chunk, tail: &tail, duration: began.elapsed() };
         AnswerReport {
             usage: dialect::usage(&excerpt),

@@ -1,7 +1,6 @@
-//! The WebSocket `/v1/realtime`: a tunnel to the engine, which holds a lease while it is open.
+//! WebSockets, such as `/v1/realtime`: a tunnel to the server, which holds a lease while it is open.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -9,7 +8,6 @@ use axum::extract::{Request, State};
 use axum::http::header::{CONNECTION, UPGRADE};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::Response;
-use bytes::Bytes;
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
@@ -18,12 +16,12 @@ use tungstenite::handshake::server::create_response_with_body;
 use tungstenite::protocol::frame::Frame;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use super::forward::{ProxiedRequest, admit, model_in_query};
-use super::headers::{client_response, upstream_request};
+use super::admission::{ProxiedRequest, admit};
+use super::forward::model_in_query;
+use super::headers::client_response;
 use crate::api::app::{App, AppState};
 use crate::api::dialect::openai;
 use crate::api::reply::no_route;
-use crate::api::request::media::Media;
 use crate::api::request::query::Query;
 use crate::api::request::route::Route;
 use crate::api::request_log::RequestLog;
@@ -92,23 +90,28 @@ async fn connect_to_engine(
     let name = model_in_query(app, query)?;
     let entry = app.gateway.resolve(name).await?;
     request_log.set_model(&entry.section.id);
-    let request = ProxiedRequest {
-        media: Media::default(),
-        route: Route::Realtime,
-        parts: request.into_parts().0,
-        body: Bytes::new(),
-        prompt: Arc::default(),
-        account: app.limits.account(),
-    };
+    let parts = request.into_parts().0;
+    let request = ProxiedRequest::without_body(Route::Realtime, parts, app.limits.account());
     let admitted = admit(app, query, name, &entry, request, request_log).await;
     let delivery = admitted.map_err(|refusal| refusal.error)?;
-    let lease = delivery.wait_for_target().await?.lease;
-    let slot = delivery.prepare_slot(&lease).await;
-    let mut handshake = upstream_request(&delivery.parts, Vec::new());
+    let mut handshake = delivery.upstream_request(Vec::new());
     add_upgrade_headers(handshake.headers_mut());
-    request_log.mark_sent_to_engine();
-    let sent = lease.upstream.send(handshake).await;
-    let mut response = sent.map_err(|error| delivery.no_answer(&error))?;
+    let mut slot_and_lease = None;
+    let (sent, address) = if let Some(peer) = delivery.peer() {
+        request_log.mark_sent_to_engine();
+        (peer.send(handshake).await, peer.upstream.address.clone())
+    } else {
+        let lease = delivery.wait_for_target().await?.lease;
+        let upstream = lease.upstream.clone();
+        slot_and_lease = Some((delivery.prepare_slot(&lease).await, lease));
+        request_log.mark_sent_to_engine();
+        let sent = upstream.send(handshake).await;
+        (sent.map_err(|error| delivery.no_answer(&error)), upstream.address)
+    };
+    let mut response = sent?;
+    if let Some(other) = &delivery.other {
+        other.check(&mut response, &address).map_err(|refusal| refusal.error)?;
+    }
     request_log.set_status(response.status());
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         return Ok(client_response(response).map(Body::new));
@@ -116,11 +119,12 @@ async fn connect_to_engine(
     let engine = hyper::upgrade::on(&mut response);
     let (mut parts, answer) = client_response(response).into_parts();
     add_upgrade_headers(&mut parts.headers);
-    let guards = (slot, lease, request_log.clone());
+    let guards = (slot_and_lease, request_log.clone());
+    let out_of_time = app.history.out_of_time.clone();
     tokio::spawn(async move {
         answer.finish_connection().await;
         if let (Ok(client), Ok(engine)) = tokio::join!(client, engine) {
-            tunnel(client, engine).await;
+            out_of_time.run_until_cancelled(tunnel(client, engine)).await;
         }
         drop(guards);
     });

@@ -24,6 +24,10 @@ use crate::base::units::Size;
 /// No model or file has a name as long. Of a longer one, only the start is kept, for the error.
 const LONGEST_NAME: usize = 2 << 10;
 
+/// The members of a JSON body that are read.
+const KEYS: [&[&str]; 3] =
+    [&["model", "stream", llama_server::SLOT_FILE], &PROMPT_KEYS, &llama_server::SLOT_KEYS];
+
 /// What the gateway needs to know of a body.
 #[derive(Default)]
 pub struct BodyFields {
@@ -36,6 +40,8 @@ pub struct BodyFields {
     pub media: Media,
     /// The file to which a slot is to be saved, or from which it is to be restored.
     pub filename: Option<String>,
+    /// Whether the body is neither JSON nor a form, such as plain audio for another server.
+    pub is_opaque: bool,
 }
 
 impl BodyFields {
@@ -50,8 +56,7 @@ impl BodyFields {
         if body.is_empty() {
             return Ok(Self::default());
         }
-        let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let boundary = content_type.and_then(|value| multer::parse_boundary(value).ok());
+        let boundary = boundary_of(headers);
         let account = account.clone();
         let reading = scan(body, move |body| match boundary {
             Some(boundary) => read_form(body, &boundary),
@@ -61,6 +66,16 @@ impl BodyFields {
         fields.model = fields.model.filter(|name| !name.is_empty());
         Ok(fields)
     }
+
+    /// Whether what is read of a JSON body may change with its member `key`.
+    pub fn depend_on(key: &str) -> bool {
+        KEYS.iter().any(|keys| keys.contains(&key))
+    }
+}
+
+/// The boundary of a multipart body. `None` for any other.
+pub fn boundary_of(headers: &HeaderMap) -> Option<String> {
+    multer::parse_boundary(headers.get(CONTENT_TYPE)?.to_str().ok()?).ok()
 }
 
 /// The model that a body names, for a route of the gateway's own. That keeps nothing of the body,
@@ -107,15 +122,14 @@ fn read_json(body: &[u8], route: Route, account: &Account) -> Result<BodyFields,
         serde_json::from_str::<IgnoredAny>(&outline.text).map_err(invalid_json)?;
         return Ok(BodyFields::default());
     }
-    let own_keys = ["model", "stream", llama_server::SLOT_FILE];
-    let keys = [&own_keys[..], &PROMPT_KEYS, &llama_server::SLOT_KEYS].concat();
-    let request = Object::read(&outline.text, &keys).map_err(invalid_json)?;
+    let request = Object::read(&outline.text, &KEYS.concat()).map_err(invalid_json)?;
     let mut fields = BodyFields {
         model: read_name(&request, "model", &outline),
         is_stream: request.get("stream") == Some("true"),
         prompt: Arc::default(),
         media: Media::default(),
         filename: read_name(&request, llama_server::SLOT_FILE, &outline),
+        is_opaque: false,
     };
     if route == Route::Chat
         && let Some(messages) = MESSAGE_KEYS.iter().find_map(|key| request.get(key))

@@ -1,6 +1,7 @@
 //! Reading a request far enough to know which model it is for, and which conversation.
 //!
-//! A body may be many megabytes long, so nothing here copies one or builds a tree from it.
+//! A body may be many megabytes long, so nothing here builds a tree from one, and only [`rewrite`]
+//! copies it.
 
 pub mod body;
 pub mod budget;
@@ -11,4 +12,5 @@ pub mod object;
 mod outline;
 mod prompt_text;
 pub mod query;
+pub mod rewrite;
 pub mod route;

@@ -29,10 +29,14 @@ pub struct Object<'a> {
 impl<'a> Object<'a> {
     /// Checks all of `text`, and keeps the members whose keys are `wanted`.
     pub fn read(text: &'a str, wanted: &[&str]) -> serde_json::Result<Self> {
-        let object = Self { text: text.trim_ascii(), is_empty: true, members: Vec::new() };
-        let mut deserializer = serde_json::Deserializer::from_str(text);
-        let object = deserializer.deserialize_map(Collector { object, wanted })?;
-        deserializer.end()?;
+        let mut object = Self { text: text.trim_ascii(), is_empty: true, members: Vec::new() };
+        for_each_member(text, |member| {
+            object.is_empty = false;
+            if let Some(key) = member.key().filter(|key| wanted.contains(&&**key)) {
+                object.members.retain(|(earlier, _)| *earlier != key);
+                object.members.push((key, member.value));
+            }
+        })?;
         Ok(object)
     }
 
@@ -60,42 +64,48 @@ impl<'a> Object<'a> {
     }
 }
 
-/// A serde visitor that keeps the wanted members of an object.
-struct Collector<'a, 'w> {
-    object: Object<'a>,
-    wanted: &'w [&'w str],
+/// One member of a JSON object, as slices of its text.
+pub struct Member<'a> {
+    pub quoted_key: &'a str,
+    pub value: &'a str,
 }
 
-impl<'a> Visitor<'a> for Collector<'a, '_> {
-    type Value = Object<'a>;
+impl<'a> Member<'a> {
+    /// The key without its quotes and escapes. `None` for one that is too long to be looked for.
+    pub fn key(&self) -> Option<Cow<'a, str>> {
+        if self.quoted_key.len() > LONGEST_KEY {
+            return None;
+        }
+        if self.quoted_key.contains('\\') {
+            return serde_json::from_str(self.quoted_key).ok().map(Cow::Owned);
+        }
+        Some(Cow::Borrowed(self.quoted_key.trim_matches('"')))
+    }
+}
+
+/// Checks that `text` is a JSON object, and calls `found` with each of its members.
+pub fn for_each_member<'a>(text: &'a str, found: impl FnMut(Member<'a>)) -> serde_json::Result<()> {
+    let mut deserializer = serde_json::Deserializer::from_str(text);
+    deserializer.deserialize_map(MemberVisitor(found))?;
+    deserializer.end()
+}
+
+/// A serde visitor that hands each member of an object to a function.
+struct MemberVisitor<F>(F);
+
+impl<'a, F: FnMut(Member<'a>)> Visitor<'a> for MemberVisitor<F> {
+    type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("an object")
     }
 
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Object<'a>, M::Error> {
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            self.object.is_empty = false;
-            let Some(key) = decode_key(key.get()) else {
-                continue;
-            };
-            if self.wanted.contains(&&*key) {
-                self.object.members.retain(|(earlier, _)| *earlier != key);
-                self.object.members.push((key, value.get()));
-            }
+            (self.0)(Member { quoted_key: key.get(), value: value.get() });
         }
-        Ok(self.object)
+        Ok(())
     }
-}
-
-fn decode_key(quoted: &str) -> Option<Cow<'_, str>> {
-    if quoted.len() > LONGEST_KEY {
-        return None;
-    }
-    if quoted.contains('\\') {
-        return serde_json::from_str(quoted).ok().map(Cow::Owned);
-    }
-    Some(Cow::Borrowed(quoted.trim_matches('"')))
 }
 
 #[cfg(test)]

@@ -47,7 +47,7 @@ pub enum Route {
     Realtime,
     /// Asks a decision model.
     Decision,
-    /// A mistake, or a route of a fork or a later build.
+    /// A mistake, or a route of a fork, of a later build or of another kind of server.
     Other,
 }
 
@@ -65,10 +65,28 @@ impl Route {
         )
     }
 
+    /// Whether it manages the server, and gives the model no work.
+    pub fn manages_server(self) -> bool {
+        matches!(self, Self::Control | Self::Props | Self::Slots | Self::Adapters)
+    }
+
     /// Whether the engine refuses it without a body.
     pub fn needs_body(self) -> bool {
         !matches!(self, Self::Props | Self::Slots | Self::Other)
     }
+}
+
+/// Whether `path` is a well-known route that only servers of other kinds have.
+pub fn is_for_other_servers(path: &str) -> bool {
+    let path = path.strip_prefix("/v1").unwrap_or(path);
+    let folders = ["/audio/", "/audioapi/", "/images/", "/sdapi/"];
+    path == "/inference" || folders.iter().any(|folder| path.starts_with(folder))
+}
+
+/// What follows `/v` in a path such as `/v/chat/completions`. That is llama-swap's way to ask for
+/// a route of a server which has no `/v1`.
+pub fn without_version(path: &str) -> Option<&str> {
+    path.strip_prefix("/v").filter(|rest| rest.starts_with('/'))
 }
 
 /// A path as the engine reads it, with its percent escapes decoded.

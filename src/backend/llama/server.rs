@@ -80,6 +80,8 @@ impl LlamaServer {
         match address {
             Address::Socket(path) => command.arg(path),
             Address::Loopback(port) => command.args(["127.0.0.1", "--port", &port.to_string()]),
+            // Only commands and peers have one.
+            Address::Url(_) => &mut command,
         };
         command
     }

@@ -11,7 +11,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{self, CertificateError, InconsistentKeys, ServerConfig};
 
-use crate::api::client::tls_provider;
+use crate::backend::upstream::tls::tls_provider;
 use crate::base::error::Error;
 
 /// The most bytes that are read of a PEM file: far above any chain, and far below a model that was

@@ -50,6 +50,7 @@ pub async fn resume(State(app): AppState, query: Query) -> Result<Response, Erro
         upstream: host.upstream,
         dialect: session.dialect,
         rename: host.rename,
+        other: None,
         account: app.limits.account(),
     };
     let response = relay(client_response(response), settings, guards).await?;

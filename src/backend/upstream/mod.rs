@@ -3,6 +3,10 @@
 //! Each request has a connection of its own. A server may close a connection after a stream
 //! without saying so, and closing ours is how it learns that a client has left.
 
+pub mod base_url;
+pub mod connect;
+pub mod tls;
+
 use std::error::Error as _;
 use std::io;
 use std::path::PathBuf;
@@ -16,11 +20,14 @@ use hyper::{Request, Response};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use url::Url;
 
 use super::exchange::{UpstreamBody, exchange};
 use super::traffic::Traffic;
 use crate::base::error::Error;
 use crate::platform::sockets;
+use base_url::BaseUrl;
+use connect::{ConnectError, connect};
 
 /// How long [`Upstream::get`] waits for its reply.
 const GET_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,6 +42,14 @@ pub enum Address {
     Socket(PathBuf),
     /// A port of 127.0.0.1, where the server or the system has no Unix sockets.
     Loopback(u16),
+    /// The `gateway.url` of a peer or a command.
+    Url(Arc<BaseUrl>),
+}
+
+impl Address {
+    pub fn url(url: Url) -> Self {
+        Self::Url(Arc::new(BaseUrl::new(url)))
+    }
 }
 
 /// Why a request has got no response.
@@ -42,6 +57,8 @@ pub enum Address {
 pub enum SendError {
     #[error("it takes no connections: {0}")]
     Connect(io::Error),
+    #[error(transparent)]
+    ConnectToUrl(Box<ConnectError>),
     #[error("it closed the connection without an answer")]
     Exchange(#[from] hyper::Error),
 }
@@ -84,7 +101,11 @@ impl SendError {
     /// Whether nothing listens at the server's address any more.
     pub fn is_refused(&self) -> bool {
         let gone = [io::ErrorKind::NotFound, io::ErrorKind::ConnectionRefused];
-        matches!(self, Self::Connect(error) if gone.contains(&error.kind()))
+        match self {
+            Self::Connect(error) => gone.contains(&error.kind()),
+            Self::ConnectToUrl(error) => error.is_refused,
+            Self::Exchange(_) => false,
+        }
     }
 }
 
@@ -196,6 +217,17 @@ impl Upstream {
                 let stream = sockets::connect_loopback(*port).await;
                 Ok(exchange(stream.map_err(SendError::Connect)?, request).await?)
             }
+            // Boxed, so that a request to an engine does not carry room for TLS.
+            Address::Url(url) => Box::pin(send_to_url(url, request)).await,
+        }
+    }
+
+    /// Whether the server takes a connection.
+    pub async fn is_listening(&self) -> bool {
+        match &self.address {
+            Address::Socket(path) => sockets::connect(path).await.is_ok(),
+            Address::Loopback(port) => sockets::connect_loopback(*port).await.is_ok(),
+            Address::Url(url) => connect(url).await.is_ok(),
         }
     }
 
@@ -246,4 +278,19 @@ impl Upstream {
         let wait = tokio::time::timeout(EXIT_TIMEOUT, ending.wait_for(Option::is_some));
         wait.await.ok()?.ok()?.clone()
     }
+}
+
+async fn send_to_url(
+    url: &BaseUrl,
+    mut request: Request<Vec<Bytes>>,
+) -> Result<Response<UpstreamBody>, SendError> {
+    *request.uri_mut() = url.join(request.uri());
+    if let Ok(host) = HeaderValue::from_str(url.authority()) {
+        request.headers_mut().insert(HOST, host);
+    }
+    if let Some(password) = url.basic_authorization() {
+        request.headers_mut().entry(AUTHORIZATION).or_insert(password);
+    }
+    let stream = connect(url).await.map_err(|error| SendError::ConnectToUrl(Box::new(error)))?;
+    Ok(exchange(stream, request).await?)
 }
