@@ -4,7 +4,7 @@ use toml_edit::DocumentMut;
 
 use super::setup::PREFIX;
 use super::yaml::Document;
-use super::{Client, aider, claude_code, json, opencode};
+use super::{Client, aider, claude_code, cline, json, open_webui, opencode, zed};
 
 /// The gateway's models that a config names, by the names that the gateway is asked for.
 #[derive(Debug, Default, PartialEq)]
@@ -47,6 +47,21 @@ impl Choices {
                 let named = |key: &str| ours(document.as_ref()?.get(key)?.as_str()?);
                 choices = Self::new("model", &aider::SIDE_MODELS, named);
             }
+            Client::Cline => {
+                let _ = json::edit(text, |root| {
+                    choices.main = cline::chosen_model(&root);
+                    Ok(())
+                });
+            }
+            Client::Zed => {
+                let _ = json::edit(text, |root| {
+                    let agent = root.object("agent")?;
+                    let named = |key: &str| zed::chosen_model(&agent, key);
+                    choices = Self::new(zed::MAIN_MODEL, &zed::SIDE_MODELS, named);
+                    Ok(())
+                });
+            }
+            Client::OpenWebui => choices.main = open_webui::chosen_model(text),
             // It keeps its choice outside its config.
             Client::Continue => {}
         }

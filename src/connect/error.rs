@@ -9,6 +9,8 @@ pub enum MergeError {
     Shape { expected: &'static str, place: String },
     #[error("is laid out in a way that warmbunk cannot edit safely")]
     Layout,
+    #[error("has no way to hold the name '{0}'")]
+    Unwritable(String),
 }
 
 impl MergeError {

@@ -43,6 +43,11 @@ impl Object {
             .ok_or(MergeError::shape("an object", Some(key)))
     }
 
+    /// The object under `key`, if there is one.
+    pub fn existing_object(&self, key: &str) -> Option<Self> {
+        self.0.object_value(key).map(Self)
+    }
+
     pub fn text(&self, key: &str) -> Option<String> {
         self.0.get(key)?.value()?.as_string_lit()?.decoded_value().ok()
     }

@@ -4,8 +4,16 @@ use super::setup::Setup;
 use super::*;
 use crate::platform::system::System;
 
-const ALL: [Client; 5] =
-    [Client::Opencode, Client::ClaudeCode, Client::Codex, Client::Aider, Client::Continue];
+/// The clients whose configs list the models.
+const ALL: [Client; 7] = [
+    Client::Opencode,
+    Client::ClaudeCode,
+    Client::Codex,
+    Client::Aider,
+    Client::Continue,
+    Client::Cline,
+    Client::Zed,
+];
 
 /// The first is the main one.
 fn setup(ids: &[&str]) -> Setup {
@@ -63,6 +71,12 @@ fn every_line_of_the_users_stays_in_order() {
         ),
         (Client::Continue, "base: &b\n  provider: p\nmodels:\n    - <<: *b\n      name: x\n"),
         (Client::Continue, "models:\nrules:\n  - a\n"),
+        (
+            Client::Zed,
+            "// mine\n{\n  \"agent\": {\n    \"default_model\": {\"provider\": \"zed.dev\"},\n  },\n}\n",
+        ),
+        (Client::Cline, "{\n  \"lastUsedProvider\": \"cloud\",\n  \"version\": 2\n}\n"),
+        (Client::OpenWebui, "# mine\r\nexport WEBUI_NAME=\"Home\"\r\n\r\nPORT=9\r\n"),
     ];
     for (client, old) in cases {
         let new = merge_main(client, &setup(&["a"]), old).unwrap();
@@ -104,6 +118,10 @@ fn a_side_model_stays_while_the_gateway_has_it() {
         (Client::Opencode, r#"{"small_model": "warmbunk/tiny"}"#),
         (Client::ClaudeCode, r#"{"env": {"ANTHROPIC_SMALL_FAST_MODEL": "tiny"}}"#),
         (Client::Aider, "weak-model: warmbunk/tiny\n"),
+        (
+            Client::Zed,
+            r#"{"agent": {"commit_message_model": {"provider": "warmbunk", "model": "tiny"}}}"#,
+        ),
     ] {
         let new = merge_main(client, &setup(&["a"]), old).unwrap();
         assert!(!new.contains("tiny"), "{new}");
@@ -125,6 +143,7 @@ fn what_cannot_be_edited_safely_is_refused() {
         (Client::Codex, "model_providers = 1", "a table as `model_providers`"),
         (Client::Aider, "a: [", "not valid YAML"),
         (Client::Aider, "- a", "keys and values"),
+        (Client::OpenWebui, "OPENAI_API_CONFIGS=secret", "a JSON object as `OPENAI_API_CONFIGS`"),
         (Client::Continue, "models: 1", "a list as `models`"),
         (Client::Continue, "models: [{name: x}]", "safely"),
         (Client::Continue, "{name: x}", "safely"),
@@ -156,6 +175,23 @@ proptest::proptest! {
             }
         }
     }
+}
+
+#[test]
+fn open_webui_keeps_its_other_connections_and_follows_the_gateways_address() {
+    let old = "OPENAI_API_BASE_URL='http://cloud/v1'\n";
+    let first = merge_main(Client::OpenWebui, &setup(&["a"]), old).unwrap();
+    let moved = Setup { url: "http://box:2".to_owned(), is_chosen: true, ..setup(&["a"]) };
+    assert_eq!(
+        merge_main(Client::OpenWebui, &moved, &first).unwrap(),
+        "OPENAI_API_BASE_URL='http://cloud/v1'\n\
+         OPENAI_API_BASE_URLS=http://cloud/v1;http://box:2/v1\n\
+         OPENAI_API_CONFIGS={\"1\":{\"provider\":\"llama.cpp\",\"warmbunk\":true}}\n\
+         DEFAULT_MODELS=a\n"
+    );
+    let odd = Setup { is_chosen: true, ..setup(&["${HOME}"]) };
+    let refused = merge_main(Client::OpenWebui, &odd, "");
+    assert_eq!(refused, Err(MergeError::Unwritable("${HOME}".to_owned())));
 }
 
 #[test]

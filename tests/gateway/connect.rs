@@ -131,6 +131,9 @@ fn each_config_goes_where_its_client_looks_and_holds_no_key() {
         ("codex", "elsewhere/config.toml"),
         ("aider", ".aider.model.settings.yml"),
         ("continue", ".continue/config.yaml"),
+        ("cline", ".cline/data/settings/models.json"),
+        ("zed", ".config/zed/settings.json"),
+        ("open-webui", "open-webui.env"),
     ] {
         let (_, printed) = home.run(&format!("connect {client}"));
         assert!(!home.path(path).exists());

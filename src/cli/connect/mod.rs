@@ -1,4 +1,4 @@
-//! `warmbunk connect`: prints or writes a coding agent's config.
+//! `warmbunk connect`: prints or writes a client's config.
 
 pub mod args;
 pub mod files;
@@ -26,7 +26,8 @@ pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitC
     let store = Store::at(args.source.state_dir.clone());
     let (setup, verdicts) = setup(url, args.model.as_deref(), &opened?.1, &planner, &store).await?;
     // Every edit is made before any is written, so that one bad file stops them all.
-    let files = args.client.files(args.main_file()?).into_iter();
+    let main_file = args.main_file()?;
+    let files = args.client.files(main_file.clone()).into_iter();
     let mut edits = files
         .map(|(path, merge)| FileEdit::new(path, merge, &setup, args.write))
         .collect::<Result<Vec<_>, _>>()?;
@@ -44,7 +45,7 @@ pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitC
         return Ok(ExitCode::SUCCESS);
     }
     if args.write {
-        remark(&args.client.advice());
+        remark(&args.client.advice(&main_file));
     } else {
         let paths: Vec<String> = edits.iter().map(|edit| edit.path.display().to_string()).collect();
         remark(&format!("hint: --write merges this into {}", paths.join(", ")));

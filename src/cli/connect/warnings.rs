@@ -19,7 +19,10 @@ pub fn warnings(
     let before = Choices::read(client, config.old.as_deref().unwrap_or_default());
     let after = Choices::read(client, &config.new);
     let main = after.main.as_deref().and_then(|id| setup.find(id)).unwrap_or(&setup.main);
-    let mut lines = Vec::from_iter(about_tools(main, verdicts.get(&main.id).copied()));
+    let mut lines = Vec::new();
+    if client.needs_tools() {
+        lines.extend(about_tools(main, verdicts.get(&main.id).copied()));
+    }
     lines.extend(about_context(client, main));
     for side_model in &before.side_models {
         let (key, id) = side_model;
