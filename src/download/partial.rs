@@ -6,9 +6,11 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
+use tokio::task::JoinHandle;
 
 use super::error::FetchError;
 use crate::blocking;
@@ -17,6 +19,8 @@ use crate::blocking;
 const DISK_TIMEOUT: Duration = Duration::from_secs(600);
 /// How much of an earlier attempt is hashed in one step.
 const REHASH_STEP: u64 = 1 << 20;
+/// How much is written between two flushes, so that the disk works while the download does.
+const FLUSH_STEP: u64 = 64 << 20;
 
 /// The published digest of a file, in lower-case hex.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,8 +64,10 @@ impl Digest {
 /// An open partial file. Its methods do their work on another thread.
 pub struct Partial {
     path: PathBuf,
-    file: File,
+    file: Arc<File>,
     hasher: Context,
+    /// The last flush, which may still be running.
+    flush: Option<JoinHandle<Result<(), FetchError>>>,
     /// How many bytes have been hashed.
     pub length: u64,
 }
@@ -77,7 +83,7 @@ impl Partial {
                 // Through another handle, since on Windows one that appends cannot shorten a file.
                 File::create(&path)?;
             }
-            Ok(Self { path, file, hasher, length: 0 })
+            Ok(Self { path, file: Arc::new(file), hasher, flush: None, length: 0 })
         })
         .await?;
         loop {
@@ -91,24 +97,48 @@ impl Partial {
 
     fn rehash_more(mut self) -> io::Result<Self> {
         let mut bytes = Vec::new();
-        self.length += (&self.file).take(REHASH_STEP).read_to_end(&mut bytes)? as u64;
+        self.length += (&*self.file).take(REHASH_STEP).read_to_end(&mut bytes)? as u64;
         self.hasher.update(&bytes);
         Ok(self)
     }
 
+    /// Writes and hashes the `bytes`, side by side.
     pub async fn append(mut self, bytes: Vec<u8>) -> Result<Self, FetchError> {
-        on_disk(self.path.clone(), move || {
-            self.file.write_all(&bytes)?;
-            self.hasher.update(&bytes);
-            self.length += bytes.len() as u64;
-            Ok(self)
-        })
-        .await
+        let steps_before = self.length / FLUSH_STEP;
+        self.length += bytes.len() as u64;
+        let bytes = Arc::new(bytes);
+        let (file, to_write, mut hasher) = (self.file.clone(), bytes.clone(), self.hasher);
+        let write = move || (&*file).write_all(&to_write);
+        let hash = move || {
+            hasher.update(&bytes);
+            hasher
+        };
+        let (written, hasher) =
+            tokio::join!(on_disk(self.path.clone(), write), blocking::compute(hash));
+        written?;
+        self.hasher = hasher;
+        let is_flushing = self.flush.as_ref().is_some_and(|flush| !flush.is_finished());
+        if self.length / FLUSH_STEP > steps_before && !is_flushing {
+            self.wait_for_flush().await?;
+            let (file, path) = (self.file.clone(), self.path.clone());
+            let lane = format!("flush {}", path.display());
+            self.flush = Some(tokio::spawn(in_lane(lane, path, move || file.sync_data())));
+        }
+        Ok(self)
+    }
+
+    /// Waits for the last flush. Its error counts, since the system reports a lost write only once.
+    async fn wait_for_flush(&mut self) -> Result<(), FetchError> {
+        let Some(flush) = self.flush.take() else {
+            return Ok(());
+        };
+        flush.await.map_err(|error| FetchError::disk(&self.path, io::Error::other(error)))?
     }
 
     /// Renames it to `target` if it has the `digest`, and deletes it if not.
-    pub async fn finish(self, digest: &Digest, target: PathBuf) -> Result<(), FetchError> {
-        let Self { path, file, hasher, length } = self;
+    pub async fn finish(mut self, digest: &Digest, target: PathBuf) -> Result<(), FetchError> {
+        self.wait_for_flush().await?;
+        let Self { path, file, hasher, length, .. } = self;
         let found: String =
             hasher.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
         let has_digest = found == digest.hex();
@@ -132,7 +162,15 @@ pub async fn on_disk<T: Send + 'static>(
     path: PathBuf,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T, FetchError> {
-    let outcome = blocking::run(format!("download {}", path.display()), DISK_TIMEOUT, work).await;
+    in_lane(format!("download {}", path.display()), path, work).await
+}
+
+async fn in_lane<T: Send + 'static>(
+    lane: String,
+    path: PathBuf,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, FetchError> {
+    let outcome = blocking::run(lane, DISK_TIMEOUT, work).await;
     outcome
         .unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
         .map_err(|error| FetchError::disk(&path, error))
