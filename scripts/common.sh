@@ -76,3 +76,12 @@ conda_create() {
     cached_python -m pip install --quiet py-rattler==0.28.0 >&2 &&
         cached_python "$root/scripts/conda_create.py" "$1" "$2" >&2
 }
+
+# Puts Node 20 or later and npm on PATH, from conda-forge if need be. Debian 12's own is too old.
+need_node() {
+    has_node || PATH=$cache/node/bin:$PATH
+    has_node || conda_create "$cache/node" "nodejs 20.*" ||
+        die "Node 20 is missing, and could not be installed" "put node and npm on PATH"
+}
+
+has_node() { has npm && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; }
