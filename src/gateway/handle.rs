@@ -12,6 +12,7 @@ use super::downloads::requested::RequestedDownloads;
 use super::errors;
 use super::instances::Grant;
 use super::message::{Caller, Mailbox, Message, ReloadOrder};
+use super::names;
 use super::overview::Overview;
 use super::reservation::Reservation;
 use super::sections::CatalogSwitch;
@@ -162,6 +163,7 @@ impl Handle {
 
     /// The section that `name` stands for.
     pub async fn resolve(&self, name: &str) -> Result<Arc<Entry>, Error> {
+        let name = &*names::respell(&self.catalog(), name);
         if self.catalog().named(name).is_none()
             && self.downloads.get(name).is_some_and(|download| download.is_active())
         {

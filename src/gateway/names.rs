@@ -1,6 +1,5 @@
 //! A section's name as Ollama's clients write it: in any case, with or without the tag `:latest`,
 //! and with `hf.co/` before a repository.
-#![allow(dead_code)]
 
 use std::borrow::Cow;
 
