@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::Request;
+use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use parking_lot::Mutex;
 use tracing::info;
@@ -14,7 +15,7 @@ use super::admin::request_metrics::RequestMetrics;
 use super::reply::status_of;
 use super::types::status::RequestRecord;
 use crate::base::diagnostic::shorten;
-use crate::base::error::Error;
+use crate::base::error::{Error, Subject};
 use crate::base::ids::ModelName;
 use crate::base::usage::TokenUsage;
 use crate::platform::clock::unix_seconds;
@@ -120,6 +121,11 @@ impl RequestLog {
         let mut record = self.0.record.lock();
         record.status = status_of(error).as_u16();
         record.error = Some(error.summary());
+        if let Some(Subject::Model(name)) = &error.subject
+            && record.model.is_empty()
+        {
+            record.named = Some(shorten(name));
+        }
     }
 
     /// Notes the tokens and the speeds. `first_event` is `None` for a reply that is not a stream,
@@ -139,6 +145,13 @@ impl RequestLog {
         record.generated_tokens = Some(usage.generated_tokens);
         record.prompt_tps = tokens_per_second(usage.read_tokens, usage.prompt_ms);
         record.generation_tps = tokens_per_second(usage.generated_tokens, usage.generation_ms);
+    }
+}
+
+/// Notes the model that an order to the gateway names, if the request has a log.
+pub fn note_name(request: &Parts, name: &str) {
+    if let Some(RequestLog(pending)) = request.extensions.get() {
+        pending.record.lock().named = Some(shorten(name));
     }
 }
 

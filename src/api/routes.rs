@@ -13,7 +13,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use axum::{Extension, Router};
 
-use super::admin::{downloads, logs, metrics, reservation, status};
+use super::admin::{
+    chat_pass, downloads, hub, logs, metrics, reservation, status, watching, what_if,
+};
 use super::app::{App, AppState, BufferedRequest};
 use super::proxy::resumable::routes as streams;
 use super::proxy::resumable::session::{LOOKUP_PATH, STREAM_PATH};
@@ -22,7 +24,7 @@ use super::reply::{json, no_route};
 use super::request::query::Query;
 use super::request_log::RequestLog;
 use super::types::status::{HealthReply, SERVER_NAME};
-use super::types::{LOAD_PATH, LOGS_PATH, RESERVATION_PATH, STATUS_PATH, UNLOAD_PATH};
+use super::types::{LOAD_PATH, LOGS_PATH, RESERVATION_PATH, ROOM_PATH, STATUS_PATH, UNLOAD_PATH};
 use super::{dashboard, ollama, router_compat};
 use crate::base::error::Error;
 
@@ -59,6 +61,13 @@ fn own_routes() -> Router<Arc<App>> {
     Router::new()
         .route(STATUS_PATH, any(not_found).get(status::status))
         .route(LOGS_PATH, any(not_found).get(logs::logs))
+        .route(ROOM_PATH, any(not_found).get(watching::room))
+        .route("/api/conversations", any(not_found).get(watching::conversations))
+        .route("/api/draining", any(not_found).get(watching::draining))
+        .route("/api/plan", any(not_found).get(what_if::what_if))
+        .route("/api/hub/search", any(not_found).get(hub::search))
+        .route("/api/hub/quants", any(not_found).get(hub::quants))
+        .route("/api/chat-pass", any(not_found).get(chat_pass::issue))
         .route(RESERVATION_PATH, any(not_found).post(reserve))
         .route("/api/", any(not_found))
         .route("/api/{*rest}", any(not_found))
@@ -100,8 +109,11 @@ fn engine_routes() -> Router<Arc<App>> {
 }
 
 /// A layer that refuses a request without a valid API key.
-async fn require_key(State(app): AppState, request: Request, next: Next) -> Response {
+async fn require_key(State(app): AppState, mut request: Request, next: Next) -> Response {
     let takes_password = chat_page::is_under_prefix(request.uri());
+    if takes_password && chat_pass::redeem(request.headers_mut()) {
+        return next.run(request).await;
+    }
     match app.access.check_key(request.headers(), takes_password) {
         Ok(()) => next.run(request).await,
         Err(error) => error.into_response(),

@@ -72,7 +72,7 @@ impl Estimator<'_> {
     }
 
     /// How far the section may overshoot a device: not at all without unified memory.
-    pub(super) fn overflow(&self, device: &Device) -> Size {
+    pub fn overflow(&self, device: &Device) -> Size {
         device.capacity.times(if self.settings.may_overflow { MAX_OVERFLOW } else { 0.0 })
     }
 

@@ -19,7 +19,7 @@ use super::read_ahead::ReadAhead;
 use super::reload::{self, Reloader};
 use super::reservation::{Reservation, Reservations};
 use super::sections::{CatalogSwitch, ProcessChange, RecentChats};
-use super::status::StatusPublisher;
+use super::status::{LastFailure, StatusPublisher};
 use crate::backend::llama::warm::archive::Archive;
 use crate::backend::report::{Exit, Report};
 use crate::base::devices::Available;
@@ -152,6 +152,9 @@ impl Gateway {
                 if let Event::Left { request, .. } = &event {
                     self.replies.remove(request);
                 }
+                if matches!(event, Event::Shutdown { .. }) {
+                    self.status.announce_shutdown();
+                }
                 self.apply(event);
             }
             Message::Request { request, process, demand, caller, reply } => {
@@ -182,7 +185,8 @@ impl Gateway {
                 let _ = reply.send(self.chats.current(&self.handle.catalog(), &self.scheduler));
             }
             Message::Overview { may_wake_cards, reply } => {
-                let devices = self.memory.snapshot(may_wake_cards, self.handle.catalog());
+                let devices =
+                    self.memory.snapshot(may_wake_cards, self.handle.catalog(), &self.instances);
                 self.handle
                     .mailbox
                     .send_later(async { Message::DevicesRead(devices.await, reply) });
@@ -249,9 +253,13 @@ impl Gateway {
         let is_failure = errors::is_failure(&refusal);
         // Nobody waits for the answer to a preload.
         let is_skipped_preload = refusal == Refusal::NoRoom;
+        let lacked_room = !matches!(refusal, Refusal::Failed(_));
         let error = errors::refusal(process, refusal, self.memory.readings());
         if is_failure {
-            let is_new = self.status.note_failure(process, 1, &error);
+            let is_new = self.status.note_failure(
+                process,
+                LastFailure { exit_code: 1, error: error.clone(), lacked_room },
+            );
             if is_new {
                 warn!("{error}");
             }
@@ -392,10 +400,13 @@ impl Gateway {
     }
 
     /// Builds an overview. The scheduler never sees its readings, so it changes no decision.
-    fn overview(&self, DeviceSnapshot { cards, devices }: DeviceSnapshot) -> Overview {
+    fn overview(&self, DeviceSnapshot { cards, host, devices }: DeviceSnapshot) -> Overview {
+        let is_fresh = cards.is_some();
         let readings = self.memory.readings_with(cards, &self.instances);
-        let available = overview::available(&readings, &self.instances, &self.handle.catalog());
-        self.handle.preflight.note_available(available);
+        let room = self.scheduler.room_at(&readings.sample(), host.as_ref());
+        if is_fresh {
+            self.handle.preflight.forecasts.note_room(room.clone());
+        }
         let mut waiting = overview::waiting(&self.scheduler, self.epoch.elapsed());
         for wait in &mut waiting {
             if let Some(progress) = self.instances.describe_download(&wait.model) {
@@ -407,6 +418,9 @@ impl Gateway {
             waiting,
             open_requests: overview::open_requests(&self.scheduler, &self.instances),
             time_left: self.scheduler.time_left(self.epoch.elapsed()),
+            leaving: overview::leaving(&self.scheduler, &self.instances),
+            room,
+            slot_managers: overview::slot_managers(&self.instances),
             timeline: self.instances.timeline().clone(),
             is_reserved: self.reservations.is_active(),
         }

@@ -19,6 +19,7 @@ use crate::hardware::cards::GpuProbe;
 use crate::planner::preflight::Preflight;
 use crate::platform::process_stats;
 use crate::schedule::messages::{Event, Urgency};
+use crate::schedule::room::HostSample;
 
 /// How long an engine's listing of its devices is believed while a request waits.
 const LISTING_LIFE: Duration = Duration::from_secs(3);
@@ -81,22 +82,15 @@ impl MemoryMonitor {
         };
         let probe = self.probe.clone();
         let preflight = self.preflight.clone();
-        let groups = instances.by_group();
-        let read_host = move || {
-            let resident = groups
-                .into_iter()
-                .filter_map(|(pid, instance)| Some((instance, process_stats::resident(pid)?)));
-            (resident.collect(), hardware::ram())
-        };
+        let host = read_host(instances);
         async move {
             let mut listed = None;
             if lists_again {
                 listed = Some(preflight.planner().machine.read_listed_devices().await);
             }
-            let (cards, host) =
-                tokio::join!(probe.read(), blocking::run("engines' ram", BRIEF_TIMEOUT, read_host));
-            let (resident, ram) = host.unwrap_or_default();
-            MemorySample { cards, listed, ram, resident }
+            let (cards, host) = tokio::join!(probe.read(), host);
+            let (ram, resident) = host.unzip();
+            MemorySample { cards, listed, ram, resident: resident.unwrap_or_default() }
         }
     }
 
@@ -130,18 +124,34 @@ impl MemoryMonitor {
         &self,
         may_wake_cards: bool,
         catalog: Arc<Catalog>,
+        instances: &Instances,
     ) -> impl Future<Output = DeviceSnapshot> + use<> {
         let probe = self.probe.clone();
         let preflight = self.preflight.clone();
+        let host = read_host(instances);
         async move {
-            let cards = if may_wake_cards { Some(probe.read().await) } else { None };
+            let (cards, host) =
+                if may_wake_cards { (Some(probe.read().await), host.await) } else { (None, None) };
             preflight.note_cards(cards.as_deref().unwrap_or_default());
             // A task of its own, so that a slow listing is there for a later overview.
             let listing = tokio::spawn(async move { preflight.local_devices(&catalog).await });
             let devices = timeout(BRIEF_TIMEOUT, listing).await.ok().and_then(Result::ok);
-            DeviceSnapshot { cards, devices: devices.unwrap_or_default() }
+            DeviceSnapshot { cards, host, devices: devices.unwrap_or_default() }
         }
     }
+}
+
+/// Reads RAM, and what each instance holds of it. `None` if that cannot be done in time.
+fn read_host(instances: &Instances) -> impl Future<Output = Option<HostSample>> + use<> {
+    let groups = instances.by_group();
+    let read = move || {
+        let resident = groups
+            .into_iter()
+            .filter_map(|(pid, instance)| Some((instance, process_stats::resident(pid)?)))
+            .collect();
+        Some((hardware::ram()?, resident))
+    };
+    async move { blocking::run("engines' ram", BRIEF_TIMEOUT, read).await? }
 }
 
 /// What the ready instances are known, or else expected, to take of each GPU.

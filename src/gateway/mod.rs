@@ -5,6 +5,7 @@
 //! actions that come back, and publishes the models' status.
 
 pub mod actor;
+pub mod conversations;
 pub mod downloads;
 pub mod errors;
 pub mod handle;
@@ -27,3 +28,5 @@ pub mod spill;
 pub mod status;
 pub mod timeline;
 pub mod watcher;
+mod watching;
+mod what_if;

@@ -1,18 +1,20 @@
 //! The whole gateway at one moment, for the dashboard, `ps` and the metrics.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::errors;
 use super::instances::{Instances, RunningInstance};
 use super::memory::Readings;
 use super::timeline::Timeline;
-use crate::base::devices::{Available, CardReading, Device, MemorySource};
+use crate::backend::llama::warm::slot_manager::SlotManager;
+use crate::base::devices::{CardReading, Device, MemorySource};
 use crate::base::ids::{PoolId, ProcessKey};
 use crate::base::units::Size;
-use crate::catalog::Catalog;
 use crate::platform::clock::unix_seconds;
 use crate::schedule::Scheduler;
+use crate::schedule::room::{HostSample, Room};
 use crate::schedule::waiting::Wait;
 
 /// The state of the GPUs, the queue and the processes.
@@ -23,6 +25,11 @@ pub struct Overview {
     pub open_requests: HashMap<ProcessKey, usize>,
     /// How long each loaded process stays if it gets no more requests. `None` for no limit.
     pub time_left: HashMap<ProcessKey, Option<Duration>>,
+    /// The processes that have been told to go for good.
+    pub leaving: HashSet<ProcessKey>,
+    /// What a load would find now.
+    pub room: Room,
+    pub slot_managers: Vec<(ProcessKey, Arc<SlotManager>)>,
     pub timeline: Timeline,
     pub is_reserved: bool,
 }
@@ -57,6 +64,8 @@ pub struct WaitingRequests {
 pub struct DeviceSnapshot {
     /// `None` to make do with the last reading.
     pub cards: Option<Vec<CardReading>>,
+    /// RAM, if it has been read with the cards.
+    pub host: Option<HostSample>,
     /// The GPUs that the default engine lists.
     pub devices: Vec<Device>,
 }
@@ -99,19 +108,17 @@ pub fn open_requests(scheduler: &Scheduler, instances: &Instances) -> HashMap<Pr
     processes.map(|process| (process.clone(), scheduler.open_requests(process))).collect()
 }
 
-/// What a model could have of each card, were all but the pinned ones evicted.
-pub fn available(readings: &Readings, instances: &Instances, catalog: &Catalog) -> Available {
-    let is_pinned = |process: &ProcessKey| {
-        catalog.process(process).is_some_and(|entry| entry.section.policy.pin)
-    };
-    let mut available = Available::new();
-    for CardReading { card, .. } in &readings.cards {
-        let Occupancy { free, models, .. } =
-            occupancy(&card.id, &card.name, card.capacity, readings, instances);
-        let evictable = models.iter().filter(|model| !is_pinned(&model.id));
-        available.insert(card.id.clone(), free + evictable.map(|model| model.bytes).sum());
-    }
-    available
+/// The processes that have been told to go for good.
+pub fn leaving(scheduler: &Scheduler, instances: &Instances) -> HashSet<ProcessKey> {
+    let processes = instances.iter().map(|(_, running)| &running.process);
+    processes.filter(|process| scheduler.is_leaving(process)).cloned().collect()
+}
+
+/// The slot manager of each process that keeps conversations warm.
+pub fn slot_managers(instances: &Instances) -> Vec<(ProcessKey, Arc<SlotManager>)> {
+    let all = instances.iter().map(|(_, running)| running);
+    all.filter_map(|running| Some((running.process.clone(), running.slot_manager.clone()?)))
+        .collect()
 }
 
 fn occupancy(

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Map, Value};
 use tokio::sync::{broadcast, watch};
+use tokio_util::sync::CancellationToken;
 use tracing::error;
 
 use crate::backend::report::Exit;
@@ -43,6 +44,8 @@ impl Status {
 pub struct LastFailure {
     pub exit_code: i32,
     pub error: Error,
+    /// Whether it was refused for memory that others held, and so never started.
+    pub lacked_room: bool,
 }
 
 /// A process that is ready for requests.
@@ -106,6 +109,7 @@ pub struct StatusPublisher {
     failures: BTreeMap<ProcessKey, LastFailure>,
     statuses: watch::Sender<Statuses>,
     changes: broadcast::Sender<Change>,
+    shutdown: CancellationToken,
 }
 
 impl StatusPublisher {
@@ -116,11 +120,16 @@ impl StatusPublisher {
             failures: BTreeMap::new(),
             statuses: watch::Sender::default(),
             changes: broadcast::Sender::new(256),
+            shutdown: CancellationToken::new(),
         }
     }
 
     pub fn reader(&self) -> StatusReader {
-        StatusReader { statuses: self.statuses.subscribe(), changes: self.changes.downgrade() }
+        StatusReader {
+            statuses: self.statuses.subscribe(),
+            changes: self.changes.downgrade(),
+            shutdown: self.shutdown.clone(),
+        }
     }
 
     /// Keeps what will be shown of an instance once its phase is `Loaded`.
@@ -160,24 +169,30 @@ impl StatusPublisher {
         self.loaded.remove(&instance);
         if let Some(error) = &exit.error {
             error!("{error}");
-            self.note_failure(process, exit.code, error);
+            let failure =
+                LastFailure { exit_code: exit.code, error: error.clone(), lacked_room: false };
+            self.note_failure(process, failure);
         }
     }
 
     /// Records a process's failure, and returns whether it differs from its last.
-    pub fn note_failure(&mut self, process: &ProcessKey, exit_code: i32, error: &Error) -> bool {
+    pub fn note_failure(&mut self, process: &ProcessKey, failure: LastFailure) -> bool {
         let is_new = self
             .failures
             .get(process)
-            .is_none_or(|known| known.error.to_string() != error.to_string());
+            .is_none_or(|known| known.error.to_string() != failure.error.to_string());
         if is_new {
-            self.failures.insert(process.clone(), LastFailure { exit_code, error: error.clone() });
+            self.failures.insert(process.clone(), failure);
         }
         is_new
     }
 
     pub fn forget_failure(&mut self, process: &ProcessKey) {
         self.failures.remove(process);
+    }
+
+    pub fn announce_shutdown(&self) {
+        self.shutdown.cancel();
     }
 
     pub fn announce_reload(&self) {
@@ -222,6 +237,8 @@ impl StatusPublisher {
 pub struct StatusReader {
     statuses: watch::Receiver<Statuses>,
     changes: broadcast::WeakSender<Change>,
+    /// Cancelled when the shutdown begins.
+    pub shutdown: CancellationToken,
 }
 
 impl StatusReader {

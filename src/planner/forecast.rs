@@ -12,23 +12,28 @@ use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
+use super::outlook::Outlook;
 use super::sizing::MemoryPlanner;
 use super::speed::PlannedWork;
+use super::warm_setup::key_of_files;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::devices::{Available, NOISE};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::ids::ModelName;
+use crate::base::error::Error;
+use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
 use crate::blocking::{self, DISK_TIMEOUT, Pacer};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::{Files, HeaderCache};
-use crate::estimate::estimator::Estimator;
 use crate::estimate::load_history::Sweep;
 use crate::models::modalities::Modalities;
+use crate::schedule::room::Room;
 
 /// How long a forecast is reused. A file or a load may change it without an edit of the preset.
 const MAX_AGE: Duration = Duration::from_secs(10);
+/// The same for a section whose files have just kept it from loading.
+const MAX_AGE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 /// How long after a forecast was begun a list still waits for it.
 const FORECAST_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -37,8 +42,12 @@ const FORECAST_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Forecast {
     /// The tokens that one request may use.
     pub context_length: Option<u64>,
-    /// Whether it fits now; `None` if its weights cannot be read.
-    pub fit: Option<Fit>,
+    /// Whether neither the section nor its files have an error.
+    pub is_usable: bool,
+    /// How a load would go now; `None` if it is not usable, or cannot be sized.
+    pub outlook: Option<Outlook>,
+    /// The key of its saved conversations; `None` if it keeps none.
+    pub warm_key: Option<u64>,
     /// What it takes as input; `None` if its weights cannot be read.
     pub modalities: Option<Modalities>,
     /// For an `hf-repo`: the kinds of companion file that are in the cache.
@@ -48,14 +57,6 @@ pub struct Forecast {
     pub sweep: Option<Sweep>,
     /// What its speed is forecast from.
     pub work: Option<Arc<PlannedWork>>,
-}
-
-/// Whether a section fits the GPUs that it uses as they are now, or RAM if it uses none.
-#[derive(Debug)]
-pub struct Fit {
-    pub fits: bool,
-    pub need: Size,
-    pub available: Size,
 }
 
 /// One section's forecast, done or under way.
@@ -72,13 +73,18 @@ struct ForecastJob {
 }
 
 impl ForecastJob {
-    /// Whether it has finished, and is too old or was made for other free memory.
-    fn is_outdated(&self, available: &Available) -> bool {
+    /// Whether it has finished, and is older than `max_age` or was made for other free memory.
+    fn is_outdated(&self, room: &Room, max_age: Duration) -> bool {
+        let Some(forecast) = self.result.peek() else {
+            return false;
+        };
         let has_changed = |(pool, now): (_, &Size)| {
             self.available.get(pool).is_none_or(|before| before.0.abs_diff(now.0) > NOISE.0)
         };
-        self.result.peek().is_some()
-            && (self.started.elapsed() > MAX_AGE || available.iter().any(has_changed))
+        let has_turned = |outlook: &Outlook| outlook.needs.fit_in(room).verdict != outlook.verdict;
+        self.started.elapsed() > max_age
+            || room.available().iter().any(has_changed)
+            || forecast.outlook.as_ref().is_some_and(has_turned)
     }
 }
 
@@ -87,22 +93,55 @@ impl ForecastJob {
 #[derive(Default)]
 pub struct Forecasts {
     jobs: Mutex<HashMap<ModelName, ForecastJob>>,
+    /// The room at the latest reading of memory.
+    room: Mutex<Arc<Room>>,
+    /// The processes whose latest load was refused for their files, and when.
+    refused_for_files: Mutex<HashMap<ProcessKey, Instant>>,
     headers: HeaderCache,
     pacer: Arc<Pacer>,
 }
 
 impl Forecasts {
-    /// The forecast for every section. `available` is what a model can have of each card now.
+    /// Sets the room that fits are judged by.
+    pub fn note_room(&self, room: Room) {
+        *self.room.lock() = Arc::new(room);
+    }
+
+    /// Notes whether a load has found its files usable. If not, they are looked at again at once and
+    /// often, so that the error goes as soon as its cause has.
+    pub fn note_files(&self, process: ProcessKey, are_usable: bool) {
+        let mut refused = self.refused_for_files.lock();
+        if are_usable {
+            refused.remove(&process);
+        } else {
+            refused.insert(process, Instant::now());
+        }
+    }
+
+    /// Whether the latest load of `process` was refused for its files.
+    pub fn was_refused_for_files(&self, process: &ProcessKey) -> bool {
+        self.refused_for_files.lock().contains_key(process)
+    }
+
+    /// Reads a section's files on another thread, through the cache of headers.
+    pub async fn open(&self, entry: &Arc<Entry>) -> Result<(Invocation, Files), Error> {
+        open(entry, self.headers.clone()).await
+    }
+
+    /// The forecast for every section.
     pub async fn of(
         &self,
         catalog: &Catalog,
         planner: &Arc<MemoryPlanner>,
-        available: Arc<Available>,
     ) -> HashMap<ModelName, Arc<Forecast>> {
+        let room = self.room.lock().clone();
         self.jobs.lock().retain(|id, _| catalog.get(id).is_some());
         let mut jobs = Vec::new();
         for entry in catalog.entries() {
-            jobs.push((entry.section.id.clone(), self.job_for(entry, planner, &available)));
+            let processes = catalog.processes_of(&entry.section.id);
+            let room = room.for_model(&processes);
+            let job = self.job_for(entry, planner, room, self.max_age(&processes));
+            jobs.push((entry.section.id.clone(), job));
             tokio::task::consume_budget().await;
         }
         let mut forecasts = HashMap::new();
@@ -113,25 +152,33 @@ impl Forecasts {
         forecasts
     }
 
+    /// How old the forecast may be of a section that runs in one of `processes`.
+    fn max_age(&self, processes: &[ProcessKey]) -> Duration {
+        let refused = self.refused_for_files.lock();
+        let latest = processes.iter().filter_map(|process| refused.get(process)).max();
+        latest.map_or(MAX_AGE, |at| at.elapsed().min(MAX_AGE_AFTER_REFUSAL))
+    }
+
     /// The section's current job, or a new one if it has none that is up to date.
     fn job_for(
         &self,
         entry: &Arc<Entry>,
         planner: &Arc<MemoryPlanner>,
-        available: &Arc<Available>,
+        room: Room,
+        max_age: Duration,
     ) -> ForecastJob {
         let mut jobs = self.jobs.lock();
         let known = jobs.get(&entry.section.id);
         let known = known.filter(|job| job.entry.as_ptr() == Arc::as_ptr(entry));
-        if let Some(job) = known.filter(|job| !job.is_outdated(available)) {
+        if let Some(job) = known.filter(|job| !job.is_outdated(&room, max_age)) {
             return job.clone();
         }
-        let work =
-            forecast(entry.clone(), self.headers.clone(), planner.clone(), available.clone());
+        let available = Arc::new(room.available());
+        let work = forecast(entry.clone(), self.headers.clone(), planner.clone(), room);
         let pacer = self.pacer.clone();
         let job = ForecastJob {
             entry: Arc::downgrade(entry),
-            available: available.clone(),
+            available,
             started: Instant::now(),
             result: async move { Arc::new(pacer.run(work).await) }.boxed().shared(),
             earlier: known.and_then(|job| job.result.peek()).cloned().unwrap_or_default(),
@@ -143,28 +190,45 @@ impl Forecasts {
     }
 }
 
-/// Reads a section's files and sizes it.
-async fn forecast(
-    entry: Arc<Entry>,
-    mut headers: HeaderCache,
-    planner: Arc<MemoryPlanner>,
-    available: Arc<Available>,
-) -> Forecast {
+async fn open(entry: &Arc<Entry>, mut headers: HeaderCache) -> Result<(Invocation, Files), Error> {
     let subject = entry.clone();
     let open = move || {
         let invocation = subject.invocation();
-        (headers.open(&invocation), invocation)
+        let files = headers.open(&invocation);
+        (invocation, files)
     };
-    let Some((files, invocation)) = blocking::run(entry.lane(), DISK_TIMEOUT, open).await else {
-        let error = entry.files_timeout_error();
-        let problem = Diagnostic::error(error.summary(), error.next_step).within(&entry.section.id);
-        return Forecast { file_problems: vec![problem], ..Forecast::default() };
+    let opened = blocking::run(entry.lane(), DISK_TIMEOUT, open).await;
+    opened.ok_or_else(|| entry.files_timeout_error())
+}
+
+/// Reads a section's files and sizes it.
+async fn forecast(
+    entry: Arc<Entry>,
+    headers: HeaderCache,
+    planner: Arc<MemoryPlanner>,
+    room: Room,
+) -> Forecast {
+    let (invocation, files) = match open(&entry, headers).await {
+        Ok(opened) => opened,
+        Err(error) => {
+            let problem =
+                Diagnostic::error(error.summary(), error.next_step).within(&entry.section.id);
+            return Forecast { file_problems: vec![problem], ..Forecast::default() };
+        }
     };
-    let fit = fit_now(&invocation, &files, &planner, &available).await;
-    let sized = planner.size_against_usual_room(invocation, &files).await;
+    let is_usable = entry.check(&files).is_ok();
+    let mut for_now = None;
+    // Without a worker's memory, nothing is known of the fit.
+    if is_usable && invocation.workers().is_empty() {
+        for_now = planner.size(&mut invocation.clone(), &files, &room.available()).await.ok();
+    }
+    let sized = planner.size_against_usual_room(invocation.clone(), &files).await;
+    let policy = entry.section.policy.clone();
     blocking::compute(move || Forecast {
         context_length: sized.as_ref().and_then(|sized| sized.context_length()),
-        fit,
+        is_usable,
+        outlook: for_now.and_then(|sized| Outlook::of(sized, &planner.machine, policy.vram, &room)),
+        warm_key: sized.as_ref().and_then(|sized| key_of_files(invocation, &policy, &files, sized)),
         modalities: files.model.as_ref().map(Modalities::of),
         sidecars: files.sidecars,
         file_problems: files.problems,
@@ -172,34 +236,4 @@ async fn forecast(
         sweep: sized.and_then(|sized| sized.history.sweep),
     })
     .await
-}
-
-/// Whether the section fits into what is `available` now; `None` if that cannot be told.
-async fn fit_now(
-    invocation: &Invocation,
-    files: &Files,
-    planner: &MemoryPlanner,
-    available: &Available,
-) -> Option<Fit> {
-    // Without a worker's memory, nothing is known of the fit.
-    if !invocation.workers().is_empty() {
-        return None;
-    }
-    let sized = planner.size(&mut invocation.clone(), files, available).await.ok()?;
-    let ram = planner.machine.ram.map(|ram| ram.total);
-    blocking::compute(move || fit(&sized.estimator()?, ram)).await
-}
-
-fn fit(estimator: &Estimator, ram: Option<Size>) -> Option<Fit> {
-    let footprint = estimator.footprint();
-    if footprint.used().next().is_none() {
-        let need = footprint.host.total().estimate;
-        let available = ram?;
-        return Some(Fit { fits: need <= available, need, available });
-    }
-    Some(Fit {
-        fits: estimator.has_room_with_overflow(&footprint),
-        need: footprint.on_gpus(|usage| usage.total()).estimate,
-        available: estimator.room_for(&footprint),
-    })
 }

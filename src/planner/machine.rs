@@ -3,7 +3,7 @@
 //! Drivers know cards, but only an engine knows which of them it can use, and by what name. So each
 //! engine is asked once with `--list-devices`, and the answer is kept.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,6 +23,7 @@ use crate::config::policy::Variables;
 use crate::hardware;
 use crate::llama::list_devices::{self, Listing};
 use crate::platform::process_stats;
+use crate::schedule::room::{RamRoom, Room};
 
 /// The most of a card that a desktop is taken to use. More is put down to a model or a game, which
 /// will not always be there.
@@ -82,8 +83,7 @@ pub fn ram_for_others(total: Size) -> Size {
 /// What a gateway could have of each card now, if all engines were stopped.
 ///
 /// Where engines run but the driver shows none of their memory, it is the card's usual room.
-pub fn available_without_engines(readings: &[CardReading]) -> Available {
-    let engines = process_stats::engine_groups();
+fn available_without_engines(readings: &[CardReading], engines: &HashSet<u32>) -> Available {
     let room = |reading: &CardReading| {
         let processes = reading.processes.iter();
         let of_engines =
@@ -120,6 +120,23 @@ impl Machine {
             self.installed_ram = ram;
             self.ram = Some(Ram { total, available: total, free_swap: Size::ZERO });
         }
+    }
+
+    /// The room on an ordinary day, with no model loaded and all RAM to be had.
+    pub fn usual_room(&self) -> Room {
+        let ram = self.ram.map(|ram| RamRoom { attainable: ram.total, free_swap: ram.free_swap });
+        Room::free(&self.usually_available, ram)
+    }
+
+    /// The room that a gateway would have now, if all engines were stopped. It reads `/proc`.
+    pub fn room_without_engines(&self, readings: &[CardReading]) -> Room {
+        let engines = process_stats::engine_groups();
+        let held: Size = engines.iter().copied().filter_map(process_stats::resident).sum();
+        let ram = self.ram.map(|ram| RamRoom {
+            attainable: ram.total.min(ram.available + held),
+            free_swap: ram.free_swap,
+        });
+        Room::free(&available_without_engines(readings, &engines), ram)
     }
 
     /// All the RAM that can be had; `None` if it cannot be read.

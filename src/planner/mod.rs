@@ -20,21 +20,28 @@
 //!
 //! | Module | Gives |
 //! |---|---|
-//! | [`forecast`] | every section's size, for the lists of models that clients poll |
+//! | [`fit`] | the verdict on a load, by admission's own rule; [`remedy`] has the settings that would fit |
+//! | [`adjustment`] | the settings that a client may try out |
+//! | [`forecast`] | every section's size and [`outlook`], for the lists of models that clients poll |
 //! | [`section_plan`] | one section's size, fit, limits and speed, for `plan` and `list` |
 //! | [`agent_settings`] | the settings for a model that has no section yet |
 //! | [`starter_preset`] | the text of that section |
 //! | [`quants`] | the plan of each quant of a repository, of which [`recommendation`] picks one |
 
+pub mod adjustment;
 pub mod agent_settings;
 pub mod download_plan;
 pub mod expectation;
+pub mod fit;
+pub mod fit_changes;
 pub mod forecast;
 pub mod load_inputs;
 pub mod machine;
+pub mod outlook;
 pub mod preflight;
 pub mod quants;
 pub mod recommendation;
+pub mod remedy;
 pub mod section_plan;
 pub mod sizing;
 pub mod speed;

@@ -97,9 +97,7 @@ pub struct Preflight {
     /// Where conversations are saved.
     pub archive: Archive,
     hub: HubLookup,
-    forecasts: Forecasts,
-    /// What a model could have of each card at the last overview.
-    available: Mutex<Arc<Available>>,
+    pub forecasts: Forecasts,
     checked_files: Mutex<HashMap<ProcessKey, CheckedFiles>>,
 }
 
@@ -110,7 +108,6 @@ impl Preflight {
             archive,
             hub: HubLookup::new(store),
             forecasts: Forecasts::default(),
-            available: Mutex::default(),
             checked_files: Mutex::default(),
         }
     }
@@ -135,15 +132,9 @@ impl Preflight {
         self.planner().machine.local_devices(&Invocation::bare(catalog.engine.clone())).await
     }
 
-    /// Sets what a model could have of each card, for the forecasts.
-    pub fn note_available(&self, available: Available) {
-        *self.available.lock() = Arc::new(available);
-    }
-
     /// What each section is expected to take.
     pub async fn forecasts(&self, catalog: &Catalog) -> HashMap<ModelName, Arc<Forecast>> {
-        let available = self.available.lock().clone();
-        self.forecasts.of(catalog, &self.planner(), available).await
+        self.forecasts.of(catalog, &self.planner()).await
     }
 
     /// Checks a section, and plans its load or its download. `available` and `ram` are what can be
@@ -179,7 +170,9 @@ impl Preflight {
         }
         let planner = self.planner();
         planner.machine.forget_unreliable_listings(EMPTY_LISTING_LIFE);
-        let (invocation, passed) = self.open_files(entry).await?;
+        let opened = self.open_files(entry).await;
+        self.forecasts.note_files(entry.process_key(), opened.is_ok());
+        let (invocation, passed) = opened?;
         if let Some(found) = self.hub.find(&invocation, &passed.missing, passed.revision).await? {
             entry.check(&found.files)?;
             let mut sized = invocation.clone();

@@ -76,13 +76,11 @@ pub async fn compare(
             "name one of them, as in USER/REPO:QUANT",
         ));
     }
-    let propose = async |quant: &Quant| {
-        let model = model_of(quant);
-        let invocation = invocation_of(&model, base.clone())?;
-        let files = opener.open(&invocation).await?;
-        Ok::<_, Error>(Proposal::new(quant.id().into(), invocation, &files, planner).await)
-    };
-    let outcomes = join_all(quants.iter().map(propose)).await;
+    let mut proposing = Vec::new();
+    for quant in quants {
+        proposing.push(propose(quant, base, opener, planner));
+    }
+    let outcomes = join_all(proposing).await;
     if outcomes.iter().all(Result::is_err)
         && let Some(Err(error)) = outcomes.first()
     {
@@ -99,6 +97,17 @@ pub async fn compare(
     let plans: Vec<&SectionPlan> = proposals.iter().map(|proposal| &proposal.plan).collect();
     let recommendation = recommendation::choose(quants, &plans, &planner.machine);
     Ok(Comparison { proposals, recommendation })
+}
+
+async fn propose(
+    quant: &Quant,
+    base: &Invocation,
+    opener: &FileOpener,
+    planner: &MemoryPlanner,
+) -> Result<Proposal, Error> {
+    let invocation = invocation_of(&model_of(quant), base.clone())?;
+    let files = opener.open(&invocation).await?;
+    Ok(Proposal::new(quant.id().into(), invocation, &files, planner).await)
 }
 
 /// The quant to take on this machine, with the reason as a sentence. Fails if none fits.

@@ -2,11 +2,14 @@
 //!
 //! The names of the serialised fields are those of `plan --json`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::fit::{Balance, Fit, Needs, Verdict};
+use super::fit_changes::{FitChanges, expect_cut_to_ram};
 use super::machine::Machine;
+use super::remedy::{Remedy, remedies};
 use super::sizing::{MemoryPlanner, SizedModel};
 use super::speed::SpeedPlanner;
 use super::too_large::memory_warnings;
@@ -19,11 +22,10 @@ use crate::catalog::entry::Entry;
 use crate::catalog::files::Files;
 use crate::estimate::advice::SmallerCache;
 use crate::estimate::context;
-use crate::estimate::engine_fit::Fitted;
 use crate::estimate::estimator::Estimator;
 use crate::estimate::footprint::{Basis, Footprint, MemoryUsage};
 use crate::estimate::speed::forecast::GenerationSpeed;
-use crate::gguf::{Header, Role};
+use crate::schedule::room::Room;
 
 const REPACKING_WARNING: &str = "without a GPU, --fit overlooks the weights that the engine repacks \
     for the processor, so it may choose a longer context than RAM holds; set ctx-size";
@@ -63,55 +65,6 @@ impl PoolPlan {
     }
 }
 
-/// What `--fit` is expected to change.
-#[derive(Serialize)]
-pub struct FitChanges {
-    /// The context for all slots together; `None` if it is not shrunk.
-    pub ctx_size: Option<u64>,
-    /// The layers left on the GPUs; `None` if all stay.
-    pub n_gpu_layers: Option<u64>,
-    /// Of the layers on the GPUs, how many of the last have experts in RAM.
-    pub layers_with_experts_in_ram: usize,
-}
-
-impl FitChanges {
-    fn new(fitted: &Fitted, header: &Header) -> Self {
-        let main = &fitted.settings.main;
-        let mut changes =
-            Self { ctx_size: None, n_gpu_layers: None, layers_with_experts_in_ram: 0 };
-        if fitted.shrinks_context {
-            changes.ctx_size = Some(fitted.settings.context.largest(header));
-        }
-        if fitted.moves_weights {
-            changes.n_gpu_layers = main.gpu_layers.filter(|layers| *layers <= header.blocks());
-            let experts = header.tensors.iter().filter(|tensor| tensor.role == Role::Experts);
-            let blocks: BTreeSet<u64> = experts.filter_map(|tensor| tensor.block).collect();
-            changes.layers_with_experts_in_ram =
-                blocks.iter().filter(|block| main.kept_in_ram.contains_key(block)).count();
-        }
-        changes
-    }
-
-    /// The changes in words.
-    fn warning(&self) -> String {
-        let mut steps = Vec::new();
-        if let Some(tokens) = self.ctx_size {
-            steps.push(format!("shrink its context to {tokens} tokens"));
-        }
-        if let Some(layers) = self.n_gpu_layers {
-            steps.push(format!("keep only {layers} layers on the GPU"));
-        }
-        if self.layers_with_experts_in_ram > 0 {
-            steps
-                .push(format!("move experts of {} layers to RAM", self.layers_with_experts_in_ram));
-        }
-        format!(
-            "llama-server's --fit will {}; set the values yourself to decide what goes",
-            steps.join(", and ")
-        )
-    }
-}
-
 /// What a section takes of a GPU when it comes to sharing it.
 struct PoolDemand {
     /// All of `room` on a GPU that takes one model at a time.
@@ -123,7 +76,19 @@ struct PoolDemand {
 #[derive(Default, Serialize)]
 pub struct SectionPlan {
     pub id: ModelName,
+    /// Whether the verdict is [`Verdict::Fits`].
     pub fits: bool,
+    /// What would become of a load now. `None` if it cannot be sized.
+    pub verdict: Option<Verdict>,
+    /// What is short, unless it fits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The settings with which it would fit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub remedies: Vec<Remedy>,
+    /// What it needs of RAM, and what a load could have of that now.
+    #[serde(skip)]
+    pub ram_now: Option<Balance>,
     /// The size of the weights' files together.
     pub file_size: Size,
     /// What is yet to be downloaded of its weights, projector and draft.
@@ -172,17 +137,28 @@ pub struct SectionPlan {
 }
 
 impl SectionPlan {
-    /// The plan of a section of the preset, against what is `available` of each card.
+    /// The plan of a section of the preset, for a load into `room`.
     pub async fn of_entry(
         entry: &Entry,
         files: &Files,
         planner: &MemoryPlanner,
-        available: &Available,
+        room: &Room,
     ) -> Self {
-        let sized = planner.size(&mut entry.invocation(), files, available).await;
-        let mut plan = Self::new(entry.section.id.clone(), files, sized, &planner.machine);
+        let sized = planner.size(&mut entry.invocation(), files, &room.available()).await;
+        Self::of_sized(entry, files, sized, &planner.machine, room)
+    }
+
+    /// As [`Self::of_entry`], for a section that has been sized for that room. It only computes.
+    pub fn of_sized(
+        entry: &Entry,
+        files: &Files,
+        sized: Result<SizedModel, Error>,
+        machine: &Machine,
+        room: &Room,
+    ) -> Self {
+        let mut plan = Self::new(entry.section.id.clone(), files, sized, machine);
         plan.error = entry.check(files).err().map(|error| error.to_string()).or(plan.error);
-        plan.apply_declared(entry.section.policy.vram, &planner.machine);
+        plan.judge(entry.section.policy.vram, machine, room);
         plan
     }
 
@@ -197,6 +173,7 @@ impl SectionPlan {
         let mut plan = Self::new(id, files, sized, &planner.machine);
         let problem = files.error().map(|problem| format!("{}; {}", problem.message, problem.hint));
         plan.error = problem.or(plan.error);
+        plan.judge(None, &planner.machine, &planner.machine.usual_room());
         plan
     }
 
@@ -219,11 +196,7 @@ impl SectionPlan {
             Ok(sized) => sized,
             Err(error) => return Self { error: Some(error.to_string()), ..plan },
         };
-        let is_cut_to_ram =
-            sized.estimator().is_some_and(|estimator| is_cut_to_ram(&estimator, machine));
-        if is_cut_to_ram {
-            sized.settings.installed_ram = machine.installed_ram;
-        }
+        let is_cut_to_ram = expect_cut_to_ram(&mut sized, machine);
         let Some(estimator) = sized.estimator() else {
             let reason = "its weights are not on this machine yet; load it once to download them";
             return Self { error: Some(reason.to_owned()), ..plan };
@@ -310,11 +283,7 @@ impl SectionPlan {
         let header = &estimator.model.header;
         let footprint = estimator.footprint_after_fit();
         self.ram = estimator.ram_claim(&footprint, sized.weights_id);
-        let in_ram = ram.is_none_or(|ram| self.ram_need() <= ram);
-        self.fits = in_ram && estimator.has_room_with_overflow(&footprint);
-        let fitted =
-            estimator.fitted().filter(|fitted| fitted.shrinks_context || fitted.moves_weights);
-        self.fit = fitted.map(|fitted| FitChanges::new(&fitted, header));
+        self.fit = FitChanges::of(estimator);
         self.describe_pools(estimator, &footprint, ram);
         self.is_auto = sized.is_auto;
         self.has_experts = header.has_experts();
@@ -349,37 +318,41 @@ impl SectionPlan {
         }
     }
 
-    /// Lets `gateway.vram`, if it is set, decide whether the section fits and what runs beside it.
-    fn apply_declared(&mut self, declared: Option<Size>, machine: &Machine) {
-        let (Some(size), Some(sized)) = (declared, &self.sized) else {
+    /// Gives the verdict on a load into `room`. `declared` is `gateway.vram`, which also decides
+    /// what runs beside the section.
+    fn judge(&mut self, declared: Option<Size>, machine: &Machine, room: &Room) {
+        let Some(sized) = &self.sized else {
             return;
         };
-        let (claim, _) = sized.claims(machine, declared).unwrap_or_default();
-        for (pool, demand) in &mut self.demands {
-            demand.need = claim.get(pool).map_or(size, |need| need.estimate);
+        let Some(needs) = Needs::of(sized, machine, declared) else {
+            return;
+        };
+        let Fit { verdict, reason, ram, .. } = needs.fit_in(room);
+        self.fits = verdict == Verdict::Fits;
+        self.verdict = Some(verdict);
+        self.reason = reason;
+        self.ram_now = ram;
+        if let Some(size) = declared {
+            for gpu in &needs.gpus {
+                self.demands.entry(gpu.device.pool.clone()).and_modify(|own| own.need = gpu.need);
+            }
+            self.warnings.push(format!(
+                "`gateway.vram` declares {size}, which counts in place of these figures"
+            ));
+        } else if !self.fits {
+            self.remedies = remedies(sized, room.available_ram());
         }
-        self.fits = self.demands.values().all(|demand| demand.need <= demand.room);
-        self.warnings.push(format!(
-            "`gateway.vram` declares {size}, which counts in place of these figures"
-        ));
+    }
+
+    /// What the figures were worked out from.
+    pub fn sized(&self) -> Option<&SizedModel> {
+        self.sized.as_ref()
     }
 
     /// Whether the section does not fit, or has an error.
     pub fn is_problem(&self) -> bool {
         !self.fits || self.error.is_some()
     }
-}
-
-/// Whether it is a section without a GPU whose trained context exceeds RAM, so that `--fit` will
-/// shrink that. How far can be told only roughly.
-fn is_cut_to_ram(estimator: &Estimator, machine: &Machine) -> bool {
-    let settings = estimator.settings;
-    if !settings.fit_chooses_context() || settings.installed_ram.is_some() {
-        return false;
-    }
-    let footprint = estimator.footprint();
-    footprint.used().next().is_none()
-        && machine.installed_ram.is_some_and(|ram| estimator.ram_need(&footprint) > ram)
 }
 
 /// Whether these sections can all be loaded at once.

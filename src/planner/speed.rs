@@ -62,7 +62,7 @@ impl SpeedPlanner {
 
     /// A planner for the gateway, from what is in memory. It never blocks, and never measures RAM,
     /// which would slow a running model and take its memory.
-    fn from_memory(cards: &[Card], records: &SpeedRecords) -> Self {
+    pub fn from_memory(cards: &[Card], records: &SpeedRecords) -> Self {
         let KnownSpeeds { ram, replies } = records.known();
         Self {
             cards: cards.to_vec(),

@@ -136,6 +136,17 @@ pub fn prepare(
     }))
 }
 
+/// The key under which a load of this section would look for saved conversations.
+pub fn key_of_files(
+    mut invocation: Invocation,
+    policy: &Policy,
+    files: &Files,
+    sized: &SizedModel,
+) -> Option<u64> {
+    let setup = prepare(&mut invocation, policy, files, sized, Ok(PathBuf::new())).ok()??;
+    Some(setup.key_at_its_context())
+}
+
 /// The engine's variables that may shape a slot's state: any of the section's, and llama.cpp's own
 /// among the gateway's, unless they are known not to.
 fn state_variables(invocation: &Invocation) -> Variables {

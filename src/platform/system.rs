@@ -21,13 +21,19 @@ impl System {
     };
 
     /// Quotes a name for a command that the user is to type. On Windows, only double quotes suit
-    /// both cmd and PowerShell.
+    /// both cmd and PowerShell. A name that either would still expand there is quoted for PowerShell.
     pub fn quote(self, name: &str) -> String {
-        let quoted = shell_words::quote(name);
-        if self == Self::Windows && quoted != name {
-            return format!("\"{}\"", name.replace('"', "\"\""));
+        let is_plain = |letter: char| letter.is_alphanumeric() || "_-.:/+".contains(letter);
+        if !name.is_empty() && name.chars().all(is_plain) {
+            return name.to_owned();
         }
-        quoted.into_owned()
+        match self {
+            Self::Linux | Self::MacOs => format!("'{}'", name.replace('\'', r"'\''")),
+            Self::Windows if name.contains(['$', '`', '%', '"']) => {
+                format!("'{}'", name.replace('\'', "''"))
+            }
+            Self::Windows => format!("\"{name}\""),
+        }
     }
 }
 
@@ -70,4 +76,7 @@ fn a_name_is_quoted_for_the_systems_shells() {
     assert_eq!(System::Linux.quote("my model"), "'my model'");
     assert_eq!(System::Windows.quote("my model"), "\"my model\"");
     assert_eq!(System::Windows.quote("qwen-3.5"), "qwen-3.5");
+    assert_eq!(System::Linux.quote("{a,b}!"), "'{a,b}!'");
+    assert_eq!(System::Linux.quote("it's"), r"'it'\''s'");
+    assert_eq!(System::Windows.quote("it's $5"), "'it''s $5'");
 }

@@ -8,18 +8,18 @@
 //! | the estimate fits into what is free | it starts |
 //! | the estimate fits after evictions | it waits for as few victims as will do |
 //! | only the certain part fits | it is tried alone, after all that can be evicted |
-//! | not even that fits | it is refused |
+//! | not even that fits | it is refused, by [`Room::check`] |
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Scheduler;
 use super::instance::{Instance, Instances};
-use super::ledger::Ledger;
 use super::messages::{ModelProfile, Refusal};
-use super::ram::{self, HostPool};
+use super::ram::HostPool;
+use super::room::Room;
 use super::victims::{self, Candidate, Shortfall};
-use crate::base::devices::{Claim, Need, RamClaim, has_more_free};
+use crate::base::devices::{Claim, Need, RamClaim};
 use crate::base::ids::{InstanceId, PoolId, ProcessKey};
 use crate::base::units::Size;
 
@@ -55,17 +55,19 @@ impl Scheduler {
 
     /// Works out what has to go for a model. Fails if no eviction would be enough.
     fn room_needed<'a>(&'a self, profile: &'a ModelProfile) -> Result<RoomNeeded<'a>, Refusal> {
-        let mut room = RoomNeeded::new(&self.instances);
+        let room = self.room();
+        room.check(&profile.claim, profile.ram)?;
+        let mut needed = RoomNeeded::new(&self.instances);
         if let Some(models_max) = self.models_max {
-            room.check_count(models_max)?;
+            needed.add_place(models_max);
         }
         for (pool, need) in &profile.claim {
-            room.check_pool(pool, self.with_margin(*need), &self.ledger)?;
+            needed.add_pool(pool, room.with_margin(*need), &room);
         }
         if let Some(host) = self.host {
-            room.check_ram(host, profile.ram)?;
+            needed.add_ram(host, profile.ram);
         }
-        Ok(room)
+        Ok(needed)
     }
 
     /// Whether another model is loading on one of these GPUs, or has not been measured there since.
@@ -83,20 +85,7 @@ impl Scheduler {
     /// The refusal for a model that has lately run out of memory, if evictions would give it no
     /// more than it had then.
     pub(super) fn refusal_after_oom(&self, profile: &ModelProfile) -> Option<Refusal> {
-        let free_at_last_oom = profile.free_at_last_oom.as_ref()?;
-        if has_more_free(&self.ledger.available(&self.instances), free_at_last_oom) {
-            return None;
-        }
-        Some(Refusal::OutOfMemory(free_at_last_oom.values().copied().sum()))
-    }
-
-    /// Adds the margin that must stay free to a need. It goes into the estimate only, so it can
-    /// evict other models, but never refuses one.
-    fn with_margin(&self, need: Need) -> Need {
-        if need.estimate == Size::ZERO {
-            return need;
-        }
-        Need { estimate: need.estimate + self.margin, ..need }
+        self.room().check_after_oom(profile.free_at_last_oom.as_ref()?).err()
     }
 
     /// Whether the model does not fit into RAM beside the processes that run now.
@@ -106,7 +95,7 @@ impl Scheduler {
     }
 }
 
-/// What has to go before a model can start. Each `check_` method adds one resource.
+/// What has to go before a model can start. Each `add_` method adds one resource.
 struct RoomNeeded<'a> {
     instances: &'a Instances,
     /// Whether nothing has to go, and no exit has to be waited for.
@@ -152,92 +141,55 @@ impl<'a> RoomNeeded<'a> {
         self.staying().map(|(_, instance)| instance).filter(|instance| instance.profile.pin)
     }
 
-    /// Checks for a place under `--models-max`.
-    fn check_count(&mut self, models_max: usize) -> Result<(), Refusal> {
-        if self.pinned().count() >= models_max {
-            return Err(Refusal::Pinned(names(self.pinned())));
-        }
+    /// Adds a place under `--models-max`.
+    fn add_place(&mut self, models_max: usize) {
         let takes_place =
             |instance: &&Instance| instance.is_alive() && !instance.profile.only_downloads;
         self.is_free_now &= self.instances.values().filter(takes_place).count() < models_max;
         self.missing_places = (self.staying().count() + 1).saturating_sub(models_max);
-        Ok(())
     }
 
-    /// Checks for memory on one GPU.
-    fn check_pool(&mut self, pool: &'a PoolId, need: Need, ledger: &Ledger) -> Result<(), Refusal> {
-        let Some(account) = ledger.pool(pool) else {
-            return self.check_unknown_pool(pool, need);
+    /// Adds memory on one GPU.
+    fn add_pool(&mut self, pool: &'a PoolId, need: Need, room: &Room) {
+        let Some(account) = room.pools.get(pool) else {
+            // A GPU whose free memory is unknown takes one model at a time, and any number that
+            // skip the check with `gateway.vram = 0`.
+            if need.estimate > Size::ZERO {
+                self.clear_pool(pool);
+            }
+            return;
         };
         if need.estimate <= account.headroom {
-            return Ok(());
+            return;
         }
-        let available = ledger.available(self.instances).remove(pool).unwrap_or_default();
-        let pinned = names(self.pinned().filter(|instance| instance.footprint(pool) > Size::ZERO));
-        if need.certain > available + account.unattributed {
-            return Err(Refusal::MemoryHeld {
-                pool: pool.clone(),
-                need: need.certain,
-                available,
-                pinned,
-            });
-        }
-        if need.estimate <= available {
+        if need.estimate <= room.available().remove(pool).unwrap_or_default() {
             let staying: Size = self.staying().map(|(_, instance)| instance.footprint(pool)).sum();
             self.missing_memory.insert(pool, need.estimate + staying - account.attainable);
             self.is_free_now = false;
-            return Ok(());
-        }
-        // With no certain part, `--fit` squeezes the model into whatever is left. If pinned models
-        // hold more than half of the card, it would be too slow to be of use.
-        let held_by_pinned = account.attainable - available;
-        if need.certain == Size::ZERO && available < held_by_pinned {
-            return Err(Refusal::Pinned(pinned));
+            return;
         }
         // Only the estimate is too large, and it may be wrong. The model is tried with all there
         // is.
         self.clear_pool(pool);
         self.is_free_now &= need.certain <= account.headroom;
-        Ok(())
     }
 
-    /// Checks a GPU whose free memory is unknown. It takes one model at a time, and any number that
-    /// skip the check with `gateway.vram = 0`.
-    fn check_unknown_pool(&mut self, pool: &PoolId, need: Need) -> Result<(), Refusal> {
-        if need.estimate == Size::ZERO {
-            return Ok(());
+    /// Adds RAM.
+    fn add_ram(&mut self, host: HostPool, claim: RamClaim) {
+        if claim == RamClaim::default() {
+            return;
         }
-        let pinned = names(self.pinned().filter(|instance| takes_room_in(pool, instance)));
-        if !pinned.is_empty() {
-            return Err(Refusal::Pinned(pinned));
-        }
-        self.clear_pool(pool);
-        Ok(())
-    }
-
-    /// Checks for RAM. Swap counts against a refusal, but never spares an eviction.
-    fn check_ram(&mut self, host: HostPool, claim: RamClaim) -> Result<(), Refusal> {
-        let held_by_pinned =
-            self.pinned().map(|instance| ram::claim_of(instance).private.estimate).sum();
-        let available = host.attainable - held_by_pinned;
-        if claim.private.certain > available + host.free_swap {
-            let pinned = names(self.pinned());
-            return Err(Refusal::RamHeld { need: claim.private.certain, available, pinned });
-        }
-        if claim != RamClaim::default() {
-            // A model that is too large even beside only the pinned ones is tried with just them.
-            let limit = host.attainable.max(host.demand(claim, self.pinned()));
-            let alive = self.instances.values().filter(|instance| instance.is_alive());
-            self.is_free_now &= host.demand(claim, alive) <= limit;
-            self.ram = Some(RamLimit { host, claim, limit });
-        }
-        Ok(())
+        // A model that is too large even beside only the pinned ones is tried with just them.
+        let limit = host.attainable.max(host.demand(claim, self.pinned()));
+        let alive = self.instances.values().filter(|instance| instance.is_alive());
+        self.is_free_now &= host.demand(claim, alive) <= limit;
+        self.ram = Some(RamLimit { host, claim, limit });
     }
 
     /// Requires every instance on a GPU to be gone, apart from the pinned ones.
     fn clear_pool(&mut self, pool: &PoolId) {
         for (id, instance) in self.instances {
-            if !takes_room_in(pool, instance) || (instance.is_staying() && instance.profile.pin) {
+            if !instance.takes_room_in(pool) || (instance.is_staying() && instance.profile.pin) {
                 continue;
             }
             self.is_free_now = false;
@@ -280,13 +232,4 @@ impl<'a> RoomNeeded<'a> {
             places: self.missing_places.saturating_sub(self.forced_victims.len() + chosen.len()),
         }
     }
-}
-
-/// Whether an instance claims any memory of a pool.
-fn takes_room_in(pool: &PoolId, instance: &Instance) -> bool {
-    instance.profile.claim.get(pool).is_some_and(|need| need.estimate > Size::ZERO)
-}
-
-fn names<'a>(instances: impl Iterator<Item = &'a Instance>) -> Vec<ProcessKey> {
-    instances.map(|instance| instance.model.clone()).collect()
 }

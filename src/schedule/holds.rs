@@ -12,7 +12,7 @@ use crate::base::ids::ClientId;
 const OVERLAP: Duration = Duration::from_millis(50);
 
 /// The time for which an instance is kept for one client's next turn.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Hold {
     /// `None` for requests that name no session.
     pub client: Option<ClientId>,

@@ -38,7 +38,7 @@ pub struct HeldMemory {
 }
 
 /// One run of a model's process.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Instance {
     pub model: ProcessKey,
     pub profile: ModelProfile,
@@ -118,6 +118,11 @@ impl Instance {
     /// Whether it has a claim on the pool.
     pub fn uses(&self, pool: &PoolId) -> bool {
         self.profile.claim.contains_key(pool)
+    }
+
+    /// Whether it claims any memory of the pool.
+    pub fn takes_room_in(&self, pool: &PoolId) -> bool {
+        self.profile.claim.get(pool).is_some_and(|need| need.estimate > Size::ZERO)
     }
 
     pub fn is_measured(&self, pool: &PoolId) -> bool {

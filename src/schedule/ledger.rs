@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use super::instance::{Instance, Instances};
 use super::messages::{PoolReading, Sample};
 use super::release::is_released;
-use crate::base::devices::Available;
 use crate::base::ids::PoolId;
 use crate::base::units::Size;
 
@@ -33,7 +32,7 @@ pub struct PoolAccount {
 }
 
 /// The accounts of all pools whose memory is known.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ledger(BTreeMap<PoolId, PoolAccount>);
 
 impl Ledger {
@@ -47,17 +46,9 @@ impl Ledger {
         self.0.get(pool)
     }
 
-    /// What a model could have of each pool if all but the pinned instances were evicted.
-    pub fn available(&self, instances: &Instances) -> Available {
-        let available_in = |(pool, account): (&PoolId, &PoolAccount)| {
-            let pinned =
-                instances.values().filter(|instance| instance.is_staying() && instance.profile.pin);
-            (
-                pool.clone(),
-                account.attainable - pinned.map(|instance| instance.footprint(pool)).sum(),
-            )
-        };
-        self.0.iter().map(available_in).collect()
+    /// Every pool's account.
+    pub fn pools(&self) -> impl Iterator<Item = (&PoolId, &PoolAccount)> {
+        self.0.iter()
     }
 
     /// Brings the accounts and each instance's memory up to date, and removes the exited instances

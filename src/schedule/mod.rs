@@ -12,7 +12,7 @@
 //!    and other programs ([`ledger`]; [`ram`] for the host).
 //! 3. The model is inspected: `planner` checks and sizes it, and answers with a
 //!    [`ModelProfile`](messages::Profile).
-//! 4. [`admission`] decides whether it starts now, waits for others to go, or is refused.
+//! 4. [`admission`] decides whether it starts now, waits for others to go, or finds no [`room`].
 //!    [`victims`] chooses who goes, and [`backoff`] pauses a model that keeps failing.
 //! 5. A victim first finishes its turn ([`turns`], [`holds`]). Then it drains and stops
 //!    ([`eviction`]).
@@ -50,6 +50,7 @@ pub mod pass;
 pub mod queue;
 pub mod ram;
 pub mod release;
+pub mod room;
 pub mod sampling;
 #[cfg(test)]
 mod simulation;
@@ -184,6 +185,11 @@ impl Scheduler {
     /// Whether the model serves and is not on its way out.
     pub fn is_serving(&self, model: &ProcessKey) -> bool {
         self.alive(model).is_some_and(|(_, instance)| instance.state == State::Serving)
+    }
+
+    /// Whether the model has been told to go for good, and has not exited yet.
+    pub fn is_leaving(&self, model: &ProcessKey) -> bool {
+        self.alive(model).is_some_and(|(_, instance)| !instance.is_staying())
     }
 
     /// Whether the model is loading, or is the first that waits to.

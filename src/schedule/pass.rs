@@ -236,8 +236,8 @@ impl Scheduler {
 
     /// Asks for an inspection of a waiting model.
     pub(super) fn inspect(&mut self, model: &ProcessKey) {
+        let available = self.room().available();
         if let Some(group) = self.queue.group(model) {
-            let available = self.ledger.available(&self.instances);
             let ram = self.host.map(|host| host.attainable);
             self.actions.push(Action::Inspect { model: model.clone(), available, ram });
             group.inspection = Inspection::Asked { head_start_until: Some(self.now + HEAD_START) };

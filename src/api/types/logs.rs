@@ -11,6 +11,8 @@ pub struct LogsReply {
     pub lines: Vec<LogLine>,
     /// The value of `?after=` that asks for the lines which follow these.
     pub next: u64,
+    /// A number that differs after a restart of the gateway, when `next` counts from 0 again.
+    pub run: u32,
 }
 
 /// One line that an engine has printed.

@@ -12,6 +12,8 @@ pub mod status;
 pub const STATUS_PATH: &str = "/api/status";
 /// A GET that answers with a [`logs::LogsReply`].
 pub const LOGS_PATH: &str = "/api/logs";
+/// A GET that answers with a [`crate::schedule::room::Room`].
+pub const ROOM_PATH: &str = "/api/room";
 /// A POST that keeps the cards free for as long as its connection is open.
 pub const RESERVATION_PATH: &str = "/api/reservation";
 /// A POST of a [`models::ModelOrder`].

@@ -8,6 +8,8 @@ use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
 use crate::estimate::load_history::Sweep;
 use crate::estimate::speed::forecast::GenerationSpeed;
+use crate::planner::fit::{Balance, Verdict};
+use crate::planner::remedy::Remedy;
 
 /// The `Server` header of `GET /health`.
 pub const SERVER_NAME: &str = "warmbunk";
@@ -33,6 +35,7 @@ pub struct StatusReply {
     pub ram: Option<RamStatus>,
     pub models: Vec<ModelStatus>,
     pub waiting: Vec<WaitStatus>,
+    pub downloads: Vec<DownloadStatus>,
     /// The latest processes, oldest first.
     pub timeline: Vec<TimelineEntry>,
     /// The latest requests, in the order in which they ended.
@@ -100,9 +103,15 @@ pub struct ModelStatus {
     pub process: ProcessKey,
     /// The requests that the engine is answering.
     pub open_requests: usize,
+    /// Whether it has been told to go, and only finishes its answers or saves its conversations.
+    pub unloading: bool,
+    /// Whether it is never evicted.
+    pub pinned: bool,
+    /// Whether it generates text, and does not embed or rank.
+    pub chats: bool,
     /// The tokens that one request may use.
     pub context_length: Option<u64>,
-    /// `None` if its weights cannot be read.
+    /// `None` if it has an error, or cannot be sized.
     pub fit: Option<FitStatus>,
     /// Its forecast with an empty context; `None` if there is no telling.
     pub generation_tps: Option<GenerationSpeed>,
@@ -123,7 +132,7 @@ pub struct ModelStatus {
     /// What it takes of each GPU. Only while loaded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub devices: Option<Vec<PlannedUsage>>,
-    /// Its last failure, with the next step. Only while unloaded.
+    /// Its last failure, with the next step. Only while unloaded, and until its cause has gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// The first part of `error`: what went wrong. An older gateway does not send it.
@@ -157,13 +166,47 @@ impl fmt::Display for ModelState {
     }
 }
 
-/// Whether a model fits the GPUs that it uses as they are now, or else RAM.
+/// What would become of a model's load now.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FitStatus {
+    /// Whether the verdict is [`Verdict::Fits`].
     pub fits: bool,
+    /// What it needs of the GPUs that it uses, or else of RAM.
     pub need: Size,
+    /// What it could have of those, if need be after evictions.
     pub available: Size,
+    pub verdict: Verdict,
+    /// What is short, unless it fits.
+    pub reason: Option<String>,
+    /// The settings with which it would fit. Any one of them is enough.
+    pub remedies: Vec<Remedy>,
+    /// `None` if it uses no GPU.
+    pub vram: Option<Balance>,
+    /// `None` if RAM cannot be read.
+    pub ram: Option<Balance>,
+    /// The tokens that one request could use after such a load.
+    pub context_length: Option<u64>,
+    /// What `--fit` would change, in words.
+    pub cut: Option<String>,
+}
+
+/// A download that has not finished.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DownloadStatus {
+    /// The name that `POST /models` was given, or the section that waits for it.
+    pub model: String,
+    /// Whether it runs or waits to. Otherwise it is paused, or has failed.
+    pub active: bool,
+    /// Whether `DELETE /models` would delete nothing but this download.
+    pub can_cancel: bool,
+    /// The kinds of companion file that it was asked for with.
+    pub sidecars: Vec<String>,
+    /// What has arrived. `None` until it has run in this gateway.
+    pub done: Option<Size>,
+    pub total: Option<Size>,
+    pub error: Option<String>,
 }
 
 /// Something that is wrong with a section or its files.
@@ -244,6 +287,9 @@ pub struct RequestRecord {
     pub at: f64,
     /// Empty if it was refused before its model was known.
     pub model: ModelName,
+    /// The name that it gave, if it was an order to the gateway or that name is no model's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub named: Option<String>,
     pub path: String,
     /// The HTTP status, or 499 if the client left first.
     pub status: u16,

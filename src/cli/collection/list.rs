@@ -8,9 +8,11 @@ use crate::catalog::source::GET_A_MODEL;
 use crate::cli::args::ReportArgs;
 use crate::cli::failure::Failure;
 use crate::cli::output::{print, remark};
+use crate::cli::plan::room::room_now;
 use crate::cli::sources::{NO_ENGINE_YET, engine_or_assumed, loader, planner, read_catalog};
 use crate::cli::table;
 use crate::estimate::speed::forecast::{GenerationSpeed, SpeedBasis};
+use crate::planner::fit::Verdict;
 use crate::planner::section_plan::SectionPlan;
 use crate::planner::speed::{ImaginedBandwidths, SpeedPlanner};
 use crate::platform::system::System;
@@ -18,16 +20,17 @@ use crate::platform::system::System;
 /// Runs the command.
 pub async fn list(args: &ReportArgs, engine_args: &[String]) -> Result<(), Failure> {
     let loader = loader(&args.source);
-    let (engine, (_, planner, _)) =
+    let (engine, (_, planner, readings)) =
         tokio::join!(engine_or_assumed(&loader, &args.source), planner(&args.source));
     let (_, catalog) = read_catalog(loader, engine?, engine_args).await?;
     let speeds = SpeedPlanner::new(&planner, ImaginedBandwidths::default());
+    let room = room_now(&args.source, &planner.machine, &readings).await;
     let mut headers = HeaderCache::default();
     let mut plans = Vec::new();
     for entry in catalog.entries() {
         let files = headers.open(&entry.invocation());
-        let available = &planner.machine.usually_available;
-        let mut plan = SectionPlan::of_entry(entry, &files, &planner, available).await;
+        let room = room.for_model(&catalog.processes_of(&entry.section.id));
+        let mut plan = SectionPlan::of_entry(entry, &files, &planner, &room).await;
         plan.add_speed(&speeds, 0);
         plans.push(plan);
     }
@@ -53,6 +56,7 @@ fn row(plan: &SectionPlan) -> Vec<String> {
     let fits = match (plan.is_sized(), plan.fits) {
         (false, _) => "",
         (true, true) => "yes",
+        (true, false) if plan.verdict == Some(Verdict::Tight) => "maybe",
         (true, false) => "no",
     };
     vec![

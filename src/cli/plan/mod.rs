@@ -5,6 +5,7 @@
 
 pub mod args;
 pub mod report;
+pub mod room;
 pub mod subject;
 pub mod tables;
 pub mod text;
@@ -25,8 +26,8 @@ use crate::config::command_line::{CommandLine, unexpected_word};
 use crate::config::keys;
 use crate::config::resolver::OptionResolver;
 use crate::llama::flags::FlagTable;
-use crate::planner::machine::available_without_engines;
 use crate::planner::speed::{ImaginedBandwidths, SpeedPlanner};
+use crate::schedule::room::Room;
 use crate::state::store::Store;
 use crate::tune::bench::combinations;
 use args::PlanArgs;
@@ -50,11 +51,16 @@ pub async fn plan(args: &PlanArgs, engine_args: &[String]) -> Result<ExitCode, F
 
     let subject = Subject::find(source.as_deref(), &loader, &engine).await?;
     let imagined = ImaginedBandwidths { gpu: args.gpu_bandwidth, ram: args.ram_bandwidth };
+    let mut room = planner.machine.usual_room();
+    if args.vram.is_none() {
+        let now = room::room_now(&args.source, &planner.machine, &readings).await;
+        room = Room { ram: if args.ram.is_some() { room.ram } else { now.ram }, ..now };
+    }
     let reporter = Reporter {
         speeds: SpeedPlanner::new(&planner, imagined),
         depth: args.depth,
         opener: FileOpener::new(Store::at(args.source.state_dir.clone())),
-        available: available_without_engines(&readings),
+        room,
         loader,
         engine,
         planner,

@@ -9,7 +9,6 @@ use serde::Serialize;
 use super::subject::Subject;
 use crate::backend::llama::binary::Engine;
 use crate::backend::llama::invocation::Invocation;
-use crate::base::devices::Available;
 use crate::base::error::Error;
 use crate::base::ids::ModelName;
 use crate::catalog::Catalog;
@@ -24,6 +23,7 @@ use crate::planner::section_plan::{SectionPlan, find_neighbours};
 use crate::planner::sizing::MemoryPlanner;
 use crate::planner::speed::SpeedPlanner;
 use crate::planner::starter_preset::{check_usable, invocation_of};
+use crate::schedule::room::Room;
 use crate::tune::trial_runner::Changes;
 
 /// One model, at one combination of the values of `--set`.
@@ -86,8 +86,8 @@ pub struct Reporter {
     pub speeds: SpeedPlanner,
     /// The tokens in the context, for the forecasts of speed.
     pub depth: u64,
-    /// What the cards have for a section now.
-    pub available: Available,
+    /// The memory that a load would find.
+    pub room: Room,
 }
 
 impl Reporter {
@@ -143,7 +143,8 @@ impl Reporter {
             if files.awaits_download && is_shown(&entry.section.id) && entry.check(&files).is_ok() {
                 missing.push((plans.len(), entry));
             }
-            plans.push(SectionPlan::of_entry(entry, &files, &self.planner, &self.available).await);
+            let room = self.room.for_model(&catalog.processes_of(&entry.section.id));
+            plans.push(SectionPlan::of_entry(entry, &files, &self.planner, &room).await);
         }
         let from_hub = join_all(missing.iter().map(|(_, entry)| self.plan_from_hub(entry))).await;
         for ((index, _), plan) in missing.into_iter().zip(from_hub) {
@@ -164,7 +165,7 @@ impl Reporter {
     /// Plans a section that is yet to be downloaded, from the headers on the hub.
     async fn plan_from_hub(&self, entry: &Entry) -> SectionPlan {
         match self.opener.open(&entry.invocation()).await {
-            Ok(files) => SectionPlan::of_entry(entry, &files, &self.planner, &self.available).await,
+            Ok(files) => SectionPlan::of_entry(entry, &files, &self.planner, &self.room).await,
             Err(error) => {
                 let cause = format!("it is not downloaded yet, and {}", error.summary());
                 let error = Error::permanent(cause, error.next_step);

@@ -4,6 +4,7 @@ use super::report::{Report, Row};
 use crate::base::units::Size;
 use crate::estimate::advice::SmallerCache;
 use crate::estimate::footprint::{Basis, MemoryUsage};
+use crate::planner::fit::Verdict;
 use crate::planner::section_plan::{PoolPlan, SectionPlan};
 
 /// The columns of a bar.
@@ -44,6 +45,7 @@ fn section(row: &Row, all_together: bool) -> String {
         (false, _) => "cannot be sized",
         (true, true) if report.fit.is_some() => "fits, once --fit has cut it down",
         (true, true) => "fits",
+        (true, false) if report.verdict == Some(Verdict::Tight) => "may not fit",
         (true, false) => "does not fit",
     };
     let mut lines = Vec::new();
@@ -57,6 +59,7 @@ fn section(row: &Row, all_together: bool) -> String {
     }
     if is_sized {
         lines.extend(report.devices.iter().chain([&report.host]).flat_map(pool));
+        lines.extend(hidden_shortage(report));
         lines.extend(speed(report));
         lines.extend(limits(report));
         lines.extend(report.smaller_caches.iter().map(|cache| smaller_cache(cache, report)));
@@ -117,6 +120,17 @@ fn pool(pool: &PoolPlan) -> [String; 2] {
         format!("{:<8}{} {}{balance}{on}", pool.name, String::from_iter(bar), pool.total),
         format!("{:<8}{}", "", legend.collect::<Vec<_>>().join("  ")),
     ]
+}
+
+/// Why it does not fit, unless an overfull bar says all: the bars show neither pins nor the RAM that
+/// other programs hold, nor that a load would be tried all the same.
+fn hidden_shortage(report: &SectionPlan) -> Option<String> {
+    let mut pools = report.devices.iter().chain([&report.host]);
+    let is_overfull = pools.any(|pool| pool.available.is_some_and(|room| pool.total > room));
+    if is_overfull && report.verdict == Some(Verdict::Refused) {
+        return None;
+    }
+    report.reason.clone()
 }
 
 /// The lines on its speed. One that does not fit has none.

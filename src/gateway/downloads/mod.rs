@@ -6,7 +6,9 @@
 //!
 //! [`orders`] has the rules of `POST` and `DELETE /models`. For those, [`wanted`] finds the files on
 //! the hub, [`unfinished`] remembers what was cut short, and [`removal`] deletes a whole model.
+//! [`browse`] searches the hub, and compares a repository's quants.
 
+pub mod browse;
 pub mod orders;
 pub mod removal;
 pub mod requested;

@@ -48,9 +48,9 @@ struct Attempt {
 /// The owner of all requested downloads.
 pub struct RequestedDownloads {
     pub runner: Arc<Runner>,
-    store: Store,
+    pub(super) store: Store,
     /// The engine's flags that the gateway was given, such as `--hf-token` and `--offline`.
-    command_line: CommandLine,
+    pub(super) command_line: CommandLine,
     all: Mutex<BTreeMap<String, RequestedDownload>>,
     /// Held while a download is added or removed, so that those happen one at a time.
     pub changing: tokio::sync::Mutex<()>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{Semaphore, broadcast};
 use tokio::time::sleep;
@@ -19,7 +20,7 @@ const MOST_AT_ONCE: usize = 3;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Whom a download is for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     /// The sections that run in this process.
     Process(ProcessKey),
@@ -105,18 +106,40 @@ impl Job {
 pub struct Runner {
     places: Semaphore,
     events: broadcast::Sender<(Owner, DownloadEvent)>,
+    /// What has arrived of each unfinished download, and its whole size.
+    progress: Mutex<BTreeMap<Owner, (Size, Size)>>,
 }
 
 impl Runner {
     pub fn new() -> Self {
-        Self { places: Semaphore::new(MOST_AT_ONCE), events: broadcast::Sender::new(256) }
+        Self {
+            places: Semaphore::new(MOST_AT_ONCE),
+            events: broadcast::Sender::new(256),
+            progress: Mutex::default(),
+        }
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<(Owner, DownloadEvent)> {
         self.events.subscribe()
     }
 
+    /// What has arrived of a download, and its whole size. `None` until it has had a place.
+    pub fn progress_of(&self, owner: &Owner) -> Option<(Size, Size)> {
+        self.progress.lock().get(owner).copied()
+    }
+
     pub fn announce(&self, owner: Owner, event: DownloadEvent) {
+        match &event {
+            DownloadEvent::Progress(files) => {
+                let done = files.values().map(|file| Size(file.done)).sum();
+                let total = files.values().map(|file| Size(file.total)).sum();
+                self.progress.lock().insert(owner.clone(), (done, total));
+            }
+            DownloadEvent::Finished | DownloadEvent::Removed => {
+                self.progress.lock().remove(&owner);
+            }
+            DownloadEvent::Started | DownloadEvent::Paused | DownloadEvent::Failed(_) => {}
+        }
         let _ = self.events.send((owner, event));
     }
 

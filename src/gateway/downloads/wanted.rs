@@ -92,7 +92,7 @@ impl WantedModel {
 }
 
 /// What a model that has no section of its own would be run with, apart from its files.
-fn invocation_of_new(catalog: &Catalog, command_line: &CommandLine) -> Invocation {
+pub(super) fn invocation_of_new(catalog: &Catalog, command_line: &CommandLine) -> Invocation {
     let model =
         DiscoveredModel { name: NEW_MODEL.to_owned(), options: Vec::new(), source: Source::Cache };
     let inputs = MergeInputs {

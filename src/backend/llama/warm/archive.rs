@@ -164,6 +164,17 @@ impl Archive {
         found
     }
 
+    /// Reads every record, with its key and the time at which its conversation was last used.
+    pub fn all(&self) -> Vec<(u64, SavedConversation, SystemTime)> {
+        let read = |ArchiveFile { path, used, .. }| {
+            let name = path.file_name()?.to_str()?.strip_suffix(".slot")?.to_owned();
+            let key = u64::from_str_radix(name.split_once('-')?.0, 16).ok()?;
+            let saved: SavedConversation = self.store.read(&format!("{name}.json"))?;
+            Some((key, SavedConversation { name, ..saved }, used))
+        };
+        self.files().into_iter().filter_map(read).collect()
+    }
+
     /// Removes conversations until `more` fits both the `budget` of `key` and the whole budget.
     pub fn make_room(
         &self,

@@ -27,7 +27,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::base::units::Size;
-use crate::state::stamp::Stamp;
+use crate::state::stamp::{Stamp, fingerprint};
 
 /// The fewest tokens that a conversation must have to be saved. Fewer are read again in a moment.
 const MIN_KEPT_TOKENS: u64 = 1024;
@@ -78,4 +78,11 @@ pub struct WarmSetup {
     pub budget: Size,
     /// The section's own `slot-save-path`.
     pub own_folder: Option<PathBuf>,
+}
+
+impl WarmSetup {
+    /// The start of its files' names, for an engine that has the context that is noted here.
+    pub fn key_at_its_context(&self) -> u64 {
+        if self.key_needs_context { fingerprint(&(self.key, self.context)) } else { self.key }
+    }
 }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::archive::{Archive, SavedConversation};
+use super::index::conversation::Conversation;
 use super::index::turns::TurnOutcome;
 use super::restoring::{check_file_for, restore_for};
 use super::saving::{Occasion, save, save_and_release};
@@ -55,6 +56,8 @@ pub struct SlotGuard {
     turn: u64,
     outcome: TurnOutcome,
     expected_reuse: ExpectedReuse,
+    /// The tokens that the engine would have reused without a restore.
+    tokens_at_hand: u64,
     /// After a restore: dropping it releases the admission lock before the head start is over.
     _head_start: Option<oneshot::Sender<()>>,
 }
@@ -126,9 +129,27 @@ impl SlotManager {
         // A task of its own, so that a client that leaves does not break off a save.
         let manager = self.clone();
         let next = prompt.clone();
+        let tokens_at_hand = self.state.index().tokens_in_engine(&prompt);
+        let started = Instant::now();
         let preparing = tokio::spawn(async move { (manager.prepare(&next).await, admission) });
         let (restored, admission) = preparing.await.ok()?;
-        Some(self.begin(prompt, restored, admission))
+        self.note_wait_since(started);
+        let mut guard = self.begin(prompt, restored, admission);
+        guard.tokens_at_hand = tokens_at_hand;
+        Some(guard)
+    }
+
+    /// Counts the time for which a request has been kept waiting by a save or a restore.
+    fn note_wait_since(&self, started: Instant) {
+        self.state.stats.send_modify(|stats| stats.spent_time += started.elapsed());
+    }
+
+    /// The key of the engine's files, and the conversations in its slots that are long enough to keep.
+    pub fn holdings(&self) -> (u64, Vec<Conversation>) {
+        let index = self.state.index();
+        let mut held = index.conversations();
+        held.retain(|each| index.is_in_slot(each) && each.tokens() >= MIN_KEPT_TOKENS);
+        (index.setup.key_at_its_context(), held)
     }
 
     /// Saves the conversations that `next` endangers, and restores its own, which it returns.
@@ -209,6 +230,7 @@ impl SlotManager {
             turn: index.begin(prompt),
             outcome: TurnOutcome::Interrupted,
             expected_reuse,
+            tokens_at_hand: 0,
             _head_start: head_start,
         }
     }
@@ -272,6 +294,8 @@ impl SlotManager {
         }
         let manager = self.clone();
         Some(async move {
+            let started = Instant::now();
+            let timed = manager.clone();
             let (engine_guard, released) = oneshot::channel();
             let saving = tokio::spawn(async move {
                 let state = &manager.state;
@@ -282,6 +306,7 @@ impl SlotManager {
             });
             if is_eviction {
                 let _ = released.await;
+                timed.note_wait_since(started);
             } else {
                 let _ = saving.await;
             }
@@ -310,7 +335,13 @@ impl SlotGuard {
         self.outcome = TurnOutcome::Answered(usage);
         let state = &self.manager.state;
         match self.expected_reuse {
-            ExpectedReuse::FromDisk(expected) => judge_restore(state, &usage, expected),
+            ExpectedReuse::FromDisk(expected) => {
+                let spared = usage.reused_tokens.saturating_sub(self.tokens_at_hand);
+                state.stats.send_modify(|stats| {
+                    stats.spared_tokens = stats.spared_tokens.saturating_add(spared);
+                });
+                judge_restore(state, &usage, expected);
+            }
             ExpectedReuse::FromMemory(0) => {
                 state.stats.send_modify(|stats| stats.note_cold_prompt(usage));
             }

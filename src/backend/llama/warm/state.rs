@@ -15,7 +15,7 @@ use crate::backend::upstream::Upstream;
 use crate::base::ids::ProcessKey;
 use crate::base::units::Size;
 use crate::blocking::{self, DISK_TIMEOUT};
-use crate::state::stamp::{Stamp, fingerprint};
+use crate::state::stamp::Stamp;
 
 /// One engine's slots, the files for them, and what is known of both.
 pub struct WarmState {
@@ -84,6 +84,7 @@ impl WarmState {
     pub async fn confirm_key(&self) {
         let setup = self.index().setup.clone();
         let lane = format!("files {:?}", setup.files);
+        let key = setup.key_at_its_context();
         let compare = move || setup.files.iter().all(|(path, stamp)| Stamp::of(path) == *stamp);
         if blocking::run(lane, DISK_TIMEOUT, compare).await == Some(false) {
             self.switch_off(
@@ -91,7 +92,7 @@ impl WarmState {
             );
         }
         if setup.key_needs_context {
-            self.index().setup.key = fingerprint(&(setup.key, setup.context));
+            self.index().setup.key = key;
             self.index().setup.key_needs_context = false;
             self.index().saved.clear();
         }

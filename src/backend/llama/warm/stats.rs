@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -26,6 +27,10 @@ pub struct WarmStats {
     pub restores: u64,
     /// The tokens that the engine has reused after restores.
     pub tokens_reused: u64,
+    /// Those of them that it would not have found in its own memory.
+    pub spared_tokens: u64,
+    /// How long requests have waited for saves and restores.
+    pub spent_time: Duration,
     /// Why nothing is saved any more. `None` while warm return works.
     pub off: Option<String>,
     /// The [`WarmSetup::key`](super::WarmSetup::key) that these figures belong to.
@@ -36,6 +41,9 @@ pub struct WarmStats {
     misses_in_a_row: u32,
     /// The latest long prompt that was read from its start, to compare restores with.
     cold_prompt: Option<TokenUsage>,
+    /// The tokens of all such prompts, and the milliseconds that reading them took.
+    cold_tokens: u64,
+    cold_ms: f64,
 }
 
 impl WarmStats {
@@ -43,7 +51,19 @@ impl WarmStats {
     pub fn note_cold_prompt(&mut self, usage: TokenUsage) {
         if usage.read_tokens >= MIN_KEPT_TOKENS {
             self.cold_prompt = Some(usage);
+            self.cold_tokens = self.cold_tokens.saturating_add(usage.read_tokens);
+            self.cold_ms += usage.prompt_ms;
         }
+    }
+
+    /// How long the spared tokens would have taken to read, at the speed of this model's long prompts
+    /// that were read from their start. `None` until one has been timed.
+    pub fn spared_time(&self) -> Option<Duration> {
+        if self.cold_ms <= 0.0 {
+            return None;
+        }
+        let spared_ms = self.spared_tokens as f64 * self.cold_ms / self.cold_tokens as f64;
+        Duration::try_from_secs_f64(spared_ms / 1000.0).ok()
     }
 
     /// Counts a restore, and switches saving off after too many in a row that have gained nothing.
@@ -154,6 +174,18 @@ mod tests {
             [&[0][..], &[0, 0], &[1990, 0, 0, 0], &[1990, 0, 0, 0, 0, 0, 0]].map(is_off_after),
             [false, true, false, true]
         );
+    }
+
+    #[test]
+    fn spared_time_is_unknown_until_a_long_prompt_has_been_timed() {
+        let mut stats = WarmStats { spared_tokens: 3000, ..WarmStats::default() };
+        let read =
+            |read_tokens, prompt_ms| TokenUsage { read_tokens, prompt_ms, ..TokenUsage::default() };
+        stats.note_cold_prompt(read(20, 900.0));
+        assert_eq!(stats.spared_time(), None);
+        stats.note_cold_prompt(read(2000, 3000.0));
+        stats.note_cold_prompt(read(6000, 13_000.0));
+        assert_eq!(stats.spared_time(), Some(Duration::from_secs(6)));
     }
 
     #[test]
