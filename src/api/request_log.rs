@@ -9,6 +9,7 @@ use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use parking_lot::Mutex;
+use serde_json::Value;
 use tracing::info;
 
 use super::admin::request_metrics::RequestMetrics;
@@ -126,6 +127,21 @@ impl RequestLog {
         {
             record.named = Some(shorten(name));
         }
+    }
+
+    /// Notes the kind of error that the server's own `body` names. Its message is left out, since
+    /// that may quote the prompt.
+    pub fn set_upstream_error(&self, body: &[u8]) {
+        const LARGEST_ERROR: usize = 16 << 10;
+        let body = &body[..body.len().min(LARGEST_ERROR)];
+        let reply: Value = serde_json::from_slice(body).unwrap_or_default();
+        let is_a_word = |kind: &&str| kind.chars().all(|each| each.is_alphabetic() || each == '_');
+        let cause = match reply["error"]["type"].as_str().filter(is_a_word) {
+            Some("exceed_context_size_error") => "the prompt exceeds the context".to_owned(),
+            Some(kind) => format!("the server answered with its own {}", shorten(kind)),
+            None => "the server answered with an error of its own".to_owned(),
+        };
+        self.0.record.lock().error = Some(cause);
     }
 
     /// Notes the tokens and the speeds. `first_event` is `None` for a reply that is not a stream,

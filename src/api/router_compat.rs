@@ -17,6 +17,7 @@ use super::reply::json;
 use super::request::fields::model_in;
 use super::request::query::{Query, missing_model};
 use super::request::route::decode_path;
+use super::request_log::note_name;
 use super::types::models::Accepted;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::ModelName;
@@ -216,7 +217,9 @@ pub async fn unload(State(app): AppState, request: BufferedRequest) -> Result<Re
 /// The model that a request names in its body, or else in its query.
 async fn model_name(request: BufferedRequest) -> Result<String, Error> {
     let in_body = model_in(&request.parts.headers, &request.body).await?;
-    in_body.or(Query::of(&request.parts.uri).model).ok_or_else(missing_model)
+    let name = in_body.or(Query::of(&request.parts.uri).model).ok_or_else(missing_model)?;
+    note_name(&request.parts, &name);
+    Ok(name)
 }
 
 /// `GET /models/sse`: an event for each change of a model's status or of a download. A client that

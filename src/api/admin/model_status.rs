@@ -46,6 +46,7 @@ fn describe_model(
     overview: &Overview,
 ) -> ModelStatus {
     let id = &entry.section.id;
+    let policy = &entry.section.policy;
     let status = gateway.status(id);
     let process = gateway.process_of(id);
     let room = overview.room.for_model(&gateway.catalog().processes_of(id));
@@ -63,10 +64,14 @@ fn describe_model(
     let mut model = ModelStatus {
         id: id.clone(),
         aliases: entry.section.aliases.clone(),
+        kind: entry.kind(),
+        server: policy.server.summary(),
+        description: policy.description.clone(),
+        unlisted: policy.is_unlisted,
         state: state_of(&status),
         open_requests: overview.open_requests.get(&process).copied().unwrap_or(0),
         unloading: overview.leaving.contains(&process),
-        pinned: entry.section.policy.pin,
+        pinned: policy.pin,
         chats: entry.section.options.is_for_chat(),
         process,
         context_length: forecast.context_length,

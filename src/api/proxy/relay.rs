@@ -149,6 +149,11 @@ impl Relay {
             }
             self.answer.note_work();
         }
+        if let Some(request_log) = &self.guards.request_log
+            && self.status.as_u16() >= 400
+        {
+            request_log.set_upstream_error(&body);
+        }
         if self.status.is_server_error() {
             body = llama_server::with_option_named(&body).unwrap_or(body);
         }

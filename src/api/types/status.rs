@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
+use crate::config::server::ServerKind;
 use crate::estimate::load_history::Sweep;
 use crate::estimate::speed::forecast::GenerationSpeed;
 use crate::planner::fit::{Balance, Verdict};
@@ -98,6 +99,12 @@ pub struct RamStatus {
 pub struct ModelStatus {
     pub id: ModelName,
     pub aliases: Vec<String>,
+    pub kind: ServerKind,
+    /// Its command or its URL, with secrets hidden. `None` for llama-server.
+    pub server: Option<String>,
+    pub description: Option<String>,
+    /// Whether the lists for clients leave it out.
+    pub unlisted: bool,
     pub state: ModelState,
     /// Its name in the devices, the waits, the timeline and the log.
     pub process: ProcessKey,
