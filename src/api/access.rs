@@ -17,7 +17,7 @@ use crate::base::diagnostic::shorten;
 use crate::base::error::{Error, ErrorKind};
 
 /// The headers by which a reverse proxy shows that it speaks for somebody else.
-const FORWARDING_HEADERS: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
+const FORWARDING_HEADERS: [&str; 4] = ["forwarded", "via", "x-forwarded-for", "x-real-ip"];
 
 /// Where a connection comes from. The server puts it into each request's extensions.
 #[derive(Clone, Copy, PartialEq)]

@@ -27,6 +27,8 @@ pub struct App {
     pub autoload: bool,
     /// From `--models-max`. `None` for no limit.
     pub models_max: Option<usize>,
+    /// Cancelled when the time to drain is up. It cuts the answers of peers, which no process ends.
+    pub out_of_time: CancellationToken,
 }
 
 /// What the API remembers of earlier requests.
@@ -36,8 +38,6 @@ pub struct History {
     /// The resumable streams.
     pub sessions: Sessions,
     pub capabilities: Capabilities,
-    /// Cancelled when the time to drain is up. It cuts the answers of peers, which no process ends.
-    pub out_of_time: CancellationToken,
 }
 
 /// The extractor through which a handler gets the [`App`].

@@ -1,9 +1,12 @@
 //! Requests and replies on their way between a client and an engine.
 
 mod events;
+mod filters;
+mod peers;
 #[cfg(target_os = "linux")]
 mod real_streams;
 mod refusals;
+mod scripted;
 
 use std::io::Read;
 

@@ -22,7 +22,7 @@ use bytes::Bytes;
 
 use super::json_bytes::contains;
 use super::reply::{json, status_of};
-use super::request::route::{Route, decode_path};
+use super::request::route::{Route, decode_path, without_version};
 use super::types::error::ErrorBody;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::usage::TokenUsage;
@@ -78,7 +78,7 @@ impl Dialect {
     /// The dialect of a request for `path`, whether or not that route exists.
     pub fn of(path: &str) -> Self {
         let path = decode_path(path);
-        let unversioned = path.strip_prefix("/v1").unwrap_or(&path);
+        let unversioned = path.strip_prefix("/v1").or(without_version(&path)).unwrap_or(&path);
         if unversioned.starts_with(anthropic::PATH_PREFIX) {
             Self::Anthropic
         } else if unversioned.starts_with(responses::PATH_PREFIX) {

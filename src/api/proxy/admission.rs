@@ -74,7 +74,7 @@ pub async fn admit(
         }
     } else {
         let sent_name = new_name.unwrap_or(name);
-        let server = OtherServer::new(entry, sent_name, route, query, &app.history.out_of_time)?;
+        let server = OtherServer::new(entry, sent_name, route, query, &app.out_of_time)?;
         server.admit(&mut parts)?;
         other = Some(Arc::new(server));
     }

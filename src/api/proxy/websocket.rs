@@ -120,7 +120,7 @@ async fn connect_to_engine(
     let (mut parts, answer) = client_response(response).into_parts();
     add_upgrade_headers(&mut parts.headers);
     let guards = (slot_and_lease, request_log.clone());
-    let out_of_time = app.history.out_of_time.clone();
+    let out_of_time = app.out_of_time.clone();
     tokio::spawn(async move {
         answer.finish_connection().await;
         if let (Ok(client), Ok(engine)) = tokio::join!(client, engine) {

@@ -5,7 +5,7 @@
 
 use std::error::Error as StdError;
 use std::io;
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use hyper::Uri;
@@ -95,7 +95,7 @@ async fn connect_tcp(url: &BaseUrl) -> Result<TcpStream, ConnectError> {
 }
 
 /// The addresses of a host. A name server that is down keeps one thread for each name.
-async fn look_up(name: Name) -> Result<std::vec::IntoIter<std::net::SocketAddr>, Error> {
+async fn look_up(name: Name) -> Result<std::vec::IntoIter<SocketAddr>, Error> {
     let lane = format!("lookup {name}");
     let found = blocking::run(lane, LOOKUP_TIMEOUT, move || (name.as_str(), 0).to_socket_addrs());
     let cause = match found.await {
@@ -126,4 +126,13 @@ fn innermost<'a>(mut error: &'a (dyn StdError + 'static)) -> &'a (dyn StdError +
         error = source;
     }
     error
+}
+
+#[tokio::test]
+async fn a_name_that_cannot_be_resolved_is_explained() {
+    // No name server is asked for this one.
+    let error = look_up("no\0name".parse().unwrap()).await.unwrap_err();
+    let explained = explain(&error);
+    assert!(explained.to_string().starts_with("its name cannot be resolved ("), "{explained}");
+    assert!(explained.error.next_step.contains("gateway.url") && !explained.is_refused);
 }

@@ -141,6 +141,7 @@ fn app(args: &ServeArgs, gateway: Handle, access: Access) -> App {
         limits: Limits::new(args.max_body, args.max_buffered, args.sender_timeout),
         history: Default::default(),
         models_max: models_max(args),
+        out_of_time: Default::default(),
     }
 }
 
@@ -160,8 +161,14 @@ fn start_server(
     let reload_signals = ReloadSignals::listen().map_err(cannot_start)?;
     tokio::spawn(reload_on(reload_signals, handle.clone()));
     let (close, closing) = oneshot::channel();
-    let deadline =
-        tokio::spawn(shutdown::on_signal(stop_signals, handle.clone(), args.drain_timeout, close));
+    let out_of_time = app.out_of_time.clone();
+    let deadline = tokio::spawn(shutdown::on_signal(
+        stop_signals,
+        handle.clone(),
+        args.drain_timeout,
+        close,
+        out_of_time,
+    ));
     let server = tokio::spawn(server::serve(listeners, control, app, closing));
     report::addresses(record);
     notify::ready(&handle, &record.addresses);

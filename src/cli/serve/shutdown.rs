@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::gateway::handle::Handle;
@@ -19,12 +20,14 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long stopping the tool server and removing files may take.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Waits for a signal, closes the listeners, and returns when the time for a shutdown is over.
+/// Waits for a signal, closes the listeners, and returns when the time for a shutdown is over. It
+/// cancels `out_of_time` when the open answers are to be cut.
 pub async fn on_signal(
     mut signals: StopSignals,
     gateway: Handle,
     drain_timeout: Duration,
     close: oneshot::Sender<()>,
+    out_of_time: CancellationToken,
 ) {
     signals.next().await;
     // Where the system will not wait, saving conversations gets the last seconds.
@@ -41,6 +44,7 @@ pub async fn on_signal(
     // After a second signal, this deadline comes sooner than the one above.
     exit_after(after_drain);
     gateway.shut_down(Duration::ZERO);
+    out_of_time.cancel();
     sleep(KILL_TIMEOUT).await;
 }
 

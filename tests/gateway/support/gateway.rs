@@ -22,7 +22,7 @@ impl Deref for Gateway {
 
 impl Gateway {
     pub(super) fn start(home: Home, args: &str) -> Self {
-        let process = spawn(&home, args);
+        let process = spawn(&home, "0", args);
         let mut gateway = Self { home, process, address: String::new() };
         gateway.await_address();
         gateway
@@ -30,7 +30,13 @@ impl Gateway {
 
     /// Starts a new process in the same folder, without flags, after the last one has exited.
     pub fn start_again(&mut self) {
-        self.process = spawn(&self.home, "");
+        self.process = spawn(&self.home, "0", "");
+        self.await_address();
+    }
+
+    /// Like [`Self::start_again`], at the address that it had.
+    pub fn start_again_on_its_port(&mut self) {
+        self.process = spawn(&self.home, self.address.rsplit_once(':').unwrap().1, "");
         self.await_address();
     }
 
@@ -79,9 +85,9 @@ impl Gateway {
     }
 }
 
-fn spawn(home: &Home, args: &str) -> Child {
+fn spawn(home: &Home, port: &str, args: &str) -> Child {
     let log = File::create(home.path("log")).unwrap();
-    home.command(&format!("serve --port 0 {args}")).stderr(log).spawn().unwrap()
+    home.command(&format!("serve --port {port} {args}")).stderr(log).spawn().unwrap()
 }
 
 impl Drop for Gateway {
