@@ -35,18 +35,7 @@ pub struct RequestHistory {
 impl RequestHistory {
     /// Starts the log of a request that has just arrived.
     pub fn start(self: &Arc<Self>, request: &Request) -> RequestLog {
-        let record = RequestRecord {
-            at: unix_seconds(),
-            path: shorten(request.uri().path()),
-            status: CLIENT_LEFT,
-            ..RequestRecord::default()
-        };
-        RequestLog(Arc::new(PendingRecord {
-            record: Mutex::new(record),
-            method: request.method().clone(),
-            arrival: Instant::now(),
-            history: self.clone(),
-        }))
+        RequestLog::new(request, Some(self.clone()))
     }
 
     /// Starts the log of a POST. Other requests get none, because clients poll with GETs.
@@ -80,7 +69,8 @@ struct PendingRecord {
     record: Mutex<RequestRecord>,
     method: Method,
     arrival: Instant,
-    history: Arc<RequestHistory>,
+    /// `None` for a request that is not recorded.
+    history: Option<Arc<RequestHistory>>,
 }
 
 impl PendingRecord {
@@ -94,11 +84,33 @@ impl Drop for PendingRecord {
     fn drop(&mut self) {
         let mut record = std::mem::take(self.record.get_mut());
         record.total_ms = self.millis_at(Instant::now());
-        self.history.finish(&self.method, record);
+        if let Some(history) = &self.history {
+            history.finish(&self.method, record);
+        }
     }
 }
 
 impl RequestLog {
+    fn new(request: &Request, history: Option<Arc<RequestHistory>>) -> Self {
+        let record = RequestRecord {
+            at: unix_seconds(),
+            path: shorten(request.uri().path()),
+            status: CLIENT_LEFT,
+            ..RequestRecord::default()
+        };
+        Self(Arc::new(PendingRecord {
+            record: Mutex::new(record),
+            method: request.method().clone(),
+            arrival: Instant::now(),
+            history,
+        }))
+    }
+
+    /// A log that goes nowhere, for a request that is not worth a line.
+    pub fn unrecorded(request: &Request) -> Self {
+        Self::new(request, None)
+    }
+
     pub fn set_model(&self, model: &ModelName) {
         self.0.record.lock().model = model.clone();
     }

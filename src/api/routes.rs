@@ -19,7 +19,7 @@ use super::admin::{
 use super::app::{App, AppState, BufferedRequest};
 use super::proxy::resumable::routes as streams;
 use super::proxy::resumable::session::{LOOKUP_PATH, STREAM_PATH};
-use super::proxy::{chat_page, forward, status_get, websocket};
+use super::proxy::{chat_page, forward, other, status_get, websocket};
 use super::reply::{json, no_route};
 use super::request::query::Query;
 use super::request_log::RequestLog;
@@ -106,6 +106,9 @@ fn engine_routes() -> Router<Arc<App>> {
         .route(websocket::PATH, any(proxy_post).get(websocket::open))
         .route(chat_page::PREFIX, any(chat_page::proxy))
         .route("/upstream/{*model_and_path}", any(chat_page::proxy))
+        .route("/comfyui", any(chat_page::comfyui))
+        .route("/comfyui/", any(chat_page::comfyui))
+        .route("/comfyui/{*path}", any(chat_page::comfyui))
 }
 
 /// A layer that refuses a request without a valid API key.
@@ -132,7 +135,8 @@ async fn log_status(
     response
 }
 
-/// The fallback. It sends a POST to the model that it names, and refuses any other method.
+/// The fallback. It sends a POST to the model that it names, and any other method to a command
+/// or a peer that its query names.
 async fn proxy_post(
     State(app): AppState,
     query: Query,
@@ -140,7 +144,7 @@ async fn proxy_post(
 ) -> Result<Response, Error> {
     // Every POST has a log, and no other request has.
     let Some(request_log) = request.extensions().get::<RequestLog>().cloned() else {
-        return Err(no_route(request.method(), request.uri()));
+        return Box::pin(other::routes::by_query(app, query, request)).await;
     };
     let request = BufferedRequest::receive(&app, request).await?;
     forward::forward(&app, &query, request, &request_log).await

@@ -76,6 +76,13 @@ pub async fn proxy(State(app): AppState, mut request: Request) -> Result<Respons
     }
 }
 
+/// `/comfyui/...`, which is llama-swap's short form for the section `comfyui_auto`.
+pub async fn comfyui(app: AppState, mut request: Request) -> Result<Response, Error> {
+    let path = request.uri().path().replacen("/comfyui", "/upstream/comfyui_auto", 1);
+    set_path(request.uri_mut(), &path);
+    proxy(app, request).await
+}
+
 /// Splits a path into its section and the engine's path. A name may have slashes of its own,
 /// encoded or not, and the longest name that is known counts.
 fn split<'a>(path: &'a str, catalog: &Catalog) -> Result<(Arc<Entry>, &'a str), Error> {

@@ -22,7 +22,7 @@ pub fn upstream_name<'a>(catalog: &Catalog, entry: &'a Entry, asked: &str) -> Op
     let wants_section_name = match entry.kind() {
         ServerKind::Llama => false,
         // One command may serve several models, which are then the section's aliases.
-        ServerKind::Command => catalog.means_current(asked),
+        ServerKind::Command => catalog.named(asked).is_none(),
         ServerKind::Peer => true,
     };
     let section_name = wants_section_name.then_some(&*entry.section.id);

@@ -1,5 +1,7 @@
 //! A POST on its way to a server: reading it, and finding its section.
 
+use std::sync::Arc;
+
 use axum::http::request::Parts;
 use axum::response::Response;
 
@@ -19,6 +21,7 @@ use crate::base::error::{Error, ErrorKind};
 use crate::catalog::entry::Entry;
 use crate::config::rewrite::Rewrite;
 use crate::config::server::ServerKind;
+use crate::gateway::names::respell;
 use crate::gateway::status::Status;
 
 /// Sends a POST to the model that it names, and returns the server's answer.
@@ -40,7 +43,7 @@ pub async fn forward(
     let may_be_mistyped = route == Route::Other
         && !query.is_model_fixed
         && query.autoload != Some(true)
-        && !is_other_server(app, name);
+        && other_server(app, name).is_none();
     if may_be_mistyped && !is_loaded(app, name).await {
         return Err(unknown_route(&request.parts));
     }
@@ -90,8 +93,8 @@ pub async fn forward(
     heartbeat.wrap(delivery.run()).await
 }
 
-/// Reads the body. It must be JSON or a form, unless the address names a command or a peer and the
-/// route may take something else, such as plain audio.
+/// Reads the body. It must be JSON or a form, unless the address names a command or a peer: that may
+/// take something else, such as plain audio. A generation may not, since it would escape the filters.
 async fn read_fields(
     app: &App,
     query: &Query,
@@ -99,18 +102,16 @@ async fn read_fields(
     request: &BufferedRequest,
 ) -> Result<BodyFields, Error> {
     let BufferedRequest { parts, body, account, .. } = request;
-    if body.is_empty() && route.needs_body() {
-        return Err(invalid_json("it is empty"));
+    let fields = if body.is_empty() && route.needs_body() {
+        Err(invalid_json("it is empty"))
+    } else {
+        BodyFields::read(&parts.headers, body, route, account).await
+    };
+    let is_malformed = fields.as_ref().is_err_and(|error| error.kind == ErrorKind::Permanent);
+    if is_malformed && !route.generates() && other_server(app, query.model.as_deref()).is_some() {
+        return Ok(BodyFields { is_opaque: true, ..BodyFields::default() });
     }
-    BodyFields::read(&parts.headers, body, route, account).await.or_else(|error| {
-        let may_be_opaque = matches!(route, Route::Other | Route::Transcription)
-            && error.kind == ErrorKind::Permanent
-            && is_other_server(app, query.model.as_deref());
-        if may_be_opaque {
-            return Ok(BodyFields { is_opaque: true, ..BodyFields::default() });
-        }
-        Err(error)
-    })
+    fields
 }
 
 /// The name in the path, or else in the body, or else in the query.
@@ -129,10 +130,11 @@ pub fn model_in_query<'a>(app: &App, query: &'a Query) -> Result<&'a str, Error>
     query.required_model()
 }
 
-/// Whether `name` is a command or a peer, of which the gateway cannot know what it serves.
-fn is_other_server(app: &App, name: Option<&str>) -> bool {
-    let kind = name.and_then(|name| Some(app.gateway.catalog().named(name)?.kind()));
-    kind.is_some_and(|kind| kind != ServerKind::Llama)
+/// The command or peer that `name` stands for, of which the gateway cannot know what it serves.
+pub fn other_server(app: &App, name: Option<&str>) -> Option<Arc<Entry>> {
+    let catalog = app.gateway.catalog();
+    let entry = catalog.named(&respell(&catalog, name?))?;
+    (entry.kind() != ServerKind::Llama).then(|| entry.clone())
 }
 
 async fn is_loaded(app: &App, name: Option<&str>) -> bool {

@@ -1,6 +1,7 @@
 //! Sections that forward to another gateway, or to a hosted API.
 
 mod faults;
+mod routes;
 // Windows and macOS have verifiers of their own, with other words and rules.
 #[cfg(target_os = "linux")]
 mod tls;

@@ -11,9 +11,11 @@ use crate::api::access::is_from_own_page;
 use crate::api::app::{App, BufferedRequest};
 use crate::api::dialect::Dialect;
 use crate::api::proxy::admission::{ProxiedRequest, admit};
-use crate::api::proxy::websocket;
+use crate::api::proxy::{forward, websocket};
+use crate::api::reply::no_route;
 use crate::api::request::query::Query;
 use crate::api::request::route::Route;
+use crate::api::request_log::RequestLog;
 use crate::base::error::Error;
 use crate::catalog::entry::Entry;
 use crate::config::server::ServerKind;
@@ -24,6 +26,14 @@ const STATIC_FILES: [&str; 14] = [
     "css", "gif", "ico", "jpeg", "jpg", "js", "json", "map", "mjs", "png", "svg", "txt", "webp",
     "woff2",
 ];
+
+/// Answers a request that is no POST and has no route here, if its query names a command or a peer.
+pub async fn by_query(app: Arc<App>, query: Query, request: Request) -> Result<Response, Error> {
+    match forward::other_server(&app, query.model.as_deref()) {
+        Some(entry) => pass(app, &entry, query, request).await,
+        None => Err(no_route(request.method(), request.uri())),
+    }
+}
 
 /// Passes a request that is no POST to the server of `entry`, and loads that if need be.
 pub async fn pass(
@@ -45,7 +55,12 @@ pub async fn pass(
         }
         query.autoload = Some(false);
     }
-    let request_log = app.history.requests.start(&request);
+    // A page asks for its files by the dozen, and polls.
+    let request_log = if is_read && query.is_model_fixed {
+        RequestLog::unrecorded(&request)
+    } else {
+        app.history.requests.start(&request)
+    };
     request_log.set_model(&entry.section.id);
     let request = BufferedRequest::receive(&app, request).await;
     let BufferedRequest { parts, body, account, .. } =
