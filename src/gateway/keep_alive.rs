@@ -1,15 +1,9 @@
 //! Passing on a client's wish for how long its model stays loaded.
-#![allow(dead_code)]
 
 use super::handle::Handle;
 use super::message::Message;
 use crate::base::ids::ModelName;
 use crate::schedule::messages::{Event, KeepAlive};
-
-fn _temporary(overview: &super::overview::Overview, log: KeepAlive) -> bool {
-    overview.time_left.is_empty()
-        && [KeepAlive::Forever, KeepAlive::For(Default::default())].contains(&log)
-}
 
 /// Sets how long a section's process may be idle, when it is dropped. It belongs to a whole
 /// request, so that a time of 0 cannot unload the model between that request's steps.

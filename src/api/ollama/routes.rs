@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::Request;
 use axum::http::header::ACCEPT;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
+use axum::{Extension, Router};
 use serde_json::json;
 
+use super::{embedding, generation, listing, pull};
 use crate::api::app::App;
 use crate::api::dialect::ollama::{NOT_OFFERED, error_body};
 use crate::api::reply::json;
 use crate::api::request_log::RequestLog;
 use crate::base::error::{Error, ErrorKind};
+use crate::catalog::files::HeaderCache;
 
 /// The release of Ollama whose API this is. Clients turn features on by it.
 const VERSION: &str = "0.32.15";
@@ -23,7 +25,18 @@ const VERSION: &str = "0.32.15";
 /// Ollama's routes. As in the main table, `any` names the handler for a wrong method.
 pub fn router() -> Router<Arc<App>> {
     let get_only = || any(async |method: Method, uri: Uri| wrong_method(&method, &uri, "GET"));
-    let mut router = Router::new().route("/api/version", get_only().get(version));
+    let post_only = || any(async |method: Method, uri: Uri| wrong_method(&method, &uri, "POST"));
+    let mut router = Router::new()
+        .route("/api/chat", post_only().post(generation::chat))
+        .route("/api/generate", post_only().post(generation::generate))
+        .route("/api/embed", post_only().post(embedding::embed))
+        .route("/api/embeddings", post_only().post(embedding::embed_one))
+        .route("/api/pull", post_only().post(pull::pull))
+        .route("/api/show", post_only().post(listing::show))
+        .route("/api/tags", get_only().get(listing::tags))
+        .route("/api/ps", get_only().get(listing::ps))
+        .route("/api/version", get_only().get(version))
+        .layer(Extension(HeaderCache::default()));
     for (name, next_step) in NOT_OFFERED {
         let refuse = any(async move |request: Request| not_offered(name, next_step, &request));
         router = router
@@ -62,9 +75,4 @@ fn not_offered(name: &str, next_step: &str, request: &Request) -> Response {
         request_log.set_status(StatusCode::NOT_IMPLEMENTED);
     }
     (StatusCode::NOT_IMPLEMENTED, json(&error_body(&error))).into_response()
-}
-
-#[allow(dead_code)]
-fn _temporary(log: &RequestLog) -> Option<f64> {
-    log.wait_ms()
 }
