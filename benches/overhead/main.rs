@@ -4,6 +4,7 @@
 
 mod footprint;
 mod latency;
+mod ollama;
 mod peers;
 mod streaming;
 #[allow(dead_code, unused_imports)]
@@ -12,11 +13,12 @@ mod support;
 mod swapping;
 mod wire;
 
-const PARTS: [(&str, fn()); 7] = [
+const PARTS: [(&str, fn()); 8] = [
     ("latency", latency::beside_the_router),
     ("prompts", latency::by_size_of_prompt),
     ("sections", latency::by_number_of_sections),
     ("streaming", streaming::run),
+    ("ollama", ollama::run),
     ("swapping", swapping::run),
     ("memory", footprint::memory),
     ("idle", footprint::idle),

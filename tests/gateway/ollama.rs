@@ -1,6 +1,8 @@
 //! Ollama's API. Most tests steer the stand-in engine through `options.stop`.
 
 mod answers;
+#[cfg(target_os = "linux")]
+mod libraries;
 mod models;
 #[cfg(target_os = "linux")]
 mod pulling;
