@@ -120,6 +120,13 @@ impl RequestLog {
         self.0.record.lock().wait_ms = Some(self.0.millis_at(Instant::now()));
     }
 
+    /// Forgets the outcome, because the request goes to the engine once more.
+    pub fn reopen(&self) {
+        let mut record = self.0.record.lock();
+        record.status = CLIENT_LEFT;
+        record.error = None;
+    }
+
     /// How long the request has waited for its model. `None` while it still does.
     pub fn wait_ms(&self) -> Option<f64> {
         self.0.record.lock().wait_ms

@@ -82,6 +82,7 @@ impl Exchange {
             account: self.account.clone(),
             arrival: self.arrival,
         };
+        self.request_log.reopen();
         let response = forward(&self.app, &Query::default(), request, &self.request_log).await?;
         if !response.status().is_success() {
             return Err(Failure::in_response(response).await);

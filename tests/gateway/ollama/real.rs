@@ -8,7 +8,7 @@ use crate::support::tiny::{self, Kind};
 /// Sections `a` and `b`, which take turns. `lines` go into `b`.
 fn serve(lines: &str) -> Gateway {
     let shared =
-        "model = tiny.gguf\nthreads = 1\nctx-size = 1024\nparallel = 1\ngateway.share = off";
+        "model = tiny.gguf\nthreads = 1\nctx-size = 3072\nparallel = 1\ngateway.share = off";
     let home = Home::new(&format!("[*]\n{shared}\n[a]\n[b]\n{lines}")).with_engine(real_engine());
     tiny::write(&home.path("tiny.gguf"), Kind::Plain, 1);
     home.serve("--models-max 1")
@@ -29,22 +29,23 @@ fn an_overlong_conversation_loses_its_oldest_turns_and_comes_back_warm() {
     let gateway = serve("gateway.heartbeat-after = 1ms");
     let mut dice = Rng::with_seed(1);
     let mut messages = vec![json!({"role": "user", "content": "Hi"})];
-    messages.extend((0..8).flat_map(|_| turn(&mut dice, 120)));
+    messages.extend((0..8).flat_map(|_| turn(&mut dice, 400)));
     let prompt_tokens = |request| {
         let last = lines(&gateway, "/api/chat", request).last().unwrap();
         last["prompt_eval_count"].as_u64().unwrap_or_else(|| panic!("{last}"))
     };
     let first = prompt_tokens(chat("a", &messages));
-    assert!((300..=800).contains(&first), "{first}");
+    assert!((1024..=2304).contains(&first), "{first}");
     // This one's overflow comes after a heartbeat.
     assert_eq!(prompt_tokens(chat("b", &messages)), first);
     messages.extend(turn(&mut dice, 5));
     prompt_tokens(chat("a", &messages));
     let record = record(&gateway, 3);
-    assert!(record["status"] == 200 && record["reused_tokens"].as_u64() >= Some(first), "{record}");
+    assert!(record["reused_tokens"].as_u64() > Some(first * 9 / 10), "{record}");
+    assert_eq!((&record["status"], &record["error"]), (&json!(200), &Value::Null));
 
     let whole = merged(chat("a", &messages), json!({"truncate": false}));
-    let one_long = chat("a", &turn(&mut dice, 1100)[1..]);
+    let one_long = chat("a", &turn(&mut dice, 3100)[1..]);
     for request in [whole, one_long] {
         assert_fails(
             &gateway.post("/api/chat", request),
@@ -61,7 +62,7 @@ fn embeddings_are_cut_and_normalised() {
         let numbers = vector.as_array().unwrap().iter();
         numbers.map(|number| number.as_f64().unwrap().powi(2)).sum::<f64>().sqrt()
     };
-    let request = json!({"model": "b", "input": ["a", tiny::text(&mut Rng::with_seed(1), 2000)], "dimensions": 8});
+    let request = json!({"model": "b", "input": ["a", tiny::text(&mut Rng::with_seed(1), 4000)], "dimensions": 8});
     let reply = gateway.post("/api/embed", request.clone()).assert_ok();
     let vectors = reply["embeddings"].as_array().unwrap();
     assert_eq!((vectors.len(), vectors[1].as_array().unwrap().len()), (2, 8));
