@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::process::Command;
 use tokio::sync::{oneshot, watch};
 use tracing::debug;
 
@@ -15,6 +16,7 @@ use super::supervisor::{Supervisor, Timeouts, WantsProgress};
 use super::upstream::{Address, Upstream};
 use crate::base::error::Error;
 use crate::base::ids::{InstanceId, ProcessKey};
+use crate::base::redact;
 use crate::platform::sockets::{self, Sockets};
 use crate::state::running_gateways::random_key;
 
@@ -73,9 +75,10 @@ impl Launcher {
         let Launch { process, backend, timeouts } = launch;
         let cannot_start = |error| cannot_run(&backend.program().display().to_string(), &error);
         let address = self.address(instance, &backend).map_err(cannot_start)?;
-        let own_key = sockets::NEEDS_KEYS.then(random_key).transpose().map_err(cannot_start)?;
+        let needs_key = sockets::NEEDS_KEYS && backend.as_command().is_none();
+        let own_key = needs_key.then(random_key).transpose().map_err(cannot_start)?;
         let command = backend.command(&process, &address, own_key.as_deref());
-        debug!("running {:?}", command.as_std().get_args().collect::<Vec<_>>());
+        debug!("running {:?}", shown_args(&command));
 
         let (ended, ending) = watch::channel(None);
         let key = own_key.as_deref().or(backend.api_key());
@@ -97,6 +100,9 @@ impl Launcher {
     }
 
     fn address(&self, instance: InstanceId, backend: &Backend) -> io::Result<Address> {
+        if let Some(server) = backend.as_command() {
+            return Ok(server.address());
+        }
         if backend.supports_unix_socket()
             && let Some(path) = self.sockets.path_for(instance)
         {
@@ -104,4 +110,9 @@ impl Launcher {
         }
         sockets::free_port().map(Address::Loopback)
     }
+}
+
+fn shown_args(command: &Command) -> Vec<String> {
+    let args = command.as_std().get_args().map(|word| word.to_string_lossy().into_owned());
+    redact::hide_in_arguments(&Vec::from_iter(args))
 }

@@ -2,8 +2,9 @@
 //!
 //! [`Backend`] is all that the launcher, the supervisor and the watchdog know of a kind of server.
 //! A new kind is a case of it, and a file that answers each of its methods, as
-//! [`llama::server`] does for llama-server.
+//! [`llama::server`] does for llama-server, and [`command::server`] for any other.
 
+pub mod command;
 pub mod exchange;
 pub mod failure;
 pub mod launcher;
@@ -11,6 +12,7 @@ pub mod llama;
 pub mod output;
 pub mod recent_output;
 pub mod report;
+pub mod server_process;
 pub mod supervisor;
 pub mod traffic;
 pub mod upstream;
@@ -23,6 +25,7 @@ use std::time::Duration;
 use tokio::process::Command;
 
 use crate::base::ids::ProcessKey;
+use command::server::CommandServer;
 use failure::{Diagnosis, Symptom};
 use llama::server::LlamaServer;
 use llama::warm::archive::Archive;
@@ -30,11 +33,13 @@ use llama::warm::slot_manager::SlotManager;
 use llama::warm::stats::WarmStatsByProcess;
 use report::{Ready, Report};
 use upstream::{Address, Upstream};
+use watchdog::SignsOfWork;
 
 /// One run of a server, by its kind: how it is started, and what its output has shown so far.
 #[derive(Debug)]
 pub enum Backend {
     Llama(LlamaServer),
+    Command(CommandServer),
 }
 
 impl Backend {
@@ -42,6 +47,7 @@ impl Backend {
     pub fn program(&self) -> &Path {
         match self {
             Self::Llama(server) => server.program(),
+            Self::Command(server) => server.program(),
         }
     }
 
@@ -49,6 +55,7 @@ impl Backend {
     pub fn supports_unix_socket(&self) -> bool {
         match self {
             Self::Llama(server) => server.supports_unix_socket(),
+            Self::Command(_) => false,
         }
     }
 
@@ -56,6 +63,7 @@ impl Backend {
     pub fn command(&self, process: &ProcessKey, address: &Address, key: Option<&str>) -> Command {
         match self {
             Self::Llama(server) => server.command(process, address, key),
+            Self::Command(server) => server.command(),
         }
     }
 
@@ -63,20 +71,51 @@ impl Backend {
     pub fn api_key(&self) -> Option<&str> {
         match self {
             Self::Llama(server) => server.api_key(),
+            Self::Command(server) => server.api_key(),
         }
     }
 
-    /// A token that must be hidden wherever the server prints it.
-    pub fn secret(&self) -> Option<String> {
+    /// The keys and tokens that must be hidden wherever the server prints them.
+    pub fn secrets(&self) -> Vec<String> {
         match self {
-            Self::Llama(server) => server.secret(),
+            Self::Llama(server) => Vec::from_iter(server.secret()),
+            Self::Command(server) => server.secrets(),
         }
     }
 
     /// The path that answers a GET with success once the server is ready.
-    pub fn health_path(&self) -> &'static str {
+    pub fn health_path(&self) -> &str {
         match self {
             Self::Llama(_) => LlamaServer::HEALTH_PATH,
+            Self::Command(server) => server.health_path(),
+        }
+    }
+
+    /// Waits until the server is ready. Fails, with how long it has tried, if it never will be.
+    pub async fn until_healthy(&self, upstream: &Upstream) -> Result<(), Duration> {
+        match self {
+            Self::Llama(_) => LlamaServer::until_healthy(upstream).await,
+            Self::Command(server) => return server.until_healthy(upstream).await,
+        }
+        Ok(())
+    }
+
+    /// What the watchdog may conclude from a silence of the ready server, whose process is `pid`.
+    pub async fn signs_of_work(&self, pid: u32) -> SignsOfWork {
+        match self {
+            Self::Llama(_) => SignsOfWork { pid: Some(pid), answers_while_working: true },
+            Self::Command(server) => {
+                let pid = server.runs_within(pid).await.then_some(pid);
+                SignsOfWork { pid, answers_while_working: false }
+            }
+        }
+    }
+
+    /// Its server, if that is a command's.
+    pub fn as_command(&self) -> Option<&CommandServer> {
+        match self {
+            Self::Llama(_) => None,
+            Self::Command(server) => Some(server),
         }
     }
 
@@ -84,6 +123,7 @@ impl Backend {
     pub fn quiet_time(&self) -> Duration {
         match self {
             Self::Llama(_) => LlamaServer::QUIET_TIME,
+            Self::Command(_) => Duration::ZERO,
         }
     }
 
@@ -91,6 +131,7 @@ impl Backend {
     pub fn parse_output(&self, line: &str) -> Option<String> {
         match self {
             Self::Llama(server) => server.parse_output(line),
+            Self::Command(server) => server.parse_output(line),
         }
     }
 
@@ -98,6 +139,7 @@ impl Backend {
     pub fn lines_seen(&self) -> u64 {
         match self {
             Self::Llama(server) => server.lines_seen(),
+            Self::Command(server) => server.lines_seen(),
         }
     }
 
@@ -105,6 +147,7 @@ impl Backend {
     pub async fn follow_load(&self, upstream: &Upstream, report: &impl Fn(Report)) {
         match self {
             Self::Llama(_) => llama::progress::follow_load(upstream, report).await,
+            Self::Command(_) => {}
         }
     }
 
@@ -112,6 +155,7 @@ impl Backend {
     pub async fn finish_load(&self, upstream: &Upstream) -> Ready {
         match self {
             Self::Llama(server) => server.finish_load(upstream).await,
+            Self::Command(server) => server.finish_load(),
         }
     }
 
@@ -119,6 +163,7 @@ impl Backend {
     pub async fn follow_sleep(&self, upstream: &Upstream, report: &impl Fn(Report)) {
         match self {
             Self::Llama(server) => server.follow_sleep(upstream, report).await,
+            Self::Command(_) => {}
         }
     }
 
@@ -126,6 +171,7 @@ impl Backend {
     pub fn diagnose(&self, symptom: &Symptom) -> Diagnosis {
         match self {
             Self::Llama(server) => server.diagnose(symptom),
+            Self::Command(server) => server.diagnose(symptom),
         }
     }
 
@@ -139,6 +185,7 @@ impl Backend {
     ) -> Option<Arc<SlotManager>> {
         match self {
             Self::Llama(server) => server.start_warm_return(process, upstream, archive, stats),
+            Self::Command(_) => None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Reading what a child prints.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -8,10 +9,25 @@ use tracing::debug;
 use super::Backend;
 use super::recent_output::RecentOutput;
 use crate::base::ids::ProcessKey;
+use crate::base::secret::HIDDEN;
 use crate::platform::process::OutputPipe;
 
 /// In bytes. A longer line is read as several.
 const LONGEST_LINE: u64 = 8192;
+
+/// A shorter key is a placeholder, and hiding it would garble every line.
+const SHORTEST_SECRET: usize = 3;
+
+/// Returns `line` without any of `secrets`.
+pub fn hide_secrets<'a>(line: &'a str, secrets: &[String]) -> Cow<'a, str> {
+    let mut line = Cow::from(line);
+    for secret in secrets {
+        if secret.len() >= SHORTEST_SECRET && line.contains(secret) {
+            line = line.replace(secret, HIDDEN).into();
+        }
+    }
+    line
+}
 
 /// Passes a child's lines through its back end's parser, and on to the recent output.
 pub struct OutputReader {
@@ -24,16 +40,12 @@ impl OutputReader {
     /// Reads until every process that holds the pipe has ended.
     pub async fn read(self, output: OutputPipe) {
         let Self { process, backend, recent_output } = self;
-        let secret = backend.secret();
+        let secrets = backend.secrets();
         let mut output = BufReader::new(output);
         let mut bytes = Vec::new();
         while let Ok(1..) = (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut bytes).await {
-            let mut line = String::from_utf8_lossy(&bytes);
-            if let Some(secret) = &secret
-                && line.contains(secret)
-            {
-                line = line.replace(secret, "[hidden]").into();
-            }
+            let printed = String::from_utf8_lossy(&bytes);
+            let line = hide_secrets(&printed, &secrets);
             debug!(target: "engine", "[{process}] {}", line.trim_end());
             if let Some(text) = backend.parse_output(&line) {
                 recent_output.push(&process, &text);

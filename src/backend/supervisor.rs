@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -10,16 +11,17 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Backend;
-use super::failure::{Diagnosis, Symptom, cannot_run};
+use super::failure::{Diagnosis, Symptom};
 use super::output::OutputReader;
 use super::recent_output::RecentOutput;
 use super::report::{Exit, Report};
+use super::server_process::ServerProcess;
 use super::upstream::{Address, Upstream};
 use super::watchdog::Watchdog;
 use crate::base::error::Error;
 use crate::base::ids::ProcessKey;
 use crate::hardware;
-use crate::platform::process::{self, OutputPipe, ProcessGroup};
+use crate::platform::process::{self, OutputPipe};
 use crate::platform::sockets;
 
 /// How often a load is checked for progress.
@@ -72,15 +74,13 @@ impl Supervisor {
     /// Runs the child to its end. `stop` brings the grace period; dropping its sender gives none.
     pub async fn run(self, command: Command, mut stop: oneshot::Receiver<Duration>) {
         let started = tokio::select! {
-            started = ProcessGroup::spawn(command) => Some(started),
-            _ = &mut stop => None,
+            started = ServerProcess::start(&self.process, &self.backend, command) => Some(started),
+            // A start that is given up half-way could not be followed by its stop command.
+            _ = &mut stop, if self.backend.as_command().is_none() => None,
         };
         let exit = match started {
-            Some(Ok((group, output))) => self.supervise(group, output, stop).await,
-            Some(Err(error)) => {
-                let program = self.backend.program().display().to_string();
-                Exit::failed_to_start(cannot_run(&program, &error))
-            }
+            Some(Ok((server, output))) => self.supervise(server, output, stop).await,
+            Some(Err(error)) => Exit::failed_to_start(error),
             None => Exit::on_request(0),
         };
         if let Address::Socket(path) = &self.upstream.address {
@@ -98,7 +98,7 @@ impl Supervisor {
 
     async fn supervise(
         &self,
-        mut group: ProcessGroup,
+        mut server: ServerProcess<'_>,
         output: OutputPipe,
         stop: oneshot::Receiver<Duration>,
     ) -> Exit {
@@ -108,39 +108,44 @@ impl Supervisor {
             recent_output: self.recent_output.clone(),
         };
         let output_ends = tokio::spawn(reader.read(output)).map(drop).shared();
-        let pid = group.id();
+        let pid = server.id();
         (self.report)(Report::Started(pid));
-        let mut was_ready = false;
+        let is_ready = AtomicBool::new(false);
+        let was_ready = || is_ready.load(Ordering::Relaxed);
         let until_stalled = async {
             if let Err(stalled_for) = self.load(pid).await {
                 return stalled_for;
             }
-            was_ready = true;
+            is_ready.store(true, Ordering::Relaxed);
             self.serve(pid).await
         };
         let (cause, status) = tokio::select! {
-            status = group.wait() => (StopCause::Itself, status),
+            status = server.until_ended(&is_ready) => {
+                // A container may outlive the command that has started it.
+                let _ = server.stop(Duration::ZERO, was_ready()).await;
+                (StopCause::Itself, status)
+            }
             grace = stop => {
                 let grace = grace.unwrap_or_default();
                 let deadline = Instant::now() + grace;
-                let status = group.stop(grace).await;
+                let status = server.stop(grace, was_ready()).await;
                 // A wrapper script ends first, while the server behind it still holds the pipe.
                 let _ = timeout_at(deadline, output_ends.clone()).await;
                 (StopCause::Owner, status)
             }
             stalled_for = until_stalled => {
-                (StopCause::Stall(stalled_for), group.stop(Duration::ZERO).await)
+                (StopCause::Stall(stalled_for), server.stop(Duration::ZERO, was_ready()).await)
             }
         };
-        drop(group);
+        drop(server);
         let _ = timeout(LAST_OUTPUT_TIMEOUT, output_ends).await;
 
         let code = status.as_ref().map_or(1, |status| process::exit_code(*status));
         let symptom = match cause {
             StopCause::Owner => return Exit::on_request(code),
-            StopCause::Stall(stalled_for) if was_ready => Symptom::Hung(stalled_for),
+            StopCause::Stall(stalled_for) if was_ready() => Symptom::Hung(stalled_for),
             StopCause::Stall(stalled_for) => Symptom::LoadStalled(stalled_for),
-            StopCause::Itself => Symptom::Died { status, was_ready },
+            StopCause::Itself => Symptom::Died { status, was_ready: was_ready() },
         };
         let Diagnosis { error, oom } = self.backend.diagnose(&symptom);
         Exit { code, error: Some(error.about_model(&self.process)), oom }
@@ -158,7 +163,7 @@ impl Supervisor {
             pending().await
         };
         tokio::select! {
-            () = self.until_healthy() => {}
+            healthy = self.backend.until_healthy(&self.upstream) => healthy?,
             () = follow => {}
             stalled_for = self.until_load_stalls(pid) => return Err(stalled_for),
         }
@@ -173,20 +178,12 @@ impl Supervisor {
             self.backend.follow_sleep(&self.upstream, &self.report).await;
             pending().await
         };
+        let signs = self.backend.signs_of_work(pid).await;
         let watchdog =
-            Watchdog { upstream: &self.upstream, health_path: self.backend.health_path(), pid };
+            Watchdog { upstream: &self.upstream, health_path: self.backend.health_path(), signs };
         tokio::select! {
             stalled_for = watchdog.until_hung(self.timeouts.stall) => stalled_for,
             never = follow => never,
-        }
-    }
-
-    /// Polls the child until it is healthy. That adds at most a hundredth to the load, or 10 ms.
-    async fn until_healthy(&self) {
-        let start = Instant::now();
-        while self.upstream.get(self.backend.health_path()).await.is_none() {
-            let pause = start.elapsed() / 100;
-            sleep(pause.clamp(Duration::from_micros(1), Duration::from_millis(10))).await;
         }
     }
 

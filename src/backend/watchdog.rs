@@ -19,15 +19,26 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 trait Probe {
     fn traffic(&self) -> &Traffic;
     async fn activity(&self) -> Activity;
+    fn answers_while_working(&self) -> bool;
     /// Whether a health check gets any response within `timeout`, even an error.
     async fn is_responsive(&self, timeout: Duration) -> bool;
+}
+
+/// How a server that is silent shows that it works.
+#[derive(Clone, Copy)]
+pub struct SignsOfWork {
+    /// The process that does the work, itself or through its descendants. `None` if that may be
+    /// done elsewhere, as in a container.
+    pub pid: Option<u32>,
+    /// Whether it answers health checks meanwhile. A server with one thread does not.
+    pub answers_while_working: bool,
 }
 
 /// The watchdog of one child process.
 pub struct Watchdog<'a> {
     pub upstream: &'a Upstream,
     pub health_path: &'a str,
-    pub pid: u32,
+    pub signs: SignsOfWork,
 }
 
 impl Watchdog<'_> {
@@ -46,7 +57,14 @@ impl Probe for Watchdog<'_> {
     }
 
     async fn activity(&self) -> Activity {
-        hardware::activity(self.pid).await
+        match self.signs.pid {
+            Some(pid) => hardware::activity(pid).await,
+            None => Activity::default(),
+        }
+    }
+
+    fn answers_while_working(&self) -> bool {
+        self.signs.answers_while_working
     }
 
     async fn is_responsive(&self, timeout: Duration) -> bool {
@@ -109,7 +127,9 @@ async fn until_hung(probe: &impl Probe, stall_timeout: Duration) -> Duration {
             unanswered_checks = 0;
         } else if !probe.is_responsive(interval).await {
             stalled_for += interval;
-            unanswered_checks += 1;
+            if probe.answers_while_working() {
+                unanswered_checks += 1;
+            }
         } else if progress == Progress::Idle {
             stalled_for += interval;
             unanswered_checks = 0;
@@ -144,11 +164,18 @@ mod tests {
         /// The part of a core that it uses. `None` on a platform that does not tell.
         cpu_load: Option<f64>,
         is_responsive: bool,
+        answers_while_working: bool,
     }
 
     impl FakeServer {
         fn new(cpu_load: Option<f64>, is_responsive: bool) -> Self {
-            Self { traffic: Arc::default(), started: Instant::now(), cpu_load, is_responsive }
+            Self {
+                traffic: Arc::default(),
+                started: Instant::now(),
+                cpu_load,
+                is_responsive,
+                answers_while_working: true,
+            }
         }
 
         /// For how long it is found to hang, if that happens within an hour.
@@ -172,6 +199,10 @@ mod tests {
                 work_done: self.cpu_load.map(|_| 100),
                 cpu_time: self.cpu_load.map(|load| self.started.elapsed().mul_f64(load)),
             }
+        }
+
+        fn answers_while_working(&self) -> bool {
+            self.answers_while_working
         }
 
         async fn is_responsive(&self, _timeout: Duration) -> bool {
@@ -205,6 +236,12 @@ mod tests {
             let server = FakeServer::new(cpu_load, false);
             assert_eq!(server.verdict_with_a_request().await, Some(UNRESPONSIVE_TIMEOUT));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_with_one_thread_gets_the_whole_stall_timeout() {
+        let server = FakeServer { answers_while_working: false, ..FakeServer::new(None, false) };
+        assert_eq!(server.verdict_with_a_request().await, Some(STALL_TIMEOUT));
     }
 
     #[tokio::test(start_paused = true)]

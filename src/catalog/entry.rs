@@ -35,6 +35,19 @@ impl Entry {
         self.section.policy.kind()
     }
 
+    /// Fails unless llama-server runs it. `purpose` says what needs that, such as "tuned".
+    pub fn require_llama(&self, purpose: &str) -> Result<(), Error> {
+        let (what, next_step) = match self.kind() {
+            ServerKind::Llama => return Ok(()),
+            ServerKind::Command => {
+                ("runs its own gateway.command", "name a section that has a `model`")
+            }
+            ServerKind::Peer => ("is a peer", "do that on the machine that runs it"),
+        };
+        let cause = format!("{what}, and only llama-server's sections can be {purpose}");
+        Err(Error::permanent(cause, next_step).about_model(&self.section.id))
+    }
+
     /// A command's words, or else llama-server's options, with their secrets hidden.
     pub fn shown_args(&self) -> Vec<String> {
         match &self.section.policy.server.command {
@@ -79,16 +92,22 @@ impl Entry {
 
     /// The files whose arrival or completion could repair the section.
     pub fn files_to_watch(&self) -> Vec<PathBuf> {
-        let written =
-            paths::inputs(&self.section.options).chain(self.section.policy.engine.as_deref());
+        let engine = self.section.policy.engine.as_deref();
+        let written = paths::inputs(&self.section.options).chain(engine).chain(self.programs());
         written.flat_map(|path| paths::places(path, &self.preset)).collect()
+    }
+
+    /// The programs of its commands, as they are written.
+    fn programs(&self) -> impl Iterator<Item = &str> {
+        let server = &self.section.policy.server;
+        server.command.iter().chain(&server.stop).map(|command| command.program.as_str())
     }
 
     /// The files and repositories that it reads.
     fn inputs(&self) -> BTreeSet<&str> {
         let options = &self.section.options;
         let repos = ["hf-repo", "hf-repo-draft"].into_iter().filter_map(|key| options.text(key));
-        paths::inputs(options).chain(repos).collect()
+        paths::inputs(options).chain(repos).chain(self.programs()).collect()
     }
 
     /// The lane of `blocking::run` for calls to its files. Sections share it only if they would all

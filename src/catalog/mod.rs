@@ -3,6 +3,7 @@
 //! A [`loader::Loader`] builds a [`Catalog`], which holds an [`Entry`] for each model.
 
 mod builder;
+mod commands;
 mod dedup;
 pub mod engines;
 pub mod entry;

@@ -17,6 +17,7 @@ impl FileChecker {
         let invocation = entry.invocation();
         let files = self.headers.open(&invocation);
         let mut problems = files.problems;
+        problems.extend(entry.missing_programs());
         if files.awaits_download {
             problems.push(download_note(&invocation));
         }
@@ -28,7 +29,8 @@ impl FileChecker {
         if let Some(error) = &entry.section.error {
             return Some(error.clone());
         }
-        self.headers.open(&entry.invocation()).error().cloned()
+        let in_files = self.headers.open(&entry.invocation()).error().cloned();
+        in_files.or_else(|| entry.missing_programs().into_iter().next())
     }
 }
 

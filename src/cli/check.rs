@@ -13,6 +13,7 @@ use crate::base::redact;
 use crate::catalog::Catalog;
 use crate::catalog::review::FileChecker;
 use crate::catalog::source::GET_A_MODEL;
+use crate::config::server::ServerKind;
 
 /// Prints the problems, and how many models are usable. Fails if any problem is an error.
 pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
@@ -23,13 +24,13 @@ pub fn check(catalog: &Catalog, as_json: bool) -> ExitCode {
         let section = &entry.section;
         let found = checker.file_problems(entry);
         let usable = section.error.is_none() && !found.iter().any(Diagnostic::is_error);
-        models.push(json!({
-            "id": section.id,
-            "kind": entry.kind(),
-            "aliases": section.aliases,
-            "usable": usable,
-            "args": entry.shown_args(),
-        }));
+        let args = entry.shown_args();
+        let mut model =
+            json!({"id": section.id, "aliases": section.aliases, "usable": usable, "args": args});
+        if entry.kind() != ServerKind::Llama {
+            model["kind"] = json!(entry.kind());
+        }
+        models.push(model);
         problems.extend(found);
     }
     problems.sort_by_key(|problem| problem.span);

@@ -79,7 +79,11 @@ pub fn served_sources(source: &SourceArgs, catalog: &Catalog) -> Option<GatewayS
         // A pipe cannot be read a second time.
         preset: whole(&catalog.path).filter(|path| path.is_file()),
         models_dir: source.models_dir.as_deref().and_then(whole),
-        engine: whole(&catalog.engine.path)?,
+        engine: if catalog.engine.is_assumed {
+            source.engine.clone()
+        } else {
+            whole(&catalog.engine.path)?
+        },
     })
 }
 
@@ -142,7 +146,7 @@ pub async fn read_catalog(
     engine: Arc<Engine>,
     engine_args: &[String],
 ) -> Result<(Loader, Catalog), Failure> {
-    loader.command_line = CommandLine::read(engine_args, &engine.flags)
+    loader.command_line = CommandLine::read(engine_args, &engine.flags, engine.is_assumed)
         .map_err(|problem| Failure::Usage(Error::permanent(problem.message, problem.hint)))?;
     let catalog = loader.load(engine).await?;
     Ok((loader, catalog))

@@ -39,8 +39,12 @@ impl CommandLine {
 
     /// Reads `words`, and fails with the first error in them. `flags` are the default engine's.
     /// A section with an engine of its own has the entries checked again, against that one's.
-    pub fn read(words: &[String], flags: &FlagTable) -> Result<Self, Diagnostic> {
-        let (command_line, others) = Self::read_among_words(words, flags, false)?;
+    pub fn read(
+        words: &[String],
+        flags: &FlagTable,
+        skips_unknown_keys: bool,
+    ) -> Result<Self, Diagnostic> {
+        let (command_line, others) = Self::read_among_words(words, flags, skips_unknown_keys)?;
         others.first().map_or(Ok(command_line), |word| Err(unexpected_word(word)))
     }
 

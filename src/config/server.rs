@@ -1,6 +1,7 @@
 //! The keys that put another server in the place of llama-server.
 
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use super::command::{CommandTemplate, PID, Quoting};
 use super::server_url::ServerUrl;
@@ -62,6 +63,11 @@ impl ServerSettings {
         } else {
             ServerKind::Llama
         }
+    }
+
+    /// Its URL, if it has one with a port of its own.
+    pub fn fixed_url(&self) -> Option<&Url> {
+        self.url.as_ref()?.fixed()
     }
 
     /// The command, or else the URL, without secrets. `None` for llama-server.

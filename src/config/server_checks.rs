@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::command::PORT;
+use super::command::{CommandTemplate, PORT};
 use super::key_value::KeyValue;
 use super::keys;
 use super::policy::Policy;
@@ -85,6 +85,11 @@ pub fn foreign_option(entry: &KeyValue, kind: ServerKind) -> Diagnostic {
     misspelt_gateway_key(entry).unwrap_or(warning)
 }
 
+fn starts_container(command: &CommandTemplate) -> bool {
+    let name = command.program.rsplit(['/', '\\']).next().unwrap_or_default();
+    ["docker", "podman", "nerdctl"].contains(&name.trim_end_matches(".exe"))
+}
+
 /// The problems of a section's command and URL together. `span_of` finds a key's value.
 pub fn address_problems(
     policy: &Policy,
@@ -92,7 +97,7 @@ pub fn address_problems(
 ) -> Vec<Diagnostic> {
     let ServerSettings { command, stop, url, .. } = &policy.server;
     let mut problems = Vec::new();
-    let has_fixed_port = url.as_ref().is_some_and(|url| url.fixed().is_some());
+    let has_fixed_port = policy.server.fixed_url().is_some();
     if let Some(command) = command {
         let is_told_port =
             command.uses(PORT) || policy.variables.values().any(|value| value.contains(PORT));
@@ -100,6 +105,13 @@ pub fn address_problems(
             let problem = Diagnostic::error(
                 "this command is not told where to listen",
                 "put `${PORT}` into it, or give its fixed address as `gateway.url`",
+            );
+            problems.push(problem.at(span_of("gateway.command")));
+        }
+        if stop.is_none() && starts_container(command) {
+            let problem = Diagnostic::warning(
+                "a container outlives its command, if that has to be killed",
+                "give it `--name NAME`, and add `gateway.stop = docker stop NAME`",
             );
             problems.push(problem.at(span_of("gateway.command")));
         }

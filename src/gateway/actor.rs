@@ -12,6 +12,7 @@ use super::downloads::runner::Runner;
 use super::errors;
 use super::handle::Handle;
 use super::instances::{Grant, Instances};
+use super::leftovers::stop_abandoned_servers;
 use super::memory_monitor::{MemoryMonitor, MemorySample};
 use super::message::{Mailbox, Message, Reply};
 use super::overview::{self, DeviceSnapshot, Overview};
@@ -131,6 +132,7 @@ impl Gateway {
 
     /// Handles messages until a shutdown has ended every child.
     pub async fn run(mut self) {
+        stop_abandoned_servers(&self.handle.catalog(), &self.handle.preflight.store).await;
         while !self.scheduler.is_finished() {
             let deadline = self.scheduler.next_deadline().map(|at| self.epoch + at);
             let message = tokio::select! {
@@ -275,14 +277,19 @@ impl Gateway {
         let preflight = self.handle.preflight.clone();
         preflight.planner().machine.busy_workers.send_replace(self.instances.busy_workers());
         let sockets = self.instances.launcher().sockets.clone();
+        let own_ports = self.instances.command_ports();
         self.handle.mailbox.send_later(async move {
             sockets.repair().await;
             let Some(entry) = catalog.process(&process) else {
                 let outcome = Err(catalog.not_found(&process));
                 return Message::Event(Event::Inspected { model: process, outcome });
             };
-            let plan = preflight.inspect(entry, &available, ram).await;
-            Message::Inspected(entry.clone(), plan.map(Box::new))
+            let checked = async {
+                let plan = preflight.inspect(entry, &available, ram).await?;
+                plan.check_port(&own_ports).await?;
+                Ok(Box::new(plan))
+            };
+            Message::Inspected(entry.clone(), checked.await)
         });
     }
 

@@ -15,6 +15,7 @@ use super::downloads::section::RunningDownload;
 use super::errors;
 use super::load_monitor::LoadMonitor;
 use super::memory::Readings;
+use super::memory_learner::MemoryLearner;
 use super::status::{StatusPublisher, StatusReader};
 use super::timeline::Timeline;
 use crate::backend::launcher::{Child, Launcher};
@@ -44,6 +45,8 @@ pub struct RunningInstance {
     pub process: ProcessKey,
     pub is_ready: bool,
     pub monitor: LoadMonitor,
+    /// `None` for llama-server, whose monitor learns.
+    learner: Option<MemoryLearner>,
     child: Child,
     /// Its process id, which is also that of its group. `None` until the program has started.
     pid: Option<u32>,
@@ -127,6 +130,13 @@ impl Instances {
         workers.map(|(device, _)| device.description.clone()).collect()
     }
 
+    /// The ports that running commands listen on.
+    pub fn command_ports(&self) -> Vec<u16> {
+        let commands =
+            self.running.values().filter_map(|running| running.child.backend.as_command());
+        commands.map(|server| server.port).collect()
+    }
+
     /// What the download for `process` is doing, if it has one.
     pub fn describe_download(&self, process: &ProcessKey) -> Option<String> {
         let download = self.downloads.values().find(|download| download.process == *process)?;
@@ -181,6 +191,9 @@ impl Instances {
         let running = RunningInstance {
             process: process.clone(),
             is_ready: false,
+            learner: plan
+                .command_memory
+                .map(|known| MemoryLearner::new(known, records.commands.clone())),
             monitor: LoadMonitor::new(plan.expectation, records, readings),
             child,
             pid: None,
@@ -204,7 +217,11 @@ impl Instances {
         let process = &running.process;
         let expected = &running.monitor.expected;
         let verb = if running.only_downloads { "downloading" } else { "loading" };
-        info!("{verb} {process} (pid {pid}){}", errors::expectation(expected, readings));
+        let memory = match &running.learner {
+            Some(learner) => format!("; it {}", learner.planned.summary()),
+            None => errors::expectation(expected, readings),
+        };
+        info!("{verb} {process} (pid {pid}){memory}");
         if expected.warnings.is_empty() || self.warned.contains(&expected.key) {
             return;
         }
@@ -253,6 +270,9 @@ impl Instances {
         status.note_exit(instance, &running.process, exit);
         if exit.ran_out_of_vram() {
             running.monitor.ran_out_of_memory();
+            if let Some(learner) = &running.learner {
+                learner.ran_out_of_memory();
+            }
         }
     }
 
@@ -332,9 +352,14 @@ impl Instances {
 
     /// Records what an instance holds of each pool, and logs its first measurement.
     pub fn note_held(&mut self, instance: InstanceId, held: &Available, readings: &Readings) {
-        let Some(RunningInstance { process, monitor, .. }) = self.running.get_mut(&instance) else {
+        let Some(RunningInstance { process, monitor, learner, .. }) =
+            self.running.get_mut(&instance)
+        else {
             return;
         };
+        if let Some(learner) = learner {
+            learner.sampled(held);
+        }
         let was_measured = monitor.is_measured();
         monitor.sampled(instance, held, readings);
         if was_measured {
@@ -342,8 +367,9 @@ impl Instances {
         }
         for (device, usage) in &monitor.expected.gpus {
             if let Some(takes) = monitor.takes(device) {
-                let planned = usage.total().estimate;
-                info!("{process} takes {takes} of {}, for a planned {planned}", device.name);
+                let planned = format!(", for a planned {}", usage.total().estimate);
+                let planned = if learner.is_none() { &planned } else { "" };
+                info!("{process} takes {takes} of {}{planned}", device.name);
             }
         }
     }

@@ -21,6 +21,7 @@ impl Handle {
         entry: Arc<Entry>,
         adjustments: &[Adjustment],
     ) -> Result<(SectionPlan, Controls), Error> {
+        entry.require_llama("sized")?;
         let (mut invocation, files) = self.preflight.forecasts.open(&entry).await?;
         entry.check(&files)?;
         if files.model.is_none() {

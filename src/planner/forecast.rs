@@ -12,6 +12,7 @@ use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
+use super::command_memory::CommandMemory;
 use super::outlook::Outlook;
 use super::sizing::MemoryPlanner;
 use super::speed::PlannedWork;
@@ -26,6 +27,7 @@ use crate::blocking::{self, DISK_TIMEOUT, Pacer};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::{Files, HeaderCache};
+use crate::config::server::ServerKind;
 use crate::estimate::load_history::Sweep;
 use crate::models::modalities::Modalities;
 use crate::schedule::room::Room;
@@ -201,6 +203,25 @@ async fn open(entry: &Arc<Entry>, mut headers: HeaderCache) -> Result<(Invocatio
     opened.ok_or_else(|| entry.files_timeout_error())
 }
 
+/// Looks for a command's programs, and for what it takes. A peer has neither.
+async fn forecast_other_server(
+    entry: Arc<Entry>,
+    planner: &MemoryPlanner,
+    room: &Room,
+) -> Forecast {
+    let subject = entry.clone();
+    let missing = blocking::run(entry.lane(), DISK_TIMEOUT, move || subject.missing_programs());
+    let missing = missing.await.into_iter().flatten();
+    let file_problems = Vec::from_iter(missing.map(|problem| problem.within(&entry.section.id)));
+    let is_usable = entry.section.error.is_none() && file_problems.is_empty();
+    let mut outlook = None;
+    if is_usable && entry.kind() == ServerKind::Command {
+        let memory = CommandMemory::of(&entry, planner, &room.available()).await;
+        outlook = memory.needs().map(|needs| Outlook::of_needs(needs, room));
+    }
+    Forecast { is_usable, outlook, file_problems, ..Forecast::default() }
+}
+
 /// Reads a section's files and sizes it.
 async fn forecast(
     entry: Arc<Entry>,
@@ -208,6 +229,9 @@ async fn forecast(
     planner: Arc<MemoryPlanner>,
     room: Room,
 ) -> Forecast {
+    if entry.kind() != ServerKind::Llama {
+        return forecast_other_server(entry, &planner, &room).await;
+    }
     let (invocation, files) = match open(&entry, headers).await {
         Ok(opened) => opened,
         Err(error) => {

@@ -170,7 +170,32 @@ impl Machine {
         }
         let mut devices = self.remote_devices(invocation).await?;
         devices.extend(self.local_devices(invocation).await);
-        for device in &mut devices {
+        self.set_rooms(&mut devices, available);
+        Ok(devices)
+    }
+
+    /// The GPUs that a server of any kind may use: every card, and what engines have listed besides.
+    /// An integrated GPU has only the host's RAM, and is left out unless it is Apple's.
+    pub fn every_gpu(&self, available: &Available) -> Vec<Device> {
+        if let Some(capacity) = self.imagined_card {
+            return vec![Device::imagined(capacity)];
+        }
+        let mut devices = self.assume_every_card();
+        let listings: Vec<_> = self.listings.lock().values().cloned().collect();
+        for device in
+            listings.iter().filter_map(|cell| cell.get()).flat_map(|listed| &listed.devices)
+        {
+            let has_own_limit = device.memory_source != MemorySource::Host || device.is_metal();
+            if has_own_limit && devices.iter().all(|known| known.pool != device.pool) {
+                devices.push(device.clone());
+            }
+        }
+        self.set_rooms(&mut devices, available);
+        devices
+    }
+
+    fn set_rooms(&self, devices: &mut [Device], available: &Available) {
+        for device in devices {
             let known = available.get(&device.pool).or(self.usually_available.get(&device.pool));
             device.room = match (known, device.memory_source) {
                 (Some(room), _) => *room,
@@ -181,7 +206,6 @@ impl Machine {
                 (None, _) => device.room.max(device.capacity - MAX_DESKTOP_USE),
             };
         }
-        Ok(devices)
     }
 
     /// This machine's own devices, as the engine lists them. Each build of each engine is asked

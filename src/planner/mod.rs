@@ -16,6 +16,8 @@
 //! 5. [`warm_setup`] decides whether its conversations can be saved across a swap.
 //! 6. [`expectation`] notes what the load should look like, so that a bad one is noticed.
 //!
+//! For a `gateway.command`, [`command_launch`] and [`command_memory`] take the place of all these.
+//!
 //! # Without a load
 //!
 //! | Module | Gives |
@@ -30,6 +32,8 @@
 
 pub mod adjustment;
 pub mod agent_settings;
+pub mod command_launch;
+pub mod command_memory;
 pub mod download_plan;
 pub mod expectation;
 pub mod fit;

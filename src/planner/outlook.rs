@@ -23,6 +23,12 @@ pub struct Outlook {
 }
 
 impl Outlook {
+    /// The outlook of a server of which only its needs are known.
+    pub fn of_needs(needs: Needs, room: &Room) -> Self {
+        let verdict = needs.fit_in(room).verdict;
+        Self { needs, verdict, remedies: Vec::new(), context_length: None, changes: None }
+    }
+
     /// `declared` is the section's `gateway.vram`. `None` without its weights.
     pub fn of(
         mut sized: SizedModel,

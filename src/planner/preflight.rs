@@ -9,6 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tracing::info;
 
+use super::command_launch::CheckedCommand;
+use super::command_memory::CommandMemory;
 use super::download_plan::{HubLookup, MissingFiles, SectionDownload};
 use super::expectation::Expectation;
 use super::forecast::{Forecast, Forecasts};
@@ -17,7 +19,9 @@ use super::sizing::{MemoryPlanner, SizedModel};
 use super::too_large::memory_warnings;
 use super::warm_setup;
 use crate::backend::Backend;
+use crate::backend::command::port;
 use crate::backend::launcher::Launch;
+use crate::backend::llama::binary;
 use crate::backend::llama::invocation::Invocation;
 use crate::backend::llama::server::LlamaServer;
 use crate::backend::llama::warm::archive::Archive;
@@ -46,6 +50,25 @@ pub struct Plan {
     pub expectation: Expectation,
     /// What to read ahead while the load waits. `None` for nothing.
     pub inputs: Option<LoadInputs>,
+    /// What is known of a command's memory. `None` for llama-server.
+    pub command_memory: Option<CommandMemory>,
+}
+
+impl Plan {
+    /// Fails if it is a command whose fixed port another program has, so that nothing is evicted for
+    /// it. `own_ports` are those of the commands that run, which would make way.
+    pub async fn check_port(&self, own_ports: &[u16]) -> Result<(), Error> {
+        if let Work::Server(launch) = &self.work
+            && let Some(server) = launch.backend.as_command()
+            && server.has_fixed_port
+            && !own_ports.contains(&server.port)
+        {
+            port::check_free(&server.url)
+                .await
+                .map_err(|error| error.about_model(&launch.process))?;
+        }
+        Ok(())
+    }
 }
 
 /// What an instance does.
@@ -96,6 +119,7 @@ pub struct Preflight {
     planner: Mutex<Arc<MemoryPlanner>>,
     /// Where conversations are saved.
     pub archive: Archive,
+    pub store: Store,
     hub: HubLookup,
     pub forecasts: Forecasts,
     checked_files: Mutex<HashMap<ProcessKey, CheckedFiles>>,
@@ -106,7 +130,8 @@ impl Preflight {
         Self {
             planner: Mutex::new(Arc::new(planner)),
             archive,
-            hub: HubLookup::new(store),
+            hub: HubLookup::new(store.clone()),
+            store,
             forecasts: Forecasts::default(),
             checked_files: Mutex::default(),
         }
@@ -165,8 +190,11 @@ impl Preflight {
         available: &Available,
         ram: Option<Size>,
     ) -> Result<Plan, Error> {
-        if entry.kind() == ServerKind::Peer {
-            return Err(Error::permanent("it is a peer", "load it where it runs"));
+        if entry.kind() != ServerKind::Llama {
+            return self.plan_command(entry, available).await;
+        }
+        if entry.engine.is_assumed {
+            return Err(binary::not_found(&entry.engine.path));
         }
         let planner = self.planner();
         planner.machine.forget_unreliable_listings(EMPTY_LISTING_LIFE);
@@ -192,6 +220,28 @@ impl Preflight {
             planner.machine.forget_unreliable_listings(Duration::ZERO);
         }
         Ok(plan)
+    }
+
+    async fn plan_command(&self, entry: &Arc<Entry>, available: &Available) -> Result<Plan, Error> {
+        let checked = CheckedCommand::of(entry, &self.store).await;
+        self.forecasts.note_files(entry.process_key(), checked.is_ok());
+        let checked = checked?;
+        let memory = CommandMemory::of(entry, &self.planner(), available).await;
+        let profile = ModelProfile {
+            claim: memory.claim()?.into_iter().chain(checked.exclusive_claims()).collect(),
+            known_peaks: memory.peaks(),
+            allocates_on_demand: true,
+            ..bare_profile(entry, checked.revision)
+        };
+        let launch = launch_of(entry, Backend::Command(checked.server));
+        Ok(Plan {
+            profile,
+            work: Work::Server(Box::new(launch)),
+            files: Vec::new(),
+            expectation: Expectation { gpus: memory.usage(), ..Expectation::default() },
+            inputs: None,
+            command_memory: Some(memory),
+        })
     }
 
     /// Reads a section's files on another thread.
@@ -268,13 +318,13 @@ async fn size(
 }
 
 /// A section's profile, without any claim on memory.
-fn bare_profile(entry: &Entry, passed: &CheckedFiles) -> ModelProfile {
+fn bare_profile(entry: &Entry, revision: u64) -> ModelProfile {
     let policy = &entry.section.policy;
     ModelProfile {
         pin: policy.pin,
         ttl: policy.ttl,
         turns: TurnPolicy { hold: policy.hold, patience: policy.patience },
-        revision: passed.revision,
+        revision,
         ..ModelProfile::default()
     }
 }
@@ -282,11 +332,12 @@ fn bare_profile(entry: &Entry, passed: &CheckedFiles) -> ModelProfile {
 /// The plan of `work` that only downloads, and so claims nothing.
 fn plan_download(entry: &Entry, passed: &CheckedFiles, work: Work) -> Plan {
     Plan {
-        profile: ModelProfile { only_downloads: true, ..bare_profile(entry, passed) },
+        profile: ModelProfile { only_downloads: true, ..bare_profile(entry, passed.revision) },
         work,
         files: passed.paths(),
         expectation: Expectation::default(),
         inputs: None,
+        command_memory: None,
     }
 }
 
@@ -317,7 +368,7 @@ impl CheckedSection {
             } else {
                 None
             },
-            ..bare_profile(&self.entry, passed)
+            ..bare_profile(&self.entry, passed.revision)
         };
         let warnings = sizing
             .estimator()
@@ -343,6 +394,7 @@ impl CheckedSection {
             files: passed.paths(),
             expectation,
             inputs,
+            command_memory: None,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::command_memory::CommandMemory;
 use super::fit::{Balance, Fit, Needs, Verdict};
 use super::fit_changes::{FitChanges, expect_cut_to_ram};
 use super::machine::Machine;
@@ -20,6 +21,7 @@ use crate::base::ids::{ModelName, PoolId};
 use crate::base::units::Size;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::Files;
+use crate::config::server::ServerKind;
 use crate::estimate::advice::SmallerCache;
 use crate::estimate::context;
 use crate::estimate::estimator::Estimator;
@@ -76,6 +78,13 @@ struct PoolDemand {
 #[derive(Default, Serialize)]
 pub struct SectionPlan {
     pub id: ModelName,
+    pub kind: ServerKind,
+    /// For a command or a peer, which have no other figures: what it takes, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<String>,
+    /// What a command takes of all GPUs together, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vram: Option<Size>,
     /// Whether the verdict is [`Verdict::Fits`].
     pub fits: bool,
     /// What would become of a load now. `None` if it cannot be sized.
@@ -144,8 +153,40 @@ impl SectionPlan {
         planner: &MemoryPlanner,
         room: &Room,
     ) -> Self {
+        if entry.kind() != ServerKind::Llama {
+            return Self::of_other_server(entry, planner, room).await;
+        }
         let sized = planner.size(&mut entry.invocation(), files, &room.available()).await;
         Self::of_sized(entry, files, sized, &planner.machine, room)
+    }
+
+    /// The plan of a command or a peer. It blocks on the disk, to find a command's programs.
+    async fn of_other_server(entry: &Entry, planner: &MemoryPlanner, room: &Room) -> Self {
+        let id = entry.section.id.clone();
+        let kind = entry.kind();
+        if let Some(problem) = entry.section.error.iter().chain(&entry.missing_programs()).next() {
+            return Self { kind, ..Self::unusable(id, &entry.error(problem)) };
+        }
+        let host = PoolPlan::new("RAM", &MemoryUsage::default(), None, false);
+        let mut plan = Self { id, kind, host, fits: true, ..Self::default() };
+        if kind == ServerKind::Peer {
+            let url = entry.section.policy.server.summary().unwrap_or_default();
+            return Self { summary: Some(format!("a peer at {url}")), ..plan };
+        }
+        let memory = CommandMemory::of(entry, planner, &room.available()).await;
+        plan.summary = Some(format!("a command that {}", memory.summary()));
+        for (device, share) in &memory.gpus {
+            let need = share.unwrap_or(device.room).min(device.room);
+            plan.demands.insert(device.pool.clone(), PoolDemand { need, room: device.room });
+        }
+        if let Some(needs) = memory.needs() {
+            let Fit { verdict, reason, vram, .. } = needs.fit_in(room);
+            plan.fits = verdict == Verdict::Fits;
+            plan.verdict = Some(verdict);
+            plan.reason = reason;
+            plan.vram = Some(vram.unwrap_or_default().need);
+        }
+        plan
     }
 
     /// As [`Self::of_entry`], for a section that has been sized for that room. It only computes.

@@ -8,6 +8,7 @@ pub mod clock;
 pub mod cpu;
 pub mod dirs;
 pub mod fs;
+pub mod guardian;
 pub mod hints;
 pub mod listen;
 pub mod net;

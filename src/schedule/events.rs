@@ -53,6 +53,10 @@ impl Scheduler {
         if let Some(instance) = self.instances.get_mut(&id) {
             instance.leases -= 1;
             instance.last_used = now;
+            instance.was_used = true;
+            if instance.may_be_allocating() {
+                self.sampling.want();
+            }
             instance.hold_for(client, now, ending);
             // A finished answer shows that the model works.
             if ending != RequestEnding::Abandoned && instance.is_alive() {

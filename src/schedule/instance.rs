@@ -59,6 +59,8 @@ pub struct Instance {
     pub holds: Vec<Hold>,
     /// Whether a sample has been recorded since its load.
     pub is_sampled: bool,
+    /// Whether a request has ended since the latest sample.
+    pub was_used: bool,
 }
 
 impl Instance {
@@ -77,6 +79,7 @@ impl Instance {
             ready_at: now,
             holds: Vec::new(),
             is_sampled: false,
+            was_used: false,
         }
     }
 
@@ -133,14 +136,30 @@ impl Instance {
     /// as that is believable.
     pub fn record_held(&mut self, pool: &PoolId, size: Size) {
         let known = self.profile.known_peaks.get(pool).copied().unwrap_or_default();
-        let first = HeldMemory { now: size, peak: known.min(size + MAX_GROWTH) };
+        let believable = if self.profile.allocates_on_demand { known } else { size + MAX_GROWTH };
+        let first = HeldMemory { now: size, peak: known.min(believable) };
         let held = self.held.entry(pool.clone()).or_insert(first);
         *held = HeldMemory { now: size, peak: held.peak.max(size) };
     }
 
-    /// The most that it has held of each pool.
-    pub fn peaks(&self) -> BTreeMap<PoolId, Size> {
-        self.held.iter().map(|(pool, held)| (pool.clone(), held.peak)).collect()
+    /// The most that it has held of each pool. For one that allocates on demand it is what it holds
+    /// now, since its peak includes all that earlier runs have held.
+    pub fn measured(&self) -> BTreeMap<PoolId, Size> {
+        let size = |held: &HeldMemory| {
+            if self.profile.allocates_on_demand { held.now } else { held.peak }
+        };
+        self.held.iter().map(|(pool, held)| (pool.clone(), size(held))).collect()
+    }
+
+    /// Whether a request may have changed its memory on a card since the latest sample.
+    pub fn may_be_allocating(&self) -> bool {
+        let is_at_work = self.leases > 0 || self.was_used;
+        self.profile.allocates_on_demand && is_at_work && self.is_ready() && !self.held.is_empty()
+    }
+
+    /// What it held of a pool in the latest sample, or else what it is certain to.
+    pub fn holds_now(&self, pool: &PoolId) -> Size {
+        self.held.get(pool).map_or(self.footprint(pool), |held| held.now)
     }
 
     /// What evicting it would gain in a pool. Until it has been measured, only the certain part of

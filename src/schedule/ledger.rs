@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::instance::{Instance, Instances};
 use super::messages::{PoolReading, Sample};
 use super::release::is_released;
-use crate::base::ids::PoolId;
+use crate::base::ids::{InstanceId, PoolId};
 use crate::base::units::Size;
 
 /// The most that an engine is taken to allocate after its load, where the driver does not say.
@@ -62,6 +62,7 @@ impl Ledger {
         }
         for instance in instances.values_mut() {
             instance.is_sampled = instance.is_ready();
+            instance.was_used = false;
         }
         instances.retain(|_, instance| {
             let is_outstanding =
@@ -74,8 +75,8 @@ impl Ledger {
 /// Records what each loaded instance holds of a pool.
 ///
 /// That is the driver's figure for its process, if there is one. Otherwise a newly loaded instance
-/// is charged with all use that nothing else explains. This works only while no other instance's
-/// memory is coming or going.
+/// is charged with all use that nothing else explains, and so is one that allocates on demand while
+/// it answers. This works only while no other instance's memory is coming or going.
 fn measure_instances(
     pool: &PoolId,
     reading: &PoolReading,
@@ -94,9 +95,24 @@ fn measure_instances(
     if !users().all(Instance::is_ready) {
         return;
     }
-    let explained = users()
-        .map(|instance| instance.held.get(pool).map_or(instance.footprint(pool), |held| held.now));
-    let mut unexplained = reading.capacity - reading.free - earlier_foreign - explained.sum();
+    let has_newcomer = users().any(|instance| !instance.is_measured(pool));
+    let ours = reading.capacity - reading.free - earlier_foreign;
+    let explained: Size = users().map(|instance| instance.holds_now(pool)).sum();
+    let mut unexplained = ours - explained;
+    let may_have_changed = |(id, instance): &(&InstanceId, &mut Instance)| {
+        let is_new = instance.profile.allocates_on_demand && !instance.is_measured(pool);
+        let is_unseen = instance.uses(pool) && !reading.held.contains_key(id);
+        is_unseen && (is_new || instance.may_be_allocating())
+    };
+    let changing = instances.iter_mut().filter(may_have_changed).map(|(_, instance)| instance);
+    if let Some(instance) = changing.max_by_key(|each| (!each.is_measured(pool), each.last_used)) {
+        let of_others = explained - instance.holds_now(pool);
+        // A model that has just loaded explains the change better than any request.
+        if !(instance.is_measured(pool) && has_newcomer) {
+            instance.record_held(pool, ours - of_others);
+            unexplained = Size::ZERO;
+        }
+    }
     for instance in instances.values_mut() {
         if instance.uses(pool) && !instance.is_measured(pool) {
             instance.record_held(pool, instance.footprint(pool) + unexplained);

@@ -112,6 +112,9 @@ pub struct ModelProfile {
     pub ram: RamClaim,
     /// The most that earlier loads have held of each pool.
     pub known_peaks: Available,
+    /// Whether it may take any amount of memory long after its load, when a request calls for it.
+    /// All of `known_peaks` is then kept for it, and its requests are watched.
+    pub allocates_on_demand: bool,
     /// What was free when it last ran out of memory, if that was recent.
     pub free_at_last_oom: Option<Available>,
     /// Whether it is exempt from eviction and from `ttl`.

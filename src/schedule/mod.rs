@@ -203,13 +203,13 @@ impl Scheduler {
         self.leases.len() == 1 && !self.instances.values().any(Instance::is_starting)
     }
 
-    /// The peak memory of each loaded instance in each pool. An instance is left out until a sample
+    /// The measured memory of each loaded instance in each pool. An instance is left out until a sample
     /// has been taken since its load.
     pub fn measurements(&self) -> Vec<(InstanceId, BTreeMap<PoolId, Size>)> {
         self.instances
             .iter()
             .filter(|(_, instance)| instance.is_ready() && instance.is_sampled)
-            .map(|(id, instance)| (*id, instance.peaks()))
+            .map(|(id, instance)| (*id, instance.measured()))
             .collect()
     }
 

@@ -21,6 +21,8 @@ const MAX_INSPECTION_AGE: Duration = Duration::from_millis(100);
 
 /// How often the cards are read while memory is on its way back, and nobody waits for it.
 const UNHURRIED_RELEASE_INTERVAL: Duration = Duration::from_millis(250);
+/// How often they are read while a server that allocates on demand answers, to catch its peak.
+const ALLOCATING_INTERVAL: Duration = Duration::from_millis(250);
 /// How often they are read while a model waits for anything else.
 const WAITING_INTERVAL: Duration = Duration::from_secs(1);
 /// How often they are read while a model is on a GPU, and nobody waits.
@@ -92,6 +94,8 @@ impl Scheduler {
         let has_waiters = !self.queue.is_empty();
         let interval = if self.is_releasing() {
             if has_waiters { RELEASE_POLL_INTERVAL } else { UNHURRIED_RELEASE_INTERVAL }
+        } else if self.instances.values().any(Instance::may_be_allocating) {
+            ALLOCATING_INTERVAL
         } else if has_waiters {
             WAITING_INTERVAL
         } else if self.instances.values().any(|instance| !instance.profile.claim.is_empty()) {

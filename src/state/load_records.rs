@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
+use super::command_records::CommandRecords;
 use super::speed_records::SpeedRecords;
 use super::store::{Store, Stored};
 use crate::blocking::{self, BRIEF_TIMEOUT, DISK_TIMEOUT, STATE_TIMEOUT};
@@ -60,6 +61,8 @@ pub struct LoadRecords {
     cache: Arc<Mutex<RecordCache>>,
     /// What all loads together have shown of the machine's speed.
     pub speeds: SpeedRecords,
+    /// What the loads of other servers have shown.
+    pub commands: CommandRecords,
 }
 
 fn file_name(key: u64) -> String {
@@ -68,7 +71,12 @@ fn file_name(key: u64) -> String {
 
 impl LoadRecords {
     pub fn new(store: Store) -> Self {
-        Self { speeds: SpeedRecords::new(store.clone()), store, cache: Arc::default() }
+        Self {
+            speeds: SpeedRecords::new(store.clone()),
+            commands: CommandRecords::new(store.clone()),
+            store,
+            cache: Arc::default(),
+        }
     }
 
     /// Reads a record from the disk, where another process may have written it. If the disk
@@ -138,6 +146,7 @@ impl LoadRecords {
             cache.on_disk.insert(key, history);
         }
         self.speeds.flush();
+        self.commands.flush();
     }
 
     /// Prunes the folder now, and then once a day.

@@ -142,6 +142,7 @@ impl TrialRunner {
         keeps: impl Fn(&Flag) -> bool,
     ) -> Result<PreparedTrial, Error> {
         let entry = self.loader.entry_with(&self.catalog, model, changes).await?;
+        entry.require_llama("measured")?;
         let mut invocation = entry.invocation();
         invocation.options.retain(keeps);
         let files = self.headers.open(&invocation);

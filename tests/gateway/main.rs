@@ -5,6 +5,7 @@
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 // These run on every system.
+mod commands;
 mod control;
 mod downloads;
 mod ollama;

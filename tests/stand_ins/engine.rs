@@ -4,7 +4,7 @@
 //! creates a file of that name, so that no test depends on how long something takes.
 //!
 //! A request's body steers its answer: `stream`, `first`, `ping`, `gate`, `last`, `status`,
-//! `timings`, `say`, `die` and those of `flood.rs`. A plain answer is the request's `reply`, or else
+//! `timings`, `say`, `hold_mib`, `die` and those of `flood.rs`. A plain answer is the request's `reply`, or else
 //! echoes the request, and if that has `messages`, keeps a slot busy meanwhile. Ollama's dialect
 //! passes on no such fields, so they may also come as a JSON object in the first word of `stop`.
 #![allow(clippy::print_stdout, clippy::print_stderr)]
@@ -295,6 +295,10 @@ async fn answer(uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let request = read_request(&uri, &body);
     if let Some(line) = request["say"].as_str() {
         eprintln!("{line}");
+    }
+    if let Some((mib, card)) = request["hold_mib"].as_u64().zip(Card::read(0)) {
+        // In place of what it has held so far, and until it ends.
+        std::mem::forget(card.take(mib));
     }
     if request["die"] == true {
         fail("the stand-in was told to die");

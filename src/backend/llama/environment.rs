@@ -25,15 +25,20 @@ const IRREGULAR_VARIABLES: [&str; 4] = [
 pub fn prepare(command: &mut Command, variables: &Variables, options: &mut Options) {
     // A dying engine would otherwise hold its memory while a debugger attaches.
     command.env("GGML_NO_BACKTRACE", "1").envs(variables);
+    withhold_own_variables(command);
+    // Any user can read a command line.
+    if let Some(token) = options.remove("hf-token") {
+        command.env("HF_TOKEN", token.value.text().unwrap_or_default());
+    }
+}
+
+/// Withholds the variables that are meant for the gateway, such as its port and its keys.
+pub fn withhold_own_variables(command: &mut Command) {
     for option in LISTENER_OPTIONS.iter().chain(ROUTER_OPTIONS) {
         command.env_remove(format!("{PREFIX}{}", option.to_uppercase().replace('-', "_")));
     }
     for name in IRREGULAR_VARIABLES.into_iter().chain(SERVICE_MANAGER_VARIABLES) {
         command.env_remove(name);
-    }
-    // Any user can read a command line.
-    if let Some(token) = options.remove("hf-token") {
-        command.env("HF_TOKEN", token.value.text().unwrap_or_default());
     }
 }
 

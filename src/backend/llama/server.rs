@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::process::Command;
+use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::failure::FailedRun;
@@ -103,6 +104,15 @@ impl LlamaServer {
 
     pub fn lines_seen(&self) -> u64 {
         self.log.lock().lines_seen()
+    }
+
+    /// Polls the server until it is healthy. That adds at most a hundredth to the load, or 10 ms.
+    pub async fn until_healthy(upstream: &Upstream) {
+        let start = Instant::now();
+        while upstream.get(Self::HEALTH_PATH).await.is_none() {
+            let pause = start.elapsed() / 100;
+            sleep(pause.clamp(Duration::from_micros(1), Duration::from_millis(10))).await;
+        }
     }
 
     /// Also clears the log, since the errors of a load that succeeded explain no later crash.

@@ -222,15 +222,6 @@ impl Upstream {
         }
     }
 
-    /// Whether the server takes a connection.
-    pub async fn is_listening(&self) -> bool {
-        match &self.address {
-            Address::Socket(path) => sockets::connect(path).await.is_ok(),
-            Address::Loopback(port) => sockets::connect_loopback(*port).await.is_ok(),
-            Address::Url(url) => connect(url).await.is_ok(),
-        }
-    }
-
     /// Sends a JSON request of the gateway's own: a POST if it has a body, and else a GET.
     pub async fn call(
         &self,

@@ -11,6 +11,7 @@ use crate::cli::output::{print, remark};
 use crate::cli::plan::room::room_now;
 use crate::cli::sources::{NO_ENGINE_YET, engine_or_assumed, loader, planner, read_catalog};
 use crate::cli::table;
+use crate::config::server::ServerKind;
 use crate::estimate::speed::forecast::{GenerationSpeed, SpeedBasis};
 use crate::planner::fit::Verdict;
 use crate::planner::section_plan::SectionPlan;
@@ -46,14 +47,14 @@ pub async fn list(args: &ReportArgs, engine_args: &[String]) -> Result<(), Failu
     let mut rows = vec![table::heading(&["model", "size", "context", "fits", "tokens/s", "note"])];
     rows.extend(plans.iter().map(row));
     print(&table::aligned(&rows));
-    if catalog.engine.is_assumed {
+    if catalog.engine.is_assumed && plans.iter().any(|plan| plan.kind == ServerKind::Llama) {
         remark(NO_ENGINE_YET);
     }
     Ok(())
 }
 
 fn row(plan: &SectionPlan) -> Vec<String> {
-    let fits = match (plan.is_sized(), plan.fits) {
+    let fits = match (plan.verdict.is_some(), plan.fits) {
         (false, _) => "",
         (true, true) => "yes",
         (true, false) if plan.verdict == Some(Verdict::Tight) => "maybe",
@@ -81,6 +82,6 @@ fn note(plan: &SectionPlan) -> String {
     match &plan.error {
         Some(error) => error.clone(),
         None if !plan.fits || !plan.warnings.is_empty() || plan.speed_error.is_some() => details,
-        None => String::new(),
+        None => plan.summary.clone().unwrap_or_default(),
     }
 }

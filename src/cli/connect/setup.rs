@@ -9,6 +9,7 @@ use crate::catalog::entry::Entry;
 use crate::catalog::files::HeaderCache;
 use crate::catalog::source::GET_A_MODEL;
 use crate::cli::output::remark;
+use crate::config::server::ServerKind;
 use crate::connect::model::Model;
 use crate::connect::setup::Setup;
 use crate::connect::tool_call::{self, Verdict};
@@ -32,13 +33,18 @@ pub async fn setup(
     let mut models = Vec::new();
     let mut verdicts = Verdicts::new();
     for entry in catalog.entries() {
+        let is_named = named == Some(&entry.section.id);
+        // Nothing tells whether a command chats, or only transcribes or draws.
+        if !is_named && (entry.section.policy.is_unlisted || entry.kind() == ServerKind::Command) {
+            continue;
+        }
         match describe(entry, &mut headers, planner, store).await {
             Ok(None) => {}
             Ok(Some((model, verdict))) => {
                 verdicts.extend(verdict.map(|verdict| (model.id.clone(), verdict)));
                 models.push(model);
             }
-            Err(error) if named == Some(&entry.section.id) => return Err(error),
+            Err(error) if is_named => return Err(error),
             Err(error) => remark(&format!("warning: '{}' is left out: {error}", entry.section.id)),
         }
     }
@@ -48,14 +54,17 @@ pub async fn setup(
         }),
         None => best_for_agents(&models, &verdicts).ok_or_else(|| {
             let cause = format!("{} has no usable chat model", catalog.path.display());
-            Error::permanent(cause, format!("see `warmbunk check`, or {GET_A_MODEL}"))
+            Error::permanent(cause, format!("see `warmbunk check`, pass --model for a gateway.command that chats, or {GET_A_MODEL}"))
         }),
     };
     let main = main?.clone();
     for Model { id, .. } in models.iter().filter(|model| model.limits.is_none()) {
-        remark(&format!(
-            "warning: the context of '{id}' is unknown; set `ctx-size`, or run this again once it is downloaded"
-        ));
+        let hint = if catalog.find(id)?.kind() == ServerKind::Llama {
+            "set `ctx-size`, or run this again once it is downloaded"
+        } else {
+            "set it in the client"
+        };
+        remark(&format!("warning: the context of '{id}' is unknown; {hint}"));
     }
     Ok((Setup { url, models, main, is_chosen: named.is_some(), system: System::THIS }, verdicts))
 }

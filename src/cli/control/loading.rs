@@ -11,6 +11,7 @@ use crate::api::types::status::{ModelState, ModelStatus, StatusReply, TimelineEn
 use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::cli::output::{print, remark};
+use crate::config::server::ServerKind;
 
 /// How often a load that has no news repeats its last line, to show that it is alive.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(5);
@@ -43,6 +44,14 @@ pub async fn load(LoadArgs { model: name, gateway }: LoadArgs) -> Result<(), Err
     let start = Instant::now();
     let before = client.status().await?;
     refuse_current(&before, &name)?;
+    if let Some(peer) = before.model(&name).filter(|model| model.kind == ServerKind::Peer) {
+        if gateway.json {
+            print_json(peer);
+        } else {
+            print(&format!("{name} is a peer, so there is nothing to load here\n"));
+        }
+        return Ok(());
+    }
     // A gateway of an earlier version does not mark its refusal of a running model as harmless.
     let is_running = before.model(&name).is_some_and(is_active);
     if let Err(error) = client.load(&name).await
@@ -93,8 +102,10 @@ fn memory_note(status: &StatusReply, model: &ModelStatus) -> String {
     if taken == Size::ZERO {
         return String::new();
     }
-    let need = model.fit.as_ref().map_or(Size::ZERO, |fit| fit.need);
-    format!(" ({taken} of about {need})")
+    match &model.fit {
+        Some(fit) => format!(" ({taken} of about {})", fit.need),
+        None => format!(" ({taken})"),
+    }
 }
 
 /// Why a model is unloaded although its load was accepted.

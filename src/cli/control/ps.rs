@@ -9,6 +9,7 @@ use crate::base::error::Error;
 use crate::base::units::Size;
 use crate::cli::output::print;
 use crate::cli::table;
+use crate::config::server::ServerKind;
 
 const COLUMNS: [&str; 8] =
     ["model", "state", "runs as", "VRAM", "context", "answering", "waiting", "note"];
@@ -57,7 +58,7 @@ fn model_row(status: &StatusReply, model: &ModelStatus) -> Vec<String> {
         .or(preset_error.map(|problem| &problem.message));
     vec![
         model.id.to_string(),
-        model.state.to_string(),
+        if model.kind == ServerKind::Peer { "peer".to_owned() } else { model.state.to_string() },
         if has_own_process { String::new() } else { model.process.to_string() },
         if vram == Size::ZERO { String::new() } else { vram.to_string() },
         blank_if_zero(model.context_length.unwrap_or(0)),

@@ -59,11 +59,7 @@ pub async fn doctor(
     match engine {
         Err(error) => checks.extend([Check::error("engine", error), driver(&planner).await]),
         Ok(engine) => {
-            let bare = Invocation::bare(engine.clone());
-            let version =
-                bare.version().await.map(|version| format!(", {version}")).unwrap_or_default();
-            checks.push(Check::ok("engine", format!("{}{version}", engine.path.display())));
-            checks.extend([driver(&planner).await, devices(&planner, &bare).await]);
+            checks.extend(engine_and_gpus(Invocation::bare(engine), &planner).await);
             match open_catalog(&args.source, engine_args).await {
                 Ok((_, catalog)) => {
                     checks.extend(files(&catalog));
@@ -106,6 +102,16 @@ async fn models(catalog: &Catalog, name: Option<&str>, trial: &Trial<'_>) -> Vec
     let mut checks = Vec::from_iter(ram_ceiling(std::slice::from_ref(entry), trial.planner).await);
     checks.push(trial.run(entry).await.unwrap_or_else(|error| Check::error("tools", error)));
     checks
+}
+
+/// Checks the default engine, the driver, and that the one finds the other's GPUs.
+async fn engine_and_gpus(bare: Invocation, planner: &MemoryPlanner) -> Vec<Check> {
+    if bare.engine.is_assumed {
+        return vec![Check::ok("engine", "none, and no section needs one"), driver(planner).await];
+    }
+    let version = bare.version().await.map(|version| format!(", {version}")).unwrap_or_default();
+    let engine = Check::ok("engine", format!("{}{version}", bare.engine.path.display()));
+    vec![engine, driver(planner).await, devices(planner, &bare).await]
 }
 
 /// Checks the GPU's driver.

@@ -15,6 +15,7 @@ use crate::cli::args::ServeArgs;
 use crate::cli::failure::cannot_start;
 use crate::cli::output::remark;
 use crate::cli::sources::running_gateway;
+use crate::config::server::ServerKind;
 use crate::connect::tool_call::{self, TOKEN_LIMIT, Verdict};
 use crate::connect::tool_cure::cure;
 use crate::planner::sizing::MemoryPlanner;
@@ -40,6 +41,9 @@ impl Trial<'_> {
     /// Makes the call, and stores its verdict for `connect`. Fails if there is no verdict.
     pub async fn run(&self, entry: &Entry) -> Result<Check, Error> {
         let id = &entry.section.id;
+        if entry.kind() != ServerKind::Llama {
+            return Ok(Check::ok("tools", format!("'{id}' is no llama-server, and is not tried")));
+        }
         let invocation = entry.invocation();
         let files = HeaderCache::default().open(&invocation);
         entry.check(&files)?;

@@ -14,6 +14,7 @@ use crate::base::units::Size;
 use crate::cli::failure::Failure;
 use crate::cli::output::print;
 use crate::cli::table::{self, decimal};
+use crate::config::server::ServerKind;
 use crate::estimate::load_history::TrialOutcome;
 use crate::tune::bench::BenchRow;
 use crate::tune::measurement;
@@ -43,8 +44,8 @@ async fn measure(args: &BenchArgs, engine_args: &[String], rows: &mut Vec<BenchR
     let mut entries =
         args.models.iter().map(|name| catalog.find(name)).collect::<Result<Vec<_>, _>>()?;
     if args.models.is_empty() {
-        entries
-            .extend(catalog.entries().iter().filter(|entry| entry.section.options.is_for_chat()));
+        let of_llama = catalog.entries().iter().filter(|entry| entry.kind() == ServerKind::Llama);
+        entries.extend(of_llama.filter(|entry| entry.section.options.is_for_chat()));
     }
     let models: Vec<ModelName> = entries.iter().map(|entry| entry.section.id.clone()).collect();
     // The first model that can be timed, or else the error of the last.

@@ -42,7 +42,7 @@ fn section(row: &Row, all_together: bool) -> String {
     let report = &row.plan;
     let is_sized = report.is_sized();
     let verdict = match (is_sized, report.fits) {
-        (false, _) => "cannot be sized",
+        (false, _) => report.summary.as_deref().unwrap_or("cannot be sized"),
         (true, true) if report.fit.is_some() => "fits, once --fit has cut it down",
         (true, true) => "fits",
         (true, false) if report.verdict == Some(Verdict::Tight) => "may not fit",
@@ -63,6 +63,8 @@ fn section(row: &Row, all_together: bool) -> String {
         lines.extend(speed(report));
         lines.extend(limits(report));
         lines.extend(report.smaller_caches.iter().map(|cache| smaller_cache(cache, report)));
+    } else {
+        lines.extend(report.reason.clone());
     }
     if !report.runs_beside.is_empty() && !all_together {
         let (named, more) = report.runs_beside.split_at(report.runs_beside.len().min(MAX_NAMES));
@@ -72,7 +74,8 @@ fn section(row: &Row, all_together: bool) -> String {
     }
     lines.extend(report.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(report.error.iter().map(|error| format!("error: {error}")));
-    format!("{}: {verdict}\n  {}\n", report.id, lines.join("\n  "))
+    lines.insert(0, format!("{}: {verdict}", report.id));
+    format!("{}\n", lines.join("\n  "))
 }
 
 /// The bar for one GPU or for RAM, and its legend.

@@ -26,7 +26,9 @@ use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::error::Error;
 use crate::base::units::Size;
+use crate::catalog::Catalog;
 use crate::config::command_line::CommandLine;
+use crate::config::server::ServerKind;
 use crate::llama::request_defaults;
 use crate::platform::signals::StopSignals;
 use answer::{Conversation, Outcome};
@@ -59,7 +61,7 @@ pub async fn run(args: RunArgs, engine_args: &[String]) -> Result<ExitCode, Fail
     if args.model.is_none() && engine_args.is_empty() {
         return Err(no_source());
     }
-    let engine = engine_or_install(&args.source).await?;
+    let engine = engine_or_install(&args.source, args.model.as_deref()).await?;
     let usage =
         |problem: Diagnostic| Failure::Usage(Error::permanent(problem.message, problem.hint));
     let (command_line, later_words) =
@@ -98,9 +100,21 @@ fn no_source() -> Failure {
     ))
 }
 
-/// The default engine. If none is named and none is found, it installs one.
-async fn engine_or_install(source: &SourceArgs) -> Result<Arc<Engine>, Error> {
-    match creating_loader(source).real_engine().await {
+/// The default engine. If none is named and none is found, it installs one, unless `model` is a
+/// command or a peer and its preset needs none.
+async fn engine_or_install(source: &SourceArgs, model: Option<&str>) -> Result<Arc<Engine>, Error> {
+    let loader = creating_loader(source);
+    if let Ok(engine) = loader.default_engine().await {
+        let is_other_server = |catalog: Catalog| {
+            model
+                .and_then(|name| catalog.named(name))
+                .is_some_and(|entry| entry.kind() != ServerKind::Llama)
+        };
+        if !engine.is_assumed || loader.load(engine.clone()).await.is_ok_and(is_other_server) {
+            return Ok(engine);
+        }
+    }
+    match loader.real_engine().await {
         Err(_) if source.named_engine().is_none() && engines(&users_builds()?).is_empty() => {
             remark(
                 "There is no llama-server yet, so llama.cpp's official build is installed first.",

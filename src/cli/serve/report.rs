@@ -41,8 +41,16 @@ pub fn preset(catalog: &Catalog) {
         return;
     }
     let usable = catalog.entries().iter().filter(|entry| entry.section.error.is_none()).count();
-    let (path, engine) = (catalog.path.display(), catalog.engine.path.display());
-    info!("{usable} of {} models from {path}, run by {engine}", catalog.entries().len());
+    let runner = if catalog.engine.is_assumed {
+        "without llama-server".to_owned()
+    } else {
+        format!("run by {}", catalog.engine.path.display())
+    };
+    info!(
+        "{usable} of {} models from {}, {runner}",
+        catalog.entries().len(),
+        catalog.path.display()
+    );
 }
 
 /// Logs the engine's GPUs, and warns if it lists none although the machine has a card.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::iter::Sum;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::base::units::Size;
@@ -75,6 +76,24 @@ fn family(pid: u32) -> Vec<u32> {
     members
 }
 
+/// Whether a process or a descendant listens on a TCP port. `None` if that cannot be read.
+pub fn listens_on(pid: u32, port: u16) -> Option<bool> {
+    const LISTENING: &str = "0A";
+    let tables = read(pid, "net/tcp")? + &read(pid, "net/tcp6").unwrap_or_default();
+    let port = format!(":{port:04X}");
+    let socket_of = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, LISTENING, _, _, _, _, _, inode, ..] if local.ends_with(&port) => {
+            Some(PathBuf::from(format!("socket:[{inode}]")))
+        }
+        _ => None,
+    };
+    let sockets: Vec<PathBuf> = tables.lines().filter_map(socket_of).collect();
+    let folders =
+        family(pid).into_iter().flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")));
+    let mut open = folders.flatten().flatten().flat_map(|entry| entry.path().read_link());
+    Some(open.any(|file| sockets.contains(&file)))
+}
+
 /// The process groups of every llama-server on the machine, and of any gateway's engines.
 pub fn engine_groups() -> HashSet<u32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -91,6 +110,17 @@ pub fn engine_groups() -> HashSet<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_port_is_its_listeners_alone() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let mut other = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let found = [std::process::id(), other.id()].map(|pid| listens_on(pid, port));
+        other.kill().unwrap();
+        other.wait().unwrap();
+        assert_eq!(found, [Some(true), Some(false)]);
+    }
 
     #[test]
     fn a_child_of_any_thread_is_of_the_family() {

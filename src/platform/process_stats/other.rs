@@ -113,6 +113,11 @@ fn sum_over_family<T: Sum>(pid: u32, figure: impl Fn(&Process) -> Option<T>) -> 
     Some(std::iter::once(own).chain(descendants).sum())
 }
 
+/// Whether a process or a descendant listens on a TCP port, which is not known here.
+pub fn listens_on(_pid: u32, _port: u16) -> Option<bool> {
+    None
+}
+
 /// The groups of every llama-server on the machine, and of any gateway's engines.
 pub fn engine_groups() -> HashSet<u32> {
     let system = all_processes();

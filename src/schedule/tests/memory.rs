@@ -115,3 +115,28 @@ fn a_margin_evicts_others_and_refuses_nothing() {
     assert_eq!(bench.ask("whole"), "stop b");
     assert_eq!(bench.exit("b"), "spawn whole");
 }
+
+#[test]
+fn what_a_server_allocates_for_a_request_is_its_own_and_what_comes_while_it_idles_is_not() {
+    for driver in [Driver::PerProcess, Driver::NoProcesses] {
+        let mut bench = Bench { driver, ..Bench::new(None, &[("lazy", 1, 16), ("b", 12, 12)]) };
+        bench.profile("lazy").allocates_on_demand = true;
+        let request = bench.busy("lazy");
+        let lazy = bench.instances["lazy"];
+        bench.held.insert(lazy, gib(9));
+        bench.leave(request);
+        bench.foreign = gib(2);
+        bench.wait(5);
+        assert_eq!(bench.scheduler.measurements(), [(lazy, [("card".into(), gib(9))].into())]);
+        assert_eq!(bench.ask("b"), "stop lazy");
+    }
+}
+
+#[test]
+fn a_server_that_allocates_on_demand_keeps_all_that_it_is_known_to_grow_to() {
+    let mut bench = Bench::new(None, &[("lazy", 1, 9), ("b", 8, 8)]);
+    bench.profile("lazy").allocates_on_demand = true;
+    bench.profile("lazy").known_peaks = [("card".into(), gib(9))].into();
+    bench.idle("lazy");
+    assert_eq!(bench.ask("b"), "stop lazy");
+}

@@ -146,7 +146,8 @@ fn a_broken_header_keeps_its_keys_from_the_section_above() {
 fn command_line_beats_section_beats_global() {
     let text = "[a]\nm = x\nngl = 1\nc = 1\n[*]\nn-gpu-layers = 2\nctx-size = 2\nt = 2";
     let given =
-        CommandLine::read(&words("--ctx_size=3 --no-mmap --mmproj ignored"), &table()).unwrap();
+        CommandLine::read(&words("--ctx_size=3 --no-mmap --mmproj ignored"), &table(), false)
+            .unwrap();
     let section = read(text.as_bytes(), &table(), &given).sections.remove(0);
     assert_eq!(
         section.options.args(),
@@ -223,7 +224,7 @@ fn the_command_line_refuses_what_cannot_be_shared() {
         ("--list-devices", "llama-server itself"),
         ("--jinja on", "unexpected word"),
     ] {
-        let problem = CommandLine::read(&words(line), &table()).unwrap_err();
+        let problem = CommandLine::read(&words(line), &table(), false).unwrap_err();
         assert!(format!("{problem:?}").contains(says), "{problem:?}");
     }
 }

@@ -101,7 +101,7 @@ fn tool_flags_count_in_their_order_and_reach_no_section() {
         ("--tools all --no-agent", "--no-ui-mcp-proxy"),
         ("--mcp-servers-config a.json", "--mcp-servers-config a.json"),
     ] {
-        let command_line = CommandLine::read(&words(line), &flags).unwrap();
+        let command_line = CommandLine::read(&words(line), &flags, false).unwrap();
         let tools = command_line.tool_options(Options::default(), &flags);
         assert_eq!(tools.args().join(" "), expected);
         let found = read(b"[a]\nm = x\ntools = all", &flags, &command_line);

@@ -1,0 +1,176 @@
+//! One run of a command: its answers to the methods of [`Backend`](crate::backend::Backend).
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::{Request, StatusCode};
+use parking_lot::Mutex;
+use tokio::process::Command;
+use tokio::time::{Instant, sleep, timeout};
+use url::Url;
+
+use super::failure::{FailedCommand, is_wrong_request};
+use super::line::FoundCommand;
+use super::log::CommandLog;
+use super::port;
+use super::stop::StopCommand;
+use crate::backend::failure::{Diagnosis, Symptom};
+use crate::backend::report::Ready;
+use crate::backend::upstream::base_url::BaseUrl;
+use crate::backend::upstream::{Address, Upstream};
+use crate::base::secret::Secret;
+use crate::blocking::{self, BRIEF_TIMEOUT};
+use crate::config::server::{HealthCheck, ServerSettings};
+use crate::platform::process_stats;
+
+/// How long one health check may take. Some servers answer it by running their model.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
+/// For how long a health path may be unknown to the server, or closed to us, before the load fails.
+const WRONG_PATH_TIMEOUT: Duration = Duration::from_secs(15);
+/// The pause between two health checks is a hundredth of the load so far, within these bounds.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// A command with the address of its server, and what it has shown since it was started.
+#[derive(Debug)]
+pub struct CommandServer {
+    start: FoundCommand,
+    pub stop: Option<StopCommand>,
+    pub url: Arc<BaseUrl>,
+    pub port: u16,
+    /// Whether its section names the port, so that another may name the same.
+    pub has_fixed_port: bool,
+    health: HealthCheck,
+    api_key: Option<Secret>,
+    password: Option<Secret>,
+    log: Mutex<CommandLog>,
+    health_status: Mutex<Option<StatusCode>>,
+}
+
+impl CommandServer {
+    /// `url` is where it will listen, with its port filled in.
+    pub fn new(
+        start: FoundCommand,
+        stop: Option<StopCommand>,
+        url: Url,
+        settings: &ServerSettings,
+    ) -> Self {
+        Self {
+            start,
+            stop,
+            port: url.port_or_known_default().unwrap_or_default(),
+            has_fixed_port: settings.fixed_url().is_some(),
+            password: url.password().map(Secret::new),
+            url: Arc::new(BaseUrl::new(url)),
+            health: settings.health.clone(),
+            api_key: settings.api_key.clone(),
+            log: Mutex::default(),
+            health_status: Mutex::default(),
+        }
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.start.program
+    }
+
+    pub fn address(&self) -> Address {
+        Address::Url(self.url.clone())
+    }
+
+    pub fn command(&self) -> Command {
+        self.start.command(self.port, None)
+    }
+
+    pub fn api_key(&self) -> Option<&str> {
+        self.api_key.as_ref().map(Secret::expose)
+    }
+
+    /// Many servers print their arguments when they start.
+    pub fn secrets(&self) -> Vec<String> {
+        let own = self.api_key.iter().chain(&self.password).map(|key| key.expose().to_owned());
+        let of_stop = self.stop.iter().flat_map(|stop| stop.command.secrets());
+        own.chain(self.start.secrets()).chain(of_stop).collect()
+    }
+
+    pub fn health_path(&self) -> &str {
+        match &self.health {
+            HealthCheck::Path(path) => path,
+            HealthCheck::Port => "/",
+        }
+    }
+
+    /// The lines with which it logs our own health checks are left out. They would fill the log,
+    /// and count as progress for ever.
+    pub fn parse_output(&self, line: &str) -> Option<String> {
+        let path = self.health_path();
+        let mut words = line.split([' ', '"', '\'']).map(str::trim);
+        let is_health_check = line.contains("GET")
+            && words.any(|word| word == path || word.strip_prefix(self.url.root()) == Some(path));
+        if is_health_check { None } else { self.log.lock().push(line) }
+    }
+
+    pub fn lines_seen(&self) -> u64 {
+        self.log.lock().lines_seen
+    }
+
+    /// Polls the server until it is ready. Fails, with how long it has tried, if it never will be.
+    pub async fn until_healthy(&self, upstream: &Upstream) -> Result<(), Duration> {
+        let start = Instant::now();
+        let mut wrong_since = None;
+        while !self.is_healthy(upstream).await {
+            if !self.health_status.lock().is_some_and(is_wrong_request) {
+                wrong_since = None;
+            } else if wrong_since.get_or_insert_with(Instant::now).elapsed() > WRONG_PATH_TIMEOUT {
+                return Err(WRONG_PATH_TIMEOUT);
+            }
+            sleep((start.elapsed() / 100).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        }
+        Ok(())
+    }
+
+    async fn is_healthy(&self, upstream: &Upstream) -> bool {
+        let HealthCheck::Path(path) = &self.health else {
+            return port::has_server(&self.url).await;
+        };
+        let Ok(request) = Request::get(path).body(Vec::new()) else {
+            return false;
+        };
+        let Ok(Ok(mut response)) = timeout(HEALTH_TIMEOUT, upstream.send(request)).await else {
+            return false;
+        };
+        // Some servers print an error for a client that leaves before the body.
+        let read_body = async { while let Some(Ok(_)) = response.body_mut().chunk().await {} };
+        let _ = timeout(LONGEST_PAUSE, read_body).await;
+        *self.health_status.lock() = Some(response.status());
+        response.status().is_success()
+    }
+
+    /// Clears the log, since the lines of a load that succeeded explain no later crash.
+    pub fn finish_load(&self) -> Ready {
+        *self.log.lock() = CommandLog::default();
+        Ready::default()
+    }
+
+    /// Whether the process `pid` or a descendant is known to be the server. One that needs a
+    /// `gateway.stop` may only forward to it.
+    pub async fn runs_within(&self, pid: u32) -> bool {
+        let port = self.port;
+        let listens = move || process_stats::listens_on(pid, port);
+        self.stop.is_none()
+            && self.url.is_loopback()
+            && blocking::run(format!("process {pid}"), BRIEF_TIMEOUT, listens).await
+                == Some(Some(true))
+    }
+
+    pub fn diagnose(&self, symptom: &Symptom) -> Diagnosis {
+        let log = self.log.lock();
+        let run = FailedCommand {
+            log: &log,
+            address: self.url.authority(),
+            health_path: self.health_path(),
+            health_status: *self.health_status.lock(),
+        };
+        Diagnosis { error: run.explain(symptom), oom: log.oom }
+    }
+}

@@ -1,0 +1,127 @@
+//! The processes of one server, and the way to end them: signals, after any `gateway.stop`.
+
+use std::io;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::process::Command;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::{info, warn};
+
+use super::Backend;
+use super::command::port;
+use super::command::server::CommandServer;
+use super::command::stop::{StopCommand, StopInsurance};
+use super::failure::cannot_run;
+use crate::base::error::Error;
+use crate::base::ids::ProcessKey;
+use crate::platform::process::{OutputPipe, ProcessGroup};
+
+/// How often the port is tried of a server whose launcher has exited.
+const DETACHED_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a process gets to follow its stop command, before it is sent a signal too.
+const FOLLOWING_TIME: Duration = Duration::from_secs(1);
+
+/// A running server. Dropping it kills its processes.
+pub struct ServerProcess<'a> {
+    name: &'a ProcessKey,
+    group: ProcessGroup,
+    /// `None` without a `gateway.stop`.
+    stopping: Option<Stopping<'a>>,
+}
+
+/// What a server with a `gateway.stop` has besides its processes.
+struct Stopping<'a> {
+    server: &'a CommandServer,
+    stop: &'a StopCommand,
+    insurance: StopInsurance,
+}
+
+impl<'a> ServerProcess<'a> {
+    /// Runs `command`, which is that of `backend`.
+    pub async fn start(
+        name: &'a ProcessKey,
+        backend: &'a Backend,
+        command: Command,
+    ) -> Result<(Self, OutputPipe), Error> {
+        let mut stopping = None;
+        if let Some(server) = backend.as_command() {
+            port::check_free(&server.url).await.map_err(|error| error.about_model(name))?;
+            if let Some(stop) = &server.stop {
+                let insurance = StopInsurance::take_out(stop).await;
+                stopping = Some(Stopping { server, stop, insurance });
+            }
+        }
+        let (group, output) = match ProcessGroup::spawn(command).await {
+            Ok(started) => started,
+            Err(error) => {
+                if let Some(stopping) = stopping {
+                    stopping.insurance.release().await;
+                }
+                return Err(cannot_run(&backend.program().display().to_string(), &error));
+            }
+        };
+        if let Some(Stopping { server, stop, insurance }) = &mut stopping {
+            insurance.add_guardian(stop, server.port, group.id()).await;
+        }
+        Ok((Self { name, group, stopping }, output))
+    }
+
+    /// The id of the process that was started, which is also that of its group.
+    pub fn id(&self) -> u32 {
+        self.group.id()
+    }
+
+    /// Waits for the server to end by itself. With a `gateway.stop`, a command that exits with
+    /// success may have been only its launcher. The server then lasts as long as its port.
+    pub async fn until_ended(&mut self, is_ready: &AtomicBool) -> io::Result<ExitStatus> {
+        let status = self.group.wait().await?;
+        let Some(stopping) = self.stopping.as_ref().filter(|_| status.success()) else {
+            return Ok(status);
+        };
+        if !is_ready.load(Ordering::Relaxed) {
+            info!("the command of {} has exited, and its server is waited for", self.name);
+        }
+        while !is_ready.load(Ordering::Relaxed) || !port::is_closed(&stopping.server.url).await {
+            sleep(DETACHED_POLL_INTERVAL).await;
+        }
+        Ok(status)
+    }
+
+    /// Ends whatever is left of the server, and returns how its process has exited. What is asked
+    /// to end by a signal is killed after `grace`.
+    pub async fn stop(&mut self, grace: Duration, was_ready: bool) -> io::Result<ExitStatus> {
+        let Some(Stopping { server, stop, insurance }) = self.stopping.take() else {
+            return self.group.stop(grace).await;
+        };
+        // The load may have failed just because another gateway has the container.
+        if !was_ready && insurance.is_shared(stop).await {
+            insurance.release().await;
+            return self.group.stop(grace).await;
+        }
+        let start = Instant::now();
+        if stop.run(self.name, server.port, Some(self.id())).await {
+            let _ = timeout(FOLLOWING_TIME, self.group.wait()).await;
+        }
+        let left = grace.saturating_sub(start.elapsed()).max(FOLLOWING_TIME);
+        let status = self.group.stop(left.min(grace)).await;
+        let deadline = (start + stop.time_allowed()).max(Instant::now() + FOLLOWING_TIME);
+        let is_free = timeout_at(deadline, self.until_port_is_free(server, deadline)).await;
+        if is_free.is_err() {
+            let (name, address) = (self.name, server.url.authority());
+            warn!("'{name}' still listens on {address} after its gateway.stop; stop it yourself");
+        }
+        insurance.release().await;
+        status
+    }
+
+    /// Waits for the port to close. A server that a launcher has left in its group is killed first,
+    /// if it has not gone shortly before `deadline`.
+    async fn until_port_is_free(&mut self, server: &CommandServer, deadline: Instant) {
+        if timeout_at(deadline - FOLLOWING_TIME / 2, port::until_free(&server.url)).await.is_err() {
+            let _ = self.group.stop(Duration::ZERO).await;
+            port::until_free(&server.url).await;
+        }
+    }
+}
