@@ -1,132 +1,148 @@
-// The gateway's routes, and the shapes of their answers. Sizes are bytes; times are Unix seconds.
-
-/**
- * @typedef {object} Status
- * @property {string} version
- * @property {number} now
- * @property {boolean} reserved
- * @property {string | null} stale
- * @property {Device[]} devices
- * @property {{total: number, available: number} | null} ram
- * @property {Model[]} models
- * @property {{model: string, requests: number, since: number, reason: string}[]} waiting
- * @property {Stay[]} timeline
- * @property {Served[]} requests
- *
- * @typedef {object} Device
- * @property {string} name
- * @property {number} total
- * @property {number} free
- * @property {number} other
- * @property {number | null} busy_percent
- * @property {{id: string, bytes: number}[]} models
- *
- * @typedef {object} Model
- * @property {string} id
- * @property {string[]} aliases
- * @property {"unloaded" | "downloading" | "loading" | "loaded"} state
- * @property {string} process Its name in `devices`, `waiting`, `timeline` and the log.
- * @property {number} open_requests
- * @property {number | null} context_length
- * @property {{fits: boolean, need: number, available: number} | null} fit
- * @property {{expected: number, low: number, high: number, basis: string, limit: string, notes?: string[]} | null} [generation_tps]
- * @property {number | null} [prompt_tps]
- * @property {{severity: string, line: number | null, message: string, hint: string | null}[]} diagnostics
- * @property {Tuning | null} tuning
- * @property {string} [error]
- * @property {string} [degraded]
- * @property {string[]} [warnings]
- * @property {{name: string, planned: number, actual: number | null}[]} [devices]
- * @property {{saves: number, restores: number, tokens_reused: number, off?: string}} [warm]
- *
- * @typedef {{option: string, best: number, trials: Trial[]}} Tuning
- *
- * @typedef {object} Trial
- * @property {number} value
- * @property {"ok" | "oom" | "spill" | "error"} outcome
- * @property {number | null} prompt_tps
- * @property {number | null} generation_tps
- *
- * @typedef {object} Stay One engine process, from its start to its end.
- * @property {string} model
- * @property {number} start
- * @property {number | null} ready
- * @property {number | null} end
- * @property {string | null} reason
- *
- * @typedef {object} Served
- * @property {number} at
- * @property {string} model
- * @property {string} path
- * @property {number} status
- * @property {number | null} wait_ms
- * @property {number | null} first_token_ms
- * @property {number | null} total_ms
- * @property {number | null} prompt_tokens Includes the reused ones.
- * @property {number | null} reused_tokens
- * @property {number | null} generated_tokens
- * @property {number | null} prompt_tps
- * @property {number | null} generation_tps
- *
- * @typedef {{model: string, text: string}} Line
- */
+// The gateway's routes.
 
 import { authorization } from "./key.js";
 
+/** Where the gateway is, with any prefix. */
+export const ROOT = new URL("../", import.meta.url);
+
 // A connection that hangs must not pass for a live page.
-const READ_TIMEOUT_MS = 5000;
+const POLL_TIMEOUT_MS = 8000;
 
 /** An answer that is not a success. */
 export class Refusal extends Error {
   /**
    * @param {number} status
-   * @param {string} message
+   * @param {{message?: string, already_done?: boolean}} details
    */
-  constructor(status, message) {
-    super(message);
+  constructor(status, details) {
+    super(details.message ?? `the gateway answered with status ${status}`);
     this.status = status;
+    this.isAlreadyDone = details.already_done === true;
   }
 }
 
 /**
  * @param {string} path
- * @param {object} [body]
+ * @param {RequestInit} [options]
  */
-async function call(path, body) {
-  const headers = authorization();
-  const response = await fetch(
-    path,
-    body
-      ? { method: "POST", headers: { ...headers, "Content-Type": "application/json" }, body: JSON.stringify(body) }
-      : { headers, cache: "no-store", signal: AbortSignal.timeout(READ_TIMEOUT_MS) },
-  );
-  if (response.ok) return response.json();
+async function send(path, options = {}) {
+  const headers = { ...authorization(), ...options.headers };
+  const response = await fetch(new URL(path, ROOT), { cache: "no-store", ...options, headers });
+  if (response.ok) return response;
   // A reverse proxy's errors are not JSON.
   const answer = await response.json().catch(() => null);
-  throw new Refusal(response.status, answer?.error?.message ?? `the gateway answered with status ${response.status}`);
-}
-
-/** @returns {Promise<Status>} */
-export function fetchStatus() {
-  return call("api/status");
+  throw new Refusal(response.status, answer?.error ?? {});
 }
 
 /**
- * @param {number | null} after
- * @param {string} model Empty for all.
- * @returns {Promise<{next: number, lines: Line[]}>}
+ * @param {string} path
+ * @param {Record<string, string>} [query]
+ * @param {AbortSignal} [signal]
  */
-export function fetchLog(after, model) {
-  const query = [after !== null && `after=${after}`, model && `model=${encodeURIComponent(model)}`];
-  return call(`api/logs?${query.filter(Boolean).join("&")}`);
+async function get(path, query, signal) {
+  return (await send(query ? `${path}?${new URLSearchParams(query)}` : path, { signal })).json();
 }
 
 /**
+ * @param {string} path
+ * @param {object} body
+ */
+async function post(path, body) {
+  await send(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+}
+
+/** @returns {Promise<import("./types.js").Status>} */
+export function fetchStatus() {
+  return get("api/status", undefined, AbortSignal.timeout(POLL_TIMEOUT_MS));
+}
+
+/**
+ * @param {number} after
+ * @param {string} process Empty for all.
+ * @returns {Promise<{next: number, run: number, lines: import("./types.js").Line[]}>}
+ */
+export function fetchLog(after, process) {
+  return get("api/logs", { after: String(after), ...(process && { process }) }, AbortSignal.timeout(POLL_TIMEOUT_MS));
+}
+
+/** @returns {Promise<{models: import("./types.js").WarmModel[]}>} */
+export function fetchConversations() {
+  return get("api/conversations");
+}
+
+/**
+ * @param {string} model
+ * @param {import("./types.js").Settings} settings
+ * @returns {Promise<import("./types.js").WhatIf>}
+ */
+export function fetchWhatIf(model, settings) {
+  return get("api/plan", { model, ...settings });
+}
+
+/**
+ * @param {string} words
+ * @param {AbortSignal} signal
+ * @returns {Promise<{repositories: import("./types.js").Repository[]}>}
+ */
+export function searchHub(words, signal) {
+  return get("api/hub/search", { q: words }, signal);
+}
+
+/**
+ * @param {string} repo
+ * @param {AbortSignal} signal
+ * @returns {Promise<import("./types.js").Comparison>}
+ */
+export function fetchQuants(repo, signal) {
+  return get("api/hub/quants", { repo }, signal);
+}
+
+/** @returns {Promise<{pass: string | null}>} */
+export function fetchChatPass() {
+  return get("api/chat-pass");
+}
+
+/**
+ * The stream that tells of a shutdown.
+ *
+ * @param {AbortSignal} signal
+ */
+export function openDraining(signal) {
+  return send("api/draining", { signal });
+}
+
+/**
+ * An unload also pauses a download.
+ *
  * @param {"load" | "unload"} action
  * @param {string} model
  */
-export async function command(action, model) {
-  await call(`models/${action}`, { model });
+export async function order(action, model) {
+  try {
+    await post(`models/${action}`, { model });
+  } catch (error) {
+    if (!(error instanceof Refusal && error.isAlreadyDone)) throw error;
+  }
+}
+
+/**
+ * Starts or resumes a download.
+ *
+ * @param {string} model
+ * @param {string[]} [sidecars]
+ */
+export function download(model, sidecars) {
+  return post("models", { model, sidecars });
+}
+
+/** @param {string} model */
+export async function cancelDownload(model) {
+  await send(`models?${new URLSearchParams({ model })}`, { method: "DELETE" });
+}
+
+/** @param {unknown} error */
+export function needsKey(error) {
+  return error instanceof Refusal && error.status === 401;
 }
 
 /** @param {unknown} error */

@@ -22,7 +22,7 @@ function hue(process) {
 /**
  * Goes by the preset's order, so that a reload of the page gives the same colours.
  *
- * @param {import("./api.js").Model[]} models
+ * @param {import("./types.js").Model[]} models
  */
 export function assignColours(models) {
   processes = new Map(models.map((model) => [model.id, model.process]));
@@ -34,7 +34,14 @@ export function tint(name) {
   return { "--tint": `oklch(var(--tint-tone) ${hue(processes.get(name) ?? name)})` };
 }
 
-/** @param {string} name */
+/**
+ * A name with its colour. It wraps and is never cut, since both its ends tell models apart. Tables
+ * leave out the publisher.
+ *
+ * @param {string} name
+ */
 export function named(name) {
-  return h("span.named", { css: tint(name), title: name }, h("i.swatch"), h("bdi", {}, name));
+  const [, publisher, rest] = /^([\w.-]+\/)(.+)$/.exec(name) ?? [name, "", name];
+  const text = h("bdi", {}, publisher && h("span.publisher", {}, publisher), rest);
+  return h("span.named", { css: tint(name), title: name }, h("i.swatch"), text);
 }

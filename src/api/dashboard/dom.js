@@ -6,13 +6,15 @@
  * @property {string} [key] Tells siblings apart when their order changes.
  * @property {Record<string, string>} [css] Set as properties, since the CSP bars the attribute.
  * @property {(event: MouseEvent) => void} [onclick]
+ * @property {(event: Event) => void} [oninput]
+ * @property {{value?: string, checked?: boolean}} [state] Of an input, which the user changes too.
  *
  * @typedef {Props & Record<string, unknown>} Attributes
  * @typedef {{tag: string, props: Attributes, children: Child[]}} View
  * @typedef {View | string | false | null | undefined} Child
  */
 
-const NOT_ATTRIBUTES = new Set(["key", "css", "onclick"]);
+const NOT_ATTRIBUTES = new Set(["key", "css", "onclick", "oninput", "state"]);
 
 /** @type {WeakMap<Node, {identity: string, props: Attributes}>} */
 const rendered = new WeakMap();
@@ -46,7 +48,18 @@ export function element(id, type) {
 export function render(id, ...children) {
   const selection = getSelection();
   const selected = selection?.type === "Range" ? [selection.anchorNode, selection.focusNode] : [];
-  patchChildren(element(id, HTMLElement), children.flat(), selected);
+  const focused = document.activeElement;
+  const place = focused?.closest("[data-keeps-focus]");
+  const box = element(id, HTMLElement);
+  patchChildren(box, children.flat(), selected);
+  // A button that has done its work may go, and the keyboard must not fall back to the page's top.
+  if (focused && !focused.isConnected) focus(place instanceof HTMLElement && place.isConnected ? place : box);
+}
+
+/** @param {HTMLElement} node */
+export function focus(node) {
+  if (node.tabIndex < 0) node.tabIndex = -1;
+  node.focus({ preventScroll: true });
 }
 
 /**
@@ -113,4 +126,6 @@ function patchProps(node, before, after) {
     if (value !== before.css?.[name]) node.style.setProperty(name, value ?? null);
   }
   if (before.onclick !== after.onclick) node.onclick = after.onclick ?? null;
+  if (before.oninput !== after.oninput) node.oninput = after.oninput ?? null;
+  if (after.state) Object.assign(node, after.state);
 }

@@ -16,7 +16,15 @@ const dayAndTime = new Intl.DateTimeFormat("en", {
 
 /** @param {number} bytes */
 export function size(bytes) {
+  if (bytes > 0 && bytes < MIB) return `${Math.ceil(bytes / 1024)} KiB`;
   return bytes < 1000 * MIB ? `${Math.round(bytes / MIB)} MiB` : `${(bytes / GIB).toFixed(1)} GiB`;
+}
+
+/** @param {import("./types.js").Settings} settings */
+export function keysAndValues(settings) {
+  return Object.entries(settings)
+    .map(([key, value]) => `${key} = ${value}`)
+    .join(", ");
 }
 
 /** @param {number | null} value */

@@ -6,7 +6,7 @@ import { share, size } from "./format.js";
 
 /** @typedef {{kind: "engine" | "other" | "free", name: string, bytes: number}} Part */
 
-/** @param {import("./api.js").Status} status */
+/** @param {import("./types.js").Status} status */
 export function showMemory({ devices, ram }) {
   render(
     "memory",
@@ -20,7 +20,7 @@ export function showMemory({ devices, ram }) {
   );
 }
 
-/** @param {import("./api.js").Device} device */
+/** @param {import("./types.js").Device} device */
 function card(device) {
   return pool("card", device.name, device.total, device.busy_percent, [
     ...device.models.map(({ id, bytes }) => /** @type {Part} */ ({ kind: "engine", name: id, bytes })),

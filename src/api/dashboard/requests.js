@@ -3,8 +3,9 @@
 import { named } from "./colours.js";
 import { h, render } from "./dom.js";
 import { clock, count, latency, share, speed } from "./format.js";
+import { withCode } from "./parts.js";
 
-/** @typedef {import("./api.js").Served} Served */
+/** @typedef {import("./types.js").Served} Served */
 
 const CLIENT_LEFT = 499;
 
@@ -20,7 +21,7 @@ const FIGURES = [
   ["Write t/s", "Generated tokens a second", (request) => speed(request.generation_tps)],
 ];
 
-/** @param {import("./api.js").Status} status */
+/** @param {import("./types.js").Status} status */
 export function showRequests({ requests, now }) {
   if (requests.length === 0) {
     render("requests", h("p.empty", {}, "No requests yet."));
@@ -32,28 +33,43 @@ export function showRequests({ requests, now }) {
     ["Time", "Model", "Route"].map((title) => h("th", {}, title)),
     FIGURES.map(([title, meaning]) => h("th.number", { title: meaning }, title)),
   );
-  const rows = requests.map((request) => row(request, now)).reverse();
-  render("requests", h("table", {}, h("thead", {}, titles), h("tbody", {}, rows)));
+  // The gateway lists them by their ends, and the table shows their starts.
+  const rows = [...requests].sort((a, b) => b.at - a.at).flatMap((request) => rowsOf(request, now));
+  render("requests", h("table.stacks", {}, h("thead", {}, titles), h("tbody", {}, rows)));
 }
 
 /**
+ * A request's row, and one more for the cause of its failure.
+ *
  * @param {Served} request
  * @param {number} now
  */
-function row(request, now) {
-  const { at, model, path, status } = request;
-  const outcome =
-    status === CLIENT_LEFT
-      ? h("b.warning", { title: "The client left before the end" }, "left ")
-      : status >= 400 && h("b.error", {}, `${status} `);
-  return h(
-    "tr",
-    { key: `${Math.round(at)} ${model} ${request.total_ms}` },
+function rowsOf(request, now) {
+  const { at, path, status, error } = request;
+  const model = request.model || request.named;
+  const key = `${at} ${request.total_ms}`;
+  const row = h(
+    "tr.request",
+    { key },
     h("td.quiet", {}, clock(at, now)),
-    h("td", {}, named(model)),
-    h("td.route.quiet", { title: `${path}: ${status}` }, outcome, path.replace(/^\/(v1\/)?/, "")),
-    FIGURES.map(([title, , cell]) => h("td.number", { "data-title": title }, cell(request))),
+    h("td.name", {}, model ? named(model) : h("span.quiet", {}, "none named")),
+    h("td.route.quiet", { title: path }, path.replace(/^\/(v1\/)?/, "")),
+    FIGURES.map(([title, , cell]) => h(hasFigures(request) ? "td.number" : "td.number.idle", { "data-title": title }, cell(request))),
   );
+  if (status < 400) return [row];
+  const hasLeft = status === CLIENT_LEFT;
+  const cause = error ?? (hasLeft ? "the client hung up before the end" : "the server refused it; its log may say why");
+  const label = hasLeft ? h("b.warning", {}, "left ") : h("b.error", {}, `${status} `);
+  return [row, h("tr.cause", { key: `${key} cause` }, h("td"), h("td.prose", { colspan: FIGURES.length + 2 }, label, withCode(cause)))];
+}
+
+/**
+ * Whether it reached a server. On a phone, the others have no block of dashes.
+ *
+ * @param {Served} request
+ */
+function hasFigures(request) {
+  return request.wait_ms !== null;
 }
 
 /** @param {Served} request */

@@ -4,7 +4,7 @@ import { named } from "./colours.js";
 import { h, render } from "./dom.js";
 import { duration, plural } from "./format.js";
 
-/** @param {import("./api.js").Status} status */
+/** @param {import("./types.js").Status} status */
 export function showWaiting({ waiting, now }) {
   const items = waiting.map(({ model, requests, since, reason }) =>
     h(

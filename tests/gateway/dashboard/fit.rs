@@ -59,8 +59,7 @@ fn pins_that_fill_models_max_leave_no_room() {
 
 #[test]
 fn ram_counts_although_a_gpu_is_used() {
-    let home = Home::new("[a]\nmodel = huge.gguf\nngl = 99\nc = 4096\ncpu-moe = on\nmmap = off");
-    write_model(&home.path("huge.gguf"), 0..10, 1_000_000);
+    let home = Home::new("[a]\nmodel = small.gguf\nngl = 99\nc = 100000000\nkv-offload = off\nub = 1");
     let gateway = home.with_card(CARD).serve("");
     assert_all_say(&gateway, "refused");
     let fit = first(&gateway)["fit"].take();

@@ -1,0 +1,75 @@
+// What the page says of a model's fit, and trying other settings.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+
+import { writeModel } from "../support/models.js";
+import { button, drops, LARGE_PAIR, row, scenario, shows, tabTo, texts } from "../support/scenario.js";
+
+scenario("the fit follows another program, agrees with Load, and its error goes with its cause", { preset: LARGE_PAIR, card: {} }, async (page, gateway) => {
+  await shows(page, row("a"), /fits 10\.\d GiB of 15\.6 GiB/);
+  gateway.setCard({ other_mib: 8000 });
+  await shows(page, row("a"), /does not fit 10\.\d GiB of 7\.8 GiB.*fits withn-cpu-moe = 4/);
+  await button(page, "Load a").click();
+  await shows(page, `${row("a")} .error`, "needs at least 9.9 GiB of VRAM");
+  await shows(page, "#requests", /amodels\/load.*503 model 'a' needs at least/);
+  gateway.setCard({ other_mib: 5400 });
+  await shows(page, row("a"), "may not fit");
+  await drops(page, `${row("a")} .error`);
+  gateway.setCard({ other_mib: 1000 });
+  await button(page, "Load a").click();
+  await shows(page, row("a"), "holds 10.3 GiB");
+  assert.deepEqual(await texts(page, ".card .legend li"), ["a10.3 GiB", "other programs1.0 GiB", "free4.4 GiB"]);
+  await shows(page, row("b"), /fits 10\.\d GiB of 14\.6 GiB/);
+
+  gateway.write("models-preset.ini", LARGE_PAIR.replace("[a]", "[a]\ngateway.pin = on"));
+  await shows(page, row("b"), /does not fit.*the pinned a leave 4\.4 GiB/);
+});
+
+const OTHERS = `[fitted]\nmodel = large.gguf\n[late]\nmodel = late.gguf\n[in-ram]\nmodel = small.gguf\nngl = 99\nc = 100000000\nkv-offload = off\nub = 1\n`;
+
+scenario("--fit, RAM and a missing file are each told as they are", { preset: OTHERS, card: { other_mib: 8000 } }, async (page, gateway) => {
+  await shows(page, row("fitted"), /fits \d\.\d GiB of 7\.8 GiB.*4,096 context.*--fit will shrink its context to 4096/);
+  await shows(page, row("late"), /cannot load.*late\.gguf cannot be read/);
+  for (const model of ["late", "in-ram"]) assert.equal((await gateway.ask(model)).status, 400);
+  await shows(page, `${row("late")} .pill`, "failed");
+  writeModel(gateway.path("late.gguf"), 1);
+  await shows(page, `${row("late")} .pill`, "unloaded");
+  assert.deepEqual(await texts(page, `${row("late")} .error`), []);
+  await shows(page, row("in-ram"), /does not fit \d+\.\d GiB of [\d.]+ GiB RAM/);
+});
+
+const ODD_NAME = `-it's "$(x)" {a,b}`;
+const ONE_LARGE = `[${ODD_NAME}]\nmodel = large.gguf\nngl = 99\nc = 4096\n`;
+
+scenario("the keyboard moves settings, and the copied command makes the model fit", { preset: ONE_LARGE, card: { total_mib: 8000 } }, async (page, gateway) => {
+  const speed = async () => parseFloat(await page.textContent(".new-speed b"));
+  await button(page, "n-cpu-moe = 4").press("Enter");
+  await shows(page, ".outcome", /^fits.*weights5\.9 GiBcontext160 MiB/);
+  const fast = await speed();
+  await tabTo(page, "Context");
+  await page.keyboard.press("ArrowRight");
+  await page.keyboard.press("ArrowRight");
+  await shows(page, ".outcome", "context320 MiB");
+  await page.keyboard.press("Tab");
+  await page.keyboard.press("ArrowRight");
+  await shows(page, ".outcome", "context170 MiB");
+  await tabTo(page, "Experts in RAM");
+  await page.keyboard.press("End");
+  await shows(page, ".outcome", /RAM.*weights9\.8 GiB/);
+  assert.ok((await speed()) < fast);
+  await page.keyboard.press("Tab");
+  await page.keyboard.press("Space");
+  await shows(page, ".keeping", "n-cpu-moe = auto");
+  assert.equal(readFileSync(gateway.path("models-preset.ini"), "utf8"), ONE_LARGE);
+
+  const lines = await page.locator(".keeping pre").first().textContent();
+  assert.equal(lines, "n-cpu-moe = auto\nctx-size = 8192\ncache-type-k = q8_0\ncache-type-v = q8_0");
+  await tabTo(page, "Copy the commands");
+  await page.keyboard.press("Enter");
+  await page.locator("[data-copied]").waitFor();
+  await gateway.shell(await page.evaluate(() => navigator.clipboard.readText()));
+  await shows(page, ".model > .facts", "8,192 context");
+  await shows(page, ".model > .fit", /^fits/);
+  assert.match(readFileSync(gateway.path("models-preset.ini"), "utf8"), /\nc = 8192\n/);
+});
