@@ -23,6 +23,8 @@ use crate::schedule::room::HostSample;
 
 /// How long an engine's listing of its devices is believed while a request waits.
 const LISTING_LIFE: Duration = Duration::from_secs(3);
+/// The same for the status, which is polled.
+const SHOWN_LISTING_LIFE: Duration = Duration::from_secs(5);
 
 /// One reading of all memory.
 pub struct MemorySample {
@@ -64,6 +66,9 @@ impl MemoryMonitor {
         readings.instances_by_group = instances.by_group();
         if let Some(cards) = cards {
             readings.cards = cards;
+        }
+        if let Some(listed) = self.preflight.planner().machine.listed_devices() {
+            readings.listed = listed;
         }
         readings
     }
@@ -133,9 +138,15 @@ impl MemoryMonitor {
             let (cards, host) =
                 if may_wake_cards { (Some(probe.read().await), host.await) } else { (None, None) };
             preflight.note_cards(cards.as_deref().unwrap_or_default());
-            // A task of its own, so that a slow listing is there for a later overview.
+            let planner = preflight.planner();
+            // Tasks of their own, so that a slow listing is there for a later overview.
             let listing = tokio::spawn(async move { preflight.local_devices(&catalog).await });
             let devices = timeout(BRIEF_TIMEOUT, listing).await.ok().and_then(Result::ok);
+            if may_wake_cards {
+                let refresh =
+                    async move { planner.machine.refresh_listed_devices(SHOWN_LISTING_LIFE).await };
+                let _ = timeout(BRIEF_TIMEOUT, tokio::spawn(refresh)).await;
+            }
             DeviceSnapshot { cards, host, devices: devices.unwrap_or_default() }
         }
     }

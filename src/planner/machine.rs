@@ -66,6 +66,8 @@ pub struct Machine {
     pub busy_workers: watch::Sender<Vec<String>>,
     /// The devices of each engine. Callers that come while it is being asked share the answer.
     listings: Mutex<HashMap<ListingKey, Arc<OnceCell<EngineDevices>>>>,
+    /// The latest reading of the GPUs that only an engine can read, and when it began.
+    listed: Mutex<Option<(Instant, BTreeMap<PoolId, Device>)>>,
     /// The devices of each `rpc` worker, by its address.
     workers: Mutex<HashMap<String, Arc<OnceCell<Vec<Device>>>>>,
 }
@@ -109,6 +111,7 @@ impl Machine {
             imagined_card: None,
             busy_workers: watch::Sender::default(),
             listings: Mutex::default(),
+            listed: Mutex::default(),
             workers: Mutex::default(),
         }
     }
@@ -279,6 +282,7 @@ impl Machine {
     /// engine, except for Metal, which lists its whole limit as free whatever is loaded.
     pub async fn read_listed_devices(&self) -> BTreeMap<PoolId, Device> {
         let is_listed = |device: &Device| device.memory_source == MemorySource::Listing;
+        let started = Instant::now();
         let known = self.listings.lock().clone();
         let mut read = BTreeMap::new();
         for (key, cell) in known {
@@ -298,7 +302,26 @@ impl Machine {
             let now = now.into_iter().flatten().filter(is_listed);
             read.extend(now.map(|device| (device.pool.clone(), device)));
         }
+        let mut latest = self.listed.lock();
+        if latest.as_ref().is_none_or(|(at, _)| *at <= started) {
+            *latest = Some((started, read.clone()));
+        }
         read
+    }
+
+    /// Reads those GPUs again, unless a reading has begun within `max_age`.
+    pub async fn refresh_listed_devices(&self, max_age: Duration) {
+        match &mut *self.listed.lock() {
+            Some((at, _)) if at.elapsed() < max_age => return,
+            Some((at, _)) => *at = Instant::now(),
+            None => {}
+        }
+        self.read_listed_devices().await;
+    }
+
+    /// The latest reading of those GPUs, whoever has asked for it. `None` before the first.
+    pub fn listed_devices(&self) -> Option<BTreeMap<PoolId, Device>> {
+        self.listed.lock().as_ref().map(|(_, devices)| devices.clone())
     }
 
     /// The devices of the section's `rpc` workers. Fails if one is down.

@@ -39,6 +39,16 @@ fn another_program_takes_and_frees_the_card() {
 }
 
 #[test]
+fn a_gpu_that_only_the_engine_can_read_is_followed_too() {
+    let home = Home::new(PRESET).with_variable("STAND_IN_DEVICE", "Vulkan0: Another GPU");
+    let gateway = home.with_card(CARD).serve("");
+    gateway.set_card(Card { other_mib: 8000, ..CARD });
+    assert_all_say(&gateway, "refused");
+    gateway.set_card(CARD);
+    assert_all_say(&gateway, "fits");
+}
+
+#[test]
 fn an_evictable_model_counts_as_room_and_a_pinned_one_does_not() {
     for (pin, verdict) in [("off", "fits"), ("on", "refused")] {
         let gateway = Home::new(&format!("{PRESET}gateway.pin = {pin}")).with_card(CARD).serve("");
@@ -59,7 +69,8 @@ fn pins_that_fill_models_max_leave_no_room() {
 
 #[test]
 fn ram_counts_although_a_gpu_is_used() {
-    let home = Home::new("[a]\nmodel = small.gguf\nngl = 99\nc = 100000000\nkv-offload = off\nub = 1");
+    let home =
+        Home::new("[a]\nmodel = small.gguf\nngl = 99\nc = 100000000\nkv-offload = off\nub = 1");
     let gateway = home.with_card(CARD).serve("");
     assert_all_say(&gateway, "refused");
     let fit = first(&gateway)["fit"].take();
