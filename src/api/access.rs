@@ -15,6 +15,8 @@ use tokio_rustls::TlsAcceptor;
 use crate::backend::upstream::Upstream;
 use crate::base::diagnostic::shorten;
 use crate::base::error::{Error, ErrorKind};
+use crate::base::secret::Secret;
+use crate::gateway::handle::Handle;
 
 /// The headers by which a reverse proxy shows that it speaks for somebody else.
 const FORWARDING_HEADERS: [&str; 4] = ["forwarded", "via", "x-forwarded-for", "x-real-ip"];
@@ -38,8 +40,10 @@ pub struct Access {
     pub ollama_port: Option<u16>,
     /// The folder of static files, from `--path`.
     pub static_folder: Option<PathBuf>,
-    /// The user's keys. With none, clients need none.
+    /// The keys from the flags. With none here and none in the config, clients need none.
     pub keys: Vec<String>,
+    /// The gateway, whose config may have keys that a reload changes.
+    pub gateway: Option<Handle>,
     /// The key that warmbunk's own commands find in the state folder.
     pub control_key: Option<String>,
     /// The web pages that may use the gateway, from `--cors-origins`.
@@ -59,26 +63,36 @@ impl Access {
     /// Refuses a request without one of the keys. With `takes_password`, the key may also be the
     /// password of basic authentication.
     pub fn check_key(&self, headers: &HeaderMap, takes_password: bool) -> Result<(), Error> {
-        if self.keys.is_empty() {
+        let catalog = self.gateway.as_ref().map(Handle::catalog);
+        let config_keys = catalog.as_ref().map_or(&[][..], |catalog| &catalog.config.api_keys);
+        if self.keys.is_empty() && config_keys.is_empty() {
             return Ok(());
         }
         let mut offered = offered_keys(headers);
-        if takes_password {
+        // llama-swap takes a password on every route.
+        if takes_password || (!config_keys.is_empty() && !may_be_from_other_page(headers)) {
             offered.extend(password(headers));
         }
-        require_one_of(self.keys.iter().chain(&self.control_key), &offered)
+        let own_keys = self.keys.iter().chain(&self.control_key).map(String::as_str);
+        require_one_of(own_keys.chain(config_keys.iter().map(Secret::expose)), &offered)
+    }
+
+    /// Whether clients need a key.
+    pub fn has_keys(&self) -> bool {
+        let has_config_keys = |gateway: &Handle| !gateway.catalog().config.api_keys.is_empty();
+        !self.keys.is_empty() || self.gateway.as_ref().is_some_and(has_config_keys)
     }
 
     /// Refuses a request without this run's own key.
     pub fn check_control_key(&self, headers: &HeaderMap) -> Result<(), Error> {
-        require_one_of(self.control_key.iter(), &offered_keys(headers))
+        require_one_of(self.control_key.as_deref().into_iter(), &offered_keys(headers))
     }
 
     /// Refuses a request to add or remove a download, unless it has a key or comes from this
     /// machine. No other page may send one there, whatever `--cors-origins` lets in.
     pub fn check_may_change_downloads(&self, request: &Request) -> Result<(), Error> {
         let headers = request.headers();
-        if !self.keys.is_empty() {
+        if self.has_keys() {
             return self.check_key(headers, false);
         }
         let is_forwarded = FORWARDING_HEADERS.iter().any(|name| headers.contains_key(*name));
@@ -101,7 +115,7 @@ impl Access {
 
     /// Refuses a request that a web page from elsewhere has made the user's browser send.
     pub fn check_origin(&self, request: &Request, is_loopback: bool) -> Result<(), Error> {
-        let has_key = !self.keys.is_empty();
+        let has_key = self.has_keys();
         let key_is_enough = has_key && self.origins.is_empty() && !self.is_strict();
         if key_is_enough || self.origins.iter().any(|origin| origin == "*") {
             return Ok(());
@@ -160,7 +174,7 @@ impl Access {
         match origin.split_once("://") {
             Some(("http" | "https", page)) => {
                 let name = host_of(page);
-                let has_safe_name = !self.keys.is_empty() || is_private(&name) || is_local(&name);
+                let has_safe_name = self.has_keys() || is_private(&name) || is_local(&name);
                 let is_own = Some(page) == host && has_safe_name;
                 is_own || (is_local(&name) && !self.is_strict())
             }
@@ -178,6 +192,20 @@ pub fn is_from_own_page(headers: &HeaderMap) -> bool {
         header_text(headers, ORIGIN).map(|origin| origin.split_once("://").map(|(_, page)| page));
     matches!(header_text(headers, "sec-fetch-site"), None | Some("same-origin" | "none"))
         && page.is_none_or(|page| page == header_text(headers, HOST))
+}
+
+/// Whether another site's page may have made a browser send this. For an image over plain HTTP, a
+/// browser names no origin unless the host is local, so then any browser counts.
+pub fn may_be_from_other_page(headers: &HeaderMap) -> bool {
+    if !is_from_own_page(headers) {
+        return true;
+    }
+    // PowerShell calls itself Mozilla too, but asks for no language.
+    let is_browser = headers.contains_key(header::ACCEPT_LANGUAGE)
+        && header_text(headers, header::USER_AGENT)
+            .is_some_and(|agent| agent.starts_with("Mozilla/"));
+    let names_its_site = headers.contains_key("sec-fetch-site") || headers.contains_key(ORIGIN);
+    !names_its_site && (is_browser || headers.contains_key(header::REFERER))
 }
 
 /// Whether the user follows a link to the gateway's first page.
@@ -199,11 +227,11 @@ fn forbidden(what: &str, origin: &str) -> Error {
 
 /// Fails unless one of the `offered` keys is among `keys`. They are compared in constant time.
 fn require_one_of<'a>(
-    mut keys: impl Iterator<Item = &'a String>,
+    mut keys: impl Iterator<Item = &'a str>,
     offered: &[String],
 ) -> Result<(), Error> {
     let is_offered =
-        |key: &String| offered.iter().any(|offer| key.as_bytes().ct_eq(offer.as_bytes()).into());
+        |key: &str| offered.iter().any(|offer| key.as_bytes().ct_eq(offer.as_bytes()).into());
     if keys.any(is_offered) {
         return Ok(());
     }

@@ -12,6 +12,7 @@ pub mod client;
 pub mod dashboard;
 pub mod dialect;
 pub mod json_bytes;
+pub mod llama_swap;
 pub mod ollama;
 pub mod proxy;
 pub mod reply;

@@ -25,7 +25,7 @@ use super::request::query::Query;
 use super::request_log::RequestLog;
 use super::types::status::{HealthReply, SERVER_NAME};
 use super::types::{LOAD_PATH, LOGS_PATH, RESERVATION_PATH, ROOM_PATH, STATUS_PATH, UNLOAD_PATH};
-use super::{dashboard, ollama, router_compat};
+use super::{dashboard, llama_swap, ollama, router_compat};
 use crate::base::error::Error;
 
 /// Builds the router. Its handlers rely on the layer `finish_response` around it.
@@ -38,6 +38,7 @@ pub fn router(app: &Arc<App>) -> Router {
         .merge(own_routes())
         .merge(model_routes())
         .merge(engine_routes())
+        .merge(llama_swap_routes())
         .merge(ollama::routes::router())
         .fallback(proxy_post)
         .layer(with_key.clone());
@@ -47,6 +48,10 @@ pub fn router(app: &Arc<App>) -> Router {
     router = router
         .route("/health", other_methods().get(health))
         .route("/v1/health", other_methods().get(health))
+        .route("/wol-health", other_methods().get(async || "OK"))
+        .route("/ui", other_methods().get(llama_swap::ui))
+        .route("/ui/", other_methods().get(llama_swap::ui))
+        .route("/ui/{*page}", other_methods().get(llama_swap::ui))
         .route("/", any(not_found.layer(with_key.clone())).get(dashboard::index));
     for file in dashboard::FILES {
         router = router.route(&file.path(), other_methods().get(async || file.response()));
@@ -91,6 +96,21 @@ fn model_routes() -> Router<Arc<App>> {
         .route("/models/{*name}", one_model())
         .route("/v1/models/", any(proxy_post).get(router_compat::one_model))
         .route("/v1/models/{*name}", any(proxy_post).get(router_compat::one_model))
+}
+
+/// The routes of llama-swap that need the key.
+fn llama_swap_routes() -> Router<Arc<App>> {
+    let unload_all = llama_swap::unload_all.layer(from_fn(log_status));
+    let unload_one = llama_swap::unload_one.layer(from_fn(log_status));
+    let log_stream = || any(proxy_post).get(llama_swap::log_stream);
+    Router::new()
+        .route("/running", any(proxy_post).get(llama_swap::running))
+        .route("/unload", any(proxy_post).get(llama_swap::unload_by_get).head(not_found))
+        .route(llama_swap::UNLOAD_PATH, any(not_found).post(unload_all))
+        .route("/api/models/unload/{*name}", any(not_found).post(unload_one))
+        .route("/logs", any(proxy_post).get(llama_swap::logs))
+        .route(llama_swap::LOG_STREAM_PATH, log_stream())
+        .route("/logs/stream/{*name}", log_stream())
 }
 
 /// The routes that reach an engine in another way than as a plain POST.

@@ -26,6 +26,11 @@ pub struct Span {
     pub end: usize,
 }
 
+impl Span {
+    /// Stands for a place in another file than the one that spans point into.
+    pub const NOWHERE: Self = Self { line: 0, start: 0, end: 0 };
+}
+
 /// One problem with the configuration. It serialises as `warmbunk check --json` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Diagnostic {
@@ -67,7 +72,7 @@ impl Diagnostic {
 
     /// Sets where in the file it is.
     pub fn at(self, span: impl Into<Option<Span>>) -> Self {
-        Self { span: span.into(), ..self }
+        Self { span: span.into().filter(|span| *span != Span::NOWHERE), ..self }
     }
 
     /// Sets the section that it is in.

@@ -11,6 +11,7 @@ use super::builder::CatalogBuilder;
 use super::dedup::hide_cached_duplicates;
 use super::engines::{EngineOpener, OpenResult};
 use super::entry::Entry;
+use super::source::LlamaSwapPaths;
 use super::{Catalog, source};
 use crate::backend::llama::binary::{Engine, EngineSource, USUAL_NAMES};
 use crate::base::error::Error;
@@ -18,10 +19,11 @@ use crate::blocking::{self, DISK_TIMEOUT};
 use crate::config::command_line::CommandLine;
 use crate::config::merge::DiscoveredModel;
 use crate::config::policy::EngineChoice;
-use crate::config::{Config, Source, ini};
+use crate::config::{Config, Source};
 use crate::models::discovery::Discovery;
 use crate::models::hf_cache::{self, HubCache};
 use crate::models::{folder, paths};
+use crate::platform::system::System;
 use crate::state::stamp::Stamp;
 use crate::state::store::Store;
 
@@ -32,6 +34,8 @@ const SINGLE_MODEL_PRESET: &[u8] = b"[*]\nload-on-startup = true\n";
 pub struct Sources {
     /// `None` to search the usual places.
     pub preset: Option<PathBuf>,
+    /// llama-swap's config, which takes the preset's place.
+    pub llama_swap: Option<LlamaSwapPaths>,
     pub models_dir: Option<PathBuf>,
     /// The program of `--engine`.
     pub engine: PathBuf,
@@ -55,7 +59,10 @@ impl Loader {
     /// Makes a loader, and searches for the preset if none is named. That happens only once, so
     /// that a moment without the file cannot switch to another.
     pub fn new(mut sources: Sources) -> Self {
-        sources.preset = sources.preset.or_else(source::find);
+        sources.preset = match &sources.llama_swap {
+            Some(paths) => Some(paths.main().to_owned()),
+            None => sources.preset.or_else(source::find),
+        };
         Self {
             engines: EngineOpener::new(sources.store.clone()),
             sources,
@@ -66,9 +73,23 @@ impl Loader {
         }
     }
 
-    /// The preset's path, or the error that none was found.
+    /// The preset's path, or the error that none was found, or that llama-swap's config is in use.
     pub fn preset(&self) -> Result<&Path, Error> {
+        if let Some(paths) = &self.sources.llama_swap {
+            let path = paths.main().display().to_string();
+            let import =
+                format!("warmbunk import {} > {}", System::THIS.quote(&path), source::PRESET_NAME);
+            return Err(Error::permanent(
+                format!("{path} is llama-swap's config, which warmbunk does not change"),
+                format!("edit it yourself, or make a preset of it: {import}"),
+            ));
+        }
         self.sources.preset.as_deref().ok_or_else(source::not_found)
+    }
+
+    /// Whether llama-swap's config takes the preset's place.
+    pub fn reads_llama_swap(&self) -> bool {
+        self.sources.llama_swap.is_some()
     }
 
     /// Opens the engine of `--engine`. Where that is left at its default and does not open, the one
@@ -80,8 +101,19 @@ impl Loader {
             Ok(engine) => return Ok(engine),
             Err(error) => error,
         };
-        let (_, file) = self.read_preset().await.unwrap_or_default();
-        if self.sources.models_dir.is_none() && parse(file).await.has_only_other_servers() {
+        let config = match self.read_config().await {
+            Ok((config, _)) => config,
+            // That config may name its own engines, so its fault is the one to mend.
+            Err(fault) if self.reads_llama_swap() => return Err(fault),
+            Err(_) => return Err(error),
+        };
+        // There, an engine that does not open costs only the models that name it.
+        let names_its_engines = self.reads_llama_swap()
+            && self.sources.engine == Path::new(USUAL_NAMES[0])
+            && config.engine_for_all().is_some();
+        if self.sources.models_dir.is_none()
+            && (config.has_only_other_servers() || names_its_engines)
+        {
             return Ok(Arc::new(Engine::assumed()));
         }
         Err(error)
@@ -94,8 +126,7 @@ impl Loader {
             Err(error) if self.sources.engine == usual => error,
             opened => return opened,
         };
-        let (_, file) = self.read_preset().await.unwrap_or_default();
-        match parse(file).await.engine_for_all() {
+        match self.read_config().await.ok().and_then(|(config, _)| config.engine_for_all()) {
             Some(choice) => self.engines.open(&choice, usual, &self.preset_path(), None).await,
             None => self.open_program(all_in_one).await.or(Err(error)),
         }
@@ -123,41 +154,56 @@ impl Loader {
         self.sources.preset.clone().unwrap_or_else(|| source::PRESET_NAME.into())
     }
 
-    /// Returns the preset's stamp from before it was read, and its bytes. Without a preset, there
-    /// are none of either.
-    async fn read_preset(&self) -> Result<(Option<Stamp>, Vec<u8>), Error> {
+    /// Reads and parses the preset or llama-swap's config. This is the one place where the catalog
+    /// knows their formats. Each file's stamp is from before it was read.
+    async fn read_config(&self) -> Result<(Config, Vec<(PathBuf, Option<Stamp>)>), Error> {
         let Some(path) = self.sources.preset.clone() else {
-            return Ok((None, Vec::new()));
+            return Ok((parse(Vec::new()).await, Vec::new()));
         };
         let timed_out = Error::retryable(
             format!("{} does not answer", path.display()),
             "check the disk or mount that holds it",
         );
-        let read = move || Ok((Stamp::of(&path), source::read_preset(&path)?));
-        blocking::run("preset", DISK_TIMEOUT, read).await.ok_or(timed_out)?
+        if let Some(paths) = self.sources.llama_swap.clone() {
+            let read = blocking::run("preset", DISK_TIMEOUT, move || paths.read());
+            let files = read.await.ok_or(timed_out)??;
+            return blocking::compute(move || Ok((files.parse()?, files.stamps))).await;
+        }
+        let read = move || Ok((Stamp::of(&path), source::read_preset(&path)?, path));
+        let read: Result<_, Error> =
+            blocking::run("preset", DISK_TIMEOUT, read).await.ok_or(timed_out)?;
+        let (stamp, file, path) = read?;
+        Ok((parse(file).await, vec![(path, stamp)]))
     }
 
     /// Builds the catalog from the preset as it is now. `engine` is the default one.
     ///
     /// As in llama-server, a model on the command line is then the only one, and no preset is read.
     pub async fn load(&self, engine: Arc<Engine>) -> Result<Catalog, Error> {
+        if self.command_line.single_model.is_some() && self.reads_llama_swap() {
+            let cause = "a model on the command line cannot be served beside --config";
+            return Err(Error::permanent(cause, "leave out one of the two"));
+        }
         if self.command_line.single_model.is_some() {
             return self.load_from(SINGLE_MODEL_PRESET, engine).await;
         }
-        let (stamp, file) = self.read_preset().await?;
-        let mut catalog = self.load_from(&file, engine).await?;
+        let (config, stamps) = self.read_config().await?;
+        // Of a folder of configs, diagnostics point into the first file.
+        let path = stamps.first().map_or_else(|| self.preset_path(), |(path, _)| path.clone());
+        let mut catalog =
+            self.build(Arc::new(config), path, engine, self.command_line.clone()).await?;
         let Sources { preset, models_dir, .. } = &self.sources;
         if preset.is_none() && models_dir.is_none() && catalog.entries().is_empty() {
             return Err(source::not_found());
         }
-        catalog.watched.extend(preset.clone().map(|path| (path, stamp)));
+        catalog.watched.extend(stamps);
         Ok(catalog)
     }
 
     /// Builds the catalog as if the preset held `file`.
     pub async fn load_from(&self, file: &[u8], engine: Arc<Engine>) -> Result<Catalog, Error> {
         let config = parse(file.to_vec()).await;
-        self.build(Arc::new(config), engine, self.command_line.clone()).await
+        self.build(Arc::new(config), self.preset_path(), engine, self.command_line.clone()).await
     }
 
     /// Returns the entry called `name` with `settings` laid over its own, as keys and values of a
@@ -181,18 +227,24 @@ impl Loader {
     ) -> Result<Catalog, Error> {
         let mut command_line = self.command_line.clone();
         command_line.add_overrides(settings);
-        self.build(catalog.config.clone(), catalog.engine.clone(), command_line).await
+        self.build(
+            catalog.config.clone(),
+            catalog.path.to_path_buf(),
+            catalog.engine.clone(),
+            command_line,
+        )
+        .await
     }
 
     /// Joins `config` with its engines, the models on disk and the files that it names.
     async fn build(
         &self,
         config: Arc<Config>,
+        path: PathBuf,
         default_engine: Arc<Engine>,
         mut command_line: CommandLine,
     ) -> Result<Catalog, Error> {
         command_line.skips_unknown_keys |= default_engine.is_assumed;
-        let path = self.preset_path();
         let timeout = self.section_timeout.unwrap_or(DISK_TIMEOUT);
         let hub = HubCache::locate(|name| std::env::var(name).ok());
         let (engines, discovered) =
@@ -250,8 +302,9 @@ impl Loader {
             // Its options are the command line's.
             return Ok(vec![DiscoveredModel { name, options: Vec::new(), source: Source::Preset }]);
         }
-        let cached =
-            async { self.in_cache.scan(hub.root()?, hf_cache::models_in, timeout).await.ok() };
+        // llama-swap serves only the models that its config names.
+        let cache = hub.root().filter(|_| !self.reads_llama_swap());
+        let cached = async { self.in_cache.scan(cache?, hf_cache::models_in, timeout).await.ok() };
         let in_folder = async {
             let Some(folder) = &self.sources.models_dir else {
                 return Ok(Vec::new());
@@ -265,7 +318,7 @@ impl Loader {
     }
 }
 
-/// Parses a preset on another thread. This is the one place where the catalog knows its format.
+/// Parses a preset on another thread.
 async fn parse(file: Vec<u8>) -> Config {
-    blocking::compute(move || ini::parse(&file)).await
+    blocking::compute(move || source::parse_preset(&file)).await
 }

@@ -4,16 +4,24 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::builder::ArgPredicate;
 use clap::{Args, FromArgMatches, value_parser};
 
 use super::listener::args::{self, CorsArgs, UrlArgs, is_off};
 use crate::base::units::{Size, parse_duration};
+use crate::catalog::source::LlamaSwapPaths;
 
 #[derive(Args, Clone)]
 pub struct SourceArgs {
     /// [default: models-preset.ini here, in ~/.config/warmbunk or in /etc/warmbunk]
     #[arg(long, value_name = "FILE", env = "LLAMA_ARG_MODELS_PRESET")]
     pub models_preset: Option<PathBuf>,
+    /// llama-swap's YAML, in the preset's place; its flags, such as -listen, work too
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// A folder of such files, which are merged
+    #[arg(long, value_name = "DIR")]
+    pub config_dir: Option<PathBuf>,
     /// A folder whose GGUF files and subfolders are models too
     #[arg(long, value_name = "DIR", env = "LLAMA_ARG_MODELS_DIR")]
     pub models_dir: Option<PathBuf>,
@@ -23,6 +31,14 @@ pub struct SourceArgs {
     /// The llama-server to run
     #[arg(long, value_name = "PATH", env = "WARMBUNK_ENGINE", default_value = "llama-server")]
     pub engine: PathBuf,
+}
+
+impl SourceArgs {
+    /// Where llama-swap's config is, if the flags name one. It wins over a preset.
+    pub fn llama_swap(&self) -> Option<LlamaSwapPaths> {
+        let paths = LlamaSwapPaths { file: self.config.clone(), folder: self.config_dir.clone() };
+        (paths.file.is_some() || paths.folder.is_some()).then_some(paths)
+    }
 }
 
 // Flags that a command takes and does not use, so that one alias with them serves every command.
@@ -45,12 +61,16 @@ pub struct ReportArgs {
 pub struct ServeArgs {
     #[command(flatten)]
     pub source: SourceArgs,
-    /// The addresses to listen on; one that ends in .sock is a Unix socket
+    /// The addresses to listen on; one that ends in .sock is a Unix socket. With --config, all
     #[arg(
         long,
         value_name = "HOST,...",
         env = "LLAMA_ARG_HOST",
         default_value = "127.0.0.1",
+        default_value_ifs = [
+            ("config", ArgPredicate::IsPresent, "0.0.0.0"),
+            ("config_dir", ArgPredicate::IsPresent, "0.0.0.0"),
+        ],
         value_parser = args::host_list
     )]
     pub host: String,
@@ -68,16 +88,15 @@ pub struct ServeArgs {
     /// A folder of static files to serve at /, which moves the dashboard to /dashboard
     #[arg(long, value_name = "DIR", env = "LLAMA_ARG_STATIC_PATH")]
     path: Option<OsString>,
-    /// The most models to keep loaded; 0 leaves it to their memory
+    /// The most models to keep loaded; 0 leaves it to their memory [default: 0, or as --config has it]
     #[arg(
         long,
         value_name = "N",
         env = "LLAMA_ARG_MODELS_MAX",
-        default_value_t = 0,
         allow_negative_numbers = true,
         value_parser = count_or_none
     )]
-    pub models_max: usize,
+    pub models_max: Option<usize>,
     /// Memory to keep free on each GPU when deciding which models fit together
     #[arg(
         long,
@@ -152,7 +171,13 @@ impl ServeArgs {
             _ => Vec::new(),
         };
         let mut chosen = self.flags().to_vec();
-        chosen.retain(|flag| !usual.contains(flag));
+        // llama-swap's config brings its own defaults for --host and --models-max.
+        let has_other_defaults = self.source.llama_swap().is_some();
+        chosen.retain(|flag| {
+            !usual.contains(flag) || (has_other_defaults && flag.starts_with("--host="))
+        });
+        let models_max = self.models_max.filter(|count| *count > 0 || has_other_defaults);
+        chosen.extend(models_max.map(|count| format!("--models-max={count}")));
         chosen.extend(self.cors.chosen_flags());
         chosen.extend(self.ollama_port.map(|port| format!("--ollama-port={port}")));
         if self.reuse_port {
@@ -164,11 +189,10 @@ impl ServeArgs {
         chosen
     }
 
-    fn flags(&self) -> [String; 10] {
+    fn flags(&self) -> [String; 9] {
         [
             format!("--host={}", self.host),
             format!("--port={}", self.port),
-            format!("--models-max={}", self.models_max),
             format!("--models-memory-margin={}", self.models_memory_margin.in_mib()),
             format!("--api-prefix={}", self.url.api_prefix),
             format!("--drain-timeout={}", self.drain_timeout.as_secs_f64()),

@@ -14,6 +14,8 @@ use super::control::loading::{LoadArgs, UnloadArgs};
 use super::control::logs::LogsArgs;
 use super::doctor::DoctorArgs;
 use super::engine::EngineArgs;
+use super::import::ImportArgs;
+use super::llama_swap_flags;
 use super::measure::args::{BenchArgs, TuneArgs};
 use super::plan::args::PlanArgs;
 use super::pull::PullArgs;
@@ -63,6 +65,8 @@ pub enum Command {
     /// Print the preset as plain llama-server accepts it
     #[command(after_help = PASSED_ON)]
     Export(ReportArgs),
+    /// Print llama-swap's config as a preset
+    Import(ImportArgs),
     /// Print or write a coding agent's config for the preset's models
     #[command(after_help = PASSED_ON)]
     Connect(ConnectArgs),
@@ -111,6 +115,7 @@ pub fn parse() -> (Command, Vec<String>) {
     if !first.is_some_and(|word| is_top_level(&word)) {
         words.insert(0, "serve".into());
     }
+    let words = llama_swap_flags::respell(words);
     let (own, others) = match Cli::command().find_subcommand(&words[0]) {
         // Those with an after-help say in it that they take the engine's flags.
         Some(command) if command.get_after_help().is_some() => separate(command, words),

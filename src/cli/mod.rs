@@ -10,7 +10,9 @@ pub mod doctor;
 pub mod engine;
 pub mod export;
 pub mod failure;
+pub mod import;
 pub mod listener;
+pub mod llama_swap_flags;
 pub mod logging;
 pub mod manual;
 pub mod measure;
@@ -83,6 +85,7 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
             let (_, catalog) = open_catalog(&args.source, engine_args).await?;
             Ok(export::export(&catalog, &planner(&args.source).await.1, args.json).await)
         }
+        Command::Import(args) => finished(import::import(args)),
         Command::Plan(args) => plan::plan(&args, engine_args).await,
         Command::Tune(args) => measure::tune::tune(&args, engine_args).await,
         Command::Bench(args) => measure::bench::bench(&args, engine_args).await,
@@ -99,7 +102,7 @@ async fn dispatch(command: Command, engine_args: &[String]) -> Result<ExitCode, 
         Command::Service(args) => finished(service::service(args, engine_args).await),
         Command::Completions { shell } => printed(&manual::completions(command::grammar(), shell)),
         Command::Man => printed(&manual::man_page(command::grammar())),
-        Command::Connect(args) => connect::connect(&args, engine_args).await,
+        Command::Connect(args) => connect::connect(args, engine_args).await,
     }
 }
 

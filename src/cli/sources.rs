@@ -42,6 +42,7 @@ impl SourceArgs {
 pub fn running_gateway(source: &SourceArgs) -> Option<GatewayRecord> {
     let local = Path::new(PRESET_NAME);
     let preset = source.models_preset.as_deref().or(local.exists().then_some(local));
+    let preset = preset.filter(|_| source.llama_swap().is_none());
     let matches = |named: Option<&Path>, served: &Option<PathBuf>| {
         named.is_none_or(|named| served.as_deref().is_some_and(|path| is_same_file(path, named)))
     };
@@ -49,6 +50,8 @@ pub fn running_gateway(source: &SourceArgs) -> Option<GatewayRecord> {
     records.retain(|record| {
         record.sources.as_ref().is_some_and(|served| {
             matches(preset, &served.preset)
+                && matches(source.config.as_deref(), &served.config)
+                && matches(source.config_dir.as_deref(), &served.config_dir)
                 && matches(source.models_dir.as_deref(), &served.models_dir)
         })
     });
@@ -63,6 +66,8 @@ pub fn completed(source: &SourceArgs) -> SourceArgs {
         let local = Path::new(PRESET_NAME);
         if source.models_preset.is_none() && !local.exists() {
             source.models_preset = served.preset;
+            source.config = served.config;
+            source.config_dir = served.config_dir;
         }
         source.models_dir = source.models_dir.or(served.models_dir);
         if source.named_engine().is_none() {
@@ -77,7 +82,9 @@ pub fn served_sources(source: &SourceArgs, catalog: &Catalog) -> Option<GatewayS
     let whole = |path: &Path| absolute(path).ok().filter(|path| path.to_str().is_some());
     Some(GatewaySources {
         // A pipe cannot be read a second time.
-        preset: whole(&catalog.path).filter(|path| path.is_file()),
+        preset: whole(&catalog.path).filter(|path| path.is_file() && source.llama_swap().is_none()),
+        config: source.config.as_deref().and_then(whole).filter(|path| path.is_file()),
+        config_dir: source.config_dir.as_deref().and_then(whole),
         models_dir: source.models_dir.as_deref().and_then(whole),
         engine: if catalog.engine.is_assumed {
             source.engine.clone()
@@ -105,6 +112,7 @@ pub fn creating_loader(source: &SourceArgs) -> Loader {
 pub fn serving_loader(source: &SourceArgs) -> Loader {
     Loader::new(Sources {
         preset: source.models_preset.clone(),
+        llama_swap: source.llama_swap(),
         models_dir: source.models_dir.clone(),
         engine: source.engine.clone(),
         store: Store::at(source.state_dir.clone()),

@@ -31,9 +31,25 @@ impl Quoting {
     pub fn split(self, text: &str) -> Option<Vec<String>> {
         match self {
             Self::Posix => shell_words::split(text).ok(),
-            Self::Windows => Some(winsplit::split(text)),
+            Self::Windows => Some(split_for_windows(text)),
         }
     }
+}
+
+/// winsplit drops an empty word, such as that of `--inference-path ""`. So each word that starts
+/// with a quote carries a character for private use through it.
+fn split_for_windows(text: &str) -> Vec<String> {
+    const FILLER: char = '\u{f8ff}';
+    let mut filled = String::new();
+    let mut previous = ' ';
+    for letter in text.chars() {
+        if letter == '"' && previous.is_ascii_whitespace() {
+            filled.push(FILLER);
+        }
+        filled.push(letter);
+        previous = letter;
+    }
+    winsplit::split(&filled).iter().map(|word| word.replace(FILLER, "")).collect()
 }
 
 /// A command whose placeholders are yet to be filled in. It prints without its secrets.
@@ -124,6 +140,7 @@ fn a_command_is_split_by_its_systems_rules() {
             r#""C:\My Apps\s.exe" -m D:\a\b.bin it's"#,
             r"C:\My Apps\s.exe|-m|D:\a\b.bin|it's",
         ),
+        (Quoting::Windows, r#"s --path "" "a "" b" -x"#, r#"s|--path||a " b|-x"#),
         (Quoting::Windows, r#"s --json "{\"x\": 1}" \\nas\m"#, r#"s|--json|{"x": 1}|\\nas\m"#),
     ] {
         let command = CommandTemplate::parse(text, quoting).unwrap();

@@ -49,7 +49,7 @@ pub fn advice(typed: &str) -> Option<&'static str> {
     Some(match typed {
         "env" | "environment" => "write `env.NAME = value`, on a line for each variable",
         "config" | "config-file" => {
-            "pass an ini file as `--models-preset FILE`; for llama-swap's YAML, see docs/moving.md"
+            "pass an ini file as `--models-preset FILE`, or llama-swap's YAML as `--config FILE`"
         }
         "watch-config" => "leave it out: an edit of the preset always applies when it is saved",
         "listen" => "pass `--host` and `--port` to `warmbunk serve`",

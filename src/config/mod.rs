@@ -10,7 +10,9 @@ pub mod duplicates;
 pub mod foreign_keys;
 pub mod ini;
 pub mod key_value;
+pub mod key_variables;
 pub mod keys;
+pub mod llama_swap;
 pub mod load_mode;
 pub mod merge;
 pub mod policy;
@@ -26,6 +28,7 @@ use std::collections::BTreeSet;
 
 use crate::base::diagnostic::{Diagnostic, Span};
 use crate::base::ids::ModelName;
+use crate::base::secret::Secret;
 use crate::llama::options::Options;
 use key_value::KeyValue;
 use policy::{EngineChoice, Policy};
@@ -44,6 +47,10 @@ pub struct Config {
     /// The problems of the file as a whole. Each section holds its own.
     pub diagnostics: Vec<Diagnostic>,
     pub text: SourceText,
+    /// The keys that clients must send. Only llama-swap's config has any.
+    pub api_keys: Vec<Secret>,
+    /// What it stands for in place of `--models-max`. Only llama-swap's config does.
+    pub models_max: Option<usize>,
 }
 
 /// One section as it is written, with the gateway's keys read and the engine's not yet.

@@ -12,6 +12,9 @@ pub fn sign_of_truncation(new: &Config, old: &Config) -> Option<&'static str> {
     if !has_sections(new) && has_sections(old) {
         return Some("it has no sections");
     }
+    if new.api_keys.is_empty() && !old.api_keys.is_empty() {
+        return Some("its keys have gone (to serve without any, restart)");
+    }
     if ends_mid_line(&new.text, &old.text) {
         return Some("it ends in the middle of a line");
     }

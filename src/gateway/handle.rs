@@ -152,8 +152,12 @@ impl Handle {
     /// Stops every process that a section may run in, once its answers are finished.
     pub fn unload(&self, section: &ModelName) {
         for process in self.catalog().processes_of(section) {
-            self.mailbox.send(Message::Event(Event::Unload(process)));
+            self.unload_process(process);
         }
+    }
+
+    pub fn unload_process(&self, process: ProcessKey) {
+        self.mailbox.send(Message::Event(Event::Unload(process)));
     }
 
     /// Makes `section` the chat model last used.

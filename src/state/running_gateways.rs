@@ -81,6 +81,11 @@ pub struct GatewayRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GatewaySources {
     pub preset: Option<PathBuf>,
+    /// llama-swap's config and its folder of configs, in the preset's place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_dir: Option<PathBuf>,
     pub models_dir: Option<PathBuf>,
     pub engine: PathBuf,
 }

@@ -8,6 +8,7 @@
 mod commands;
 mod control;
 mod downloads;
+mod llama_swap;
 mod ollama;
 mod preset_commands;
 mod proxying;

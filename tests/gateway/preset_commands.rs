@@ -150,6 +150,6 @@ fn a_key_of_another_program_leads_to_ours() {
         assert_says(report["diagnostics"][0]["hint"].as_str().unwrap(), &[hint]);
     }
     let home = Home::new(TWO_MODELS);
-    assert_says(&home.run("serve --config x.yaml").1, &["--models-preset FILE", "llama-swap"]);
+    assert_says(&home.run("serve --config-file x.yaml").1, &["--models-preset FILE", "llama-swap"]);
     assert_says(&home.run("serve --ttl 300").1, &["`gateway.ttl = ...` on a line of the preset"]);
 }

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use axum::http::Uri;
 use clap::Args;
 
+use super::files::read_text;
 use crate::api::client::reachable;
 use crate::base::error::Error;
+use crate::catalog::source::is_llama_swap_config;
 use crate::cli::args::SourceArgs;
 use crate::cli::listener;
 use crate::cli::listener::args::UrlArgs;
@@ -34,12 +36,11 @@ pub struct ConnectArgs {
     port: u16,
     #[command(flatten)]
     gateway: UrlArgs,
-    /// Merge it into the client's config, and leave a backup
+    /// Merge it into the client's config, or into the one that --config names, and leave a backup
     #[arg(long)]
     pub(super) write: bool,
-    /// The config to merge into [default: the one in the client's own folder]
-    #[arg(long, value_name = "FILE", requires = "write")]
-    config: Option<PathBuf>,
+    #[arg(skip)]
+    client_config: Option<PathBuf>,
     #[command(flatten)]
     pub(super) source: SourceArgs,
     /// Print one JSON value
@@ -62,6 +63,15 @@ fn base_url(text: &str) -> Result<String, &'static str> {
 }
 
 impl ConnectArgs {
+    /// Beside `--write`, `--config` names the client's config, unless that file is llama-swap's.
+    pub(super) fn sort_out_config(&mut self) {
+        let is_clients = |path: &mut PathBuf| {
+            let text = read_text(path).unwrap_or_default();
+            self.write && !is_llama_swap_config(text.as_bytes())
+        };
+        self.client_config = self.source.config.take_if(is_clients);
+    }
+
     /// The address at which the client will reach the gateway.
     pub(super) fn url(&self) -> Result<String, Error> {
         if let Some(url) = &self.url {
@@ -105,7 +115,7 @@ impl ConnectArgs {
 
     /// The client's main config file.
     pub(super) fn main_file(&self) -> Result<PathBuf, Error> {
-        if let Some(path) = &self.config {
+        if let Some(path) = &self.client_config {
             return Ok(path.clone());
         }
         let home = dirs::home().ok_or_else(|| {

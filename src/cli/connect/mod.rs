@@ -19,7 +19,8 @@ use files::FileEdit;
 use setup::setup;
 
 /// Runs the command.
-pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
+pub async fn connect(mut args: ConnectArgs, engine_args: &[String]) -> Result<ExitCode, Failure> {
+    args.sort_out_config();
     let url = args.url().map_err(Failure::Usage)?;
     let (opened, (_, planner, _)) =
         tokio::join!(open_catalog(&args.source, engine_args), planner(&args.source));
@@ -34,7 +35,7 @@ pub async fn connect(args: &ConnectArgs, engine_args: &[String]) -> Result<ExitC
     if args.write {
         edits.iter_mut().try_for_each(FileEdit::write)?;
     }
-    print(&report(args, &edits));
+    print(&report(&args, &edits));
     // The main config is the last.
     if let Some(edit) = edits.last() {
         for warning in warnings::warnings(args.client, &setup, &verdicts, edit) {

@@ -118,6 +118,8 @@ fn serve_command(source: &SourceArgs, port: u16, engine_args: &[String]) -> Resu
     command.arg("--engine").arg(&source.engine).arg("--models-autoload");
     for (flag, path) in [
         ("--models-preset", &source.models_preset),
+        ("--config", &source.config),
+        ("--config-dir", &source.config_dir),
         ("--models-dir", &source.models_dir),
         ("--state-dir", &source.state_dir),
     ] {

@@ -25,7 +25,7 @@ use crate::state::store::Store;
 /// The model that is to answer.
 pub struct RunSection {
     pub name: String,
-    /// `None` if it is a model of `--models-dir`, and there is no preset.
+    /// `None` if it is a model of `--models-dir` or `--config`, and there is no preset.
     pub preset: Option<PathBuf>,
 }
 
@@ -37,6 +37,13 @@ pub async fn section_for(
     source: &SourceArgs,
 ) -> Result<RunSection, Error> {
     let loader = creating_loader(source);
+    // llama-swap's config gets no new section, so another name ends in the error that says so.
+    if loader.reads_llama_swap()
+        && let Ok(entry) = loader.load(base.engine.clone()).await?.find(text)
+    {
+        download_missing(entry, base, source).await?;
+        return Ok(RunSection { name: entry.section.id.to_string(), preset: None });
+    }
     let preset = Some(loader.preset()?.to_owned()).filter(|path| path.exists());
     let file = preset.as_deref().map(read_preset).transpose()?.unwrap_or_default();
     let catalog = loader.load_from(&file, base.engine.clone()).await?;

@@ -65,21 +65,25 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
 
     report::preset(&catalog);
     report::devices(&devices, &planner.machine.cards);
-    report::key_warnings(&args, &sockets, &keys);
+    let config_keys = catalog.config.api_keys.iter().map(|key| key.expose().to_owned());
+    let all_keys: Vec<String> = keys.iter().cloned().chain(config_keys).collect();
+    report::key_warnings(&args, &sockets, &all_keys);
     let tool_settings = ToolSettings::read(&catalog, &loader.command_line);
-    let mut tools = Tools::start(tool_settings, &sockets, &keys).await?;
+    let mut tools = Tools::start(tool_settings, &sockets, &all_keys).await?;
 
     let store = Store::at(args.source.state_dir.clone());
-    let (mut record, control) =
-        control_port::open(&sockets, &args.url.api_prefix, !keys.is_empty())
-            .await
-            .map_err(cannot_start)?;
+    // An edit of llama-swap's config may bring keys later.
+    let may_have_keys = !keys.is_empty() || loader.reads_llama_swap();
+    let (mut record, control) = control_port::open(&sockets, &args.url.api_prefix, may_have_keys)
+        .await
+        .map_err(cannot_start)?;
     record.sources = served_sources(&args.source, &catalog);
     let _registration = running_gateways::register(&store, &record)
         .inspect_err(|error| debug!("not registered: {error}"));
     let measurement = running_gateways::measuring_file(&store).ok().filter(is_locked);
 
-    let bounds = Bounds { models: models_max(&args), waiting_requests: args.max_queue as usize };
+    let bounds =
+        Bounds { models: models_max(&args, &catalog), waiting_requests: args.max_queue as usize };
     let mut gateway = Gateway::new(loader, catalog, probe, planner, store, bounds)?;
     gateway.keep_free(args.models_memory_margin);
     tokio::spawn(preload_after(measurement, gateway.handle()));
@@ -103,8 +107,8 @@ fn check_single_model(args: &ServeArgs, catalog: &Catalog) -> Result<(), Error> 
 }
 
 /// The most models that may be loaded at once. `--models-max 0` means no limit.
-fn models_max(args: &ServeArgs) -> Option<usize> {
-    (args.models_max > 0).then_some(args.models_max)
+fn models_max(args: &ServeArgs, catalog: &Catalog) -> Option<usize> {
+    args.models_max.or(catalog.config.models_max).filter(|count| *count > 0)
 }
 
 /// Who may use the gateway, and how.
@@ -121,6 +125,7 @@ fn access(
         ollama_port: None,
         static_folder: args.static_folder().map(Into::into),
         keys,
+        gateway: None,
         control_key: record.control.key.clone(),
         origins: args.cors.origins(),
         cors_methods: args.cors.cors_methods.clone(),
@@ -135,12 +140,12 @@ fn access(
 /// The state that all routes share.
 fn app(args: &ServeArgs, gateway: Handle, access: Access) -> App {
     App {
+        models_max: models_max(args, &gateway.catalog()),
+        access: Access { gateway: Some(gateway.clone()), ..access },
         gateway,
-        access,
         autoload: args.autoload(),
         limits: Limits::new(args.max_body, args.max_buffered, args.sender_timeout),
         history: Default::default(),
-        models_max: models_max(args),
         out_of_time: Default::default(),
     }
 }

@@ -189,6 +189,7 @@ fn path_flags(serve: &ServeArgs) -> Result<Vec<String>, Error> {
     let source = &serve.source;
     // With a folder of models, the preset is optional.
     let preset = match source.models_dir {
+        _ if source.llama_swap().is_some() => None,
         Some(_) => serving_loader(source).preset().ok().map(absolute),
         None => Some(absolute(serving_loader(source).preset()?)),
     };
@@ -199,6 +200,8 @@ fn path_flags(serve: &ServeArgs) -> Result<Vec<String>, Error> {
     };
     let paths = [
         ("--models-preset", preset),
+        ("--config", source.config.as_deref().map(absolute)),
+        ("--config-dir", source.config_dir.as_deref().map(absolute)),
         ("--models-dir", source.models_dir.as_deref().map(absolute)),
         ("--state-dir", source.state_dir.as_deref().map(absolute)),
         ("--api-key-file", serve.api_key_file.as_deref().map(absolute)),
@@ -238,8 +241,9 @@ fn refuse_secrets(
 /// flag would fail at every start, and so is an error.
 async fn warn_of_what_would_fail(serve: &ServeArgs, engine_args: &[String]) -> Result<(), Failure> {
     let warn = |error: Error| remark(&format!("warning: {error}"));
+    let mut has_own_keys = false;
     match open_catalog_within(&serve.source, engine_args, None).await {
-        Ok(_) => {}
+        Ok((_, catalog)) => has_own_keys = !catalog.config.api_keys.is_empty(),
         Err(Failure::Problem(error)) => warn(error),
         Err(wrong_usage) => return Err(wrong_usage),
     }
@@ -251,6 +255,7 @@ async fn warn_of_what_would_fail(serve: &ServeArgs, engine_args: &[String]) -> R
     }
     let address = listener::resolve(&serve.host, serve.port).await?;
     let problem = match keys::api_keys(&[], serve.api_key_file.as_deref()) {
+        Ok(_) if has_own_keys => None,
         Ok(keys) => listener::exposure(address, &keys),
         Err(error) => Some(error),
     };

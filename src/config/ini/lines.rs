@@ -7,7 +7,7 @@ use ini::{Ini, ParseOption};
 
 use super::block::{Block, UNNAMED};
 use super::encoding::FileLine;
-use super::quoting::{COMMENT, ParsedValue, read_value, without_comment};
+use super::quoting::{COMMENT, ParsedValue, read_escaped, read_value, without_comment};
 use super::{free_text, pasted};
 use crate::base::diagnostic::{Diagnostic, Span, shorten};
 use crate::config::key_value::{KeyValue, KeyValueSpans};
@@ -82,6 +82,9 @@ fn continue_command(block: &mut Block, first: usize, following: &[FileLine]) {
 
 /// Reads the value of `key` from the `rest` of its line, by the rules for that key.
 pub fn value_of(key: &str, rest: &str) -> ParsedValue {
+    if let Some(escaped) = read_escaped(rest) {
+        return escaped;
+    }
     if free_text::takes_free_text(key) { free_text::read(key, rest) } else { read_value(key, rest) }
 }
 
@@ -109,6 +112,9 @@ fn parse_line(line: &str) -> Option<Ini> {
 /// Starts the block of a header. A broken header starts one too, so that its keys do not land in
 /// the model above.
 fn open_block(text: &str, span: Span) -> Block {
+    if let Some(name) = name_with_brackets(text) {
+        return Block { name: name.to_owned(), header: Some(span), ..Block::default() };
+    }
     let (header, rest) = text.split_once(']').unwrap_or((text, ""));
     let name = parse_line(&format!("{header} ]"))
         .and_then(|ini| ini.sections().flatten().next().map(|name| trim(name).to_owned()))
@@ -124,6 +130,21 @@ fn open_block(text: &str, span: Span) -> Block {
         block.diagnostics.push(problem.at(span));
     }
     block
+}
+
+/// The name in a header such as `[opus[1m]]`, which has pairs of brackets of its own.
+fn name_with_brackets(header: &str) -> Option<&str> {
+    let mut depth = 0;
+    let (end, _) = header.match_indices(['[', ']']).find(|(_, bracket)| {
+        depth += if *bracket == "[" { 1 } else { -1 };
+        depth == 0
+    })?;
+    let name = trim(&header[1..end]);
+    // `[[name]]` is TOML's, and so a mistake.
+    let is_name = name.contains(']') && !name.starts_with('[') && !name.contains('\0');
+    let is_in_comment =
+        name.split_once(']').is_some_and(|(_, rest)| trim(rest).starts_with(COMMENT));
+    (is_name && !is_in_comment && without_comment(&header[end + 1..]).is_empty()).then_some(name)
 }
 
 /// Adds a line of the form `key = value` to `block`, or the error that it has no such form.

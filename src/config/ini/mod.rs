@@ -34,11 +34,11 @@ pub fn parse(file: &[u8]) -> Config {
     };
     let sections = blocks.into_iter().map(|block| read_section(block, &global)).collect();
     let text = SourceText { lines: file_lines.into_iter().map(|line| line.text).collect() };
-    Config { global, sections, diagnostics, text }
+    Config { global, sections, diagnostics, text, api_keys: Vec::new(), models_max: None }
 }
 
 /// Reads the gateway's keys of a block over those of `inherited`, and keeps the engine's for later.
-fn read_section(block: Block, inherited: &WrittenSection) -> WrittenSection {
+pub fn read_section(block: Block, inherited: &WrittenSection) -> WrittenSection {
     let Block { name, header, mut entries, mut diagnostics, .. } = block;
     let policy_entries: Vec<KeyValue> =
         entries.extract_if(.., |entry| Policy::own_key(&entry.key).is_some()).collect();

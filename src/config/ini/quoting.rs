@@ -8,6 +8,9 @@ use crate::llama::samplers;
 /// The characters that start a comment.
 pub const COMMENT: [char; 2] = [';', '#'];
 
+/// What stands before a JSON string to make it a value, with its escapes: `json"two\nlines"`.
+const ESCAPED: &str = "json";
+
 /// The value at the start of what follows a key.
 pub struct ParsedValue {
     /// The value without its quotes and its comment.
@@ -69,6 +72,21 @@ pub fn read_value(key: &str, rest: &str) -> ParsedValue {
         return ParsedValue::verbatim(trim(value), Some(misreading));
     }
     ParsedValue::verbatim(plain, None)
+}
+
+/// Writes any value, even one with line breaks, so that [`read_escaped`] reads it back.
+pub fn escaped(value: &str) -> String {
+    format!("{ESCAPED}{}", serde_json::Value::from(value))
+}
+
+/// Reads a value of the form `json"..."`. `None` for any other.
+pub fn read_escaped(rest: &str) -> Option<ParsedValue> {
+    let json = rest.strip_prefix(ESCAPED).filter(|json| json.starts_with('"'))?;
+    let mut strings = serde_json::Deserializer::from_str(json).into_iter::<String>();
+    let value = strings.next()?.ok()?;
+    let written_length = ESCAPED.len() + strings.byte_offset();
+    let is_whole = without_comment(&rest[written_length..]).is_empty();
+    is_whole.then_some(ParsedValue { value, written_length, misreading: None })
 }
 
 /// The JSON object at the start of `text`, if there is a whole one.

@@ -128,10 +128,10 @@ mod tests {
 
     #[test]
     fn a_name_must_read_back() {
-        for name in ["a", "u/X:Q4_0", "tiny #1", "通义"] {
+        for name in ["a", "u/X:Q4_0", "tiny #1", "通义", "opus[1m]", "a [b] c"] {
             assert!(is_section_name(name), "{name}");
         }
-        for name in ["", "*", " a", "a]b", "a]\n[b", "a\tb"] {
+        for name in ["", "*", " a", "a]b", "a] [b", "[a]", "a]\n[b", "a\tb"] {
             assert!(!is_section_name(name), "{name}");
         }
     }

@@ -1,6 +1,6 @@
 //! Reading a command line that was pasted into a preset.
 
-mod program;
+pub mod program;
 mod split;
 mod word;
 
@@ -27,6 +27,12 @@ pub fn is_command(line: &str) -> bool {
     let second = pieces.next().unwrap_or_default();
     let has_separator = flag.ends_with([':', '=']) || second.starts_with(['=', ':']);
     !has_separator || words.iter().skip(1).any(Word::is_surely_flag)
+}
+
+/// The words of one line of a command, whichever shell it was written for. `None` if a quote is not
+/// closed.
+pub fn words(line: &str) -> Option<Vec<String>> {
+    Some(split(line)?.into_iter().map(|word| word.text).collect())
 }
 
 /// Adds the variables and flags of a command to `block`, with a warning for what is left out of it.

@@ -16,7 +16,7 @@ const WRAPPERS: [&str; 9] =
     ["taskset", "numactl", "nice", "ionice", "chrt", "sudo", "doas", "prime-run", "cd"];
 
 /// A program's name in lower case, without its folder and its `.exe`.
-fn file_name(word: &str) -> String {
+pub fn file_name(word: &str) -> String {
     let name = word.rsplit(['/', '\\']).next().unwrap_or_default().to_ascii_lowercase();
     name.strip_suffix(".exe").unwrap_or(&name).to_owned()
 }
