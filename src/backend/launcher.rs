@@ -17,6 +17,7 @@ use super::upstream::{Address, Upstream};
 use crate::base::error::Error;
 use crate::base::ids::{InstanceId, ProcessKey};
 use crate::base::redact;
+use crate::base::units::Size;
 use crate::platform::sockets::{self, Sockets};
 use crate::state::running_gateways::random_key;
 
@@ -34,6 +35,8 @@ pub struct Launcher {
     pub recent_output: RecentOutput,
     /// Says whether anybody wants the progress of loads. At first nobody does.
     pub wants_progress: WantsProgress,
+    /// What was in use of all cards at their latest reading.
+    pub vram_in_use: watch::Sender<Size>,
 }
 
 /// The owner's handle on a running child. Dropping it kills the child.
@@ -62,6 +65,7 @@ impl Launcher {
             sockets,
             recent_output: RecentOutput::default(),
             wants_progress: Arc::new(|| false),
+            vram_in_use: watch::Sender::default(),
         })
     }
 
@@ -91,6 +95,7 @@ impl Launcher {
             upstream: upstream.clone(),
             recent_output: self.recent_output.clone(),
             wants_progress: self.wants_progress.clone(),
+            vram_in_use: self.vram_in_use.subscribe(),
             ended,
             report: Box::new(report),
         };

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::process::Command;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::Backend;
@@ -47,7 +47,9 @@ impl<'a> ServerProcess<'a> {
     ) -> Result<(Self, OutputPipe), Error> {
         let mut stopping = None;
         if let Some(server) = backend.as_command() {
-            port::check_free(&server.url).await.map_err(|error| error.about_model(name))?;
+            if server.has_fixed_port {
+                port::check_free(&server.url).await.map_err(|error| error.about_model(name))?;
+            }
             if let Some(stop) = &server.stop {
                 let insurance = StopInsurance::take_out(stop).await;
                 stopping = Some(Stopping { server, stop, insurance });
@@ -106,9 +108,8 @@ impl<'a> ServerProcess<'a> {
         }
         let left = grace.saturating_sub(start.elapsed()).max(FOLLOWING_TIME);
         let status = self.group.stop(left.min(grace)).await;
-        let deadline = (start + stop.time_allowed()).max(Instant::now() + FOLLOWING_TIME);
-        let is_free = timeout_at(deadline, self.until_port_is_free(server, deadline)).await;
-        if is_free.is_err() {
+        let time_left = stop.time_allowed().saturating_sub(start.elapsed());
+        if !self.has_freed_port(server, time_left.max(FOLLOWING_TIME)).await {
             let (name, address) = (self.name, server.url.authority());
             warn!("'{name}' still listens on {address} after its gateway.stop; stop it yourself");
         }
@@ -116,12 +117,12 @@ impl<'a> ServerProcess<'a> {
         status
     }
 
-    /// Waits for the port to close. A server that a launcher has left in its group is killed first,
-    /// if it has not gone shortly before `deadline`.
-    async fn until_port_is_free(&mut self, server: &CommandServer, deadline: Instant) {
-        if timeout_at(deadline - FOLLOWING_TIME / 2, port::until_free(&server.url)).await.is_err() {
-            let _ = self.group.stop(Duration::ZERO).await;
-            port::until_free(&server.url).await;
+    /// Waits for the port to close. After `limit`, what a launcher has left in its group is killed.
+    async fn has_freed_port(&mut self, server: &CommandServer, limit: Duration) -> bool {
+        if timeout(limit, port::until_free(&server.url)).await.is_ok() {
+            return true;
         }
+        let _ = self.group.stop(Duration::ZERO).await;
+        timeout(FOLLOWING_TIME, port::until_free(&server.url)).await.is_ok()
     }
 }

@@ -18,8 +18,10 @@ use super::report::{Exit, Report};
 use super::server_process::ServerProcess;
 use super::upstream::{Address, Upstream};
 use super::watchdog::Watchdog;
+use crate::base::devices::NOISE;
 use crate::base::error::Error;
 use crate::base::ids::ProcessKey;
+use crate::base::units::Size;
 use crate::hardware;
 use crate::platform::process::{self, OutputPipe};
 use crate::platform::sockets;
@@ -46,6 +48,7 @@ pub struct Supervisor {
     pub upstream: Upstream,
     pub recent_output: RecentOutput,
     pub wants_progress: WantsProgress,
+    pub vram_in_use: watch::Receiver<Size>,
     /// Set once the child has ended, to what its open requests should be told.
     pub ended: watch::Sender<Option<Error>>,
     pub report: Box<dyn Fn(Report) + Send + Sync>,
@@ -68,6 +71,8 @@ struct LoadProgress {
     /// `None` where the platform does not tell, so that only output counts.
     work_done: Option<u64>,
     lines_seen: u64,
+    /// The most that has been in use of the cards. It alone shows the work of a silent container.
+    most_vram: Size,
 }
 
 impl Supervisor {
@@ -196,7 +201,11 @@ impl Supervisor {
         let mut since = Instant::now();
         while since.elapsed() < load_timeout {
             sleep(PROGRESS_INTERVAL).await;
+            let vram = *self.vram_in_use.borrow();
+            let has_allocated =
+                self.backend.as_command().is_some() && vram > last_progress.most_vram + NOISE;
             let progress = LoadProgress {
+                most_vram: if has_allocated { vram } else { last_progress.most_vram },
                 work_done: hardware::activity(pid).await.work_done,
                 lines_seen: self.backend.lines_seen(),
             };

@@ -12,7 +12,7 @@ const FORMS: [&str; 12] = [
     // Another server's flag.
     r#"--(?:\w+[-_])*(?:token|password|secret|key)[ \t=]+("[^"]*"|'[^']*'|[^\s`]+)"#,
     r#"\bauthorization:[ \t]*(?:bearer|basic)[ \t]+([^\s`"']+)"#,
-    r"(?m)^\s*[\w.-]*(?:api[-_ ]?key|hft|hf[-_ ]token|connect[-_ ]code|secret|password|env\.\w*(?:token|key))\s*[=:]\s*((?:bearer +)?\S+)",
+    r"(?m)^\s*[\w.-]*(?:api[-_ ]?key|hft|hf[-_ ]token|connect[-_ ]code|secret|password|(?:env|gateway)\.\w*(?:token|key))\s*[=:]\s*((?:bearer +)?\S+)",
     // A key and its value with only a space between them.
     r"(?m)^\s*(?:gateway\.)?(?:api[-_]key|hft|hf[-_]token)[ \t]+(\S+)",
     // A variable, in a preset, a command or an MCP server's JSON.
@@ -20,7 +20,7 @@ const FORMS: [&str; 12] = [
     r#""(?:authorization|(?:x-)?api[-_]?key|password|secret|token)"\s*:\s*"([^"]+)"#,
     r"://[^/\s:@]*:([^/\s]+)@",
     r"://([^/\s:@]+)@",
-    r"[?&](?:\w*token|\w*key|\w*signature)=([^\s&`]+)",
+    r"[?&][\w-]*(?:token|key|signature)=([^\s&`]+)",
 ];
 
 /// Any of [`FORMS`], in any case.
@@ -71,6 +71,7 @@ mod tests {
             ("curl -H 'Authorization: Bearer abc'", "curl -H 'Authorization: Bearer ***'"),
             ("gateway.api-key = Bearer abc", "gateway.api-key = **********"),
             ("env.auth_token = abc", "env.auth_token = ***"),
+            ("https://host?api-key=abc&v=1", "https://host?api-key=***&v=1"),
             ("hf-token abc", "hf-token ***"),
             ("HF Token: abc", "HF Token: ***"),
             ("-m x –hf-token\tabc -c 8", "-m x –hf-token\t*** -c 8"),

@@ -92,12 +92,13 @@ impl Catalog {
         self.by_name = aliases.chain(ids).collect();
         self.variants = variants::variants(&entries);
         let all = self.variants.values().map(|variant| &variant.process).chain(&entries);
+        let all = all.filter(|entry| entry.kind() != ServerKind::Peer);
         self.processes = all.map(|entry| (entry.process_key(), entry.clone())).collect();
         self.entries = entries;
     }
 
-    /// The entries that the scheduler may start: each section, and each that is made up for several
-    /// to share.
+    /// The entries that the scheduler may start: each section but the peers, and each that is made
+    /// up for several to share.
     pub fn processes(&self) -> impl Iterator<Item = &Arc<Entry>> {
         self.processes.values()
     }

@@ -356,6 +356,9 @@ impl Gateway {
         for event in self.memory.record(sample, &self.instances) {
             self.apply(event);
         }
+        let cards = self.memory.readings().cards.iter();
+        let in_use = cards.map(|reading| reading.card.capacity - reading.free).sum();
+        self.instances.launcher().vram_in_use.send_replace(in_use);
         for (instance, held) in self.scheduler.measurements() {
             self.instances.note_held(instance, &held, self.memory.readings());
             self.instances.publish_health(instance, &self.status);

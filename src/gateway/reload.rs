@@ -21,6 +21,7 @@ use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
 use crate::catalog::loader::Loader;
 use crate::catalog::review::FileChecker;
+use crate::config::server::ServerKind;
 use crate::config::truncation::sign_of_truncation;
 use crate::planner::preflight::Preflight;
 
@@ -139,7 +140,7 @@ impl Reloader {
         }
         let is_worth_a_dry_run =
             is_running || (is_small_edit && first_error(earlier, checker).await.is_none());
-        if !is_worth_a_dry_run {
+        if !is_worth_a_dry_run || edited.kind() == ServerKind::Peer {
             return None;
         }
         let planner = self.preflight.planner();

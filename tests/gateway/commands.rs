@@ -111,3 +111,18 @@ fn every_command_works_without_llama_server_and_shows_no_key() {
     }
     assert!(!shown.contains("secret-") && !shown.contains("temp"), "{shown}");
 }
+
+#[test]
+fn an_edit_of_a_peer_applies_and_a_command_that_becomes_one_is_stopped() {
+    let peer = |name, address| format!("[{name}]\ngateway.url = http://{address}\n");
+    let far = Home::new("[far]\nmodel = small.gguf").serve("");
+    let gateway = Home::new(&(section("x", "") + &peer("far", "127.0.0.1:1"))).serve("");
+    gateway.ask("x").assert_ok();
+    gateway.write("models-preset.ini", &(peer("x", &far.address) + &peer("far", &far.address)));
+    gateway.get("/models?reload=1").assert_ok();
+    gateway.ask("far").assert_ok();
+    eventually("the command ends", || !is_alive(gateway.last_pid()));
+    gateway.post("/models/load", json!({"model": "x"})).assert_ok();
+    gateway.post("/models/unload", json!({"model": "x"})).assert_error(400, &["is a peer"]);
+    assert!(gateway.entry("x")["status"]["error"].is_null());
+}

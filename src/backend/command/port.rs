@@ -11,6 +11,8 @@ use crate::base::error::Error;
 
 /// How long a connection must stay open to show that a server is behind the port.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
+/// How long a connection within this machine may take. Windows takes seconds to refuse one.
+const LOCAL_CONNECT_TIME: Duration = Duration::from_millis(400);
 const CLOSING_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Whether a server takes connections. Docker's forwarder takes them before the server behind it
@@ -37,7 +39,7 @@ pub async fn until_free(url: &BaseUrl) {
 
 /// Fails if another program of this machine has the port, and so would be taken for the server.
 pub async fn check_free(url: &BaseUrl) -> Result<(), Error> {
-    if !url.is_loopback() || connect(url).await.is_err() {
+    if !url.is_loopback() || !matches!(timeout(LOCAL_CONNECT_TIME, connect(url)).await, Ok(Ok(_))) {
         return Ok(());
     }
     Err(Error::retryable(

@@ -103,11 +103,18 @@ impl CommandServer {
     /// The lines with which it logs our own health checks are left out. They would fill the log,
     /// and count as progress for ever.
     pub fn parse_output(&self, line: &str) -> Option<String> {
+        if self.is_about_health_check(line) { None } else { self.log.lock().push(line) }
+    }
+
+    /// Whether a line names the health path, or the status with which that has just failed.
+    fn is_about_health_check(&self, line: &str) -> bool {
         let path = self.health_path();
-        let mut words = line.split([' ', '"', '\'']).map(str::trim);
-        let is_health_check = line.contains("GET")
-            && words.any(|word| word == path || word.strip_prefix(self.url.root()) == Some(path));
-        if is_health_check { None } else { self.log.lock().push(line) }
+        let failure = self.health_status.lock().filter(|status| !status.is_success());
+        line.split([' ', '"', '\'', ',', '=']).map(str::trim).any(|word| {
+            let is_path = word.strip_prefix(self.url.root()).unwrap_or(word) == path;
+            (is_path && (path != "/" || line.contains("GET")))
+                || failure.is_some_and(|status| word == status.as_str())
+        })
     }
 
     pub fn lines_seen(&self) -> u64 {

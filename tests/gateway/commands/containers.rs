@@ -115,3 +115,23 @@ fn another_gateway_leaves_a_living_ones_container_alone() {
     other.ask("x").assert_error(400, &["failed to load"]);
     assert_eq!((stops(&other), stops(&gateway)), (0, 0));
 }
+
+#[test]
+fn a_silent_load_goes_on_for_as_long_as_it_takes_more_of_the_card() {
+    let limit = format!("gateway.load-timeout = {SILENCE_LIMIT}\n");
+    let preset = container("start", "--load-gate go") + &limit;
+    let gateway = with_docker(&preset).with_card(CARD).serve("");
+    let loading = gateway.ask_in_background("x");
+    gateway.await_journal("start", 1);
+    // A load that begins later, on a machine without a card, fails once the limit has passed.
+    let other = Home::new(&(section("y", "--load-gate never") + &limit)).serve("");
+    let witness = other.ask_in_background("y");
+    let start = std::time::Instant::now();
+    eventually("the limit has passed", || {
+        let other_mib = (start.elapsed().as_millis() as u64 / 5).min(15_000);
+        gateway.set_card(Card { other_mib, ..CARD });
+        witness.is_finished()
+    });
+    gateway.open_gate("go");
+    loading.join().unwrap().assert_ok();
+}
