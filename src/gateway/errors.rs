@@ -145,7 +145,7 @@ fn holders(pool: &PoolId, pinned: &[ProcessKey], readings: &Readings) -> String 
 pub fn reason(reason: &StopReason) -> String {
     match reason {
         StopReason::RoomFor(model) => return format!("to make room for {model}"),
-        StopReason::Idle => "after its gateway.ttl",
+        StopReason::Idle => "after its gateway.ttl, or a client's keep_alive",
         StopReason::Unloaded => "on request",
         StopReason::Changed => "because its section has changed",
         StopReason::Downloaded => "because the files have arrived",

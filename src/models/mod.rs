@@ -1,5 +1,6 @@
 //! Model files on this machine: finding them, and reading their headers.
 
+pub mod abilities;
 pub mod discovery;
 pub mod folder;
 pub mod hf_cache;

@@ -81,9 +81,9 @@ pub async fn embed(
     let (wait_ms, total_ms) = exchange.wait_and_total_ms();
     reply.load_duration = nanoseconds(wait_ms);
     reply.total_duration = nanoseconds(total_ms);
-    let render = move |answer: &Bytes| {
-        reply.prompt_eval_count = last_value(answer, "prompt_tokens").unwrap_or(0);
-        reply.embeddings = vectors_in(answer, count)?;
+    let render = move || {
+        reply.prompt_eval_count = last_value(&answer, "prompt_tokens").unwrap_or(0);
+        reply.embeddings = vectors_in(&answer, count)?;
         for vector in &mut reply.embeddings {
             if dimensions > 0 {
                 vector.truncate(dimensions);
@@ -92,7 +92,8 @@ pub async fn embed(
         }
         Ok(json(&reply))
     };
-    scan(&answer, render).await
+    // Fractions are slow to read and to write.
+    blocking::compute(render).await
 }
 
 /// `POST /api/embeddings`: the vector of one prompt, as the model gives it.

@@ -12,14 +12,14 @@ use crate::blocking;
 use crate::catalog::entry::Entry;
 use crate::catalog::files::{Files, HeaderCache};
 use crate::gguf::{Header, Meta};
+use crate::models::abilities::Abilities;
 
 /// llama.cpp's names for the values of `general.file_type`, from 0 on. `-` is one that is unused.
 const FILE_TYPES: &str = "F32 F16 Q4_0 Q4_1 - - - Q8_0 Q5_0 Q5_1 Q2_K Q3_K_S Q3_K_M Q3_K_L Q4_K_S \
     Q4_K_M Q5_K_S Q5_K_M Q6_K IQ2_XXS IQ2_XS Q2_K_S IQ3_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ3_M IQ2_S \
     IQ2_M IQ4_XS IQ1_M BF16 - - - TQ1_0 TQ2_0 MXFP4 NVFP4 Q1_0 Q2_0 F8_E4M3";
-/// What a template has if its model thinks.
-const THINKING_MARKS: [&str; 5] =
-    ["enable_thinking", "<think>", "[THINK]", "reasoning_content", "reasoning_effort"];
+/// The most that is read of a `chat-template-file`.
+const LARGEST_TEMPLATE: u64 = 1 << 20;
 /// The keys of a file whose model fills gaps, in their newer and their older spelling.
 const INFILL_KEYS: [&str; 2] =
     ["tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id"];
@@ -28,6 +28,8 @@ const INFILL_KEYS: [&str; 2] =
 pub struct Facts {
     pub entry: Arc<Entry>,
     files: Files,
+    /// The text of its `chat-template-file`.
+    template_file: Option<String>,
     modified: Option<SystemTime>,
 }
 
@@ -36,14 +38,17 @@ impl Facts {
     pub async fn read(entry: Arc<Entry>, mut headers: HeaderCache, timeout: Duration) -> Self {
         let subject = entry.clone();
         let open = move || {
-            let files = headers.open(&subject.invocation());
+            let invocation = subject.invocation();
+            let files = headers.open(&invocation);
+            let options = invocation.effective_options();
+            let template_file = options.text("chat-template-file").and_then(read_template);
             let dated = files.stamps.first().map_or(&*subject.preset, |(weights, _)| weights);
             let modified = fs::metadata(dated).and_then(|file| file.modified()).ok();
-            (files, modified)
+            (files, template_file, modified)
         };
-        let (files, modified) =
+        let (files, template_file, modified) =
             blocking::run(entry.lane(), timeout, open).await.unwrap_or_default();
-        Self { entry, files, modified }
+        Self { entry, files, template_file, modified }
     }
 
     pub fn size(&self) -> Size {
@@ -76,7 +81,7 @@ impl Facts {
     }
 
     pub fn template(&self) -> Option<&str> {
-        self.header()?.chat_template()
+        self.template_file.as_deref().or_else(|| self.header()?.chat_template())
     }
 
     /// The object `details`. `context_length` is what one request may use.
@@ -106,29 +111,21 @@ impl Facts {
         details
     }
 
-    /// What clients may offer their users. Where the template is unknown, tools are assumed: a
-    /// client would otherwise hide the model from its agent.
+    /// What clients may offer their users.
     pub fn capabilities(&self) -> Vec<&'static str> {
         let options = self.entry.effective_options();
-        if !options.is_for_chat() || self.header().is_some_and(Header::is_encoder) {
+        let model = self.files.model.as_ref();
+        let Some(abilities) = Abilities::of(&options, model, self.template_file.as_deref()) else {
             return vec!["embedding"];
-        }
-        let has_own_template =
-            ["chat-template", "chat-template-file"].iter().any(|key| options.get(key).is_some());
-        let template = self.template().unwrap_or_default();
-        let projector_has = |key| {
-            matches!(
-                self.projector().and_then(|header| header.metadata.get(key)),
-                Some(Meta::Number(1..))
-            )
         };
+        let hearing = self.projector().and_then(|own| own.metadata.get("clip.has_audio_encoder"));
         let all = [
             ("completion", true),
-            ("tools", has_own_template || self.header().is_none() || template.contains("tool")),
+            ("tools", abilities.calls_tools),
             ("insert", INFILL_KEYS.iter().any(|key| self.metadata(key).is_some())),
-            ("vision", projector_has("clip.has_vision_encoder")),
-            ("audio", projector_has("clip.has_audio_encoder")),
-            ("thinking", THINKING_MARKS.iter().any(|mark| template.contains(mark))),
+            ("vision", abilities.sees),
+            ("audio", hearing == Some(&Meta::Number(1))),
+            ("thinking", abilities.reasons),
         ];
         all.into_iter().filter(|(_, has)| *has).map(|(name, _)| name).collect()
     }
@@ -149,6 +146,12 @@ impl Facts {
     pub fn projector_info(&self) -> Option<Map<String, Value>> {
         self.projector().map(flat_metadata)
     }
+}
+
+fn read_template(path: &str) -> Option<String> {
+    // Opening a pipe would block.
+    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= LARGEST_TEMPLATE)?;
+    fs::read_to_string(path).ok()
 }
 
 /// A header's metadata without the name and the templates, as Ollama gives it.

@@ -76,7 +76,11 @@ impl ServerError {
         let Some(overflow) = context_overflow(error).or_else(|| batch_overflow(&message)) else {
             return Self { status, retry_after: None, message, overflow: None };
         };
-        let limit = if is_context_overflow(error) { "`ctx-size`" } else { "`ubatch-size`" };
+        let limit = if is_context_overflow(error) {
+            "`ctx-size`"
+        } else {
+            "`ubatch-size` and `batch-size`"
+        };
         // The first words are Ollama's, which some clients look for.
         let message = format!(
             "the input length exceeds the context length: it has {} tokens, and {} fit; \

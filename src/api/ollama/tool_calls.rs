@@ -4,12 +4,11 @@
 //! comes in pieces, its arguments are a string, and its result must repeat its id.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::completion::CallPiece;
+use super::completion::{CallPiece, FunctionPiece};
 use crate::base::diagnostic::shorten;
 use crate::base::error::Error;
 
@@ -112,37 +111,43 @@ struct WholeFunction {
     arguments: Box<RawValue>,
 }
 
-/// The calls of an answer that is under way, by their indexes.
+/// The calls of an answer that is under way.
 #[derive(Default)]
-pub struct ArrivingCalls(BTreeMap<usize, ArrivingCall>);
+pub struct ArrivingCalls(Vec<ArrivingCall>);
 
-#[derive(Default)]
 struct ArrivingCall {
+    index: Option<usize>,
     id: String,
     name: String,
     arguments: String,
 }
 
 impl ArrivingCalls {
-    /// Adds a piece. One without an index is a whole call.
+    /// Adds a piece. Some servers give all calls the same index or none, so a new id starts a call too.
     pub fn add(&mut self, piece: CallPiece) {
-        let index = piece.index.unwrap_or(self.0.len());
-        let call = self.0.entry(index).or_default();
-        let function = piece.function.unwrap_or_default();
-        if let Some(id) = given(piece.id) {
-            call.id = id;
-        }
-        if let Some(name) = given(function.name) {
+        let id = given(piece.id);
+        let FunctionPiece { name, arguments } = piece.function.unwrap_or_default();
+        let is_continued = |call: &&mut ArrivingCall| match &id {
+            Some(id) => call.id == *id,
+            None => call.index.is_some() || name.is_none(),
+        };
+        let latest = self.0.iter_mut().rfind(|call| call.index == piece.index);
+        let arguments = arguments.unwrap_or_default();
+        let Some(call) = latest.filter(is_continued) else {
+            let (id, name) = (id.unwrap_or_default(), name.unwrap_or_default());
+            return self.0.push(ArrivingCall { index: piece.index, id, name, arguments });
+        };
+        call.arguments += &arguments;
+        if let Some(name) = given(name) {
             call.name = name;
         }
-        call.arguments += &function.arguments.unwrap_or_default();
     }
 
     /// Takes the calls, once the answer has ended. If that `was_cut` by its limit of tokens, an
     /// unfinished call is left out, and otherwise it is an error.
     pub fn take(&mut self, was_cut: bool) -> Result<Vec<WholeCall>, Error> {
         let mut calls = Vec::new();
-        for ArrivingCall { id, name, arguments } in std::mem::take(&mut self.0).into_values() {
+        for ArrivingCall { id, name, arguments, .. } in std::mem::take(&mut self.0) {
             // A line break would end the line. In JSON it can only be white space.
             let json = match arguments.trim() {
                 "" if !was_cut => "{}".to_owned(),

@@ -10,7 +10,7 @@ use crate::base::ids::{ClientId, InstanceId, PoolId, ProcessKey, RequestId};
 use crate::base::units::Size;
 use crate::schedule::Scheduler;
 use crate::schedule::messages::{
-    Action, Demand, Event, ModelProfile, PoolReading, RequestEnding, Sample,
+    Action, Demand, Event, KeepAlive, ModelProfile, PoolReading, RequestEnding, Sample,
 };
 
 const REQUESTS: u64 = 80;
@@ -116,6 +116,11 @@ impl World {
                     let ModelProfile { pin, ttl, turns, .. } =
                         self.scenario.models[&model].profile.clone().unwrap_or_default();
                     Event::Changed { model, needs_restart: self.chance(50), pin, ttl, turns }
+                }
+                5 if self.chance(25) => Event::KeepAlive(model, KeepAlive::Forever),
+                5 => {
+                    let ttl = Duration::from_secs(self.scenario.rng.u64(0..3));
+                    Event::KeepAlive(model, KeepAlive::For(ttl))
                 }
                 _ => Event::Request { request, model, demand: Demand::Use, client },
             };

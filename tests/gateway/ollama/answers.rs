@@ -40,7 +40,8 @@ fn calls_arrive_whole_with_objects_as_their_arguments() {
     let gateway = Home::new(TWO_MODELS).serve("");
     let pieces = piece(0, json!({"name": "f", "arguments": "{\n \"b\":"}))
         + &piece(1, json!({"name": "g"}))
-        + &piece(0, json!({"arguments": "1}"}));
+        + &piece(0, json!({"arguments": "1}"}))
+        + &event(json!({"tool_calls": [{"index": 0, "id": "new", "function": {"name": "h"}}]}));
     let usage =
         "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":5,\"completion_tokens\":6}}\n\n";
     let chunks: Vec<Value> =
@@ -48,6 +49,7 @@ fn calls_arrive_whole_with_objects_as_their_arguments() {
     let calls = json!([
         {"function": {"index": 0, "name": "f", "arguments": {"b": 1}}},
         {"function": {"index": 1, "name": "g", "arguments": {}}},
+        {"id": "new", "function": {"index": 2, "name": "h", "arguments": {}}},
     ]);
     assert_eq!((chunks.len(), &chunks[0]["message"]["tool_calls"]), (2, &calls));
     assert_eq!([&chunks[1]["prompt_eval_count"], &chunks[1]["eval_count"]], [5, 6]);
@@ -110,4 +112,31 @@ fn a_large_image_is_translated_too() {
         json!({"role": "assistant", "content": "A cat", "thinking": "Hm"})
     );
     assert_eq!(answer["done_reason"], "stop");
+}
+
+#[test]
+fn a_command_and_a_peer_answer_too() {
+    let far = Home::new(TWO_MODELS).serve("--api-key far-key");
+    let gateway = Home::new(&format!(
+        "[own]\ngateway.command = \"{}\" --host 127.0.0.1 --port ${{PORT}}\n\
+         [far]\ngateway.url = http://{}\ngateway.model = b\ngateway.api-key = far-key\n",
+        stand_in_engine().display(),
+        far.address
+    ))
+    .serve("");
+    for model in names(&gateway, "/api/tags") {
+        assert_eq!(
+            gateway.post("/api/chat", json!({"model": model})).assert_ok()["done_reason"],
+            "load"
+        );
+        let chunks: Vec<Value> =
+            lines(&gateway, "/api/chat", steered(&model, json!({"chunks": 2}))).collect();
+        let texts: Vec<&Value> = chunks.iter().map(|chunk| &chunk["message"]["content"]).collect();
+        assert_eq!(texts, [" token", " token", ""], "{chunks:?}");
+        let shown = gateway.post("/api/show", json!({"model": model})).assert_ok();
+        assert_eq!(shown["capabilities"], json!(["completion", "tools"]));
+    }
+    assert_eq!((far.starts(), names(&gateway, "/api/ps")), ("b".into(), vec!["own:latest".into()]));
+    drop(far);
+    assert_fails(&gateway.post("/api/chat", steered("far", json!({}))), 503, &["'far'"]);
 }

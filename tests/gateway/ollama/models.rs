@@ -49,6 +49,7 @@ fn every_listed_name_leads_to_its_section_in_both_apis() {
 fn show_tells_what_the_section_serves_without_loading_it() {
     let home = Home::new(
         "[a]\nmodel = able.gguf\nmmproj = eyes.gguf\nc = 1024\ntemp = 0.5\n\
+         [own]\nmodel = small.gguf\nchat-template-file = own.jinja\n\
          [embeds]\nmodel = small.gguf\nembeddings = true\n[lost]\nmodel = missing.gguf\n",
     );
     let mut metadata = Metadata::new();
@@ -57,6 +58,7 @@ fn show_tells_what_the_section_serves_without_loading_it() {
     metadata.insert("general.file_type".into(), MetadataValue::U32(15));
     write_model_with(&home.path("able.gguf"), metadata);
     write_projector(&home.path("eyes.gguf"), "vision");
+    home.write("own.jinja", "{{ tools }}");
     let gateway = home.serve("");
     let show = |model| gateway.post("/api/show", json!({"model": model})).assert_ok();
     let shown = show("a");
@@ -67,6 +69,7 @@ fn show_tells_what_the_section_serves_without_loading_it() {
     );
     assert_eq!(shown["model_info"]["toy.context_length"], 1024);
     assert_eq!(shown["details"]["quantization_level"], "Q4_K_M");
+    assert_eq!(show("own")["capabilities"], json!(["completion", "tools"]));
     assert_eq!(show("embeds")["capabilities"], json!(["embedding"]));
     assert_eq!(show("lost")["capabilities"][0], "completion");
 

@@ -11,6 +11,7 @@ fn serve(lines: &str) -> Gateway {
         "model = tiny.gguf\nthreads = 1\nctx-size = 3072\nparallel = 1\ngateway.share = off";
     let home = Home::new(&format!("[*]\n{shared}\n[a]\n[b]\n{lines}")).with_engine(real_engine());
     tiny::write(&home.path("tiny.gguf"), Kind::Plain, 1);
+    tiny::write_projector(&home.path("eyes.gguf"));
     home.serve("--models-max 1")
 }
 
@@ -77,4 +78,16 @@ fn embeddings_are_cut_and_normalised() {
         gateway.post("/api/embed", json!({"model": "b"})).assert_ok()["embeddings"],
         json!([])
     );
+}
+
+#[test]
+fn the_engine_reads_an_image() {
+    const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
+    let gateway = serve("mmproj = eyes.gguf");
+    let [without, with] = [json!([]), json!([PIXEL])].map(|images| {
+        let request = chat("b", &[json!({"role": "user", "content": "Hi", "images": images})]);
+        let reply = gateway.post("/api/chat", merged(request, json!({"stream": false})));
+        reply.assert_ok()["prompt_eval_count"].as_u64().unwrap()
+    });
+    assert!(with >= without + 16, "{with} and {without}");
 }
