@@ -1,5 +1,6 @@
 //! Requests and replies on their way between a client and an engine.
 
+mod commands;
 mod events;
 mod filters;
 mod peers;

@@ -73,9 +73,11 @@ pub async fn relay(
     let (mut parts, answer) = response.into_parts();
     let is_opaque = settings.other.is_some() && is_opaque(&parts);
     let is_stream = sse::is_stream(&parts.headers) && !is_opaque;
+    let length = answer.size_hint().exact().map_or(usize::MAX, |length| length as usize);
     // The length may change: there may be an error event to add, or a name to replace. The reply
     // to a HEAD has a length and no body.
-    if !is_opaque && !answer.is_end_stream() {
+    let keeps_length = length == 0 || (is_opaque && length != usize::MAX);
+    if !keeps_length {
         parts.headers.remove(CONTENT_LENGTH);
     }
     if parts.status.is_client_error()
@@ -83,7 +85,6 @@ pub async fn relay(
     {
         slot.refused();
     }
-    let length = answer.size_hint().exact().map_or(usize::MAX, |length| length as usize);
     let fits = length <= SMALL_REPLY
         || (length <= LARGEST_BACKLOG && settings.account.has_room_for_reply(length));
     let relay = Relay {

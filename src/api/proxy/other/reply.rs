@@ -3,7 +3,7 @@
 use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use axum::http::response::Parts;
 use bytes::Bytes;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::api::dialect::{has_last_event, sse};
 use crate::api::json_bytes::{contains, last_value};
@@ -26,10 +26,11 @@ pub fn is_opaque(response: &Parts) -> bool {
 
 /// Whether `chunk` has an event that can end a generation, in any of the ways that servers have.
 pub fn ends_answer(chunk: &[u8]) -> bool {
-    let marks = ["[DONE]", "\"error\"", "response.incomplete", "response.failed"];
+    let marks = ["[DONE]", "event: error", "response.incomplete", "response.failed"];
     has_last_event(chunk)
         || marks.iter().any(|mark| contains(chunk, mark))
         || last_value::<String>(chunk, "finish_reason").is_some()
+        || last_value::<Value>(chunk, "error").is_some_and(|error| !error.is_null())
         || last_value(chunk, "stop") == Some(true)
 }
 
