@@ -25,7 +25,7 @@
 //! | [`fit`] | the verdict on a load, by admission's own rule; [`remedy`] has the settings that would fit |
 //! | [`adjustment`] | the settings that a client may try out |
 //! | [`forecast`] | every section's size and [`outlook`], for the lists of models that clients poll |
-//! | [`section_plan`] | one section's size, fit, limits and speed, for `plan` and `list` |
+//! | [`section_plan`] | one section's size, fit, limits and speed, for `plan` and `list`; [`neighbours`] adds what runs beside it |
 //! | [`agent_settings`] | the settings for a model that has no section yet |
 //! | [`starter_preset`] | the text of that section |
 //! | [`quants`] | the plan of each quant of a repository, of which [`recommendation`] picks one |
@@ -41,7 +41,9 @@ pub mod fit_changes;
 pub mod forecast;
 pub mod load_inputs;
 pub mod machine;
+pub mod neighbours;
 pub mod outlook;
+pub mod pool_plan;
 pub mod preflight;
 pub mod quants;
 pub mod recommendation;

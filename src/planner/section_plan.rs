@@ -10,12 +10,13 @@ use super::command_memory::CommandMemory;
 use super::fit::{Balance, Fit, Needs, Verdict};
 use super::fit_changes::{FitChanges, expect_cut_to_ram};
 use super::machine::Machine;
+use super::pool_plan::PoolPlan;
 use super::remedy::{Remedy, remedies};
 use super::sizing::{MemoryPlanner, SizedModel};
 use super::speed::SpeedPlanner;
 use super::too_large::memory_warnings;
 use crate::backend::llama::invocation::Invocation;
-use crate::base::devices::{Available, Device, MemorySource, RamClaim, ram_demand};
+use crate::base::devices::{Device, MemorySource, RamClaim};
 use crate::base::error::Error;
 use crate::base::ids::{ModelName, PoolId};
 use crate::base::units::Size;
@@ -25,53 +26,18 @@ use crate::config::server::ServerKind;
 use crate::estimate::advice::SmallerCache;
 use crate::estimate::context;
 use crate::estimate::estimator::Estimator;
-use crate::estimate::footprint::{Basis, Footprint, MemoryUsage};
+use crate::estimate::footprint::{Footprint, MemoryUsage};
 use crate::estimate::speed::forecast::GenerationSpeed;
 use crate::schedule::room::Room;
 
 const REPACKING_WARNING: &str = "without a GPU, --fit overlooks the weights that the engine repacks \
     for the processor, so it may choose a longer context than RAM holds; set ctx-size";
 
-/// What a section takes of one GPU, or of RAM.
-#[derive(Default, Serialize)]
-pub struct PoolPlan {
-    pub name: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub description: String,
-    /// The size of each of [`MemoryUsage::PARTS`].
-    #[serde(flatten)]
-    pub sizes: BTreeMap<&'static str, Size>,
-    /// Where each of those figures comes from.
-    pub basis: BTreeMap<&'static str, Basis>,
-    pub total: Size,
-    /// What can be had of it.
-    pub available: Option<Size>,
-}
-
-impl PoolPlan {
-    /// Unless `is_settled`, the engine may still move things at the load, so that no figure counts
-    /// as exact.
-    fn new(name: &str, usage: &MemoryUsage, available: Option<Size>, is_settled: bool) -> Self {
-        let mut pool = Self {
-            name: name.to_owned(),
-            total: usage.total().estimate,
-            available,
-            ..Self::default()
-        };
-        for (part, (size, basis)) in MemoryUsage::PARTS.into_iter().zip(usage.parts()) {
-            let may_change = basis == Basis::Exact && !is_settled;
-            pool.sizes.insert(part, size);
-            pool.basis.insert(part, if may_change { Basis::Estimated } else { basis });
-        }
-        pool
-    }
-}
-
 /// What a section takes of a GPU when it comes to sharing it.
-struct PoolDemand {
+pub(super) struct PoolDemand {
     /// All of `room` on a GPU that takes one model at a time.
-    need: Size,
-    room: Size,
+    pub need: Size,
+    pub room: Size,
 }
 
 /// What one section needs, whether it fits, and with which settings it would.
@@ -137,9 +103,9 @@ pub struct SectionPlan {
     #[serde(skip)]
     pub layers_on_gpu: Option<u64>,
     #[serde(skip)]
-    demands: BTreeMap<PoolId, PoolDemand>,
+    pub(super) demands: BTreeMap<PoolId, PoolDemand>,
     #[serde(skip)]
-    ram: RamClaim,
+    pub(super) ram: RamClaim,
     /// What the figures were worked out from.
     #[serde(skip)]
     sized: Option<SizedModel>,
@@ -394,29 +360,4 @@ impl SectionPlan {
     pub fn is_problem(&self) -> bool {
         !self.fits || self.error.is_some()
     }
-}
-
-/// Whether these sections can all be loaded at once.
-fn fit_together(plans: &[&SectionPlan], ram: Option<Size>) -> bool {
-    let mut taken = Available::new();
-    for (pool, demand) in plans.iter().flat_map(|plan| &plan.demands) {
-        let sum = taken.entry(pool.clone()).or_default();
-        *sum += demand.need;
-        if *sum > demand.room {
-            return false;
-        }
-    }
-    ram.is_none_or(|ram| ram_demand(plans.iter().map(|plan| plan.ram), ram) <= ram)
-}
-
-/// Fills in `runs_beside`, and says whether all fit at once.
-pub fn find_neighbours(reports: &mut [SectionPlan], ram: Option<Size>) -> bool {
-    let usable: Vec<usize> =
-        (0..reports.len()).filter(|index| !reports[*index].is_problem()).collect();
-    for &index in &usable {
-        let beside = usable.iter().filter(|other| **other != index).map(|other| &reports[*other]);
-        let beside = beside.filter(|other| fit_together(&[&reports[index], other], ram));
-        reports[index].runs_beside = beside.map(|other| other.id.clone()).collect();
-    }
-    usable.len() == reports.len() && fit_together(&reports.iter().collect::<Vec<_>>(), ram)
 }

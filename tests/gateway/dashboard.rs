@@ -70,10 +70,7 @@ fn the_hub_is_searched_and_its_quants_are_those_of_plan() {
     let gateway = home.serve("");
     let found = |words: &str| gateway.get(&format!("/api/hub/search?q={words}")).assert_ok();
     assert_eq!(found("toy")["repositories"][0]["id"], REPO);
-    assert_eq!(
-        found("https://huggingface.co/a/b/tree/main")["repositories"],
-        json!([{"id": "a/b"}])
-    );
+    assert_eq!(found("https://huggingface.co/a/b/tree/main")["repositories"][0]["id"], "a/b");
     gateway.get("/api/hub/search?q=+").assert_error(400, &["1 to 500"]);
     gateway.get("/api/hub/quants?repo=no/such").assert_error(404, &["cannot list no/such"]);
 

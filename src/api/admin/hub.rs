@@ -12,6 +12,7 @@ use crate::api::app::AppState;
 use crate::api::reply::json;
 use crate::base::error::{Error, ErrorKind};
 use crate::gateway::downloads::browse;
+use crate::models::hub::client::SearchHit;
 use crate::models::hub::listing::Quant;
 use crate::models::hub::repo::RepoSpec;
 use crate::planner::quants::Proposal;
@@ -34,14 +35,22 @@ struct QuantRow {
     command: String,
 }
 
-/// Answers with the repositories that match `?q=`. A repository's name or URL there is answered
-/// with that repository, and the hub is not asked.
+/// Answers with the repositories that match `?q=`. A repository's whole name or URL finds only that
+/// one, even if the hub's search does not know it, as with a private one.
 pub async fn search(State(app): AppState, request: Request) -> Result<Response, Error> {
     let words = parameter(&request, "q")?;
-    if let Ok(spec) = RepoSpec::parse(&words) {
-        return Ok(json(&json!({"repositories": [{"id": spec.repo.as_str()}]})));
+    let Ok(RepoSpec { repo, .. }) = RepoSpec::parse(&words) else {
+        return Ok(json(&json!({"repositories": browse::search(&app.gateway, words).await?})));
+    };
+    // A mirror may have no search. If the hub is down, listing the repository says so.
+    let mut hits = browse::search(&app.gateway, repo.to_string()).await.unwrap_or_default();
+    if hits.iter().any(|hit| hit.id == repo.as_str()) {
+        hits.retain(|hit| hit.id == repo.as_str());
     }
-    Ok(json(&json!({"repositories": browse::search(&app.gateway, words).await?})))
+    if hits.is_empty() {
+        hits.push(SearchHit { id: repo.to_string(), downloads: None, likes: None });
+    }
+    Ok(json(&json!({"repositories": hits})))
 }
 
 /// Answers with the plan of each quant of `?repo=`, and the one to take.

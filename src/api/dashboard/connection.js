@@ -30,7 +30,7 @@ export class Connection {
   showLive(status) {
     if (!this.#watcher) this.#shutdown = null;
     // With no model to wait for, a shutdown is over at once.
-    const mayDrain = status.models.some((model) => model.state !== "unloaded" && model.kind !== "peer");
+    const mayDrain = status.models.some((model) => model.state !== "unloaded" || model.kind === "peer");
     if (mayDrain && !this.#watcher && !document.hidden) this.#watchForShutdown();
     this.#show(
       "live",

@@ -5,7 +5,8 @@ use crate::base::units::Size;
 use crate::estimate::advice::SmallerCache;
 use crate::estimate::footprint::{Basis, MemoryUsage};
 use crate::planner::fit::Verdict;
-use crate::planner::section_plan::{PoolPlan, SectionPlan};
+use crate::planner::pool_plan::PoolPlan;
+use crate::planner::section_plan::SectionPlan;
 
 /// The columns of a bar.
 const BAR_WIDTH: f64 = 48.0;

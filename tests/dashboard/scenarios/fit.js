@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 
+import { STAND_IN_ENGINE } from "../support/gateway.js";
 import { writeModel } from "../support/models.js";
 import { button, drops, LARGE_PAIR, row, scenario, shows, tabTo, texts } from "../support/scenario.js";
 
@@ -72,4 +73,28 @@ scenario("the keyboard moves settings, and the copied command makes the model fi
   await shows(page, ".model > .facts", "8,192 context");
   await shows(page, ".model > .fit", /^fits/);
   assert.match(readFileSync(gateway.path("models-preset.ini"), "utf8"), /\nc = 8192\n/);
+});
+
+const OTHER_SERVERS = `[speech]\ngateway.command = ${STAND_IN_ENGINE} --host 127.0.0.1 --port \${PORT} --vram-mib 3000\ngateway.vram = 3GiB\ngateway.description = speech to text
+[far]\ngateway.url = http://127.0.0.1:1/v1\ngateway.api-key = far-secret\n`;
+
+scenario("a command has a fit and loads, and a peer has neither", { preset: OTHER_SERVERS, card: { other_mib: 14000 } }, async (page, gateway) => {
+  await shows(page, row("speech"), /does not fit 3\.0 GiB of 2\.0 GiB.*speech to text/);
+  gateway.setCard({});
+  await button(page, "Load speech").click();
+  await shows(page, row("speech"), /loaded.*holds 2\.9 GiB/);
+  assert.deepEqual(await texts(page, `${row("speech")} .actions > *`), ["Open", "Unload"]);
+  await shows(page, row("far"), "peertakes no memory herehttp://127.0.0.1:1/v1");
+  assert.deepEqual(await texts(page, `${row("far")} .actions > *`), []);
+  assert.doesNotMatch(await page.content(), /far-secret/);
+});
+
+const TO_TUNE = "[a]\nmodel = large.gguf\nngl = 99\nc = 4096\nn-cpu-moe = auto\nvram-mib = 12500\nexpert-mib = 1000\n";
+
+scenario("what tune has measured is beside the settings", { preset: TO_TUNE, card: { total_mib: 8000 } }, async (page, gateway) => {
+  await gateway.shell("warmbunk tune a");
+  await shows(page, row("a"), "tuned");
+  await button(page, "Adjust a").click();
+  await shows(page, ".sweep", "n-cpu-moe = 5");
+  assert.deepEqual((await texts(page, ".sweep tbody tr > :first-child")).slice(-3), ["5 best", "limit", "4 oom"]);
 });

@@ -9,8 +9,9 @@ import { promisify } from "node:util";
 
 import { writeModel } from "./models.js";
 
-export const BINARY = resolve(process.env.CARGO_TARGET_DIR ?? join(import.meta.dirname, "../../../target"), "debug/warmbunk");
+const BINARY = resolve(process.env.CARGO_TARGET_DIR ?? join(import.meta.dirname, "../../../target"), "debug/warmbunk");
 const STAND_INS = join(dirname(BINARY), "examples");
+export const STAND_IN_ENGINE = join(STAND_INS, "stand-in-engine");
 const NOWHERE = "http://127.0.0.1:1";
 
 export class Gateway {
@@ -23,7 +24,7 @@ export class Gateway {
 
   /** `card` has the fields of tests/stand_ins/card.rs. Without it there is no GPU. */
   constructor(options) {
-    this.#options = { args: [], engine: join(STAND_INS, "stand-in-engine"), hub: NOWHERE, ...options };
+    this.#options = { args: [], engine: STAND_IN_ENGINE, hub: NOWHERE, ...options };
     this.write("models-preset.ini", options.preset);
     writeModel(this.path("small.gguf"), 1);
     writeModel(this.path("large.gguf"), 1000);
