@@ -134,6 +134,7 @@ impl Supervisor {
                 let grace = grace.unwrap_or_default();
                 let deadline = Instant::now() + grace;
                 let status = server.stop(grace, was_ready()).await;
+                self.stop_strays(pid, false).await;
                 // A wrapper script ends first, while the server behind it still holds the pipe.
                 let _ = timeout_at(deadline, output_ends.clone()).await;
                 (StopCause::Owner, status)
@@ -142,6 +143,7 @@ impl Supervisor {
                 (StopCause::Stall(stalled_for), server.stop(Duration::ZERO, was_ready()).await)
             }
         };
+        self.stop_strays(pid, true).await;
         drop(server);
         let _ = timeout(LAST_OUTPUT_TIMEOUT, output_ends).await;
 
@@ -154,6 +156,12 @@ impl Supervisor {
         };
         let Diagnosis { error, oom } = self.backend.diagnose(&symptom);
         Exit { code, error: Some(error.about_model(&self.process)), oom }
+    }
+
+    async fn stop_strays(&self, group: u32, is_forced: bool) {
+        if let Some(server) = self.backend.as_command() {
+            server.stop_strays(group, is_forced).await;
+        }
     }
 
     /// Waits for the load, and reports the child ready. Fails with the load's timeout if it stalls.

@@ -88,6 +88,12 @@ impl CommandTemplate {
         self.text.contains(placeholder)
     }
 
+    /// Whether its program is one that runs containers.
+    pub fn starts_container(&self) -> bool {
+        let name = self.program.rsplit(['/', '\\']).next().unwrap_or_default();
+        ["docker", "podman", "nerdctl"].contains(&name.trim_end_matches(".exe"))
+    }
+
     /// The program and its arguments, with their secrets hidden.
     pub fn shown_words(&self) -> Vec<String> {
         redact::hide_in_arguments(&[std::slice::from_ref(&self.program), &self.args].concat())

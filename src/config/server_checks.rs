@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::command::{CommandTemplate, PORT};
+use super::command::PORT;
 use super::key_value::KeyValue;
 use super::keys;
 use super::policy::Policy;
@@ -85,11 +85,6 @@ pub fn foreign_option(entry: &KeyValue, kind: ServerKind) -> Diagnostic {
     misspelt_gateway_key(entry).unwrap_or(warning)
 }
 
-fn starts_container(command: &CommandTemplate) -> bool {
-    let name = command.program.rsplit(['/', '\\']).next().unwrap_or_default();
-    ["docker", "podman", "nerdctl"].contains(&name.trim_end_matches(".exe"))
-}
-
 /// The problems of a section's command and URL together. `span_of` finds a key's value.
 pub fn address_problems(
     policy: &Policy,
@@ -108,7 +103,7 @@ pub fn address_problems(
             );
             problems.push(problem.at(span_of("gateway.command")));
         }
-        if stop.is_none() && starts_container(command) {
+        if stop.is_none() && command.starts_container() {
             let problem = Diagnostic::warning(
                 "a container outlives its command, if that has to be killed",
                 "give it `--name NAME`, and add `gateway.stop = docker stop NAME`",

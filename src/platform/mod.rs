@@ -22,6 +22,7 @@ pub mod ram;
 pub mod service;
 pub mod signals;
 pub mod sockets;
+pub mod strays;
 pub mod system;
 pub mod user;
 pub mod volume;

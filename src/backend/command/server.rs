@@ -21,9 +21,13 @@ use crate::backend::upstream::base_url::BaseUrl;
 use crate::backend::upstream::{Address, Upstream};
 use crate::base::secret::Secret;
 use crate::blocking::{self, BRIEF_TIMEOUT};
+use crate::config::command::CommandTemplate;
 use crate::config::server::{HealthCheck, ServerSettings};
-use crate::platform::process_stats;
+use crate::platform::{process_stats, strays};
+use crate::state::running_gateways::random_key;
 
+/// The variable by which the processes of one run are known, wherever they have gone.
+const RUN_VARIABLE: &str = "WARMBUNK_RUN";
 /// How long one health check may take. Some servers answer it by running their model.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 /// For how long a health path may be unknown to the server, or closed to us, before the load fails.
@@ -41,6 +45,8 @@ pub struct CommandServer {
     pub port: u16,
     /// Whether its section names the port, so that another may name the same.
     pub has_fixed_port: bool,
+    /// The value of [`RUN_VARIABLE`]. `None` if its descendants may be meant to outlive it.
+    run_id: Option<String>,
     health: HealthCheck,
     api_key: Option<Secret>,
     password: Option<Secret>,
@@ -56,7 +62,10 @@ impl CommandServer {
         url: Url,
         settings: &ServerSettings,
     ) -> Self {
+        let has_container =
+            settings.command.as_ref().is_some_and(CommandTemplate::starts_container);
         Self {
+            run_id: if stop.is_some() || has_container { None } else { random_key().ok() },
             start,
             stop,
             port: url.port_or_known_default().unwrap_or_default(),
@@ -79,7 +88,20 @@ impl CommandServer {
     }
 
     pub fn command(&self) -> Command {
-        self.start.command(self.port, None)
+        let mut command = self.start.command(self.port, None);
+        command.envs(self.run_id.as_ref().map(|id| (RUN_VARIABLE, id)));
+        command
+    }
+
+    /// Stops its descendants that are no longer in `group`, with a signal or by force.
+    pub async fn stop_strays(&self, group: u32, is_forced: bool) {
+        if let Some(id) = &self.run_id {
+            let variable = format!("{RUN_VARIABLE}={id}");
+            blocking::run("strays", BRIEF_TIMEOUT, move || {
+                strays::stop(&variable, group, is_forced)
+            })
+            .await;
+        }
     }
 
     pub fn api_key(&self) -> Option<&str> {

@@ -64,7 +64,9 @@ pub async fn serve(args: ServeArgs, engine_args: &[String]) -> Result<ExitCode, 
     let ollama_port = listener::ollama::add_port(&mut sockets, &args)?;
 
     report::preset(&catalog);
-    report::devices(&devices, &planner.machine.cards);
+    if !(catalog.engine.is_assumed && devices.is_empty()) {
+        report::devices(&devices, &planner.machine.cards);
+    }
     let config_keys = catalog.config.api_keys.iter().map(|key| key.expose().to_owned());
     let all_keys: Vec<String> = keys.iter().cloned().chain(config_keys).collect();
     report::key_warnings(&args, &sockets, &all_keys);

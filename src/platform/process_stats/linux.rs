@@ -94,17 +94,21 @@ pub fn listens_on(pid: u32, port: u16) -> Option<bool> {
     Some(open.any(|file| sockets.contains(&file)))
 }
 
+/// The id of every process on the machine.
+pub fn all_pids() -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
 /// The process groups of every llama-server on the machine, and of any gateway's engines.
 pub fn engine_groups() -> HashSet<u32> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let is_engine = |pid: &u32| match name_of(*pid).as_deref() {
         Some("sh") => {
             read(*pid, "cmdline").is_some_and(|line| line.ends_with("warmbunk-sentinel\0"))
         }
         name => matches!(name, Some("llama-server" | "llama")),
     };
-    pids.filter(is_engine).filter_map(group_of).collect()
+    all_pids().filter(is_engine).filter_map(group_of).collect()
 }
 
 #[cfg(test)]

@@ -16,7 +16,9 @@ fn a_failed_command_gives_its_last_lines_and_leaves_no_process() {
     let home = Home::new(&preset);
     let grandchild = "sleep 600 &\necho $! >> grandchildren";
     home.write_script("exits", &format!("{grandchild}\necho no such voice >&2\nexit 3"));
-    home.write_script("forks", grandchild);
+    // A daemon leaves the process group.
+    let daemon = "setsid -f sh -c 'echo $$ >> grandchildren; exec sleep 600 >&-' | cat";
+    home.write_script("forks", daemon);
     home.write_script("hangs", &format!("{grandchild}\nwhile echo no GPU yet; do sleep 0.1; done"));
     assert_says(&home.run("check").1, &["./missing does not exist", "4 of 5 models usable"]);
     let gateway = home.serve("");
