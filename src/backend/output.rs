@@ -1,6 +1,5 @@
 //! Reading what a child prints.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -9,25 +8,11 @@ use tracing::debug;
 use super::Backend;
 use super::recent_output::RecentOutput;
 use crate::base::ids::ProcessKey;
-use crate::base::secret::HIDDEN;
+use crate::base::secret::hide_secrets;
 use crate::platform::process::OutputPipe;
 
 /// In bytes. A longer line is read as several.
 const LONGEST_LINE: u64 = 8192;
-
-/// A shorter key is a placeholder, and hiding it would garble every line.
-const SHORTEST_SECRET: usize = 3;
-
-/// Returns `line` without any of `secrets`.
-pub fn hide_secrets<'a>(line: &'a str, secrets: &[String]) -> Cow<'a, str> {
-    let mut line = Cow::from(line);
-    for secret in secrets {
-        if secret.len() >= SHORTEST_SECRET && line.contains(secret) {
-            line = line.replace(secret, HIDDEN).into();
-        }
-    }
-    line
-}
 
 /// Passes a child's lines through its back end's parser, and on to the recent output.
 pub struct OutputReader {

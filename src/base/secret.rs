@@ -1,9 +1,12 @@
 //! A key that must not be shown.
 
+use std::borrow::Cow;
 use std::fmt;
 
 /// What stands in the place of a secret.
-pub const HIDDEN: &str = "[hidden]";
+const HIDDEN: &str = "[hidden]";
+/// A shorter key is a placeholder, and hiding it would garble every line.
+const SHORTEST_SECRET: usize = 3;
 
 /// A key or a token. Only [`Self::expose`] gives its text, so no log or listing can by mistake.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -29,4 +32,15 @@ impl fmt::Debug for Secret {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(HIDDEN)
     }
+}
+
+/// Returns `line` without any of `secrets`.
+pub fn hide_secrets<'a>(line: &'a str, secrets: &[String]) -> Cow<'a, str> {
+    let mut line = Cow::from(line);
+    for secret in secrets {
+        if secret.len() >= SHORTEST_SECRET && line.contains(secret) {
+            line = line.replace(secret, HIDDEN).into();
+        }
+    }
+    line
 }

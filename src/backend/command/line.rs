@@ -45,7 +45,10 @@ impl FoundCommand {
     pub fn command(&self, port: u16, pid: Option<u32>) -> Command {
         let fill = |text: &String| {
             let text = text.replace(PORT, &port.to_string());
-            pid.map_or(text.clone(), |pid| text.replace(PID, &pid.to_string()))
+            match pid {
+                Some(pid) => text.replace(PID, &pid.to_string()),
+                None => text,
+            }
         };
         let mut command = Command::new(&self.program);
         withhold_own_variables(&mut command);

@@ -13,7 +13,7 @@ use tracing::{debug, warn};
 
 use super::line::FoundCommand;
 use super::log::CommandLog;
-use crate::backend::output::hide_secrets;
+use crate::base::secret::hide_secrets;
 use crate::blocking::{self, STATE_TIMEOUT};
 use crate::platform::guardian::Guardian;
 use crate::platform::process;
