@@ -195,5 +195,8 @@ fn smaller_cache(cache: &SmallerCache, report: &SectionPlan) -> String {
     let allows =
         allows.into_iter().flatten().reduce(|first, second| format!("{first} or {second}"));
     let allows = allows.map(|allows| format!(", enough for {allows}")).unwrap_or_default();
-    format!("a {} cache saves {}{allows}", cache.cache_type, cache.saves)
+    // The bars then show a shrunk context, which may be smaller than the saving.
+    let is_shrunk = report.fit.as_ref().is_some_and(|fit| fit.ctx_size.is_some());
+    let basis = if is_shrunk { " at the full context" } else { "" };
+    format!("a {} cache saves {}{basis}{allows}", cache.cache_type, cache.saves)
 }
