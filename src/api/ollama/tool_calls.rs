@@ -5,7 +5,8 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::completion::{CallPiece, FunctionPiece};
@@ -14,6 +15,22 @@ use crate::base::error::Error;
 
 /// The most calls that a result is compared with.
 const MOST_OPEN: usize = 256;
+
+/// A tool that the model may call. Its `type` is written anew, since only the engine demands one.
+#[derive(Deserialize)]
+pub struct Tool<'a> {
+    #[serde(borrow)]
+    pub function: &'a RawValue,
+}
+
+impl Serialize for Tool<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut tool = serializer.serialize_struct("Tool", 2)?;
+        tool.serialize_field("type", "function")?;
+        tool.serialize_field("function", self.function)?;
+        tool.end()
+    }
+}
 
 /// An earlier call, as a client sends it back.
 #[derive(Deserialize)]

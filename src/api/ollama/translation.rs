@@ -1,12 +1,12 @@
 //! The request that an engine gets for one to `/api/chat` or `/api/generate`.
 
 use serde_json::json;
-use serde_json::value::RawValue;
 
 use super::context::{self, History};
 use super::messages::{self, ClientMessage, Message};
 use super::options::{self, Format};
 use super::request::{BodyWriter, Envelope, Fields, Text, list};
+use super::tool_calls::Tool;
 use crate::base::error::Error;
 
 const CHAT_KEYS: [&str; 3] = ["messages", "tools", "truncate"];
@@ -76,11 +76,11 @@ impl Translator<'_> {
         if messages.is_empty() {
             return Ok(None);
         }
-        let tools: Vec<&RawValue> = self.request.list("tools")?;
+        let tools: Vec<Tool> = self.request.list("tools")?;
         if !tools.is_empty() {
             self.writer.add("tools", &tools);
         }
-        let tools_weight = tools.iter().map(|tool| tool.get().len()).sum();
+        let tools_weight = tools.iter().map(|tool| tool.function.get().len()).sum();
         self.conversation(&mut messages, tools_weight).map(Some)
     }
 

@@ -22,7 +22,8 @@ reply = client.chat("a:latest", messages, tools=[weather], options=options)
 assert reply.message.tool_calls[0].function.arguments == {"city": "Paris"}, reply
 messages += [reply.message, {"role": "tool", "content": weather("Paris")}]
 chunks = list(client.chat("a", messages, options=options, stream=True, keep_alive="1h"))
-assert [chunk.message.content for chunk in chunks] == ["Hi", "", ""] and chunks[-1].done, chunks
+assert [chunk.message.content for chunk in chunks] == ["Hi", "", ""], chunks
+assert chunks[-1].done
 assert client.generate("a", "Hello", options=options).response == "Hi"
 assert client.ps().models[0].expires_at is not None
 assert client.generate("a", keep_alive=0).done_reason == "unload"
@@ -31,4 +32,5 @@ try:
     client.chat("nobody", messages)
     raise AssertionError("an unknown model has answered")
 except ollama.ResponseError as error:
-    assert error.status_code == 404 and error.error.startswith("model 'nobody' not found"), error
+    assert error.status_code == 404
+    assert error.error.startswith("model 'nobody' not found"), error

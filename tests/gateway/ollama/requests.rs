@@ -23,6 +23,11 @@ fn options_are_renamed_and_those_of_a_load_cause_none() {
     let schema = json!({"type": "object"});
     for (request, options, expected) in [
         (
+            json!({"tools": [{"function": {"name": "f"}}]}),
+            json!({}),
+            json!({"tools": [{"type": "function", "function": {"name": "f"}}]}),
+        ),
+        (
             json!({"tools": [], "format": "", "think": null}),
             json!({"num_ctx": 99, "id_slot": 1}),
             json!({}),
@@ -139,6 +144,7 @@ fn a_bad_request_is_explained_and_loads_nothing() {
         ("chat", json!({"options": {"top_k": "many"}}), 400, "`top_k`"),
         ("chat", json!({"options": 1}), 400, "`options`"),
         ("chat", json!({"format": "yaml"}), 400, "`format`"),
+        ("chat", json!({"tools": [{"name": "f"}]}), 400, "`tools`"),
         ("chat", json!({"think": "hard"}), 400, "`think`"),
         ("chat", json!({"messages": [{"role": "user", "content": [1]}]}), 400, "not a string"),
         ("chat", json!({"messages": vec![json!({"role": ""}); 70_000]}), 400, "over 65536 items"),
