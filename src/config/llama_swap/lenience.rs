@@ -1,6 +1,18 @@
-//! The YAML that llama-swap's parser takes, although the standard forbids it.
+//! The YAML that llama-swap's parser takes although the standard forbids it, and what comes along
+//! when a config is copied from a web page.
 
 use yaml_rust2::ScanError;
+
+/// The line without a chat's fence, and with a plain space after its key.
+pub fn without_pasted_marks(line: &str) -> String {
+    match line.split_once(':') {
+        _ if line.starts_with("```") => String::new(),
+        Some((key, rest)) if rest.starts_with('\u{a0}') => {
+            format!("{key}:{}", rest.replacen('\u{a0}', " ", 1))
+        }
+        _ => line.to_owned(),
+    }
+}
 
 /// Changes the blanks of one line so that `error` goes, and nothing gets another meaning. Returns
 /// false if llama-swap would refuse the file too.

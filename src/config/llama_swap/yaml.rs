@@ -52,7 +52,10 @@ pub fn parse(files: &[SourceFile], file: usize) -> Result<(Node, Vec<Diagnostic>
 
 /// The text for the parser, with all mended that llama-swap's would take. Its lines are the file's.
 fn parsable_text(lines: &[String]) -> String {
-    let mut lines: Vec<String> = lines.iter().map(|line| with_hidden_braces(line)).collect();
+    let mut lines: Vec<String> = lines
+        .iter()
+        .map(|line| with_hidden_braces(&lenience::without_pasted_marks(line)))
+        .collect();
     let mut text = lines.join("\n");
     // If the file stays broken, a quote that seemed to go on was more likely left open.
     let mut before_first_quote = None;

@@ -15,6 +15,7 @@ fn a_file_means_the_same_however_it_is_saved() {
         format!("---\n{GOOD}...\n\u{1a}"),
         GOOD.replace("[b]", "[\n      b,\n    ]"),
         GOOD.replace("[b]", "b"),
+        format!("```yaml\n{}```", GOOD.replace(": ", ":\u{a0}")),
         // The standard forbids these, and llama-swap takes them.
         GOOD.replace("[b]", "[\n    \"b\"\n]# note"),
         GOOD.replace(": [b]", ":\tb"),
