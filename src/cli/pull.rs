@@ -38,7 +38,10 @@ pub struct PullArgs {
 /// Runs the command.
 pub async fn pull(args: PullArgs) -> Result<(), Error> {
     let spec = RepoSpec::parse(&args.repo)?;
-    let engine = engine_or_assumed(&creating_loader(&args.source), &args.source).await?;
+    let loader = creating_loader(&args.source);
+    // The hub is not asked if no section can be added.
+    loader.preset()?;
+    let engine = engine_or_assumed(&loader, &args.source).await?;
     let base = Invocation::bare(engine.clone());
     let (quant, section) = pull_and_add(&spec, args.name.as_deref(), &base, &args.source).await?;
     if args.json {

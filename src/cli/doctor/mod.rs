@@ -73,7 +73,9 @@ pub async fn doctor(
         }
     }
     checks.extend(unseen_spill().await);
-    checks.push(port(&args).await.unwrap_or_else(|error| Check::error("port", error)));
+    checks.push(
+        port(&args, opened.as_ref()).await.unwrap_or_else(|error| Check::error("port", error)),
+    );
     checks.push(state_folder(&Store::at(args.source.state_dir.clone()), warm_disk));
     if let Some(catalog) = &opened {
         let trial =
@@ -199,8 +201,10 @@ fn files(catalog: &Catalog) -> Vec<Check> {
 }
 
 /// Checks that the port is free or has a warmbunk, and that strangers need a key for it.
-async fn port(args: &ServeArgs) -> Result<Check, Error> {
-    let keys = keys::api_keys(&args.api_key, args.api_key_file.as_deref())?;
+async fn port(args: &ServeArgs, catalog: Option<&Catalog>) -> Result<Check, Error> {
+    let mut keys = keys::api_keys(&args.api_key, args.api_key_file.as_deref())?;
+    let config_keys = catalog.iter().flat_map(|catalog| &catalog.config.api_keys);
+    keys.extend(config_keys.map(|key| key.expose().to_owned()));
     let address = listener::resolve(&args.host, args.port).await?;
     let state = match listener::bind(args).await {
         Ok(_) => "is free",

@@ -10,6 +10,7 @@ use regex_lite::Regex;
 use crate::config::command::is_variable_name;
 use crate::config::ini::pasted;
 use crate::llama::flags::{ADDITIVE, FlagTable, is_flag, normalise, undashed};
+use crate::llama::options::is_true;
 
 /// Usual spellings that the table of flags lacks, and the key for each.
 const SPELLINGS: [(&str, &str); 10] = [
@@ -77,7 +78,11 @@ impl LlamaCommand {
     /// llama-swap passes those on, so this is for a command that cannot work as it is.
     ///
     /// Where YAML has folded the lines into one, a comment ends at the next flag.
-    pub fn recognise_leniently(command: &str, has_own_lines: bool) -> Option<Self> {
+    pub fn recognise_leniently(
+        command: &str,
+        has_own_lines: bool,
+        flags: &FlagTable,
+    ) -> Option<Self> {
         static GAP_BEFORE_FLAG: LazyLock<Option<Regex>> =
             LazyLock::new(|| Regex::new(r"(\s#[^\n]*?[^#\s])\s+(--?[a-zA-Z])").ok());
         let mut text = command.to_owned();
@@ -85,7 +90,13 @@ impl LlamaCommand {
             text = GAP_BEFORE_FLAG.as_ref()?.replace_all(command, "$1\n$2").into_owned();
         }
         let lines: Option<Vec<_>> = text.lines().map(|line| pasted::words(line.trim())).collect();
-        Self::recognise(&lines?.concat())
+        let mut words = lines?.concat();
+        // The marks at the ends of lines that YAML has folded.
+        words.retain(|word| !matches!(word.as_str(), "\\" | "^" | "`"));
+        let mut meant = Self::recognise(&words)?;
+        let groups = meant.args.chunk_by(|_, next| !is_whole_flag(next));
+        meant.args = groups.flat_map(|group| with_one_value(group, flags)).collect();
+        Some(meant)
     }
 
     /// Its options, each once and in their order, or why a section cannot hold them.
@@ -122,6 +133,24 @@ fn is_whole_flag(word: &str) -> bool {
     let name = word.split('=').next().unwrap_or_default();
     is_flag(name)
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
+}
+
+/// A flag and the words up to the next. Those are joined if they are JSON or a path that lacks its
+/// quotes, and dropped if they say that a switch is on.
+fn with_one_value(group: &[String], flags: &FlagTable) -> Vec<String> {
+    let [flag, values @ ..] = group else {
+        return Vec::new();
+    };
+    let value = values.join(" ");
+    let is_json = serde_json::from_str::<serde_json::Map<_, _>>(&value).is_ok();
+    let is_switch = flags.find(undashed(flag)).is_some_and(|found| found.flag.value_count() == 0);
+    if is_json || value.ends_with(".gguf") {
+        vec![flag.clone(), value]
+    } else if is_switch && is_true(&value) == Some(true) {
+        vec![flag.clone()]
+    } else {
+        group.to_vec()
+    }
 }
 
 /// Reads a flag and the words up to the next. `None` if they are not its value.

@@ -84,12 +84,13 @@ impl Servers<'_> {
             Ok(options) => return Some((exact, options)),
             Err(reason) => reason,
         };
-        if let Some(meant) = LlamaCommand::recognise_leniently(&command.text, command.has_own_lines)
+        if let Some(meant) =
+            LlamaCommand::recognise_leniently(&command.text, command.has_own_lines, self.flags)
             && let Ok(options) = meant.options(self.flags)
         {
-            let message = "this command is read as a shell would read it".to_owned();
+            let message = "this command is read as it was probably meant".to_owned();
             let hint =
-                "llama-swap would pass its comments, quotes or redirections on to llama-server";
+                "llama-server would refuse it as it is; check its comments, quotes and line ends";
             reader.warn(command.place, message, hint);
             return Some((meant, options));
         }

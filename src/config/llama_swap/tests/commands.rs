@@ -66,6 +66,11 @@ fn a_command_that_llama_swap_would_garble_is_read_as_it_was_meant() {
             "model = x|ctx-size = 2|jinja = true",
         ),
         ("|", "llama-server.exe ^\n-m C:\\x ^\n--j '{\"a\": 1}'", r#"model = C:\x|j = {"a": 1}"#),
+        (
+            ">",
+            "llama-server \\\n-m my x.gguf \\\n--jinja true --j {\"a\": 1}",
+            r#"model = my x.gguf|jinja = true|j = {"a": 1}"#,
+        ),
         (">", "# the old one\n\nllama-server -m x > log 2>&1", "model = x"),
     ] {
         assert_eq!(section_of(style, command), section);
