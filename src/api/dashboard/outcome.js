@@ -35,7 +35,7 @@ export function outcome(plan, written) {
 function speedChange({ generation_tps: now }, { generation_tps: before, verdict }) {
   if (!now) return h("span.quiet", {}, "no speed can be forecast");
   const was = before && verdict !== "refused" && speed(before.expected) !== speed(now.expected) && ` (was ${speed(before.expected)})`;
-  const basis = now.basis === "measured" ? "measured" : `estimated at ${speed(now.low)} to ${speed(now.high)}`;
+  const basis = now.basis === "measured" ? "forecast from replies here" : `estimated at ${speed(now.low)} to ${speed(now.high)}`;
   return h(
     "span.new-speed",
     {},
