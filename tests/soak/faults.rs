@@ -9,29 +9,38 @@ use fastrand::Rng;
 use rustix::process::{Pid, Signal, kill_process};
 use walkdir::WalkDir;
 
+use crate::World;
 use crate::support::{CARD, Card, Gateway, process};
-use crate::{PRESET, World};
 
 const STATE: &str = ".local/state/warmbunk";
 const REQUESTS_BETWEEN: u64 = 100;
 
-type Fault = fn(&Gateway, &mut Rng);
+type Fault = fn(&World, &Gateway, &mut Rng);
 
-const FAULTS: [(&str, Fault); 8] = [
-    ("fault: an engine is killed", |gateway, dice| signal_an_engine(gateway, dice, Signal::KILL)),
-    ("fault: an engine hangs", |gateway, dice| signal_an_engine(gateway, dice, Signal::STOP)),
-    ("fault: loads are slow", |gateway, dice| {
+const FAULTS: [(&str, Fault); 5] = [
+    ("fault: an engine is killed", |_, gateway, dice| {
+        signal_an_engine(gateway, dice, Signal::KILL)
+    }),
+    ("fault: an engine hangs", |_, gateway, dice| signal_an_engine(gateway, dice, Signal::STOP)),
+    ("fault: the preset is rewritten", rewrite_preset),
+    ("fault: the disk is full", |_, gateway, dice| fill_disk(gateway, dice)),
+    ("fault: the peer goes down", restart_peer),
+];
+
+/// The faults that need the stand-in engine and its card.
+const STAND_IN_FAULTS: [(&str, Fault); 4] = [
+    ("fault: loads are slow", |_, gateway, dice| {
         with_file(gateway, "loads-are-slow", || linger(dice, 300))
     }),
-    ("fault: memory is released late", |gateway, dice| {
+    ("fault: memory is released late", |_, gateway, dice| {
         with_card(gateway, dice, Card { release_ms: 100, ..CARD })
     }),
-    ("fault: another program takes VRAM", |gateway, dice| {
+    ("fault: another program takes VRAM", |_, gateway, dice| {
         with_card(gateway, dice, Card { other_mib: 7000, ..CARD })
     }),
-    ("fault: NVML fails", |gateway, dice| with_card(gateway, dice, Card { is_lost: true, ..CARD })),
-    ("fault: the preset is rewritten", rewrite_preset),
-    ("fault: the disk is full", fill_disk),
+    ("fault: NVML fails", |_, gateway, dice| {
+        with_card(gateway, dice, Card { is_lost: true, ..CARD })
+    }),
 ];
 
 /// Causes faults in a shuffled order until the round's requests are nearly used up.
@@ -45,13 +54,16 @@ pub fn run(world: &World, mut dice: Rng, may_restart: bool) {
         }
         if deck.is_empty() {
             deck.extend(FAULTS);
+            if !world.is_real {
+                deck.extend(STAND_IN_FAULTS);
+            }
             dice.shuffle(&mut deck);
             if may_restart {
                 restart(world, &mut dice);
             }
         }
         let (name, fault) = deck.pop().unwrap();
-        fault(&world.gateway.read(), &mut dice);
+        fault(world, &world.gateway.read(), &mut dice);
         world.count(name, 1);
     }
 }
@@ -85,9 +97,9 @@ fn with_card(gateway: &Gateway, dice: &mut Rng, card: Card) {
 }
 
 /// Empties the preset, breaks it, and then makes it sound again with a change.
-fn rewrite_preset(gateway: &Gateway, dice: &mut Rng) {
-    let edited = PRESET.replace("c = 8192", &format!("c = {}", 256 * dice.u32(24..32)));
-    for text in [String::new(), PRESET.replace("c = 16384", "c = plenty"), edited] {
+fn rewrite_preset(world: &World, gateway: &Gateway, dice: &mut Rng) {
+    let edited = world.preset.replace("c = 8192", &format!("c = {}", 256 * dice.u32(25..32)));
+    for text in [String::new(), world.preset.replace("c = 16384", "c = plenty"), edited] {
         gateway.write("models-preset.ini", &text);
         gateway.signal(Signal::HUP);
         linger(dice, 50);
@@ -102,13 +114,23 @@ fn fill_disk(gateway: &Gateway, dice: &mut Rng) {
     let _ = fs::remove_file(records);
 }
 
+/// Kills the peer, and starts it again after a moment.
+fn restart_peer(world: &World, _: &Gateway, dice: &mut Rng) {
+    let mut peer = world.peer.lock();
+    peer.signal(Signal::KILL);
+    peer.exit_code();
+    assert!(!peer.log().contains("panicked"));
+    linger(dice, 200);
+    peer.start_again_on_its_port();
+}
+
 /// Kills the gateway, damages some of its files as a power cut would, and starts it again.
 fn restart(world: &World, dice: &mut Rng) {
     let mut gateway = world.gateway.write();
     world.generation.fetch_add(1, SeqCst);
     gateway.signal(Signal::KILL);
     gateway.exit_code();
-    assert!(!gateway.log().contains("panicked"));
+    world.count_loads(&gateway);
     for file in WalkDir::new(gateway.path(STATE)).into_iter().flatten() {
         let Some(mut bytes) = fs::read(file.path()).ok().filter(|bytes| !bytes.is_empty()) else {
             continue;

@@ -1,67 +1,43 @@
 //! Many clients and many faults at once. `WARMBUNK_SOAK=100000 cargo test --release --test soak --
 //! --nocapture` is the long run; `WARMBUNK_FIRST_SEED` chooses the requests and the faults.
+//! `WARMBUNK_SOAK_ENGINE` names a llama-server to run in place of the stand-ins.
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout)]
 
 mod clients;
 mod faults;
+mod ollama;
+mod real;
+mod setup;
 #[allow(dead_code, unused_imports)]
 #[path = "../gateway/support/mod.rs"]
 mod support;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
 use serde_json::json;
-use support::{CARD, Gateway, Home, eventually, process};
+use setup::{MODELS, Setup};
+use support::{CHAT, Gateway, eventually, process};
 
 const CLIENTS: u64 = 24;
 const ROUNDS: u64 = 10;
 /// The gateway is killed only in these first ones, so that the rest show whether one process grows.
 const ROUNDS_WITH_RESTARTS: u64 = 4;
 
-/// The first three take turns. `small` and `variant` share a process.
-const MODELS: [&str; 6] = ["a", "b", "c", "small", "variant", "brief"];
-const PRESET: &str = "\
-[*]
-ngl = 99
-gateway.hold = 2ms
-gateway.patience = 20ms
-gateway.heartbeat-after = 200ms
-gateway.stall-timeout = 500ms
-gateway.load-timeout = 1s
-gateway.warm-disk = 1GiB
-stop-timeout = 500ms
-model = large.gguf
-vram-mib = 10500
-[a]
-c = 8192
-[b]
-c = 16384
-[c]
-c = 12288
-[small]
-model = small.gguf
-vram-mib = 500
-temp = 0.1
-[variant]
-model = small.gguf
-vram-mib = 500
-temp = 0.9
-[brief]
-model = small.gguf
-vram-mib = 600
-gateway.ttl = 10ms
-";
-
 /// What the clients and the faults share.
 struct World {
     gateway: RwLock<Gateway>,
+    preset: String,
+    peer: Mutex<Gateway>,
+    /// Whether the engines are llama-server's.
+    is_real: bool,
     /// Counts the gateway's deaths and restarts, so it is odd while the gateway is down.
     generation: AtomicU64,
+    /// The ids of the processes that killed gateways have started.
+    engines_of_the_killed: Mutex<Vec<u32>>,
     requests_left: AtomicU64,
     counts: Mutex<BTreeMap<&'static str, u64>>,
 }
@@ -69,6 +45,22 @@ struct World {
 impl World {
     fn count(&self, what: &'static str, amount: u64) {
         *self.counts.lock().entry(what).or_default() += amount;
+    }
+
+    /// Counts what the log of a gateway that is about to go says of its loads.
+    fn count_loads(&self, gateway: &Gateway) {
+        let log = gateway.log();
+        assert!(!log.contains("panicked"));
+        let loads =
+            log.lines().filter_map(|line| line.split_once("INFO loading ")?.1.split_once(" (pid "));
+        let pids: Vec<u32> =
+            loads.map(|(_, rest)| rest.split(')').next().unwrap().parse().unwrap()).collect();
+        self.count("loads", pids.len() as u64);
+        self.engines_of_the_killed.lock().extend(pids);
+        self.count(
+            "conversations restored",
+            log.matches("from a saved conversation").count() as u64,
+        );
     }
 }
 
@@ -80,9 +72,15 @@ fn setting(name: &str, default: u64) -> u64 {
 fn every_request_ends_well_and_nothing_is_left_behind() {
     let requests = setting("WARMBUNK_SOAK", 3000);
     let seed = setting("WARMBUNK_FIRST_SEED", 1);
+    let engine = setup::real_engine();
+    let Setup { gateway, peer, preset } = setup::start(engine.as_deref());
     let world = World {
-        gateway: RwLock::new(Home::new(PRESET).with_card(CARD).serve("")),
+        gateway: RwLock::new(gateway),
+        preset,
+        peer: Mutex::new(peer),
+        is_real: engine.is_some(),
         generation: AtomicU64::new(0),
+        engines_of_the_killed: Mutex::default(),
         requests_left: AtomicU64::new(0),
         counts: Mutex::default(),
     };
@@ -106,6 +104,7 @@ fn every_request_ends_well_and_nothing_is_left_behind() {
         );
         at_rest.push((descriptors, mib));
     }
+    world.count_loads(&world.gateway.read());
     let counts = world.counts.lock();
     println!("{counts:#?}");
     let first = at_rest[ROUNDS_WITH_RESTARTS as usize + 1];
@@ -114,7 +113,10 @@ fn every_request_ends_well_and_nothing_is_left_behind() {
     assert!(
         counts["answered"] > requests / 2
             && counts["loads"] > requests / 100
-            && counts["conversations restored"] > 0,
+            && counts["conversations restored"] > 0
+            && ["answered: command", "answered: peer", "answered: Ollama"]
+                .iter()
+                .all(|kind| counts[kind] > 0),
         "too little was tried"
     );
 }
@@ -123,25 +125,34 @@ fn every_request_ends_well_and_nothing_is_left_behind() {
 /// descriptors and its resident MiB.
 fn come_to_rest(world: &World) -> (usize, f64) {
     let gateway = world.gateway.read();
-    for model in MODELS {
-        eventually(&format!("{model} serves again"), || gateway.ask(model).status == 200);
-    }
-    eventually("no child is left", || {
-        for model in &MODELS {
+    let unload_all = || {
+        for model in MODELS {
             gateway.post("/models/unload", json!({"model": model}));
         }
+    };
+    for model in MODELS {
+        let messages = json!([{"role": "user", "content": "Hi"}]);
+        let request = json!({"model": model, "messages": messages, "max_tokens": 1});
+        eventually(&format!("{model} serves again"), || {
+            let serves = gateway.post(CHAT, request.clone()).status == 200;
+            if !serves {
+                // After a failed load, it would not be allowed to evict for half a minute.
+                unload_all();
+            }
+            serves
+        });
+    }
+    eventually("no child is left", || {
+        unload_all();
         process::children(gateway.pid()).is_empty()
     });
-    let starts = gateway.journal("start");
-    for pid in starts.iter().map(|start| start["pid"].as_u64().unwrap()) {
+    for pid in world.engines_of_the_killed.lock().drain(..) {
         let command = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         assert!(
             !String::from_utf8_lossy(&command).contains(gateway.path("").to_str().unwrap()),
             "engine {pid} is left"
         );
     }
-    world.count("loads", starts.len() as u64);
-    world.count("conversations restored", gateway.journal("restore").len() as u64);
     gateway.write("journal", "");
     let [sockets] = &gateway.socket_folders()[..] else {
         panic!("a killed gateway's socket folder is left")

@@ -12,6 +12,8 @@ use crate::api::request::object::Object;
 /// A shorter key, such as `x` or `none`, is a placeholder, and may be part of any message.
 const SHORTEST_KEY: usize = 6;
 
+/// A reply in any of the dialects has one of these keys. The last is that of `/completion`.
+const REPLY_KEYS: [&str; 3] = ["id", "object", "tokens_predicted"];
 /// The keys under which an event of Anthropic's dialect or of Responses holds the reply so far.
 const WRAPPERS: [&str; 2] = ["message", "response"];
 
@@ -75,10 +77,10 @@ impl ReplyName {
         if !contains(json, &self.sent) {
             return None;
         }
-        let keys = ["model", "id", "object", WRAPPERS[0], WRAPPERS[1]];
+        let keys = [&["model"][..], &REPLY_KEYS, &WRAPPERS].concat();
         let outer = Object::read(str::from_utf8(json).ok()?, &keys).ok()?;
         let reply = WRAPPERS.iter().find_map(|key| outer.object(key, &keys)).unwrap_or(outer);
-        reply.get("id").or(reply.get("object"))?;
+        REPLY_KEYS.iter().find_map(|key| reply.get(key))?;
         reply.get("model").filter(|name| *name == self.sent)
     }
 }
