@@ -194,7 +194,9 @@ impl Preflight {
             return self.plan_command(entry, available).await;
         }
         if entry.engine.is_assumed {
-            return Err(binary::not_found(&entry.engine.path));
+            // The section's own fault comes first: it may be the engine that it names.
+            let fault = entry.section.error.as_ref().map(|problem| entry.error(problem));
+            return Err(fault.unwrap_or_else(|| binary::not_found(&entry.engine.path)));
         }
         let planner = self.planner();
         planner.machine.forget_unreliable_listings(EMPTY_LISTING_LIFE);

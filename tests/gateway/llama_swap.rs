@@ -142,3 +142,12 @@ fn problems_point_into_the_yaml_and_each_format_is_told_from_the_other() {
         &["is a preset", "--models-preset"],
     );
 }
+
+#[test]
+fn an_engine_that_is_missing_costs_only_its_model() {
+    let config = "models:\n  a: {cmd: ./gone/llama-server -m small.gguf}\n  \
+        b: {proxy: 'http://127.0.0.1:1'}\n";
+    let gateway = home(config).serve("--config config.yaml --host 127.0.0.1 --engine llama-server");
+    gateway.ask("a").assert_error(400, &["config.yaml:2", "gone"]);
+    assert_eq!(gateway.entry("b")["id"], "b");
+}
