@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::args::{ReportArgs, ServeArgs};
 use super::collection::add::AddArgs;
@@ -14,6 +14,7 @@ use super::control::loading::{LoadArgs, UnloadArgs};
 use super::control::logs::LogsArgs;
 use super::doctor::DoctorArgs;
 use super::engine::EngineArgs;
+use super::help;
 use super::import::ImportArgs;
 use super::llama_swap_flags;
 use super::measure::args::{BenchArgs, TuneArgs};
@@ -39,7 +40,7 @@ pub enum Command {
     /// Serve the preset's models, loading each on demand (the default)
     #[command(after_help = PASSED_ON)]
     Serve(ServeArgs),
-    /// Ask a model or chat with it, and first get whatever is missing for that
+    /// Chat with a model, and first get the engine and the model if need be
     #[command(
         after_help = "Any other llama-server flag, such as `--temp 0`, applies to this run only."
     )]
@@ -53,10 +54,10 @@ pub enum Command {
     /// Report the problems in a preset file
     #[command(after_help = PASSED_ON)]
     Check(ReportArgs),
-    /// Show what each model needs of the GPU and of RAM, and the settings with which it fits
+    /// Show whether a model fits and how fast it will run, before any download
     #[command(after_help = PASSED_ON)]
     Plan(PlanArgs),
-    /// Find the fastest offload, or with --all the fastest whole configuration, by measuring
+    /// Find a model's fastest settings by measuring
     #[command(after_help = PASSED_ON)]
     Tune(TuneArgs),
     /// Measure models' memory and speed, at several settings
@@ -67,7 +68,7 @@ pub enum Command {
     Export(ReportArgs),
     /// Print llama-swap's config as a preset
     Import(ImportArgs),
-    /// Print or write a coding agent's config for the preset's models
+    /// Print or write the config of an agent, an editor or a chat app
     #[command(after_help = PASSED_ON)]
     Connect(ConnectArgs),
     /// Write a first preset for the models that you have, sized for this machine
@@ -85,11 +86,11 @@ pub enum Command {
     Ps(GatewayArgs),
     /// Have the running gateway load a model, and follow its progress
     Load(LoadArgs),
-    /// Have it unload a model, once the open answers have finished
+    /// Have the running gateway unload a model, once the open answers have finished
     Unload(UnloadArgs),
-    /// Print what its engines have printed lately
+    /// Print what the running gateway's engines have printed lately
     Logs(LogsArgs),
-    /// Check the engine, driver, devices, files, port and state folder, and a model's tool calls
+    /// Check the engine, the GPU, the files and the port, or a model's tool calls
     #[command(after_help = PASSED_ON)]
     Doctor(DoctorArgs),
     /// Print or install a service that serves with these flags
@@ -121,7 +122,9 @@ pub fn parse() -> (Command, Vec<String>) {
         Some(command) if command.get_after_help().is_some() => separate(command, words),
         _ => (words, Vec::new()),
     };
-    let cli = Cli::parse_from([OsString::from("warmbunk")].into_iter().chain(own));
+    let own = [OsString::from("warmbunk")].into_iter().chain(own);
+    let matches = help::with_groups(Cli::command()).get_matches_from(own);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     (cli.command, others)
 }
 
@@ -169,4 +172,18 @@ fn separate(command: &clap::Command, words: Vec<OsString>) -> (Vec<OsString>, Ve
         }
     }
     (own, others)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_lists_each_command_once() {
+        let page = help::with_groups(grammar()).render_help().to_string();
+        for command in grammar().get_subcommands() {
+            let row = format!("\n  {} ", command.get_name());
+            assert_eq!(page.matches(&row).count(), 1, "{row}");
+        }
+    }
 }

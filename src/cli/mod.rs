@@ -10,6 +10,7 @@ pub mod doctor;
 pub mod engine;
 pub mod export;
 pub mod failure;
+pub mod help;
 pub mod import;
 pub mod listener;
 pub mod llama_swap_flags;
