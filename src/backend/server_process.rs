@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::Backend;
 use super::command::port;
 use super::command::server::CommandServer;
-use super::command::stop::{StopCommand, StopInsurance};
+use super::command::stop::{StopCommand, StopGuard};
 use super::failure::cannot_run;
 use crate::base::error::Error;
 use crate::base::ids::ProcessKey;
@@ -35,7 +35,7 @@ pub struct ServerProcess<'a> {
 struct Stopping<'a> {
     server: &'a CommandServer,
     stop: &'a StopCommand,
-    insurance: StopInsurance,
+    guard: StopGuard,
 }
 
 impl<'a> ServerProcess<'a> {
@@ -51,21 +51,21 @@ impl<'a> ServerProcess<'a> {
                 port::check_free(&server.url).await.map_err(|error| error.about_model(name))?;
             }
             if let Some(stop) = &server.stop {
-                let insurance = StopInsurance::take_out(stop).await;
-                stopping = Some(Stopping { server, stop, insurance });
+                let guard = StopGuard::new(stop).await;
+                stopping = Some(Stopping { server, stop, guard });
             }
         }
         let (group, output) = match ProcessGroup::spawn(command).await {
             Ok(started) => started,
             Err(error) => {
                 if let Some(stopping) = stopping {
-                    stopping.insurance.release().await;
+                    stopping.guard.disarm().await;
                 }
                 return Err(cannot_run(&backend.program().display().to_string(), &error));
             }
         };
-        if let Some(Stopping { server, stop, insurance }) = &mut stopping {
-            insurance.add_guardian(stop, server.port, group.id()).await;
+        if let Some(Stopping { server, stop, guard }) = &mut stopping {
+            guard.add_guardian(stop, server.port, group.id()).await;
         }
         Ok((Self { name, group, stopping }, output))
     }
@@ -94,12 +94,12 @@ impl<'a> ServerProcess<'a> {
     /// Ends whatever is left of the server, and returns how its process has exited. What is asked
     /// to end by a signal is killed after `grace`.
     pub async fn stop(&mut self, grace: Duration, was_ready: bool) -> io::Result<ExitStatus> {
-        let Some(Stopping { server, stop, insurance }) = self.stopping.take() else {
+        let Some(Stopping { server, stop, guard }) = self.stopping.take() else {
             return self.group.stop(grace).await;
         };
         // The load may have failed just because another gateway has the container.
-        if !was_ready && insurance.is_shared(stop).await {
-            insurance.release().await;
+        if !was_ready && guard.is_shared(stop).await {
+            guard.disarm().await;
             return self.group.stop(grace).await;
         }
         let start = Instant::now();
@@ -113,7 +113,7 @@ impl<'a> ServerProcess<'a> {
             let (name, address) = (self.name, server.url.authority());
             warn!("'{name}' still listens on {address} after its gateway.stop; stop it yourself");
         }
-        insurance.release().await;
+        guard.disarm().await;
         status
     }
 

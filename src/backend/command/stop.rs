@@ -63,16 +63,16 @@ impl StopCommand {
     }
 }
 
-/// What makes a [`StopCommand`] run if the gateway does not live to do so. Dropping it without
-/// [`Self::release`] counts as that.
-pub struct StopInsurance {
+/// A guard that makes a [`StopCommand`] run if the gateway does not live to do so. Dropping it without
+/// [`Self::disarm`] counts as that.
+pub struct StopGuard {
     record: Option<HeldRecord>,
     guardian: Option<Guardian>,
 }
 
-impl StopInsurance {
+impl StopGuard {
     /// Writes the record. That comes before the server's start, so that no crash falls between.
-    pub async fn take_out(stop: &StopCommand) -> Self {
+    pub async fn new(stop: &StopCommand) -> Self {
         let (store, record) = (stop.store.clone(), stop.record.clone());
         let write = move || started_servers::hold(&store, &record);
         let written = blocking::run(started_servers::LANE, STATE_TIMEOUT, write).await;
@@ -97,8 +97,8 @@ impl StopInsurance {
         held.is_some_and(|held| held > own)
     }
 
-    /// Ends it, now that there is no server left to stop.
-    pub async fn release(self) {
+    /// Disarms it, now that there is no server left to stop.
+    pub async fn disarm(self) {
         if let Some(guardian) = self.guardian {
             guardian.dismiss().await;
         }
