@@ -216,3 +216,15 @@ fn doctor_tries_a_real_tool_call_and_connect_believes_it_until_the_template_chan
     try_call(&gateway, "through the running gateway");
     assert_eq!(gateway.json("ps")["models"][0]["state"], "loaded");
 }
+
+#[test]
+fn a_peer_is_the_main_model_only_if_it_is_named_or_alone() {
+    let peer = "[far]\ngateway.url = http://127.0.0.1:1\n";
+    let both = format!("{peer}[near]\nmodel = small.gguf\n");
+    for (preset, args, main) in
+        [(&*both, "", "near"), (&both, "--model far", "far"), (peer, "", "far")]
+    {
+        let config = home(preset).json(&format!("connect opencode {args}"));
+        assert_eq!(config["model"], format!("warmbunk/{main}"));
+    }
+}

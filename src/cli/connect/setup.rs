@@ -52,7 +52,7 @@ pub async fn setup(
         Some(id) => models.iter().find(|model| model.id == id).ok_or_else(|| {
             Error::permanent(format!("model '{id}' embeds or ranks"), "pass --model one that chats")
         }),
-        None => best_for_agents(&models, &verdicts).ok_or_else(|| {
+        None => best_for_agents(&models, &verdicts, catalog).ok_or_else(|| {
             let cause = format!("{} has no usable chat model", catalog.path.display());
             Error::permanent(cause, format!("see `warmbunk check`, pass --model for a gateway.command that chats, or {GET_A_MODEL}"))
         }),
@@ -69,10 +69,18 @@ pub async fn setup(
     Ok((Setup { url, models, main, is_chosen: named.is_some(), system: System::THIS }, verdicts))
 }
 
-/// The first model that is known to call tools, or else the first that may, or else the first.
-fn best_for_agents<'a>(models: &'a [Model], verdicts: &Verdicts) -> Option<&'a Model> {
+/// The first model that is known to call tools, or else the first that may, or else the first. A
+/// peer is chosen only if there is no local model, since it may cost money and gets the user's code.
+fn best_for_agents<'a>(
+    models: &'a [Model],
+    verdicts: &Verdicts,
+    catalog: &Catalog,
+) -> Option<&'a Model> {
+    let is_peer = |model: &Model| {
+        catalog.named(&model.id).is_some_and(|entry| entry.kind() == ServerKind::Peer)
+    };
     let has_called = |model: &Model| verdicts.get(&model.id) == Some(&Verdict::Called);
-    models.iter().min_by_key(|model| (!has_called(model), !model.calls_tools))
+    models.iter().min_by_key(|model| (is_peer(model), !has_called(model), !model.calls_tools))
 }
 
 /// Describes one section, with the stored verdict on its tool calls. `None` if it does not chat.
