@@ -5,12 +5,16 @@ use std::sync::LazyLock;
 use regex_lite::{Match, Regex};
 
 /// The patterns in which a secret can stand. Each has the secret as its only group.
-const FORMS: [&str; 12] = [
+const FORMS: [&str; 14] = [
     r"\bhf_([A-Za-z0-9]{16,})",
     r"\bsk-([\w-]{16,})",
     r#"[-–—](?:api[-_]?keys?|hf[-_]token|hft|connect[-_]code)[ \t=:]+("[^"]*"|'[^']*'|[^\s`]+)"#,
     // Another server's flag.
-    r#"--(?:\w+[-_])*(?:token|password|secret|key)[ \t=]+("[^"]*"|'[^']*'|[^\s`]+)"#,
+    r#"\B--?(?:\w+[-_])*(?:token|password|secret|key|auth)[ \t=]+("[^"]*"|'[^']*'|-?[^\s`-][^\s`]*)"#,
+    // All the rest of the line, since one that is shown has a fault, such as a space or a typo.
+    r"(?m)^\s*gateway\.api[\w-]*[ \t]*[=:][ \t]*(\S(?:.*\S)?)",
+    // A member of a YAML map that is written on one line.
+    r#"[{,][ \t]*api[-_]?key[ \t]*:[ \t]*("[^"]*"|'[^']*'|[^\s`,}]+)"#,
     r#"\bauthorization:[ \t]*(?:bearer|basic)[ \t]+([^\s`"']+)"#,
     r"(?m)^\s*[\w.-]*(?:api[-_ ]?key|hft|hf[-_ ]token|connect[-_ ]code|secret|password|(?:env|gateway)\.\w*(?:token|key))\s*[=:]\s*((?:bearer +)?\S+)",
     // A key and its value with only a space between them.
@@ -47,10 +51,14 @@ pub fn secrets_in(text: &str) -> impl Iterator<Item = Match<'_>> {
 /// Returns the words of a command line with their secrets hidden.
 pub fn hide_in_arguments(words: &[String]) -> Vec<String> {
     let mut hidden = Vec::new();
-    let mut is_secret = false;
+    let mut previous = "";
     for word in words {
+        // Another flag may follow one such as `--no-auth`.
+        let stand_in = if word.starts_with("--") { "--x" } else { "x" };
+        let is_secret =
+            previous.starts_with('-') && hide(&format!("{previous} {stand_in}")).ends_with('*');
         hidden.push(if is_secret { "*".repeat(word.len()) } else { hide(word) });
-        is_secret = word.starts_with('-') && hide(&format!("{word} x")).ends_with('*');
+        previous = word;
     }
     hidden
 }
@@ -70,6 +78,10 @@ mod tests {
             ("x --auth-token 'a b' --max-tokens 5", "x --auth-token ***** --max-tokens 5"),
             ("curl -H 'Authorization: Bearer abc'", "curl -H 'Authorization: Bearer ***'"),
             ("gateway.api-key = Bearer abc", "gateway.api-key = **********"),
+            ("gateway.api-kye = a b ", "gateway.api-kye = *** "),
+            ("far: {apiKey: abc, models: [a]}", "far: {apiKey: ***, models: [a]}"),
+            ("x -token abc --api-auth me:pw", "x -token *** --api-auth *****"),
+            ("x --no-auth --port 1 a-key b", "x --no-auth --port 1 a-key b"),
             ("env.auth_token = abc", "env.auth_token = ***"),
             ("https://host?api-key=abc&v=1", "https://host?api-key=***&v=1"),
             ("hf-token abc", "hf-token ***"),

@@ -246,7 +246,8 @@ impl Relay {
         match (&self.settings.rename, &self.settings.other) {
             (Some(rename), _) => rename.apply(json),
             (_, Some(other)) if !self.is_opaque => {
-                other.edit_reply(json, self.status, self.events.is_some())
+                let address = &self.settings.upstream.address;
+                other.edit_reply(json, self.status, self.events.is_some(), address)
             }
             _ => json,
         }

@@ -63,8 +63,9 @@ impl FoundCommand {
     pub fn secrets(&self) -> Vec<String> {
         let variables = self.variables.iter().map(|(name, text)| format!("env.{name} = {text}"));
         let text = variables.chain([shell_words::join(&self.args)]).collect::<Vec<_>>().join("\n");
-        let secrets = redact::secrets_in(&text);
-        secrets.map(|secret| secret.as_str().trim_matches(['"', '\'']).to_owned()).collect()
+        // A flag may list several keys, and in a shell's script a semicolon may follow it.
+        let secrets = redact::secrets_in(&text).flat_map(|found| found.as_str().split([',', ';']));
+        secrets.map(|secret| secret.trim_matches(['"', '\'']).to_owned()).collect()
     }
 }
 
@@ -98,4 +99,11 @@ fn not_found(written: &str, preset: &Path) -> Diagnostic {
     }
     let hint = "check the path, and put it in quotes if it has a space";
     Diagnostic::error(format!("{name} does not exist"), hint)
+}
+
+#[test]
+fn each_key_in_a_shells_script_is_found() {
+    let args = ["-c", "serve --api-key one,two; echo done"].map(str::to_owned).to_vec();
+    let command = FoundCommand { program: "sh".into(), args, variables: Variables::new() };
+    assert_eq!(command.secrets()[..2], ["one", "two"]);
 }

@@ -49,7 +49,6 @@ pub struct CommandServer {
     run_id: Option<String>,
     health: HealthCheck,
     api_key: Option<Secret>,
-    password: Option<Secret>,
     log: Mutex<CommandLog>,
     health_status: Mutex<Option<StatusCode>>,
 }
@@ -70,7 +69,6 @@ impl CommandServer {
             stop,
             port: url.port_or_known_default().unwrap_or_default(),
             has_fixed_port: settings.fixed_url().is_some(),
-            password: url.password().map(Secret::new),
             url: Arc::new(BaseUrl::new(url)),
             health: settings.health.clone(),
             api_key: settings.api_key.clone(),
@@ -110,7 +108,7 @@ impl CommandServer {
 
     /// Many servers print their arguments when they start.
     pub fn secrets(&self) -> Vec<String> {
-        let own = self.api_key.iter().chain(&self.password).map(|key| key.expose().to_owned());
+        let own = self.api_key().map(str::to_owned).into_iter().chain(self.url.secrets());
         let of_stop = self.stop.iter().flat_map(|stop| stop.command.secrets());
         own.chain(self.start.secrets()).chain(of_stop).collect()
     }

@@ -8,6 +8,8 @@ use hyper::header::HeaderValue;
 use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 
+use crate::base::redact;
+
 /// How the paths start that clients send with `/v1` or without, and servers have below their version.
 const VERSIONED: [&str; 9] = [
     "audio",
@@ -63,6 +65,14 @@ impl BaseUrl {
         let mut value = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
         value.set_sensitive(true);
         Some(value)
+    }
+
+    /// The password and the keys in it, in each form in which the server gets them.
+    pub fn secrets(&self) -> Vec<String> {
+        let written = redact::secrets_in(self.0.as_str()).map(|secret| secret.as_str().to_owned());
+        let header = self.basic_authorization();
+        let encoded = header.as_ref().and_then(|value| value.to_str().ok()?.strip_prefix("Basic "));
+        written.chain(encoded.map(str::to_owned)).collect()
     }
 
     /// The path below which the server's own routes are: the URL's, without a last `/v1`.
@@ -144,5 +154,6 @@ mod tests {
         assert_eq!(format!("{url} {url:?}"), "https://[::1]:8443 https://[::1]:8443");
         assert_eq!(url.basic_authorization().unwrap(), "Basic bWU6cEBzcw==");
         assert_eq!(url.host(), "::1");
+        assert_eq!(url.secrets(), ["p%40ss", "secret", "bWU6cEBzcw=="]);
     }
 }

@@ -4,12 +4,14 @@ use axum::http::header::{ACCEPT_ENCODING, LOCATION};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use bytes::Bytes;
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::peer::Peer;
 use super::reply::{ReplyName, hide_key};
 use super::{credentials, via};
 use crate::api::dialect::Dialect;
+use crate::api::json_bytes::last_value;
 use crate::api::proxy::headers::{encode_path, upstream_request};
 use crate::api::proxy::refusal::Refusal;
 use crate::api::request::query::Query;
@@ -116,13 +118,35 @@ impl OtherServer {
         Ok(())
     }
 
-    /// A chunk of a reply as the client gets it.
-    pub fn edit_reply(&self, chunk: Bytes, status: StatusCode, is_stream: bool) -> Bytes {
-        match (&self.key, &self.reply_name) {
-            (Some(key), _) if status.as_u16() >= 400 => hide_key(chunk, key.expose()),
-            (_, Some(name)) => name.apply(chunk, is_stream),
-            _ => chunk,
+    /// A chunk of a reply from `address`, as the client gets it.
+    pub fn edit_reply(
+        &self,
+        mut chunk: Bytes,
+        status: StatusCode,
+        is_stream: bool,
+        address: &Address,
+    ) -> Bytes {
+        // An error may also come with the status 200, as it must in a stream.
+        let has_error =
+            || last_value::<Value>(&chunk, "error").is_some_and(|error| !error.is_null());
+        if status.as_u16() >= 400 || has_error() {
+            for secret in self.secrets(address) {
+                chunk = hide_key(chunk, &secret);
+            }
         }
+        match &self.reply_name {
+            Some(name) => name.apply(chunk, is_stream),
+            None => chunk,
+        }
+    }
+
+    /// What the server is sent that no client may see. An error may quote any of it.
+    fn secrets(&self, address: &Address) -> Vec<String> {
+        let mut secrets = Vec::from_iter(self.key.iter().map(|key| key.expose().to_owned()));
+        if let Address::Url(url) = address {
+            secrets.extend(url.secrets());
+        }
+        secrets
     }
 
     /// The error for an answer that has ended before it was complete.

@@ -119,6 +119,20 @@ fn a_refused_key_is_the_sections_and_is_never_shown() {
 }
 
 #[test]
+fn an_error_with_the_status_200_shows_no_key_either() {
+    let error = r#"{"error":{"message":"peer-key or query-key is no good"}}"#;
+    for response in [json_response("200 OK", error), format!("{STREAM_HEAD}\r\ndata: {error}\n\n")]
+    {
+        let peer = Scripted::answering(response);
+        let gateway = peer.behind_gateway("/?key=query-key\ngateway.api-key = peer-key");
+        let request = json!({"model": "far", "messages": [{"role": "user", "content": "Hi"}]});
+        for path in [CHAT, "/api/chat"] {
+            assert_says(&gateway.post(path, request.clone()).text, &["*** or *** is no good"]);
+        }
+    }
+}
+
+#[test]
 fn a_redirect_is_not_followed() {
     let elsewhere = Scripted::answering(json_response("200 OK", "{}"));
     let place = format!("http://127.0.0.1:{}/new", elsewhere.port);
