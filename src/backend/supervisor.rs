@@ -30,6 +30,9 @@ use crate::platform::sockets;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long the last output of an ended child is waited for.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(500);
+/// For how many load timeouts a command's output counts as progress, while it shows no other work.
+/// One that retries for ever, with the time in each line, would otherwise keep the card.
+const TIMEOUTS_OF_OUTPUT_ALONE: u32 = 10;
 
 /// How long a child may make no progress before it is killed. `None` is no limit.
 #[derive(Debug)]
@@ -200,23 +203,33 @@ impl Supervisor {
         }
     }
 
-    /// Returns the load's timeout, once that long has passed without output or work.
+    /// Returns once the load has stalled, with how long it has made no progress.
     async fn until_load_stalls(&self, pid: u32) -> Duration {
         let Some(load_timeout) = self.timeouts.load else {
             return pending().await;
         };
         let mut last_progress = LoadProgress::default();
         let mut since = Instant::now();
+        // The work of a script rises and falls with each program that it runs, so only a new high counts.
+        let mut most_work = None;
+        let mut last_work = Instant::now();
+        let is_command = self.backend.as_command().is_some();
+        let work_timeout = load_timeout.saturating_mul(TIMEOUTS_OF_OUTPUT_ALONE);
         while since.elapsed() < load_timeout {
             sleep(PROGRESS_INTERVAL).await;
             let vram = *self.vram_in_use.borrow();
-            let has_allocated =
-                self.backend.as_command().is_some() && vram > last_progress.most_vram + NOISE;
+            let has_allocated = is_command && vram > last_progress.most_vram + NOISE;
             let progress = LoadProgress {
                 most_vram: if has_allocated { vram } else { last_progress.most_vram },
                 work_done: hardware::activity(pid).await.work_done,
                 lines_seen: self.backend.lines_seen(),
             };
+            if has_allocated || progress.work_done > most_work {
+                most_work = most_work.max(progress.work_done);
+                last_work = Instant::now();
+            } else if is_command && last_work.elapsed() > work_timeout {
+                return work_timeout;
+            }
             if progress != last_progress {
                 last_progress = progress;
                 since = Instant::now();

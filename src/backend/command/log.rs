@@ -55,6 +55,12 @@ impl CommandLog {
         Some(text)
     }
 
+    /// Forgets the errors of a load that has succeeded after all, since they explain no later crash.
+    pub fn forget_errors(&mut self) {
+        self.last_error = None;
+        self.oom = None;
+    }
+
     /// The last lines on one line, to follow a cause.
     pub fn ending(&self) -> String {
         let earlier_error = self.last_error.iter().filter(|line| !self.last_lines.contains(line));
@@ -73,4 +79,6 @@ fn an_error_outlasts_a_usage_text_and_a_progress_bar_is_one_line() {
     }
     assert_eq!(log.ending(), ", after: error: unknown argument | ... | a | b | c | d | e | f");
     assert_eq!((log.lines_seen, log.oom), (8, None));
+    log.forget_errors();
+    assert_eq!(log.ending(), ", after: a | b | c | d | e | f");
 }

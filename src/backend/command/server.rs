@@ -173,9 +173,8 @@ impl CommandServer {
         response.status().is_success()
     }
 
-    /// Clears the log, since the lines of a load that succeeded explain no later crash.
     pub fn finish_load(&self) -> Ready {
-        *self.log.lock() = CommandLog::default();
+        self.log.lock().forget_errors();
         Ready::default()
     }
 

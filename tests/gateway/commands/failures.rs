@@ -40,6 +40,14 @@ fn a_failed_command_gives_its_last_lines_and_leaves_no_process() {
 }
 
 #[test]
+fn a_command_that_only_prints_is_given_up_in_the_end() {
+    let home = Home::new("[x]\ngateway.command = ./retries ${PORT}\ngateway.load-timeout = 300ms");
+    home.write_script("retries", "while echo try $((count += 1)); do sleep 0.05; done");
+    // On a busy machine it may fall silent for the timeout itself, so the time is not compared.
+    home.serve("").ask("x").assert_error(503, &["no progress for", "after: try "]);
+}
+
+#[test]
 fn a_server_of_ours_that_does_no_work_for_a_request_is_replaced() {
     let gateway =
         Home::new(&format!("{}gateway.stall-timeout = {SILENCE_LIMIT}", section("x", "")))
