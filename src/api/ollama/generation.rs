@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::answer::{Answer, Chunk};
 use super::exchange::Exchange;
 use super::failure::{Failure, Overflow, unreadable_answer};
+use super::options::add_any_object;
 use super::translation::{Endpoint, Translation, Weights, translate};
 use super::wire::{self, line};
 use crate::api::app::{AppState, BufferedRequest};
@@ -100,7 +101,10 @@ impl Generation {
             self.weights = translation.weights;
             self.answer.history = translation.history;
             self.answer.top_logprobs = translation.top_logprobs.unwrap_or(0);
-            match self.exchange.send(translation.path, translation.body).await {
+            if translation.wants_any_object {
+                add_any_object(self.exchange.entry.kind(), &mut translation.body);
+            }
+            match self.exchange.send(translation.path, translation.body.finish()).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => translation = self.shorten(failure).await?,
             }

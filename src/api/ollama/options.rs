@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::request::{BodyWriter, Fields, bad_field};
 use crate::base::error::Error;
+use crate::config::server::ServerKind;
 use crate::llama::request_defaults::{TEMPLATE_ARGUMENTS, TOKEN_LIMIT};
 
 /// The keys of a request that this file reads.
@@ -79,10 +80,9 @@ pub enum Format<'a> {
 }
 
 #[derive(Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum ResponseFormat<'a> {
-    JsonObject,
-    JsonSchema { json_schema: NamedSchema<'a> },
+#[serde(tag = "type", rename = "json_schema")]
+struct SchemaFormat<'a> {
+    json_schema: NamedSchema<'a>,
 }
 
 #[derive(Serialize)]
@@ -105,16 +105,6 @@ impl<'a> Format<'a> {
         }
     }
 
-    pub fn add_to_chat(self, body: &mut BodyWriter) {
-        let format = match self {
-            Self::AnyObject => ResponseFormat::JsonObject,
-            Self::Schema(schema) => {
-                ResponseFormat::JsonSchema { json_schema: NamedSchema { name: "schema", schema } }
-            }
-        };
-        body.add("response_format", &format);
-    }
-
     /// OpenAI's completions have no formats, so this is in llama-server's own terms.
     pub fn add_to_completion(self, body: &mut BodyWriter) {
         match self {
@@ -122,6 +112,22 @@ impl<'a> Format<'a> {
             Self::Schema(schema) => body.add("json_schema", &schema),
         }
     }
+}
+
+/// Has a chat's answer follow `schema`.
+pub fn add_schema(schema: &RawValue, body: &mut BodyWriter) {
+    let json_schema = NamedSchema { name: "schema", schema };
+    body.add("response_format", &SchemaFormat { json_schema });
+}
+
+/// Has a chat's answer be any JSON object. Some builds of llama-server write free text unless they
+/// get a schema too, which a hosted API would refuse.
+pub fn add_any_object(server: ServerKind, body: &mut BodyWriter) {
+    let mut format = json!({"type": "json_object"});
+    if server == ServerKind::Llama {
+        format["schema"] = json!({"type": "object"});
+    }
+    body.add("response_format", &format);
 }
 
 /// Adds `think`, which is a switch or a level of effort.

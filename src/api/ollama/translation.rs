@@ -23,7 +23,9 @@ pub enum Endpoint {
 /// A request in OpenAI's terms, and what is needed to translate its answer.
 pub struct Translation {
     pub path: &'static str,
-    pub body: Vec<u8>,
+    pub body: BodyWriter,
+    /// Whether [`options::add_any_object`] is still to be called, once the server is known.
+    pub wants_any_object: bool,
     /// `None` unless old messages may be dropped.
     pub weights: Option<Weights>,
     /// See [`options::top_logprobs`].
@@ -138,8 +140,9 @@ impl Translator<'_> {
         let kept = fixed_weight + messages.iter().map(|message| message.weight).sum::<usize>();
         self.writer.add("messages", messages);
         options::add_thinking(self.request, &mut self.writer)?;
-        if let Some(format) = Format::of(self.request)? {
-            format.add_to_chat(&mut self.writer);
+        let format = Format::of(self.request)?;
+        if let Some(Format::Schema(schema)) = format {
+            options::add_schema(schema, &mut self.writer);
         }
         let top_logprobs = options::top_logprobs(self.request)?;
         if let Some(count) = top_logprobs {
@@ -150,7 +153,8 @@ impl Translator<'_> {
         let may_drop = self.request.get("truncate")? != Some(false);
         Ok(Translation {
             path: "/v1/chat/completions",
-            body: self.writer.finish(),
+            body: self.writer,
+            wants_any_object: matches!(format, Some(Format::AnyObject)),
             weights: may_drop.then_some(Weights { kept, dropped }),
             top_logprobs,
             history: None,
@@ -166,8 +170,14 @@ impl Translator<'_> {
         if let Some(count) = top_logprobs {
             self.writer.add("logprobs", &count.max(1));
         }
-        let body = self.writer.finish();
-        Ok(Translation { path, body, weights: None, top_logprobs, history: None })
+        Ok(Translation {
+            path,
+            body: self.writer,
+            wants_any_object: false,
+            weights: None,
+            top_logprobs,
+            history: None,
+        })
     }
 }
 

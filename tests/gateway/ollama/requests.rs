@@ -35,7 +35,8 @@ fn options_are_renamed_and_those_of_a_load_cause_none() {
         (
             json!({"format": "json", "think": false}),
             json!({"num_predict": 5.0, "top_k": 3, "temperature": 0.5, "num_ctx": 8192, "min_p": null}),
-            json!({"max_tokens": 5, "top_k": 3, "temperature": 0.5, "response_format": {"type": "json_object"},
+            json!({"max_tokens": 5, "top_k": 3, "temperature": 0.5,
+                "response_format": {"type": "json_object", "schema": schema},
                 "chat_template_kwargs": {"enable_thinking": false}}),
         ),
         (
