@@ -51,6 +51,8 @@ pub struct Config {
     pub api_keys: Vec<Secret>,
     /// What it stands for in place of `--models-max`. Only llama-swap's config does.
     pub models_max: Option<usize>,
+    /// Whether a GET under `/upstream/NAME/` loads a llama-server, as in llama-swap.
+    pub loads_on_upstream_get: bool,
 }
 
 /// One section as it is written, with the gateway's keys read and the engine's not yet.

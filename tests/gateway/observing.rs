@@ -172,3 +172,16 @@ fn a_scrape_leaves_an_idle_card_asleep_and_the_dashboard_reads_it() {
     gateway.status();
     assert_eq!(gateway.read("readings"), ".");
 }
+
+#[test]
+fn a_get_under_upstream_loads_under_llama_swaps_config_or_on_request() {
+    let home = Home::new("");
+    home.write("config.yaml", "models:\n  a:\n    cmd: llama-server -m small.gguf\n");
+    let gateway = home.serve("--config config.yaml --host 127.0.0.1");
+    for path in ["/upstream/a/metrics", "/upstream/a/bundle.js", "/upstream/a/props?autoload=false"]
+    {
+        gateway.get(path).assert_error(400, &["not loaded"]);
+    }
+    gateway.get("/upstream/a/props").assert_ok();
+    Home::new(TWO_MODELS).serve("").get("/upstream/a/props?autoload=true").assert_ok();
+}

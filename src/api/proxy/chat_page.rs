@@ -25,6 +25,8 @@ use crate::config::server::ServerKind;
 pub const PREFIX: &str = "/upstream/";
 /// How many of a path's slashes are tried as the end of the model's name.
 const MOST_SLASHES: usize = 8;
+/// The routes of an engine that monitors ask for at intervals.
+const POLLED_PATHS: [&str; 2] = ["/metrics", "/slots"];
 
 /// Whether `uri` is under [`PREFIX`].
 pub fn is_under_prefix(uri: &Uri) -> bool {
@@ -64,8 +66,7 @@ pub async fn proxy(State(app): AppState, mut request: Request) -> Result<Respons
         (Method::GET, websocket::PATH) if websocket::is_handshake(&request) => {
             websocket::open(State(app), query, request).await
         }
-        // Opening the page is the one GET that loads, and no other site can do it with an image.
-        (Method::GET, "/") if is_from_own_page(request.headers()) => {
+        (Method::GET, _) if loads_engine(&request, &query, &app.gateway.catalog()) => {
             let may_load = query.autoload.unwrap_or(app.autoload);
             let process = app.gateway.process_of(section);
             let _lease = app.gateway.lease(&process, may_load, None).await?;
@@ -74,6 +75,16 @@ pub async fn proxy(State(app): AppState, mut request: Request) -> Result<Respons
         (Method::GET | Method::HEAD, _) => status_get::proxy(State(app), query, request).await,
         (method, _) => Err(no_route(&method, &uri)),
     }
+}
+
+/// Whether a GET loads its llama-server. Opening the page does, and no other site can do that with
+/// an image. Scripts for llama-swap load with any path, but a monitor's polling is not worth a swap.
+fn loads_engine(request: &Request, query: &Query, catalog: &Catalog) -> bool {
+    let path = decode_path(request.uri().path());
+    let is_asked_for = query.autoload.unwrap_or(catalog.config.loads_on_upstream_get)
+        && other::routes::is_worth_a_load(request)
+        && !POLLED_PATHS.contains(&&*path);
+    is_from_own_page(request.headers()) && (path == "/" || is_asked_for)
 }
 
 /// `/comfyui/...`, which is llama-swap's short form for the section `comfyui_auto`.

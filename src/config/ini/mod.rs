@@ -34,7 +34,15 @@ pub fn parse(file: &[u8]) -> Config {
     };
     let sections = blocks.into_iter().map(|block| read_section(block, &global)).collect();
     let text = SourceText { lines: file_lines.into_iter().map(|line| line.text).collect() };
-    Config { global, sections, diagnostics, text, api_keys: Vec::new(), models_max: None }
+    Config {
+        global,
+        sections,
+        diagnostics,
+        text,
+        api_keys: Vec::new(),
+        models_max: None,
+        loads_on_upstream_get: false,
+    }
 }
 
 /// Reads the gateway's keys of a block over those of `inherited`, and keeps the engine's for later.

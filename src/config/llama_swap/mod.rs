@@ -51,6 +51,7 @@ pub fn parse(
         text: SourceText { lines },
         api_keys,
         models_max: translation.runs_one_model.then_some(1),
+        loads_on_upstream_get: true,
     })
 }
 

@@ -74,7 +74,8 @@ pub async fn pass(
     }
 }
 
-fn is_worth_a_load(request: &Request) -> bool {
+/// Whether a GET may load a server. One for a static file may not, nor one from another site's page.
+pub fn is_worth_a_load(request: &Request) -> bool {
     let headers = request.headers();
     // An image on another site's page sends no origin, so it has not been checked.
     let is_checked = is_from_own_page(headers) || headers.contains_key(ORIGIN);
