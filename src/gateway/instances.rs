@@ -29,7 +29,8 @@ use crate::base::ids::{InstanceId, ProcessKey, RequestId};
 use crate::base::usage::TokenUsage;
 use crate::catalog::Catalog;
 use crate::config::policy::Policy;
-use crate::planner::preflight::{Plan, Preflight, Work};
+use crate::planner::plan::{Plan, Work};
+use crate::planner::preflight::Preflight;
 use crate::schedule::messages::StopReason;
 
 /// What a request needs to use an instance.

@@ -16,7 +16,7 @@ use crate::base::error::Error;
 use crate::base::ids::{ClientId, InstanceId, ModelName, ProcessKey, RequestId};
 use crate::base::usage::TokenUsage;
 use crate::catalog::entry::Entry;
-use crate::planner::preflight::Plan;
+use crate::planner::plan::Plan;
 use crate::schedule::messages::{Demand, Event};
 
 /// The answer to a [`Message::Request`]. It has a grant if a lease was asked for.

@@ -1,9 +1,13 @@
-//! The checks before a command's load, and its launch.
+//! The checks before a command's load, and its plan.
 
 use std::sync::Arc;
 
 use url::Url;
 
+use super::command_memory::CommandMemory;
+use super::expectation::Expectation;
+use super::plan::{Plan, Work, bare_profile, launch_of};
+use crate::backend::Backend;
 use crate::backend::command::server::CommandServer;
 use crate::base::devices::{Claim, Need};
 use crate::base::error::Error;
@@ -12,14 +16,15 @@ use crate::blocking::{self, DISK_TIMEOUT};
 use crate::catalog::entry::Entry;
 use crate::config::server::ServerSettings;
 use crate::platform::sockets;
+use crate::schedule::messages::ModelProfile;
 use crate::state::stamp::{Stamp, fingerprint};
 use crate::state::store::Store;
 
 /// A command that is ready to be run.
 pub struct CheckedCommand {
-    pub server: CommandServer,
+    server: CommandServer,
     /// A fingerprint of its settings and its program's file.
-    pub revision: u64,
+    revision: u64,
 }
 
 impl CheckedCommand {
@@ -46,10 +51,29 @@ impl CheckedCommand {
         Ok(Self { server: CommandServer::new(start, stop, url, &policy.server), revision })
     }
 
+    /// Plans the load, with what is known of its `memory`.
+    pub fn plan(self, entry: &Entry, memory: CommandMemory) -> Result<Plan, Error> {
+        let profile = ModelProfile {
+            claim: memory.claim()?.into_iter().chain(self.exclusive_claims()).collect(),
+            known_peaks: memory.peaks(),
+            allocates_on_demand: true,
+            ..bare_profile(entry, self.revision)
+        };
+        let launch = launch_of(entry, Backend::Command(self.server));
+        Ok(Plan {
+            profile,
+            work: Work::Server(Box::new(launch)),
+            files: Vec::new(),
+            expectation: Expectation { gpus: memory.usage(), ..Expectation::default() },
+            inputs: None,
+            command_memory: Some(memory),
+        })
+    }
+
     /// Its claims on what only one server can have at a time: a fixed port, and a `gateway.stop`
     /// that cannot tell two servers apart. To the scheduler each is a pool of unknown size, so
     /// sections that have one in common take turns.
-    pub fn exclusive_claims(&self) -> Claim {
+    fn exclusive_claims(&self) -> Claim {
         let server = &self.server;
         let host = if server.url.is_loopback() { "localhost" } else { server.url.host() };
         let port = server.has_fixed_port.then(|| format!("port {host}:{}", server.port));

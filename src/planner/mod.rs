@@ -16,7 +16,8 @@
 //! 5. [`warm_setup`] decides whether its conversations can be saved across a swap.
 //! 6. [`expectation`] notes what the load should look like, so that a bad one is noticed.
 //!
-//! For a `gateway.command`, [`command_launch`] and [`command_memory`] take the place of all these.
+//! [`llama_launch`] joins these into a [`plan`]. For a `gateway.command`, [`command_launch`] and
+//! [`command_memory`] take the place of them all.
 //!
 //! # Without a load
 //!
@@ -39,10 +40,12 @@ pub mod expectation;
 pub mod fit;
 pub mod fit_changes;
 pub mod forecast;
+pub mod llama_launch;
 pub mod load_inputs;
 pub mod machine;
 pub mod neighbours;
 pub mod outlook;
+pub mod plan;
 pub mod pool_plan;
 pub mod preflight;
 pub mod quants;

@@ -11,107 +11,26 @@ use tracing::info;
 
 use super::command_launch::CheckedCommand;
 use super::command_memory::CommandMemory;
-use super::download_plan::{HubLookup, MissingFiles, SectionDownload};
-use super::expectation::Expectation;
+use super::download_plan::{HubLookup, SectionDownload};
 use super::forecast::{Forecast, Forecasts};
-use super::load_inputs::LoadInputs;
-use super::sizing::{MemoryPlanner, SizedModel};
-use super::too_large::memory_warnings;
-use super::warm_setup;
-use crate::backend::Backend;
-use crate::backend::command::port;
-use crate::backend::launcher::Launch;
+use super::llama_launch::{CheckedFiles, CheckedSection, open, plan_download, size};
+use super::plan::{Plan, Work};
+use super::sizing::MemoryPlanner;
 use crate::backend::llama::binary;
 use crate::backend::llama::invocation::Invocation;
-use crate::backend::llama::server::LlamaServer;
 use crate::backend::llama::warm::archive::Archive;
-use crate::backend::supervisor::Timeouts;
-use crate::base::devices::{Available, CardReading, Claim, Device, RamClaim};
+use crate::base::devices::{Available, CardReading, Device};
 use crate::base::error::{Error, Subject};
 use crate::base::ids::{ModelName, ProcessKey};
 use crate::base::units::Size;
 use crate::blocking::{self, DISK_TIMEOUT, STATE_TIMEOUT};
 use crate::catalog::Catalog;
 use crate::catalog::entry::Entry;
-use crate::catalog::files::{self, Files, HeaderCache};
 use crate::config::server::ServerKind;
-use crate::schedule::messages::{ModelProfile, TurnPolicy};
 use crate::state::store::Store;
 
 /// After this long, an engine that listed no GPU is asked again before a load.
 const EMPTY_LISTING_LIFE: Duration = Duration::from_secs(30);
-
-/// What the scheduler needs to admit a model, and the gateway to start it.
-pub struct Plan {
-    pub profile: ModelProfile,
-    pub work: Work,
-    /// The GGUF files on this machine that it opens.
-    pub files: Vec<PathBuf>,
-    pub expectation: Expectation,
-    /// What to read ahead while the load waits. `None` for nothing.
-    pub inputs: Option<LoadInputs>,
-    /// What is known of a command's memory. `None` for llama-server.
-    pub command_memory: Option<CommandMemory>,
-}
-
-impl Plan {
-    /// Fails if it is a command whose fixed port another program has, so that nothing is evicted for
-    /// it. `own_ports` are those of the commands that run, which would make way.
-    pub async fn check_port(&self, own_ports: &[u16]) -> Result<(), Error> {
-        if let Work::Server(launch) = &self.work
-            && let Some(server) = launch.backend.as_command()
-            && server.has_fixed_port
-            && !own_ports.contains(&server.port)
-        {
-            port::check_free(&server.url)
-                .await
-                .map_err(|error| error.about_model(&launch.process))?;
-        }
-        Ok(())
-    }
-}
-
-/// What an instance does.
-pub enum Work {
-    /// It runs a server.
-    Server(Box<Launch>),
-    /// It fetches the section's files from the hub, without any process.
-    Download(Box<SectionDownload>),
-}
-
-/// The launch of `backend` under a section's name and timeouts.
-pub fn launch_of(entry: &Entry, backend: Backend) -> Launch {
-    let policy = &entry.section.policy;
-    let timeouts = Timeouts { load: policy.load_timeout, stall: policy.stall_timeout };
-    Launch { process: entry.section.id.own_process(), backend, timeouts }
-}
-
-/// A section's files, as they last passed the checks. While nothing has changed, a swap needs
-/// neither the headers nor a dry run again.
-#[derive(Clone, Debug)]
-struct CheckedFiles {
-    /// A fingerprint of the files and options.
-    revision: u64,
-    files: Arc<Files>,
-    missing: MissingFiles,
-    /// The engine has run its own download, whose files only it can find.
-    is_downloaded: bool,
-}
-
-impl CheckedFiles {
-    fn paths(&self) -> Vec<PathBuf> {
-        self.files.stamps.iter().map(|(path, _)| path.clone()).collect()
-    }
-}
-
-/// A section that has passed its checks, and what it needs.
-struct CheckedSection {
-    entry: Arc<Entry>,
-    invocation: Invocation,
-    passed: CheckedFiles,
-    sizing: SizedModel,
-    claims: (Claim, RamClaim),
-}
 
 /// Checks and sizes sections, and caches what it has found.
 pub struct Preflight {
@@ -228,22 +147,7 @@ impl Preflight {
         let checked = CheckedCommand::of(entry, &self.store).await;
         self.forecasts.note_files(entry.process_key(), checked.is_ok());
         let checked = checked?;
-        let memory = CommandMemory::of(entry, &self.planner(), available).await;
-        let profile = ModelProfile {
-            claim: memory.claim()?.into_iter().chain(checked.exclusive_claims()).collect(),
-            known_peaks: memory.peaks(),
-            allocates_on_demand: true,
-            ..bare_profile(entry, checked.revision)
-        };
-        let launch = launch_of(entry, Backend::Command(checked.server));
-        Ok(Plan {
-            profile,
-            work: Work::Server(Box::new(launch)),
-            files: Vec::new(),
-            expectation: Expectation { gpus: memory.usage(), ..Expectation::default() },
-            inputs: None,
-            command_memory: Some(memory),
-        })
+        checked.plan(entry, CommandMemory::of(entry, &self.planner(), available).await)
     }
 
     /// Reads a section's files on another thread.
@@ -287,116 +191,5 @@ impl Preflight {
         let archive = self.archive.clone();
         let folder = blocking::run("warm folder", STATE_TIMEOUT, move || archive.folder()).await;
         folder.unwrap_or_else(|| Err(io::Error::other("it does not answer")))
-    }
-}
-
-/// Reads the section's files, unless they are as they were when they last passed.
-fn open(entry: &Entry, cached: Option<CheckedFiles>) -> Result<(Invocation, CheckedFiles), Error> {
-    let invocation = entry.invocation();
-    let revision = files::revision(&invocation);
-    if let Some(passed) = cached.filter(|passed| passed.revision == revision) {
-        return Ok((invocation, passed));
-    }
-    let files = Arc::new(HeaderCache::default().open(&invocation));
-    entry.check(&files)?;
-    let missing = MissingFiles::of(&invocation);
-    Ok((invocation, CheckedFiles { revision, files, missing, is_downloaded: false }))
-}
-
-/// Sizes a section by its `files`, and gives its claims. Fails if it can never fit.
-async fn size(
-    entry: &Entry,
-    invocation: &mut Invocation,
-    files: &Files,
-    planner: &Arc<MemoryPlanner>,
-    available: &Available,
-) -> Result<(SizedModel, (Claim, RamClaim)), Error> {
-    let sizing = planner.size(invocation, files, available).await?;
-    let declared = entry.section.policy.vram;
-    let planner = planner.clone();
-    let (claims, sizing) =
-        blocking::compute(move || (sizing.claims(&planner.machine, declared), sizing)).await;
-    Ok((sizing, claims?))
-}
-
-/// A section's profile, without any claim on memory.
-fn bare_profile(entry: &Entry, revision: u64) -> ModelProfile {
-    let policy = &entry.section.policy;
-    ModelProfile {
-        pin: policy.pin,
-        ttl: policy.ttl,
-        turns: TurnPolicy { hold: policy.hold, patience: policy.patience },
-        revision,
-        ..ModelProfile::default()
-    }
-}
-
-/// The plan of `work` that only downloads, and so claims nothing.
-fn plan_download(entry: &Entry, passed: &CheckedFiles, work: Work) -> Plan {
-    Plan {
-        profile: ModelProfile { only_downloads: true, ..bare_profile(entry, passed.revision) },
-        work,
-        files: passed.paths(),
-        expectation: Expectation::default(),
-        inputs: None,
-        command_memory: None,
-    }
-}
-
-impl CheckedSection {
-    /// Plans a run of the engine that only fetches what is not on the hub, such as a `model-url`.
-    fn plan_engine_download(&self) -> Plan {
-        let server = LlamaServer::for_download(self.invocation.clone());
-        let launch = launch_of(&self.entry, Backend::Llama(server));
-        plan_download(&self.entry, &self.passed, Work::Server(Box::new(launch)))
-    }
-
-    /// Plans the load. `folder` is where conversations are saved.
-    fn plan_load(
-        &self,
-        planner: &MemoryPlanner,
-        ram: Option<Size>,
-        folder: io::Result<PathBuf>,
-    ) -> Plan {
-        let Self { sizing, passed, .. } = self;
-        let policy = &self.entry.section.policy;
-        let (claim, ram_claim) = self.claims.clone();
-        let profile = ModelProfile {
-            claim,
-            ram: ram_claim,
-            known_peaks: sizing.known_peaks(),
-            free_at_last_oom: if policy.vram.is_none() {
-                sizing.free_at_recent_oom()
-            } else {
-                None
-            },
-            ..bare_profile(&self.entry, passed.revision)
-        };
-        let warnings = sizing
-            .estimator()
-            .map(|estimator| memory_warnings(&estimator, &estimator.footprint(), ram));
-        let expectation = Expectation::of(sizing, &planner.machine, warnings.unwrap_or_default());
-        let mut invocation = self.invocation.clone();
-        let warm_setup =
-            warm_setup::prepare(&mut invocation, policy, &passed.files, sizing, folder);
-        if !expectation.gpus.is_empty() {
-            invocation.ask_for_buffer_sizes();
-        }
-        invocation.keep_off_the_hub();
-        let warm_key = warm_setup.iter().flatten().next().map(|setup| setup.key);
-        let inputs = if policy.reads_ahead {
-            LoadInputs::of(&invocation.effective_options(), &passed.files, warm_key)
-        } else {
-            None
-        };
-        let server = LlamaServer::new(invocation).with_warm_setup(warm_setup);
-        Plan {
-            profile,
-            work: Work::Server(Box::new(launch_of(&self.entry, Backend::Llama(server)))),
-            files: passed.paths(),
-            expectation,
-            inputs,
-            command_memory: None,
-        }
     }
 }

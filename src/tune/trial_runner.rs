@@ -35,7 +35,7 @@ use crate::hardware::cards::GpuProbe;
 use crate::llama::buffer_sizes::Buffers;
 use crate::llama::flags::Flag;
 use crate::planner::expectation::Expectation;
-use crate::planner::preflight::launch_of;
+use crate::planner::plan::launch_of;
 use crate::planner::sizing::{MemoryPlanner, SizedModel};
 use crate::planner::speed::learn_from_trial;
 

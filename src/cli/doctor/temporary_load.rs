@@ -14,7 +14,7 @@ use crate::backend::upstream::Upstream;
 use crate::base::error::Error;
 use crate::base::ids::InstanceId;
 use crate::catalog::entry::Entry;
-use crate::planner::preflight::launch_of;
+use crate::planner::plan::launch_of;
 
 /// Loads the model, posts `body` to `path`, and returns the reply once the engine has gone again.
 pub async fn ask_once(
