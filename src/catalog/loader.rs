@@ -196,6 +196,7 @@ impl Loader {
         if preset.is_none() && models_dir.is_none() && catalog.entries().is_empty() {
             return Err(source::not_found());
         }
+        catalog.is_llama_swap = self.reads_llama_swap();
         catalog.watched.extend(stamps);
         Ok(catalog)
     }

@@ -44,6 +44,8 @@ pub struct Catalog {
     /// The files whose change calls for a reload, each as it was when it was read: the preset and
     /// the engines, at least.
     pub watched: Vec<(PathBuf, Option<Stamp>)>,
+    /// Whether `path` is llama-swap's config, and not a preset.
+    pub is_llama_swap: bool,
     /// Whether its one entry is from `-m` or `-hf`.
     is_single_model: bool,
     entries: Vec<Arc<Entry>>,
@@ -64,6 +66,7 @@ impl Catalog {
             engine,
             diagnostics: Vec::new(),
             watched: Vec::new(),
+            is_llama_swap: false,
             is_single_model: false,
             entries: Vec::new(),
             by_name: HashMap::new(),

@@ -137,8 +137,12 @@ fn pinned_models(models: &[ProcessKey]) -> Vec<String> {
 
 /// Who holds the memory of `pool` that eviction cannot free.
 fn holders(pool: &PoolId, pinned: &[ProcessKey], readings: &Readings) -> String {
-    let holders = [pinned_models(pinned), readings.other_programs(pool)].concat();
-    if holders.is_empty() { "other programs".to_owned() } else { holders.join(", ") }
+    let mut programs = readings.other_programs(pool);
+    // Many drivers name no process, and the pinned models alone must not get the blame for that.
+    if programs.is_empty() {
+        programs.push("other programs".to_owned());
+    }
+    [pinned_models(pinned), programs].concat().join(", ")
 }
 
 /// Why an instance is stopped, to follow `stopping MODEL`.

@@ -29,7 +29,7 @@ impl Handle {
         SpeedPlanner::from_memory(&planner.machine.cards, &planner.records.speeds)
     }
 
-    /// A section's speed with an empty context: as it is loaded, or else as it would usually be.
+    /// A section's speed with an empty context: as it is loaded, or else as it would load now.
     pub fn speed_of(&self, status: &Status, forecast: &Forecast) -> Option<SpeedForecast> {
         let work = match status {
             Status::Loaded(loaded) => loaded.health().work,

@@ -8,7 +8,6 @@ use super::handle::Handle;
 use crate::base::error::Error;
 use crate::blocking;
 use crate::catalog::entry::Entry;
-use crate::config::server::ServerKind;
 use crate::planner::adjustment::{Adjustment, Controls};
 use crate::planner::section_plan::SectionPlan;
 
@@ -23,11 +22,6 @@ impl Handle {
         adjustments: &[Adjustment],
     ) -> Result<(SectionPlan, Controls), Error> {
         entry.require_llama("sized")?;
-        if entry.kind() != ServerKind::Llama {
-            let next_step = "only llama-server's sections have settings to try";
-            let error = Error::permanent("is a command or a peer", next_step);
-            return Err(error.about_model(&entry.section.id));
-        }
         let (mut invocation, files) = self.preflight.forecasts.open(&entry).await?;
         entry.check(&files)?;
         if files.model.is_none() {

@@ -9,7 +9,7 @@ use super::sizing::SizedModel;
 use crate::backend::llama::invocation::Invocation;
 use crate::base::diagnostic::shorten;
 use crate::base::error::Error;
-use crate::llama::options::Value;
+use crate::llama::options::{Options, Value};
 
 const KEYS: [&str; 5] = ["ctx-size", "cache-type-k", "cache-type-v", "n-cpu-moe", "n-gpu-layers"];
 const CACHE_TYPES: [&str; 3] = ["f16", "q8_0", "q4_0"];
@@ -42,7 +42,8 @@ impl Adjustment {
         let value = match key {
             "ctx-size" => number(1, MOST_TOKENS),
             "n-cpu-moe" if text == "auto" => Ok(text.to_owned()),
-            "n-cpu-moe" | "n-gpu-layers" => number(0, MOST_LAYERS),
+            "n-cpu-moe" => number(0, MOST_LAYERS).map_err(|wanted| wanted + ", or auto"),
+            "n-gpu-layers" => number(0, MOST_LAYERS),
             _ if CACHE_TYPES.contains(&text) => Ok(text.to_owned()),
             _ => Err(format!("one of {}", CACHE_TYPES.join(", "))),
         };
@@ -55,13 +56,22 @@ impl Adjustment {
         Ok(Self { key, value })
     }
 
+    /// What else has to change in a section with `options` for `adjustments` to have an effect:
+    /// `cpu-moe` keeps every expert in RAM, whatever `n-cpu-moe` says.
+    pub fn implied_by(adjustments: &[Self], options: &Options) -> Option<Self> {
+        let moves_experts = adjustments.iter().any(|each| each.key == "n-cpu-moe");
+        (moves_experts && options.switch("cpu-moe") == Some(true))
+            .then(|| Self { key: "cpu-moe", value: false.to_string() })
+    }
+
     /// Sets it in `invocation`. Fails if the engine has no such option.
     pub fn apply(&self, invocation: &mut Invocation) -> Result<(), Error> {
         let found = invocation.engine.flags.find(self.key).ok_or_else(|| {
             let cause = format!("the engine has no option `{}`", self.key);
             Error::permanent(cause, "use a newer llama.cpp")
         })?;
-        invocation.options.set(&found.flag, Value::Text(self.value.clone()), None);
+        let value = self.value.parse().map_or(Value::Text(self.value.clone()), Value::Switch);
+        invocation.options.set(&found.flag, value, None);
         Ok(())
     }
 }
@@ -99,7 +109,9 @@ impl Controls {
         let has_gpu = !sized.devices.is_empty() && main.devices.as_deref() != Some("none");
         let layers = header.blocks() + 1;
         let most_n_cpu_moe = estimator.highest_useful_cpu_moe();
-        let can_move_experts = has_gpu && header.has_experts() && most_n_cpu_moe > 0;
+        // An `override-tensor` may keep all experts in RAM already.
+        let weights_in_ram = |count| estimator.footprint_at(count).host.weights;
+        let can_move_experts = has_gpu && weights_in_ram(0) != weights_in_ram(most_n_cpu_moe);
         let in_ram = main.cpu_moe.max(main.kept_in_ram.len() as u64).min(most_n_cpu_moe);
         let [cache_type_k, cache_type_v] = main.cache_types.clone();
         Some(Self {

@@ -249,6 +249,9 @@ async fn forecast(
     let sized = planner.size_against_usual_room(invocation.clone(), &files).await;
     let policy = entry.section.policy.clone();
     blocking::compute(move || Forecast {
+        // With less memory free, `auto` and `--fit` keep more in RAM, and it runs slower.
+        work: (for_now.as_ref().or(sized.as_ref()))
+            .and_then(|sized| PlannedWork::of(sized, &planner.machine)),
         context_length: sized.as_ref().and_then(|sized| sized.context_length()),
         is_usable,
         outlook: for_now.and_then(|sized| Outlook::of(sized, &planner.machine, policy.vram, &room)),
@@ -256,7 +259,6 @@ async fn forecast(
         modalities: files.model.as_ref().map(Modalities::of),
         sidecars: files.sidecars,
         file_problems: files.problems,
-        work: sized.as_ref().and_then(|sized| PlannedWork::of(sized, &planner.machine)),
         sweep: sized.and_then(|sized| sized.history.sweep),
     })
     .await

@@ -58,6 +58,9 @@ pub struct SectionPlan {
     /// What is short, unless it fits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Whether it would be refused even with all of the machine's memory free.
+    #[serde(skip)]
+    pub exceeds_machine: bool,
     /// The settings with which it would fit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub remedies: Vec<Remedy>,
@@ -338,6 +341,7 @@ impl SectionPlan {
         self.fits = verdict == Verdict::Fits;
         self.verdict = Some(verdict);
         self.reason = reason;
+        self.exceeds_machine = needs.claims.is_err();
         self.ram_now = ram;
         if let Some(size) = declared {
             for gpu in &needs.gpus {

@@ -28,6 +28,21 @@ fn other_settings_are_planned_as_plan_does_and_change_nothing() {
 }
 
 #[test]
+fn moving_experts_turns_cpu_moe_off_and_is_not_offered_where_it_does_nothing() {
+    let gateway = Home::new(&format!("{LARGE}cmoe = true\n")).with_card(CARD).serve("");
+    let tried = gateway.get("/api/plan?model=a&n-cpu-moe=4").assert_ok();
+    assert_eq!(tried["devices"][0]["weights"], 6000 * MIB);
+    assert_eq!(tried["lines"], json!(["n-cpu-moe = 4", "cpu-moe = false"]));
+    for command in tried["commands"].as_array().unwrap() {
+        assert_eq!(gateway.run(command.as_str().unwrap().trim_start_matches("warmbunk ")).0, 0);
+    }
+    assert_eq!(gateway.plan("a")["devices"], tried["devices"]);
+
+    let gateway = Home::new(&format!("{LARGE}ot = exps=CPU\n")).with_card(CARD).serve("");
+    assert_eq!(gateway.get("/api/plan?model=a").assert_ok()["controls"]["n_cpu_moe"], Value::Null);
+}
+
+#[test]
 fn only_a_few_numbers_and_words_can_be_tried() {
     let gateway = Home::new(LARGE).serve("--ctx-size 512");
     for query in ["gateway.command=x", "gateway.engine=x", "env.A=1", "mmproj=x", "c=1"] {

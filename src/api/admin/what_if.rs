@@ -26,11 +26,15 @@ struct WhatIfReply {
     /// What it needs of RAM, and what a load could have of that now.
     ram: Option<Balance>,
     controls: Controls,
+    /// Why its speed cannot be forecast.
+    speed_error: Option<String>,
     /// The preset's path. `None` if the gateway has none.
     preset: Option<String>,
+    /// The path of llama-swap's config, if that is served in place of a preset.
+    config: Option<String>,
     /// The settings as lines of the section.
     lines: Vec<String>,
-    /// The commands that write those lines.
+    /// The commands that write those lines. None can write to llama-swap's config.
     commands: Vec<String>,
     /// The keys among them that the gateway's own command line sets, which wins over the preset.
     overridden: Vec<&'static str>,
@@ -38,17 +42,27 @@ struct WhatIfReply {
 
 /// Plans the section in `?model=`. Every other parameter is an [`Adjustment`].
 pub async fn what_if(State(app): AppState, query: Query, uri: Uri) -> Result<Response, Error> {
-    let adjustments = adjustments_in(&uri)?;
+    let mut adjustments = adjustments_in(&uri)?;
     let entry = app.gateway.resolve(query.required_model()?).await?;
+    adjustments.extend(Adjustment::implied_by(&adjustments, &entry.section.options));
     let (plan, controls) = app.gateway.what_if(entry.clone(), &adjustments).await?;
     let keys = adjustments.iter().map(|adjustment| adjustment.key);
+    let catalog = app.gateway.catalog();
+    let (preset, config, commands) = if catalog.is_llama_swap {
+        (None, file_of(&catalog), Vec::new())
+    } else {
+        let commands = adjustments.iter().map(|each| set_command(&entry.section.id, each));
+        (file_of(&catalog), None, commands.collect())
+    };
     Ok(json(&WhatIfReply {
         ram: plan.ram_now,
+        speed_error: plan.speed_error.as_ref().map(Error::summary),
         plan,
         controls,
-        preset: preset_of(&app.gateway.catalog()),
+        preset,
+        config,
         lines: adjustments.iter().map(|each| format!("{} = {}", each.key, each.value)).collect(),
-        commands: adjustments.iter().map(|each| set_command(&entry.section.id, each)).collect(),
+        commands,
         overridden: keys.filter(|key| is_on_command_line(&entry, key)).collect(),
     }))
 }
@@ -65,7 +79,8 @@ fn adjustments_in(uri: &Uri) -> Result<Vec<Adjustment>, Error> {
     Ok(adjustments)
 }
 
-fn preset_of(catalog: &Catalog) -> Option<String> {
+/// The file that the sections were read from, if there is one.
+fn file_of(catalog: &Catalog) -> Option<String> {
     let is_read = catalog.watched.iter().any(|(path, _)| *path == *catalog.path);
     is_read.then(|| catalog.path.display().to_string())
 }

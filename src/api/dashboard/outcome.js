@@ -16,7 +16,7 @@ const PARTS = /** @type {const} */ (["weights", "context", "compute", "reserve"]
  * @param {WhatIf} written The plan of the section as it is.
  */
 export function outcome(plan, written) {
-  const { verdict, reason, devices, host, ram, warnings } = plan;
+  const { verdict, reason, devices, host, ram, warnings, speed_error } = plan;
   return h(
     "div.outcome",
     {},
@@ -24,6 +24,7 @@ export function outcome(plan, written) {
     devices.map((device) => pool(device.description ?? device.name, device, device.available)),
     pool("RAM", host, ram?.available ?? host.available),
     reason && note("warning", "memory", reason),
+    speed_error && note("note", "note", `no speed is forecast: ${speed_error}`),
     warnings.map((text) => note("note", "note", text)),
   );
 }
@@ -33,7 +34,7 @@ export function outcome(plan, written) {
  * @param {WhatIf} written
  */
 function speedChange({ generation_tps: now }, { generation_tps: before, verdict }) {
-  if (!now) return h("span.quiet", {}, "no speed can be forecast");
+  if (!now) return false;
   const was = before && verdict !== "refused" && speed(before.expected) !== speed(now.expected) && ` (was ${speed(before.expected)})`;
   const basis = now.basis === "measured" ? "forecast from replies here" : `estimated at ${speed(now.low)} to ${speed(now.high)}`;
   return h(
@@ -71,17 +72,30 @@ function pool(name, usage, available) {
 }
 
 /** @param {WhatIf} plan */
-export function keeping({ id, preset, lines, commands, overridden }) {
+export function keeping(plan) {
+  const { id, preset, lines, commands, overridden } = plan;
   if (lines.length === 0) return [h("p.quiet", {}, "Move a setting to get the lines for it. Nothing here changes the model.")];
-  if (preset === null) {
-    const flags = lines.map((line) => `--${line.replace(" = ", " ")}`).join(" ");
-    return [h("p.quiet", {}, "The gateway has no preset, so start it with these flags."), copyable("the flags", flags)];
-  }
+  if (preset === null) return asFlags(plan);
   return [
     h("p.quiet", {}, `Put these under [${id}] in ${preset}`),
     copyable("the lines", lines.join("\n")),
     h("p.quiet", {}, "or run this on the gateway's machine."),
     copyable("the commands", commands.join("\n")),
     overridden.length > 0 && note("warning", "warning", `the gateway's own flags set ${overridden.join(" and ")}, and win over the preset`),
+  ];
+}
+
+/**
+ * Without a preset, settings are flags: of the gateway, or of a command in llama-swap's config.
+ *
+ * @param {WhatIf} plan
+ */
+function asFlags({ id, config, lines }) {
+  const flags = lines.map((line) => `--${line.replace(" = ", " ")}`);
+  const turnedOff = flags.filter((flag) => flag.endsWith(" false"));
+  return [
+    h("p.quiet", {}, config === null ? "The gateway has no preset, so start it with these flags." : `Put these into the cmd of ${id} in ${config}`),
+    copyable("the flags", flags.filter((flag) => !turnedOff.includes(flag)).join(" ")),
+    ...turnedOff.map((flag) => note("note", "note", `leave out \`${flag.split(" ")[0]}\``)),
   ];
 }

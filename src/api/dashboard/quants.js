@@ -43,7 +43,10 @@ function row(quant, isRecommended, status, downloads) {
   const failure = downloads.failure(id, status);
   const runs = !error && verdict === "fits";
   const fit = verdict && !error && { verdict, vram: balance(quant.devices), ram: balance([quant.host]) };
-  const facts = [context_length !== null && `${count(context_length)} context`, offload(quant)].filter((fact) => typeof fact === "string");
+  const cache = quant.chosen["cache-type-k"];
+  const facts = [context_length !== null && `${count(context_length)} context`, cache && `${cache} cache`, offload(quant)].filter(
+    (fact) => typeof fact === "string",
+  );
   return h(
     "li.quant",
     { key: id, "data-quant": id, "data-keeps-focus": "" },
@@ -61,7 +64,8 @@ function row(quant, isRecommended, status, downloads) {
 /** @param {Quant} quant */
 function offload({ devices, n_cpu_moe, host }) {
   if (devices.length === 0 || host.weights < devices[0].weights / 10) return false;
-  return n_cpu_moe ? `${size(host.weights)} of experts in RAM` : `${size(host.weights)} of layers in RAM`;
+  // The embeddings stay in RAM even if every layer is on the GPU.
+  return `${size(host.weights)} of ${n_cpu_moe ? "experts" : "weights"} in RAM`;
 }
 
 /** @param {Pool[]} pools */

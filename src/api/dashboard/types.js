@@ -139,8 +139,8 @@
  * @typedef {{models: Quant[], recommended: string | null, reason: string}} Comparison
  * @typedef {{id: string, downloads?: number | null}} Repository
  *
- * @typedef {Plan & Keeping & {ram: Balance | null, controls: Controls}} WhatIf
- * @typedef {{preset: string | null, lines: string[], commands: string[], overridden: string[]}} Keeping
+ * @typedef {Plan & Keeping & {ram: Balance | null, speed_error: string | null, controls: Controls}} WhatIf
+ * @typedef {{preset: string | null, config: string | null, lines: string[], commands: string[], overridden: string[]}} Keeping
  *
  * @typedef {object} Controls
  * @property {number} ctx_size

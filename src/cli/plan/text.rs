@@ -126,12 +126,12 @@ fn pool(pool: &PoolPlan) -> [String; 2] {
     ]
 }
 
-/// Why it does not fit, unless an overfull bar says all: the bars show neither pins nor the RAM that
-/// other programs hold, nor that a load would be tried all the same.
+/// Why it does not fit, unless an overfull bar says all: the bars show neither who holds the memory,
+/// nor that a load would be tried all the same.
 fn hidden_shortage(report: &SectionPlan) -> Option<String> {
     let mut pools = report.devices.iter().chain([&report.host]);
     let is_overfull = pools.any(|pool| pool.available.is_some_and(|room| pool.total > room));
-    if is_overfull && report.verdict == Some(Verdict::Refused) {
+    if is_overfull && report.exceeds_machine {
         return None;
     }
     report.reason.clone()

@@ -75,6 +75,17 @@ scenario("the keyboard moves settings, and the copied command makes the model fi
   assert.match(readFileSync(gateway.path("models-preset.ini"), "utf8"), /\nc = 8192\n/);
 });
 
+const LLAMA_SWAP = `models:\n  a:\n    cmd: llama-server --port \${PORT} -m large.gguf -ngl 99 -c 4096 --cpu-moe\n`;
+const AS_CONFIG = ["--config", "models-preset.ini", "--host", "127.0.0.1"];
+
+scenario("for llama-swap's config, settings are kept as flags of the cmd", { preset: LLAMA_SWAP, args: AS_CONFIG, card: {} }, async (page) => {
+  await button(page, "Adjust a").click();
+  await page.getByLabel("Experts in RAM", { exact: true }).press("ArrowLeft");
+  await shows(page, ".keeping", /into the cmd of a in .*leave out --cpu-moe/);
+  assert.deepEqual(await texts(page, ".keeping pre"), ["--n-cpu-moe 9"]);
+  await shows(page, ".outcome", "weights1.0 GiB");
+});
+
 const OTHER_SERVERS = `[speech]\ngateway.command = ${STAND_IN_ENGINE} --host 127.0.0.1 --port \${PORT} --vram-mib 3000\ngateway.vram = 3GiB\ngateway.description = speech to text
 [far]\ngateway.url = http://127.0.0.1:1/v1\ngateway.api-key = far-secret\n`;
 

@@ -59,6 +59,28 @@ fn an_evictable_model_counts_as_room_and_a_pinned_one_does_not() {
 }
 
 #[test]
+fn plan_and_a_refusal_blame_other_programs_beside_a_pin_even_if_the_driver_names_none() {
+    let card = Card { other_mib: 5000, hides_processes: true, ..CARD };
+    let gateway = Home::new(&format!("{PRESET}gateway.pin = on")).with_card(CARD).serve("");
+    gateway.ask("b").assert_ok();
+    gateway.set_card(card);
+    gateway.ask("a").assert_error(503, &["the pinned model 'b', other programs"]);
+    assert_says(&gateway.run("plan a").1, &["other programs and the pinned b leave"]);
+}
+
+#[test]
+fn the_speed_is_that_of_the_offload_that_a_load_would_get_now() {
+    let home = Home::new("[a]\nmodel = large.gguf\nngl = 99\nc = 4096\nn-cpu-moe = auto\n");
+    home.write("bus-width", "256");
+    let gateway = home.with_card(CARD).serve("");
+    gateway.set_card(Card { other_mib: 10_000, ..CARD });
+    let planned = gateway.get("/api/plan?model=a").assert_ok();
+    assert_eq!(planned["n_cpu_moe"], 6);
+    assert!(planned["generation_tps"].is_object(), "{planned}");
+    eventually("they agree", || first(&gateway)["generation_tps"] == planned["generation_tps"]);
+}
+
+#[test]
 fn pins_that_fill_models_max_leave_no_room() {
     let preset = "[*]\nmodel = small.gguf\ngateway.share = off\n[a]\n[b]\ngateway.pin = on\n";
     let gateway = Home::new(preset).serve("--models-max 1");
