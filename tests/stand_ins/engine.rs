@@ -20,6 +20,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::Write;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -34,6 +35,8 @@ use serde_json::{Value, json};
 use card::Card;
 
 static IS_READY: AtomicBool = AtomicBool::new(false);
+/// The files that stand for its memory on each card.
+static MEMORY: OnceLock<Vec<File>> = OnceLock::new();
 
 /// Whether the command line has this switch.
 fn has(flag: &str) -> bool {
@@ -185,7 +188,7 @@ async fn serve() -> std::io::Result<()> {
     if has("--ignore-sigterm") {
         ignore_sigterm()?;
     }
-    let _memory = take_memory()?;
+    let _ = MEMORY.set(take_memory()?);
     print_buffer_sizes();
     let routes = Router::new()
         .route("/health", get(health))
@@ -296,9 +299,11 @@ async fn answer(uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     if let Some(line) = request["say"].as_str() {
         eprintln!("{line}");
     }
-    if let Some((mib, card)) = request["hold_mib"].as_u64().zip(Card::read(0)) {
-        // In place of what it has held so far, and until it ends.
-        std::mem::forget(card.take(mib));
+    if let Some(mib) = request["hold_mib"].as_u64()
+        && let Some(memory) = MEMORY.get().and_then(|files| files.first())
+        && memory.set_len(mib).is_err()
+    {
+        fail("the stand-in cannot change what it holds");
     }
     if request["die"] == true {
         fail("the stand-in was told to die");

@@ -66,7 +66,7 @@ fn about_context(client: Client, model: &Model) -> Option<String> {
     }
     let name = System::THIS.quote(&model.id);
     Some(format!(
-        "warning: '{}' has a context of {context} tokens, too small for this client, which needs {least}; `warmbunk plan {name}` shows what fits, and `warmbunk set {name} ctx-size {least}` sets it",
+        "warning: '{}' has a context of {context} tokens, too small for this client, which needs {least}; `warmbunk plan {name}` shows what fits, and `warmbunk set {name} ctx-size {least}` sets it, if the model was trained for that many",
         model.id
     ))
 }

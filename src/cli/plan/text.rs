@@ -23,7 +23,7 @@ pub fn render(report: &Report) -> String {
     if models.is_empty() {
         paragraphs.push("The preset has no models.\n".to_owned());
     } else if *all_together {
-        paragraphs.push(format!("All {} can run together.\n", models.len()));
+        paragraphs.push("They can all run together.\n".to_owned());
     }
     paragraphs.join("\n")
 }
