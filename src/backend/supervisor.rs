@@ -1,6 +1,7 @@
 //! The one task that owns a child: it starts it, waits for its health, watches it, and reaps it.
 
 use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -22,6 +23,7 @@ use crate::base::devices::NOISE;
 use crate::base::error::Error;
 use crate::base::ids::ProcessKey;
 use crate::base::units::Size;
+use crate::blocking::BRIEF_TIMEOUT;
 use crate::hardware;
 use crate::platform::process::{self, OutputPipe};
 use crate::platform::sockets;
@@ -81,11 +83,7 @@ struct LoadProgress {
 impl Supervisor {
     /// Runs the child to its end. `stop` brings the grace period; dropping its sender gives none.
     pub async fn run(self, command: Command, mut stop: oneshot::Receiver<Duration>) {
-        let started = tokio::select! {
-            started = ServerProcess::start(&self.process, &self.backend, command) => Some(started),
-            // A start that is given up half-way could not be followed by its stop command.
-            _ = &mut stop, if self.backend.as_command().is_none() => None,
-        };
+        let started = self.start(command, &mut stop).await;
         let exit = match started {
             Some(Ok((server, output))) => self.supervise(server, output, stop).await,
             Some(Err(error)) => Exit::failed_to_start(error),
@@ -102,6 +100,26 @@ impl Supervisor {
         // In this order, so that a request that is sent again finds the exit already known.
         (self.report)(Report::Exited(exit));
         self.ended.send_replace(Some(for_open_requests));
+    }
+
+    /// Starts the child. `None` if `stop` comes first.
+    async fn start(
+        &self,
+        command: Command,
+        stop: &mut oneshot::Receiver<Duration>,
+    ) -> Option<Result<(ServerProcess<'_>, OutputPipe), Error>> {
+        let mut starting = pin!(ServerProcess::start(&self.process, &self.backend, command));
+        tokio::select! {
+            started = &mut starting => Some(started),
+            // A start that is given up half-way could not be followed by its stop command.
+            _ = stop, if self.backend.as_command().is_none() => {
+                // It must be gone before its exit is reported, or it could still make its socket.
+                if let Ok(Ok((mut server, _))) = timeout(BRIEF_TIMEOUT, starting).await {
+                    let _ = server.stop(Duration::ZERO, false).await;
+                }
+                None
+            }
+        }
     }
 
     async fn supervise(

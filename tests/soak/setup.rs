@@ -41,7 +41,8 @@ vram-mib = 600
 gateway.ttl = 10ms
 ";
 
-/// With no card, these take turns under `--models-max`.
+/// With no card, these take turns under `--models-max`. Each context holds the conversations of
+/// all four slots at once.
 const REAL: &str = "\
 [*]
 gateway.hold = 20ms
@@ -53,7 +54,7 @@ gateway.warm-disk = 1GiB
 stop-timeout = 1s
 model = tiny.gguf
 threads = 1
-c = 4096
+c = 7168
 [a]
 c = 8192
 [b]
