@@ -73,7 +73,8 @@ impl Home {
 
     /// Adds a pretend card, or changes the one with its index.
     pub fn set_card(&self, card: Card) {
-        card.write(self.folder.path()).unwrap();
+        // Windows may refuse to replace the file while a stand-in reads it.
+        eventually("the card is written", || card.write(self.folder.path()).is_ok());
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
