@@ -33,6 +33,7 @@ pub mod write;
 use std::process::ExitCode;
 
 use crate::base::diagnostic::Diagnostic;
+use crate::platform::allocator;
 use command::Command;
 use failure::{Failure, cannot_start};
 use output::{print, remark};
@@ -40,6 +41,7 @@ use sources::{open_catalog, planner};
 
 /// Runs the `warmbunk` program with this process's arguments.
 pub fn run() -> ExitCode {
+    allocator::use_one_heap();
     let (command, engine_args) = command::parse();
     let log = logging::start(matches!(command, Command::Serve(_)));
     // One thread is ample for a proxy, and leaves the cores to the engine.

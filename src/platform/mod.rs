@@ -3,6 +3,7 @@
 //! A topic that differs between systems is a folder. Its `mod.rs` has what they share, and takes the
 //! rest from the system's own file. Those files offer the same names.
 
+pub mod allocator;
 pub mod amdgpu;
 pub mod clock;
 pub mod cpu;
